@@ -1,0 +1,103 @@
+"""The real servers, each on a loopback port of its own."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import requests
+
+from tests.support import ROOT, missing, until
+
+
+def binary(*names):
+    path = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".venv/servers/bin")])
+    for name in names:
+        if found := shutil.which(name, path=path):
+            return found
+    return missing(f"{names[0]} (`make servers` gets it)")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    """A process that serves HTTP. After `stop()`, `start()` brings it back on the same port."""
+
+    ready = "/-/ready"
+
+    def __init__(self, directory, *flags):
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.flags = flags
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"http://{self.address}"
+        self.process = None
+
+    def command(self):
+        raise NotImplementedError
+
+    def start(self):
+        with open(self.directory / "server.log", "ab") as log:
+            self.process = subprocess.Popen(
+                [*self.command(), *self.flags], stdout=log, stderr=log, cwd=self.directory
+            )
+        until(self._answers, timeout=120)
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.directory / "server.log").read_text()
+        try:
+            # 400 and 401 come from a server that is up but wants TLS or a password.
+            return requests.get(self.url + self.ready, timeout=5).status_code in (200, 400, 401)
+        except requests.RequestException:
+            time.sleep(0.02)
+            return False
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+
+
+class Gateway(Server):
+    def command(self):
+        return [
+            binary("prometheus-pushgateway", "pushgateway"),
+            f"--web.listen-address={self.address}",
+            "--persistence.file=",
+        ]
+
+
+class Prometheus(Server):
+    """With the remote-write receiver on, unless `receiver` is false. `config` is YAML text."""
+
+    def __init__(self, directory, *flags, config="", receiver=True):
+        enable = ["--web.enable-remote-write-receiver"] if receiver else []
+        super().__init__(directory, *flags, *enable)
+        self.write_url = f"{self.url}/api/v1/write"
+        (self.directory / "prometheus.yml").write_text(config)
+
+    def command(self):
+        return [
+            binary("prometheus"),
+            f"--web.listen-address={self.address}",
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+        ]
+
+    def query(self, expression):
+        answer = requests.post(f"{self.url}/api/v1/query", {"query": expression}, timeout=60)
+        assert answer.ok, answer.text
+        return answer.json()["data"]["result"]
