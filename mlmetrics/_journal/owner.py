@@ -1,0 +1,159 @@
+"""A run's journal in the process that owns it: the lock, the writer and the checkpoints."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .._config import Settings
+from .._diagnostics import Once, logger
+from .._model import heartbeat_interval
+from .._threads import Worker, wait_until
+from . import files, format
+from .ledger import Ledger
+from .writer import Writer
+
+_SYNC_INTERVAL = 5.0
+
+
+class Journal:
+    """Opens a new attempt of `run_id`, or with `fresh` a new run under a numbered variant of it."""
+
+    def __init__(self, settings: Settings, run_id: str, *, fresh: bool = False) -> None:
+        self.run_id = run_id
+        self.directory: Path | None = None
+        self._root = settings.root
+        self._once = Once()
+        self._lock: files.Descriptor | None = None
+        self._closing = False
+        try:
+            self._claim(settings, fresh)
+            self.ledger = Ledger(self.directory)
+            self.ledger.update()
+        except OSError as error:
+            self._trouble(error)
+            self._unlock()
+            self.directory, self.ledger = None, Ledger(None)
+        except BaseException:
+            self._unlock()
+            raise
+        self.ledger.report_torn_tails()
+        self._trim_earlier_attempts()
+        self.attempt = max((e.attempt for e in self.ledger.extents.values()), default=0) + 1
+        name = files.journal_name(self.attempt)
+        self.writer = Writer(self.directory and self.directory / name, self._trouble)
+        self.ledger.attach(name, self.writer)
+        self._heartbeat_interval = heartbeat_interval(settings.interval)
+        self.note(
+            "begin",
+            job=settings.job,
+            run_id=self.run_id,
+            labels=settings.labels,
+            time=time.time(),
+            heartbeat_interval=self._heartbeat_interval,
+            host=files.host(),
+        )
+        self._saved = self._synced = time.monotonic()
+        self._first = True
+        self.workers = [self.writer.worker, Worker("checkpoints", self._turn)]
+
+    def note(self, kind: str, **fields: object) -> None:
+        self.writer.append(format.pack_note(kind, **fields))
+
+    def close(self, state: str) -> None:
+        """Does no I/O: the threads do, so that a hung disk cannot outlast a deadline."""
+        self.note("end", state=state, time=time.time())
+        self.writer.freeze()
+        self._closing = True
+        self.workers[1].wake()
+
+    def release(self) -> None:
+        self.writer.release()
+        self._unlock()
+
+    def disown(self) -> None:
+        """In a forked child, which must not keep the run alive when its parent has died."""
+        lock, self._lock = self._lock, None
+        if lock:
+            descriptor, lock.fd = lock.fd, -1
+            os.close(descriptor)
+
+    def _unlock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock:
+            files.unlock(lock)
+
+    def _claim(self, settings: Settings, fresh: bool) -> None:
+        files.make_root(settings.root)
+        wanted = self.run_id
+        for candidate in _variants(wanted):
+            directory = files.run_directory(settings.root, settings.job, candidate)
+            try:
+                directory.mkdir(parents=True, exist_ok=not fresh)
+            except FileExistsError:
+                if not directory.is_dir():
+                    raise
+                continue
+            lock = files.Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
+            # A reader holds the lock for a moment when it asks whether the run is alive.
+            if wait_until(lambda: files.try_lock(lock) is not False, time.monotonic() + 0.25):  # noqa: B023
+                break
+            fresh = True
+        if candidate != wanted and settings.id_source == "argument":
+            logger.warning(
+                "Run %r is open elsewhere, so this one is recorded as %r. Give each its own id.",
+                wanted,
+                candidate,
+            )
+        self.run_id, self.directory, self._lock = candidate, directory, lock
+
+    def _trim_earlier_attempts(self) -> None:
+        """Give back the space that a killed attempt had reserved."""
+        for name, size in files.journals(self.directory) if self.directory else ():
+            extent = self.ledger.extents.get(name)
+            if extent and name == files.journal_name(extent.attempt) and size > extent.offset:
+                with suppress(OSError), open(Path(self.directory or "", name), "r+b") as file:
+                    file.seek(extent.offset)
+                    if not file.read().strip(b"\0"):
+                        file.truncate(extent.offset)
+
+    def _turn(self) -> float | None:
+        closing, now = self._closing, time.monotonic()
+        if closing and not self.writer.worker.done:
+            return 0.001
+        self.ledger.update()
+        save = closing or self._first or now - self._saved >= self._heartbeat_interval
+        if save:
+            # The checkpoint must not speak of records that the file does not have yet.
+            self.ledger.beat(self.attempt, time.time())
+            if self.writer.in_memory:
+                wait_until(self.writer.request(), now + 1)
+        if not self._first and (save or now - self._synced >= _SYNC_INTERVAL):
+            self._synced = now
+            self.writer.sync()
+        if save:
+            self._saved, self._first = now, False
+            try:
+                self.ledger.save()
+            except OSError as error:
+                self._trouble(error)
+        rest = 0.1 if self.writer.in_memory else min(1.0, self._heartbeat_interval / 2)
+        return None if closing else rest
+
+    def _trouble(self, error: OSError) -> None:
+        self._once.warn(
+            "disk",
+            f"The journal under {self._root} cannot be written: {error.strerror or error}. "
+            "Training goes on and sinks get exact summaries, but the history on disk will be "
+            "incomplete. Set MLMETRICS_DIR to a writable directory with free space.",
+        )
+
+
+def _variants(run_id: str) -> Iterator[str]:
+    yield run_id
+    for number in itertools.count(2):
+        yield f"{run_id}.{number}"

@@ -1,0 +1,111 @@
+"""Reads a journal file, live, cut or damaged, in blocks of intact records."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._history import History
+from .._model import Point
+from . import format
+
+# (offset, size) to bytes; fewer at the end of the file.
+ReadAt = Callable[[int, int], bytes]
+
+BLOCK = 8192
+
+
+class Block(NamedTuple):
+    records: bytes
+    end: int  # Where to read on.
+    damage: int | None = None  # The offset of bytes that are no record.
+
+    def notes(self) -> Iterator[dict[str, Any]]:
+        return format.notes_in(self.records)
+
+    def points(self, names: Mapping[int, str]) -> list[tuple[str, Point]]:
+        numbers, *columns = self._columns()
+        pairs = zip(numbers, map(Point, *columns), strict=True)
+        return [(names[number], point) for number, point in pairs if number in names]
+
+    def histories(self, names: Mapping[int, str], limit: int | None = None) -> dict[str, History]:
+        """The points of each of `names`, up to step `limit`."""
+        numbers, steps, values, times = self._columns()
+        if limit is not None and steps and max(steps) > limit:
+            kept = [index for index, step in enumerate(steps) if step <= limit]
+            numbers, steps, values, times = (
+                array(c.typecode, map(c.__getitem__, kept)) for c in (numbers, steps, values, times)
+            )
+        found = {}
+        for number, rows in _rows_of(numbers):
+            if number in names:
+                found[names[number]] = history = History()
+                history._extend(
+                    *(
+                        c[rows] if isinstance(rows, slice) else map(c.__getitem__, rows)
+                        for c in (steps, values, times)
+                    )
+                )
+        return found
+
+    def _columns(self) -> list[array[Any]]:
+        points = format.points_in(self.records)
+        fields = ("H", 24), ("q", 16), ("d", 8), ("d", 0)
+        return [format.column(points, *field) for field in fields]
+
+
+def _rows_of(numbers: array[int]) -> Iterator[tuple[int, slice | list[int]]]:
+    """Each name's rows. Loops mostly log the same names in turn, and then the rows are slices."""
+    period = len(set(numbers))
+    if numbers[period:] == numbers[: len(numbers) - period]:
+        return ((numbers[first], slice(first, None, period)) for first in range(period))
+    rows = defaultdict(list)
+    for index, number in enumerate(numbers):
+        rows[number].append(index)
+    return iter(rows.items())
+
+
+def scan(read: ReadAt, start: int, stop: int | None = None, most: int = BLOCK) -> Iterator[Block]:
+    """Blocks of about `most` records. None ends inside a measurement or a note, short of damage.
+
+    Without `stop`, reading ends before a tail that may still be in the writing.
+    """
+    size = most * format.SIZE
+    while stop is None or start < stop:
+        wanted = size if stop is None else min(size, stop - start)
+        data = read(start, wanted)
+        intact = data[: format.intact_length(data)]
+        if length := format.finished_length(intact):
+            start += length
+            yield Block(intact[:length], start)
+            continue
+        if len(intact) == size:
+            size *= 2
+            continue
+        broken = start + len(intact)
+        following = _find_record(read, broken, stop) if len(data) > len(intact) else None
+        if following is not None and format.intact_length(read(broken, format.SIZE)):
+            continue  # A live writer got there meanwhile.
+        if following is not None or stop is not None:
+            start = following or stop or 0
+            yield Block(intact, start, broken)
+            continue
+        if data[len(intact) :].strip(b"\0"):
+            yield Block(b"", start, broken)
+        return
+
+
+def _find_record(read: ReadAt, start: int, stop: int | None) -> int | None:
+    size = 4096
+    while stop is None or start < stop:
+        data = read(start, size if stop is None else min(size, stop - start))
+        found = None if data == bytes(len(data)) else format.next_record(data)
+        if found is not None:
+            return start + found
+        if len(data) < size:
+            break
+        start += size - format.SIZE
+        size = min(size * 4, 1 << 20)
+    return None

@@ -1,0 +1,138 @@
+"""The process's open runs, and what becomes of them at exit, on SIGTERM and in a fork."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Protocol
+
+from . import _context, _family
+from ._diagnostics import guard
+from ._sigterm import Watch
+
+
+class OpenRun(Protocol):
+    address: _family.Address
+    exit_timeout: float
+    # Whether a child that calls the module's functions may join it.
+    current: bool
+
+    def hurry(self) -> None: ...
+    def flush(self, deadline: float) -> bool: ...
+    def begin_finish(self, state: str | None, deadline: float) -> None: ...
+    def await_finish(self, deadline: float) -> bool: ...
+    def disown(self) -> None: ...
+
+
+_open: list[OpenRun] = []
+_lock = threading.RLock()
+_finalizer_for = 0
+# An interactive session or a test runner may have left an exception here before any run began.
+_stale_exception = 0
+
+
+def register(run: OpenRun, *, signals: bool) -> None:
+    global _stale_exception
+    with _lock:
+        _open.append(run)
+        _stale_exception = id(getattr(sys, "last_value", None))
+        _finish_with_child()
+        if signals:
+            _watch.start()
+
+
+def unregister(run: OpenRun) -> None:
+    with _lock:
+        if run in _open:
+            _open.remove(run)
+            if run.current:
+                publish()
+            if not _open:
+                _watch.stop()
+
+
+def publish() -> None:
+    with _lock:
+        _family.publish([run.address for run in _open if run.current])
+
+
+def sigterms() -> int:
+    return _watch.seen()
+
+
+def state_after(error: BaseException | None) -> str | None:
+    """The state of a run that `error` ends, or None if that is an ordinary end."""
+    if isinstance(error, KeyboardInterrupt):
+        return "terminated"
+    clean = isinstance(error, SystemExit) and error.code in (None, 0)
+    return None if error is None or clean or isinstance(error, GeneratorExit) else "failed"
+
+
+def open_under(root: Path) -> list[OpenRun]:
+    return [run for run in _open if Path(run.address.directory).is_relative_to(root)]
+
+
+def finish(runs: list[OpenRun], state: str | None) -> None:
+    """Finish several runs within one deadline."""
+    deadline = time.monotonic() + max((run.exit_timeout for run in runs), default=0)
+    with guard("finishing at exit"):
+        for run in runs:
+            run.begin_finish(state, deadline)
+        for run in runs:
+            run.await_finish(deadline)
+
+
+def _finish_all(state: str | None) -> None:
+    _context.exiting = True
+    finish(list(_open), state)
+
+
+def _at_exit() -> None:
+    error = getattr(sys, "last_value", None)
+    uncaught = id(error) != _stale_exception and not hasattr(sys, "ps1")
+    _finish_all(state_after(error if uncaught else None))
+
+
+def _finish_with_child() -> None:
+    """A multiprocessing child leaves by os._exit, which runs finalizers but not atexit."""
+    global _finalizer_for
+    if _family.is_child() and _finalizer_for != os.getpid():
+        from multiprocessing.util import Finalize
+
+        _finalizer_for = os.getpid()
+        Finalize(None, lambda: _finish_all(_state_of_child()), exitpriority=-1000)
+
+
+def _state_of_child() -> str | None:
+    # Up to Python 3.12.3, finalizers run while the target's exception is in flight. Later, a forked
+    # child's exit code is in the frame that is about to exit with it.
+    if error := sys.exc_info()[1]:
+        return state_after(error)
+    frame = sys._getframe()
+    while frame.f_back:
+        frame = frame.f_back
+        if frame.f_globals.get("__name__", "").startswith("multiprocessing."):  # noqa: SIM102
+            if frame.f_code.co_name in ("_launch", "main") and frame.f_locals.get("code"):
+                return "failed"
+    return None
+
+
+def _hurry() -> None:
+    for run in list(_open):
+        run.hurry()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    while _open:
+        _open.pop().disown()
+
+
+_watch = Watch(lambda: _finish_all("terminated"), _hurry)
+_context.on_exit = _at_exit
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,112 @@
+"""The data that every layer shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+ENDED = ("finished", "stopped", "failed", "terminated")
+# What a run can say of itself. Only a reader says "lost".
+STATES = ("running", *ENDED)
+
+MAX_NAMES = 10_000
+MAX_PARAMS = 1_000
+MAX_NAME_LENGTH = 256
+MAX_STEP = 2**53
+
+
+class Point(NamedTuple):
+    """One logged value. `timestamp` is in seconds since the epoch."""
+
+    step: int
+    value: float
+    timestamp: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A metric's last point, and its extremes over the finite points (None if there are none)."""
+
+    last: float
+    step: int
+    timestamp: float
+    count: int
+    min: float | None = None
+    max: float | None = None
+    min_step: int | None = None
+    max_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One process's share of a run. `end` is its last sign of life."""
+
+    number: int
+    start: float
+    end: float
+    resume_step: int | None = None
+
+
+class NotFound(KeyError):
+    """An unknown run or metric, with the known ones in its message."""
+
+    def __init__(self, kind: str, wanted: object, known: Iterable[str]) -> None:
+        super().__init__(f"no {kind} {wanted!r}; {listing(kind, str(wanted), known)}")
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyError, self.args
+
+
+def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str:
+    """The known names as a clause. Of many, those most like `wanted`."""
+    names = sorted(set(known))
+    if not names:
+        return f"there are no {kind}s"
+    if len(names) <= most:
+        return f"the {kind}s are {', '.join(map(repr, names))}"
+    nearest = get_close_matches(wanted, names, n=most, cutoff=0)
+    return f"the nearest of {len(names)} {kind}s are {', '.join(map(repr, nearest))}"
+
+
+class Metrics(dict[str, Summary]):
+    def __missing__(self, name: str) -> Summary:
+        raise NotFound("metric", name, self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo:
+    """A run's identity, state, params and summaries at one moment."""
+
+    job: str
+    run_id: str
+    state: str
+    start_time: float
+    end_time: float | None = None
+    stop_reason: str | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, Summary] = field(default_factory=Metrics)
+    _heartbeat: float = field(default=0.0, repr=False, compare=False)
+    _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
+    # Empty where the source does not keep them.
+    _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+
+
+def heartbeat_interval(push_interval: float) -> float:
+    return 3 * push_interval
+
+
+def heartbeat_ceased(run: RunInfo, now: float) -> bool:
+    """Three beats missed, and two seconds more for a busy host."""
+    return now - run._heartbeat > 3 * run._heartbeat_interval + 2
+
+
+def cutoff(attempts: Iterable[Attempt], number: int) -> int | None:
+    """The step beyond which later attempts supersede attempt `number`, if any do."""
+    steps = (a.resume_step for a in attempts if a.number > number)
+    return min((step for step in steps if step is not None), default=None)

@@ -1,0 +1,364 @@
+"""A run: the recorder, the stop rules and the background, wired together."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from contextvars import Token
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from . import _config, _context, _family, _lifecycle, _params, _referee
+from ._diagnostics import Once, brief, guard, logger
+from ._model import ENDED, Point, listing
+from ._recorder import Nowhere, Recorder
+from ._scalars import Unusable, to_step
+from ._session import Session
+from ._shipper import SinkStats
+from .sinks import _kinds
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .sinks import Sink
+    from .stop import Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """Points logged and rejected in this attempt, and how far each sink has come."""
+
+    logged: int
+    rejected: int
+    sinks: tuple[SinkStats, ...]
+
+
+class Run:
+    """One training run. Takes the arguments of `init()`, but is current only in a `with` block."""
+
+    # Set for a run that `log()` starts: a bad setting then warns instead of raising.
+    _lenient = False
+    _session: Session | None
+
+    def __init__(
+        self,
+        job: str | None = None,
+        run_id: str | None = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        dir: str | os.PathLike[str] | None = None,
+        pushgateway: str | None = None,
+        sinks: Iterable[str | Sink] = (),
+        stop: Iterable[Rule] = (),
+        resume_step: int | None = None,
+        rank: int | None = None,
+        system: bool = False,
+        strict: bool | None = None,
+    ) -> None:
+        settings = _config.resolve(
+            job=job,
+            run_id=run_id,
+            labels=labels,
+            dir=dir,
+            rank=rank,
+            strict=strict,
+            lenient=self._lenient,
+        )
+        if params is not None and _params.as_mapping(params) is None:
+            raise TypeError(f"params must be a mapping, not a {type(params).__name__}")
+        try:
+            resume_step = None if resume_step is None else to_step(resume_step)
+        except Unusable as problem:
+            raise problem.error(f"resume_step: {problem}") from None
+        if captured := _context.captured_to:
+            settings = replace(settings, root=captured, disabled=False, signals=False)
+        self._prepare(settings, _referee.checked(stop))
+        if _family.is_importing_main():
+            self._join(None)
+            return
+        if settings.records:
+            outlets = (
+                [] if captured else _kinds.configured(sinks, pushgateway, lenient=self._lenient)
+            )
+            self._session = Session(settings, outlets, self._ending, lenient=self._lenient)
+            self._session.on_fork = self._disown
+            self._address = self._session.address
+        self._recorder = Recorder(
+            self._session.journal.writer if self._session else Nowhere(),
+            strict=settings.strict,
+            observers=self._referee.observers,
+        )
+        try:
+            self._begin(params, resume_step)
+        except BaseException:
+            self.finish("failed", timeout=0)
+            raise
+
+    def _prepare(self, settings: _config.Settings, rules: tuple[Rule, ...]) -> None:
+        self._settings, self._rules = settings, rules
+        self._referee = _referee.Referee(rules)
+        self._session = None
+        self._address = _family.Address(
+            settings.job, settings.run_id, "", 0, False, settings.strict
+        )
+        self._is_guest = False
+        self._state: str | None = None
+        self._stop_reason: str | None = None
+        self._resumed = False
+        self._earlier_time, self._began = 0.0, time.monotonic()
+        self._sigterms = _lifecycle.sigterms()
+        self._tokens: list[Token[Run]] = []
+        self._once = Once()
+
+    def _begin(self, params: object, resume_step: int | None) -> None:
+        try:
+            if params is not None:
+                self._recorder.log_params(params)
+            if resume_step is not None:
+                self._resume(resume_step, asked=True)
+            elif self._address.attempt > 1:
+                self._take_over()
+        finally:
+            if self._session:
+                self._session.start()
+
+    @property
+    def job(self) -> str:
+        return self._address.job
+
+    @property
+    def run_id(self) -> str:
+        return self._address.run_id
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why `should_stop()` has returned True, in words."""
+        return self._stop_reason
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self._rules
+
+    @property
+    def rank(self) -> int:
+        return self._settings.group.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._settings.group.size
+
+    def log(self, name: str, value: Any, step: Any = None) -> None:
+        """Record one value. See `mlmetrics.log`."""
+        if self._recorder.log(name, value, step):
+            self._elsewhere().log(name, value, step)
+
+    def log_many(self, values: Mapping[str, Any], step: Any = None) -> None:
+        """Record several values as one measurement. See `mlmetrics.log_many`."""
+        if self._recorder.log_many(values, step):
+            self._elsewhere().log_many(values, step)
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        """Record hyper-parameters. See `mlmetrics.log_params`."""
+        if self._recorder.log_params(params):
+            self._elsewhere().log_params(params)
+
+    def drive(self, clock: Callable[[], int] | None, *, training: bool = False) -> None:
+        """For adapters: an omitted step is `clock()` from now on, until this is called with None.
+
+        `training` says that training begins at that step, so earlier attempts' later points are
+        superseded. Only an attempt's first beginning counts.
+        """
+        self._recorder.clock = clock
+        if clock and training and not self._resumed and self._is_open():
+            with guard("resuming a run"):
+                self._resume(to_step(clock()), asked=False)
+
+    def should_stop(self) -> bool:
+        """Whether a stop rule has fired or `stop()` was called. Once true, it stays true."""
+        if self._stop_reason is None and self._rules and self._is_open():
+            with guard("applying the stop rules"):
+                if reason := self._referee.verdict(self._progress):
+                    self.stop(reason)
+        return self._stop_reason is not None
+
+    def stop(self, reason: str) -> None:
+        """Make `should_stop()` true, so that adapters end training and the run ends `stopped`."""
+        if self._stop_reason is None and self._state is None:
+            self._stop_reason = str(reason).encode(errors="replace").decode() or "stopped"
+            if self._session:
+                self._session.journal.note("stop", reason=self._stop_reason)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Send now. True once every sink has all that was logged so far."""
+        deadline = self._deadline(timeout)
+        return self._session.flush(deadline) if self._session else True
+
+    def finish(self, state: str | None = None, *, timeout: float | None = None) -> bool:
+        """End the run. True if every sink has all of it. In a child process this does nothing."""
+        if state is not None and state not in ENDED:
+            raise ValueError(f"state must be one of {', '.join(ENDED)}, not {brief(state)}")
+        deadline = self._deadline(timeout)
+        if self._session:
+            self._session.begin_finish(state, deadline)
+            return self._session.await_finish(deadline)
+        if not self._is_guest:
+            self._ending(state)
+        return True
+
+    def stats(self) -> Stats:
+        """Points logged and rejected, and for each sink those delivered, pending and given up."""
+        logged, lanes = 0, self._session.lanes if self._session else []
+        if self._session:
+            ledger = self._session.journal.ledger
+            ledger.update()
+            logged = sum(e.points for e in ledger.horizon() if e.attempt == self._address.attempt)
+        sinks = tuple(lane.stats() for lane in lanes)
+        return Stats(logged=logged, rejected=self._recorder.rejected, sinks=sinks)
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_context.entered.set(self))
+        self._announce()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        token = self._tokens.pop()
+        with suppress(ValueError):  # A fixture may leave in another context than it entered in.
+            _context.entered.reset(token)
+        if not self._tokens:
+            state = _lifecycle.state_after(error)
+            self.finish(None if isinstance(error, SystemExit) and self._terminated() else state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._settings, self._address)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # Frameworks copy callbacks and configs, which must go on logging to this run.
+
+    def __repr__(self) -> str:
+        return f"Run(job={self.job!r}, run_id={self.run_id!r}, state={self._state or 'running'!r})"
+
+    def _is_open(self) -> bool:
+        return self._state is None and not self._is_guest
+
+    def _announce(self) -> None:
+        """Let child processes find the run."""
+        if self._session and not self._session.current:
+            self._session.current = True
+            _lifecycle.publish()
+
+    def _deadline(self, timeout: float | None) -> float:
+        return time.monotonic() + (self._settings.exit_timeout if timeout is None else timeout)
+
+    def _terminated(self) -> bool:
+        return _lifecycle.sigterms() > self._sigterms
+
+    def _progress(self) -> Point:
+        clock = self._recorder.clock
+        step = clock() if clock else self._recorder.step or 0
+        return Point(step, self._earlier_time + time.monotonic() - self._began, time.time())
+
+    def _elsewhere(self) -> Recorder:
+        """Where a call goes that the run's own recorder no longer takes."""
+        if self._is_guest:
+            parents = _family.inherited() if self._follows_parent else ()
+            return _family.guest(parents[-1] if parents else self._address)
+        if not _context.exiting:
+            message = "has finished, so what is logged to it is dropped. Start another with init()."
+            self._once.warn("finished", f"Run {self.run_id!r} {message}")
+            return Recorder(Nowhere())
+        if self._session and self._session.lanes:
+            message = "was logged to after its exit. That is in the journal, but no sink has it."
+            self._once.warn("late", f"Run {self.run_id!r} {message}")
+        return _family.guest(self._address)
+
+    def _join(self, address: _family.Address | None) -> None:
+        """Become a handle on another process's run: by default, the parent's current one."""
+        self._is_guest, self._follows_parent = True, address is None
+        self._session, self._address = None, address or self._address
+        self._recorder = Recorder(Nowhere())
+        self._recorder.close()
+
+    def _disown(self) -> None:
+        self._join(self._address)
+
+    def _resume(self, step: int, *, asked: bool) -> None:
+        self._resumed = True
+        if not self._session:
+            return
+        journal = self._session.journal
+        if journal.attempt == 1:
+            if step > 0 and (asked or self._settings.id_source != "generated"):
+                logger.warning(
+                    "Run %r resumes at step %d, but %s has no journal of it, so its history and "
+                    "summaries start here. Keep MLMETRICS_DIR beside the checkpoints, and give the "
+                    "same job and run id each time.",
+                    *(self.run_id, step, self._settings.root),
+                )
+            return
+        with journal.ledger.lock:
+            journal.ledger.update()
+            before = sum(tally.count for tally in journal.ledger.tallies.values())
+            logged = sum(extent.points for extent in journal.ledger.extents.values())
+            journal.note("resume", step=step, time=time.time())
+            self._take_over()
+            before += sum(extent.points for extent in journal.ledger.extents.values()) - logged
+            superseded = before - sum(tally.count for tally in journal.ledger.tallies.values())
+        if superseded:
+            logger.warning(
+                "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
+                "history(name, superseded=True) still gives them.",
+                *(self.run_id, step, superseded, "s" * (superseded != 1)),
+            )
+
+    def _take_over(self) -> None:
+        """Bring the steps, the training time and the rules to where the run had come."""
+        assert self._session
+        ledger = self._session.journal.ledger
+        with ledger.lock:
+            ledger.update()
+            run, horizon = ledger.info(), ledger.horizon()
+        self._recorder.continue_from({n: s.step for n, s in run.metrics.items()}, set(run.params))
+        self._earlier_time = sum(attempt.end - attempt.start for attempt in run._attempts[:-1])
+        if self._referee.observers:
+            self._referee.replay(ledger.histories(horizon, run._attempts, self._referee.observers))
+
+    def _ending(self, state: str | None) -> str:
+        """Take no more points, and settle the final state."""
+        if self._state is None:
+            usual = "stopped" if self._stop_reason else "finished"
+            self._state = state or ("terminated" if self._terminated() else usual)
+            self._recorder.close()
+            self._warn_of_idle_rules()
+        return self._state
+
+    def _warn_of_idle_rules(self) -> None:
+        if not self._session or self._state != "finished":
+            return
+        names = self._recorder.known
+        for name in self._referee.observers.keys() - names:
+            known = listing("metric", name, names)
+            logger.warning("A stop rule watches %r, which was never logged; %s.", name, known)
+        if self._referee.reason:
+            logger.warning(
+                "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
+                "mlmetrics.should_stop().",
+                self._referee.reason,
+            )
+
+
+class ImplicitRun(Run):
+    _lenient = True
+
+
+def handle_on(address: _family.Address) -> Run:
+    return _unpickle(_config.resolve(lenient=True), address)
+
+
+def _unpickle(settings: _config.Settings, address: _family.Address) -> Run:
+    run = Run.__new__(Run)
+    run._prepare(settings, ())
+    run._join(address)
+    return run

@@ -1,0 +1,99 @@
+"""The runs whose journals lie in a directory."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from .._diagnostics import Once
+from .._history import History
+from .._journal import files
+from .._journal.format import NewerFormat
+from .._journal.ledger import Ledger
+from ._base import Reader, RunView, view_of
+
+
+class DirectoryReader(Reader):
+    """`root` is what MLMETRICS_DIR names, or one job's or one run's directory in that."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+        self._location = str(root)
+        self._ledgers: dict[Path, Ledger] = {}
+        self._lock = threading.Lock()
+        self._once = Once()
+
+    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+        views = []
+        for directory in run_directories(self._root, job, run_id):
+            try:
+                if view := self._view(directory):
+                    views.append(view)
+            except (NewerFormat, OSError) as error:
+                if run_id is not None:
+                    raise
+                self._once.warn(directory, f"The run in {directory} is left out: {error}")
+        return views
+
+    def _ledger(self, directory: Path) -> Ledger:
+        """Kept between calls, so that only new records are read."""
+        with self._lock:
+            ledger = self._ledgers.get(directory)
+            if ledger is None or ledger.is_outdated():
+                ledger = self._ledgers[directory] = Ledger(directory, self._once)
+            return ledger
+
+    def _view(self, directory: Path) -> RunView | None:
+        # Asked before reading: a run that ends in between must not seem to have died.
+        held = files.is_held(directory)
+        ledger = self._ledger(directory)
+        with ledger.lock:
+            ledger.update()
+            if not ledger.run_id and held:
+                return None  # It is only just starting.
+            ledger.job = ledger.job or directory.parent.name
+            ledger.run_id = ledger.run_id or directory.name
+            run, horizon = ledger.info(), ledger.horizon()
+
+        def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
+            return ledger.histories(horizon, () if superseded else run._attempts, names)
+
+        # A free lock proves nothing about a run on another host, or one that has just resumed.
+        alive = held or (files.is_held(directory) if ledger.host == files.host() else None)
+        view = view_of(run, load, alive=alive)
+        if view.state != "running":
+            ledger.report_torn_tails()
+        return view
+
+
+def run_directories(
+    root: Path, job: str | None = None, run_id: str | None = None
+) -> Iterator[Path]:
+    if _is_run(root):
+        yield root
+        return
+    wanted_job = None if job is None else files.component(job)
+    wanted_run = None if run_id is None else files.component(run_id)
+    for child in _subdirectories(root):
+        if _is_run(child):
+            if wanted_run in (None, child.name):
+                yield child
+        elif wanted_job in (None, child.name):
+            below = _subdirectories(child) if wanted_run is None else [child / wanted_run]
+            yield from filter(_is_run, below)
+
+
+def _is_run(directory: Path) -> bool:
+    # A job's directory is not listed for this: it can have thousands of entries.
+    return (directory / files.journal_name(1)).is_file() or (
+        (directory / files.LOCK).is_file() and any(files.journals(directory))
+    )
+
+
+def _subdirectories(directory: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(directory) as entries:
+        return sorted(Path(entry.path) for entry in entries if entry.is_dir())
+    return []

@@ -1,0 +1,53 @@
+"""What the sinks that speak HTTP share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from .._config import positive_seconds
+from .._http.options import Http, endpoint
+from ._base import BaseSink, Rejected, RetryLater
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class WebSink(BaseSink):
+    _kind: str
+
+    def __init__(
+        self, url: str, *, interval: float | None = None, http: Http | None = None
+    ) -> None:
+        from .._http.client import Client
+
+        self._endpoint = endpoint(url, http, self._kind)
+        self._spec = f"{self._kind}={self._endpoint.url}"
+        self._interval = None if interval is None else positive_seconds(interval, "interval")
+        self._client = Client(self._endpoint)
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if not target:
+            raise ValueError(f"it needs a URL, as in {cls._kind}=http://host:port")
+        return cls(target)
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        own._client = type(self._client)(self._endpoint)
+        return own
+
+    def _write(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
+    ) -> None:
+        from .._http.client import HttpError
+
+        try:
+            self._client.request(method, path, data=body, headers=headers, timeout=timeout)
+        except HttpError as error:
+            if error.permanent:
+                raise Rejected(str(error)) from error
+            raise RetryLater(str(error), error.retry_after) from error
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,86 @@
+"""Assert on what your code logs, with no server and no file left behind."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import _api, _context, _lifecycle
+from ._history import History, Tally
+from ._model import Metrics, RunInfo
+from .readers._base import RunView, view_of
+from .readers._directory import DirectoryReader
+
+__all__ = ["capture"]
+
+
+@contextmanager
+def capture() -> Iterator[RunView]:
+    """A view of what the block logs, up to date inside the block and kept after it.
+
+    Runs that the block starts go to no sink and are finished with it. If there are several, the
+    view joins their points and params, and has the identity and state of the last.
+    """
+    with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, _api.set_aside():
+        root = Path(scratch)
+        outer, _context.captured_to = _context.captured_to, root
+        reader = DirectoryReader(root)
+
+        def latest() -> RunView:
+            for run in _lifecycle.open_under(root):
+                run.flush(float("inf"))
+            return _joined(reader.runs())
+
+        view, state = _LiveView(latest), None
+        try:
+            _api.current_run()  # So that child processes have a run to join.
+            yield view
+        except BaseException as error:
+            state = _lifecycle.state_after(error)
+            raise
+        finally:
+            _context.captured_to = outer
+            _lifecycle.finish(_lifecycle.open_under(root), state)
+            final = latest()
+            vars(view)["_latest"] = lambda: final
+
+
+class _LiveView(RunView):
+    def __init__(self, latest: Callable[[], RunView]) -> None:
+        vars(self)["_latest"] = latest
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("__"):
+            return super().__getattribute__(name)
+        return getattr(vars(self)["_latest"](), name)
+
+    def __repr__(self) -> str:
+        return repr(vars(self)["_latest"]())
+
+
+def _joined(views: list[RunView]) -> RunView:
+    """The runs as one, held in memory."""
+    kept, whole = (_concatenated(views, superseded) for superseded in (False, True))
+
+    def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
+        return whole if superseded else kept
+
+    last = views[-1] if views else RunInfo(job="", run_id="", state="running", start_time=0)
+    run = replace(
+        last,
+        params={key: value for view in views for key, value in view.params.items()},
+        metrics=Metrics({name: Tally.of(history).summary() for name, history in kept.items()}),
+    )
+    return view_of(run, load, alive=True)
+
+
+def _concatenated(views: list[RunView], superseded: bool) -> dict[str, History]:
+    joined: dict[str, History] = {}
+    for view in views:
+        for name, history in view.histories(superseded=superseded).items():
+            joined.setdefault(name, History())._add(history)
+    return joined
