@@ -23,6 +23,8 @@ class Batch:
     _attempt: int = field(default=1, repr=False)
     # Set once in an attempt: earlier attempts' points beyond this step are superseded.
     _resume_step: int | None = field(default=None, repr=False)
+    # Whether the sink refused these points before, and may since have had later ones.
+    _resent: bool = field(default=False, repr=False)
 
 
 class Rejected(Exception):
