@@ -1,0 +1,114 @@
+"""The `mlmetrics` command."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
+
+from .._diagnostics import logger
+from ._errors import UsageError, is_expected
+from ._output import note
+
+__all__ = ["main"]
+
+# Each is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit status.
+# The first line of its docstring is its entry in --help, and the rest follows its own options.
+_COMMANDS: tuple[str, ...] = (
+    "runs",
+)  # fmt: skip
+
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line. The result is the exit status: 0, 1 for a failure, 2 for bad usage."""
+    try:
+        with _warnings_on_stderr():
+            status = _dispatch(argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain.
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return status
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
+    parser = _parser()
+    try:
+        args = parser.parse_args(argv)
+    except SystemExit as stop:
+        return 2 if stop.code else 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        return int(args.execute(args))
+    except Exception as error:
+        if not is_expected(error):
+            raise
+        note(f"mlmetrics {args.command}: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mlmetrics",
+        description="Look at training runs, and send them where they are needed.",
+        epilog="`mlmetrics COMMAND --help` gives a command's options and examples.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name in _COMMANDS:
+        module = import_module(f".{name}", __name__)
+        summary, _, rest = (module.__doc__ or "").strip().partition("\n")
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=rest.strip("\n"),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.set_defaults(execute=module.run)
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **also: Any) -> None:
+        from importlib import metadata  # Slow to import.
+
+        try:
+            print("mlmetrics", metadata.version("mlmetrics-sdk"))
+        except metadata.PackageNotFoundError:
+            print("mlmetrics (not installed, so of no known version)")
+        parser.exit()
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            for line in f"{record.levelname.lower()}: {self.format(record)}".split("\n"):
+                note(line)
+
+
+@contextmanager
+def _warnings_on_stderr() -> Iterator[None]:
+    handler = _Stderr(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,83 @@
+"""The options that commands share, and the runs that they choose."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+from typing import Any
+
+from .._config import default_root
+from .._model import NotFound
+from ..readers import Reader, RunView, read
+from ..readers._detect import _is_url
+from ._errors import Failure
+
+
+def add_location(parser: argparse.ArgumentParser, *, source: bool = False) -> None:
+    """LOCATION, --job and --run. With `source`, the location is called SOURCE and is required."""
+    places = "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
+    if source:
+        parser.add_argument("location", metavar="SOURCE", help=places)
+    else:
+        default = " (default: MLMETRICS_DIR, else .mlmetrics)"
+        parser.add_argument("location", metavar="LOCATION", nargs="?", help=places + default)
+    parser.add_argument("--job", help="only this job")
+    parser.add_argument("--run", metavar="RUN_ID", help="only this run")
+
+
+def add_event_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for event files")
+    group.add_argument("--each", action="store_true", help="every child directory is a run")
+    group.add_argument(
+        "--canonical", action="store_true", help="give tags the names that the adapters use"
+    )
+    group.add_argument(
+        "--tag", dest="tags", action="append", metavar="PATTERN", help="read only these tags"
+    )
+    group.add_argument("--ignore", action="append", metavar="PATTERN", help="leave these tags out")
+
+
+def add_json(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def seconds(text: str) -> float:
+    """An argparse type: a number above zero."""
+    try:
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
+    """A command that waits for runs passes `must_exist=False`. To the others it is a typo."""
+    location = str(default_root()) if args.location is None else args.location
+    is_local = "://" not in location and not _is_url(location)
+    if must_exist and is_local and not os.path.exists(os.path.expanduser(location)):
+        advice = "; name a location, or set MLMETRICS_DIR" if args.location is None else ""
+        raise Failure(f"there is no directory {location}{advice}")
+    names = ("each", "canonical", "tags", "ignore")
+    given: dict[str, Any] = {name: getattr(args, name, None) for name in names}
+    return read(location, **{name: value for name, value in given.items() if value})
+
+
+def chosen_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
+    """The runs that --job and --run select, oldest first. A name that matches none is an error."""
+    if args.run is not None:
+        return reader._matching(args.job, args.run) or [reader.run(args.run, args.job)]
+    views = reader.runs(args.job)
+    if not views and args.job is not None:
+        raise NotFound("job", args.job, (view.job for view in reader.runs()))
+    return views
+
+
+def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
+    """The run that --run names, else the one that started last."""
+    if args.run is not None:
+        return reader.run(args.run, args.job)
+    if not (views := chosen_runs(reader, args)):
+        raise Failure(f"there are no runs at {reader._location}")
+    return views[-1]
