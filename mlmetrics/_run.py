@@ -108,6 +108,7 @@ class Run:
         self._state: str | None = None
         self._stop_reason: str | None = None
         self._resumed = False
+        self._on_finish: Callable[[], None] | None = None
         self._earlier_time, self._began = 0.0, time.monotonic()
         self._sigterms = _lifecycle.sigterms()
         self._tokens: list[Token[Run]] = []
@@ -165,12 +166,20 @@ class Run:
         if self._recorder.log_params(params):
             self._elsewhere().log_params(params)
 
-    def drive(self, clock: Callable[[], int] | None, *, training: bool = False) -> None:
+    def drive(
+        self,
+        clock: Callable[[], int] | None,
+        *,
+        training: bool = False,
+        on_finish: Callable[[], None] | None = None,
+    ) -> None:
         """For adapters: an omitted step is `clock()` from now on, until this is called with None.
 
         `training` says that training begins at that step, so earlier attempts' later points are
-        superseded. Only an attempt's first beginning counts.
+        superseded. Only an attempt's first beginning counts. `on_finish` is the adapter's last
+        chance to log if the run ends under it, as after an exception; SIGTERM gives none.
         """
+        self._on_finish = on_finish
         self._recorder.clock = clock
         if clock and training and not self._resumed and self._is_open():
             with guard("resuming a run"):
@@ -327,6 +336,11 @@ class Run:
 
     def _ending(self, state: str | None) -> str:
         """Take no more points, and settle the final state."""
+        on_finish, self._on_finish = self._on_finish, None
+        # A signal may have come in the middle of a step, or of a wait for a device.
+        if on_finish and not self._terminated():
+            with guard("taking an adapter's last record"):
+                on_finish()
         if self._state is None:
             usual = "stopped" if self._stop_reason else "finished"
             self._state = state or ("terminated" if self._terminated() else usual)
