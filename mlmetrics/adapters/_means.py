@@ -1,0 +1,109 @@
+"""Weighted means of values that may still be on a device."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+# Bounds the device memory that a long pass or a rare record can hold.
+_MOST_HELD = 4096
+
+
+def number(value: Any) -> float | None:
+    """A scalar of any framework as a float, or None. This waits for the value's device."""
+    if isinstance(value, (float, int)):
+        return float(value)
+    try:
+        if not hasattr(value, "item") and hasattr(value, "numpy"):
+            value = value.numpy()
+        if hasattr(value, "item") and not getattr(value, "mask", False):
+            value = value.item()
+        if isinstance(value, numbers.Number):
+            return float(value)  # type: ignore[arg-type]
+    except Exception:  # each framework has its own errors for a vector or a traced value
+        pass
+    return None
+
+
+def hold(value: Any) -> Any:
+    """What to keep until the next record: a float, or a tensor that nothing can change."""
+    if type(value) is float:
+        return value
+    if hasattr(value, "detach") and value.numel() == 1:
+        return value.detach().clone()  # `loss /= 4` after the call must not reach the copy
+    if hasattr(value, "block_until_ready") and value.size == 1:
+        return value  # JAX
+    if type(value).__name__ == "EagerTensor" and value.shape.num_elements() == 1:
+        return value
+    return number(value)
+
+
+class Sums:
+    """For each metric, its weighted total and its weight, in float64."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[float, float]] = {}
+        self.samples = 0.0
+
+    def add(self, metric: str, total: float, weight: float) -> None:
+        old_total, old_weight = self._sums.get(metric, (0.0, 0.0))
+        self._sums[metric] = (old_total + total, old_weight + weight)
+
+    def merge(self, other: Sums) -> None:
+        for metric, (total, weight) in other._sums.items():
+            self.add(metric, total, weight)
+        self.samples += other.samples
+
+    def means(self) -> dict[str, float]:
+        return {metric: total / weight for metric, (total, weight) in self._sums.items()}
+
+
+class Batches:
+    """The values of batches, kept as they came until `take()` reads them all."""
+
+    def __init__(
+        self, scope: str, reject: Callable[[str, str, Any], None], warn: Callable[[str], None]
+    ) -> None:
+        self.scope = scope
+        self._reject = reject
+        self._warn = warn
+        self._held: list[tuple[str, Any, Any]] = []
+        self._counts: list[Any] = []
+        self._sums = Sums()
+
+    def add(self, metric: str, value: Any, weight: Any) -> None:
+        kept = hold(value)
+        if kept is None or not isinstance(metric, str) or not metric:
+            self._reject(self.scope, metric, value)
+            return
+        self._held.append((metric, kept, weight))
+        if len(self._held) >= _MOST_HELD:
+            self._read()
+
+    def count(self, samples: Any) -> None:
+        self._counts.append(hold(samples))
+        if len(self._counts) >= _MOST_HELD:
+            self._read()
+
+    def take(self) -> Sums:
+        self._read()
+        sums, self._sums = self._sums, Sums()
+        return sums
+
+    def _read(self) -> None:
+        held, self._held = self._held, []
+        counts, self._counts = self._counts, []
+        self._sums.samples += sum(n for n in map(number, counts) if n and 0 < n < math.inf)
+        for metric, kept, kept_weight in held:
+            value, weight = number(kept), number(kept_weight)
+            if value is None:
+                self._reject(self.scope, metric, kept)
+            elif weight is None or not 0 <= weight < math.inf:
+                self._warn(
+                    f"A batch was left out of {self.scope + metric!r}: its size or weight must be "
+                    "one finite number, 0 or more."
+                )
+            elif weight:  # a batch that is all padding has the mean NaN, and counts for nothing
+                self._sums.add(metric, value * weight, weight)

@@ -1,0 +1,339 @@
+"""Metrics from a training loop that you write yourself, in JAX, numpy or anything else."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from typing import Any, Generic, TypeVar
+
+from typing_extensions import Unpack
+
+from mlmetrics.adapters import _ranks
+from mlmetrics.adapters._batch import batch_size
+from mlmetrics.adapters._means import hold
+from mlmetrics.adapters._options import AdapterOptions, parse, whole
+from mlmetrics.adapters._recorder import Recorder
+
+__all__ = ["Loop"]
+
+T = TypeVar("T")
+
+_END: Any = object()
+_RATES = ("learning_rate", "lr")
+
+
+class Loop:
+    """Wraps a loop's iterables, and turns what it logs for each batch into the standard metrics.
+
+        loop = Loop()
+        for _ in loop.epochs(3):
+            for x, y in loop.train(batches):
+                loop.log(loss=loss)
+            for x, y in loop.val(val_batches):
+                loop.log(loss=loss)
+
+    `step` and `epoch` are those of the checkpoint to resume from. `batches_per_step` is for
+    gradient accumulation. `distributed` reduces over the ranks of `torch.distributed`.
+    docs/metrics.md describes the options that all adapters share.
+    """
+
+    def __init__(
+        self,
+        *,
+        step: int = 0,
+        epoch: int = 0,
+        batches_per_step: int = 1,
+        distributed: bool = False,
+        **options: Unpack[AdapterOptions],
+    ) -> None:
+        self._rates: dict[str, Any] = {}
+        self._recorder = Recorder(parse(options), rates=self._rates.copy)
+        self._output = self._recorder.output
+        self._output.step = whole("step", step, least=0)
+        self._recorder.epoch = whole("epoch", epoch, least=0)
+        # None in a subclass that learns of steps from an optimizer.
+        self._batches_per_step: int | None = whole("batches_per_step", batches_per_step, least=1)
+        self._accumulated = 0
+        self._distributed = distributed
+        self._ranks: _ranks.Ranks | None = None
+        self._open: list[_Open] = []  # a training pass, an evaluation, or one inside the other
+        self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
+
+    @property
+    def step(self) -> int:
+        """Optimizer updates completed. Save it with a checkpoint."""
+        return self._output.step
+
+    @property
+    def epoch(self) -> int:
+        """Epochs completed. Save it with a checkpoint."""
+        return self._recorder.epoch
+
+    def epochs(self, count: int | None = None) -> Iterator[int]:
+        """Like `range(loop.epoch, count)`, endless without a count, until a stop rule fires."""
+        if count is None:
+            return self._epochs(itertools.count(self.epoch))
+        return self._epochs(range(self.epoch, whole("count", count, least=0)))
+
+    def train(self, batches: Iterable[T], *, steps: int | None = None) -> _Pass[T]:
+        """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
+        limit = _limit(steps)
+        return _Pass(lambda: self._train(batches, limit), batches, limit)
+
+    def val(
+        self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
+    ) -> _Pass[T]:
+        """One pass for `val/<m>` or `val/<name>/<m>`, over at most `steps` batches."""
+        return self._evaluation("val", batches, name, _limit(steps))
+
+    def test(
+        self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
+    ) -> _Pass[T]:
+        """As `val`, for `test/<m>`."""
+        return self._evaluation("test", batches, name, _limit(steps))
+
+    def log(
+        self,
+        mapping: Mapping[str, Any] | None = None,
+        /,
+        *,
+        n: Any = None,
+        weight: Any = None,
+        **metrics: Any,
+    ) -> None:
+        """Give the current batch's means. Outside a pass, values are recorded as they are.
+
+        `n` overrides the inferred batch size. `weight` (tokens, say) weights the means, and
+        defaults to `n`.
+        """
+        if isinstance(mapping, Mapping):
+            metrics = {**_flatten(mapping), **metrics}
+        elif mapping is not None:
+            self._output.warn(
+                f"loop.log() takes a mapping or keywords, as in loop.log(loss=loss), so a "
+                f"{type(mapping).__name__} was left out."
+            )
+        if not self._open:
+            if not self._output.bound:
+                self._start(training=False)
+            self._recorder.publish("", metrics)
+            return
+        current = self._open[-1]
+        current.logged = True
+        with self._recorder.guard:
+            if n is not None:
+                current.size = hold(n)
+            if current.training:
+                for name in _RATES:
+                    if name in metrics:
+                        rate = metrics.pop(name)
+                        self._rates["learning_rate"] = rate if (r := hold(rate)) is None else r
+            if weight is None:
+                weight = current.size if n is None else n
+            if weight is None and not current.counter:
+                self._output.warn(
+                    "The size of a batch could not be told from it, so all batches weigh the "
+                    "same. Pass it, as in loop.log(loss=loss, n=32)."
+                )
+            self._recorder.add(metrics, 1.0 if weight is None else weight)
+
+    def _start(self, *, training: bool) -> None:
+        if self._ranks:
+            self._ranks.settle()
+        if self._output.bound and (self._output.training or not training):
+            return
+        self._ranks = _ranks.connect() if self._distributed else None
+        advice = (
+            "Call torch.distributed.init_process_group() before the loop."
+            if self._distributed
+            else "Pass distributed=True to Loop."
+        )
+        gather = self._ranks.gather if self._ranks else None
+        self._recorder.start(self.step, training=training, gather=gather, advice=advice)
+        if self._ranks:
+            self._output.on_finish = self._ranks.before_finish
+
+    def _should_stop(self) -> bool:
+        return self._recorder.should_stop() and not (self._ranks and self._ranks.lost)
+
+    def _epochs(self, indices: Iterable[int]) -> Generator[int, None, None]:
+        self._start(training=True)
+        for index in indices:
+            if self._should_stop():
+                break
+            yield index
+            self._abandon(0)
+            self._start(training=True)
+        self._recorder.close()
+
+    def _train(self, batches: Iterable[T], steps: int | None) -> Generator[T, None, None]:
+        self._abandon(0)
+        self._start(training=True)
+        recorder, first, count = self._recorder, self.step, 0
+        length = None if steps else _length(batches)
+        lengths = recorder.begin_epoch(steps or length)
+        current = _Open(training=True, even=None not in lengths and len(set(lengths)) == 1)
+        self._open.append(current)
+        try:
+            if self._should_stop():
+                return
+            for batch in self._continue(batches) if steps else batches:
+                self._enter(current, batch)
+                yield batch
+                if current.closed:
+                    return
+                self._abandon(1)
+                count += 1
+                current.in_batch = False
+                recorder.advance(self.step, current.size)
+                if steps and self.step - first >= steps:
+                    break
+                if self._should_stop() and count != length:
+                    return
+            current.complete = count > 0 or self._ranks is not None
+            if not current.complete:
+                self._output.warn(
+                    "loop.train() got no batches. A generator can be read only once: make a new "
+                    "one for each epoch."
+                )
+            elif count > 1 and self.step == first and self._batches_per_step is None:
+                self._output.warn(
+                    "The optimizer took no step in a whole epoch, so the step did not advance. "
+                    "Give Loop the optimizer whose step() the loop calls."
+                )
+        finally:
+            if not current.closed:
+                self._abandon(0)
+
+    def _enter(self, current: _Open, batch: object) -> None:
+        current.in_batch, current.logged, current.size = True, False, None
+        current.counter = batch is None or isinstance(batch, int)
+        with self._recorder.guard:
+            current.size = batch_size(batch)
+        if current.training:
+            self._count_batch(1)
+
+    def _count_batch(self, change: int) -> None:
+        if self._batches_per_step:
+            steps, self._accumulated = divmod(self._accumulated + change, self._batches_per_step)
+            self._output.step += steps
+
+    def _continue(self, batches: Iterable[T]) -> Iterator[T]:
+        """Go on where the previous epoch stopped, and at the end start again if possible."""
+        fresh = self._unfinished is None or self._unfinished[0] is not batches
+        while True:
+            if fresh or self._unfinished is None:
+                self._unfinished = (batches, iter(batches))
+            iterator = self._unfinished[1]
+            # Not `yield from`, which would close a generator that the next epoch needs.
+            while (batch := next(iterator, _END)) is not _END:
+                fresh = False
+                yield batch
+            if fresh:
+                return
+            fresh = True
+
+    def _evaluation(
+        self, phase: str, batches: Iterable[T], name: str | None, steps: int | None
+    ) -> _Pass[T]:
+        def iterate() -> Generator[T, None, None]:
+            depth = int(bool(self._open) and self._open[0].training)
+            self._abandon(depth)
+            self._start(training=False)
+            self._recorder.begin_pass(phase, name)
+            current = _Open(training=False)
+            self._open.append(current)
+            try:
+                for batch in itertools.islice(batches, steps):
+                    self._enter(current, batch)
+                    yield batch
+                    if current.closed:
+                        return
+                current.complete = True
+            finally:
+                if not current.closed:
+                    self._abandon(depth)
+
+        length = _length(batches)
+        return _Pass(iterate, batches, min(steps, length) if steps and length else steps)
+
+    def _abandon(self, depth: int) -> None:
+        """Close the passes beyond `depth`. A `break` on an iterator that is held closes nothing."""
+        while len(self._open) > depth:
+            current = self._open.pop()
+            current.closed = True
+            if current.training:
+                self._end_epoch(current)
+                continue
+            if not current.complete:
+                self._output.warn(
+                    "A validation or test pass was left before its end, so it gives no values. "
+                    "To use only some batches, pass steps= to it."
+                )
+            self._recorder.end_pass(complete=current.complete)
+
+    def _end_epoch(self, current: _Open) -> None:
+        if current.in_batch and current.logged:
+            self._recorder.count(current.size)
+        elif current.in_batch:
+            self._count_batch(-1)
+
+        def end() -> None:
+            self._recorder.end_epoch(complete=current.complete)
+
+        if self._ranks and not (current.complete and current.even) and not self._should_stop():
+            self._ranks.aside(end, patience=1.0, failing=not current.complete)
+        else:
+            end()
+
+
+class _Open:
+    """A pass that is under way."""
+
+    def __init__(self, *, training: bool, even: bool = True) -> None:
+        self.training = training
+        self.even = even  # all ranks are known to have as many batches
+        self.complete = self.closed = self.in_batch = self.logged = False
+        self.counter = False  # the batch is an index, as from range(), and has no size to find
+        self.size: Any = None
+
+
+class _Pass(Generic[T]):
+    """An iterable that keeps `len()`, for progress bars."""
+
+    def __init__(
+        self, iterate: Callable[[], Iterator[T]], batches: Iterable[T], length: int | None
+    ) -> None:
+        self._iterate = iterate
+        self._batches = batches
+        self._length = length
+
+    def __iter__(self) -> Iterator[T]:
+        return self._iterate()
+
+    def __len__(self) -> int:
+        return self._length or len(self._batches)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _limit(steps: int | None) -> int | None:
+    return None if steps is None else whole("steps", steps, least=1)
+
+
+def _length(batches: object) -> int | None:
+    try:
+        return len(batches) if isinstance(batches, Sized) else None
+    except (TypeError, NotImplementedError):  # a DataLoader over an IterableDataset
+        return None
+
+
+def _flatten(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in mapping.items():
+        if type(value) is not float and isinstance(value, Mapping):
+            flat.update({f"{name}/{inner}": v for inner, v in _flatten(value).items()})
+        else:
+            flat[name] = value
+    return flat
