@@ -1,0 +1,149 @@
+"""Appends one JSON object a point to a file, which several runs and processes may share."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._journal import files
+from .._model import RunInfo
+from .._threads import wait_until
+from ._base import BaseSink, Batch, RetryLater
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+class Jsonl(BaseSink):
+    def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise ValueError(f"{path} is a directory; name a file, as in jsonl=metrics.jsonl")
+        self._path = path
+        self._spec = f"jsonl={path}"
+        # A terminal or a pipe keeps nothing, so there is no place in it to come back to.
+        is_stream = str(path).startswith("/dev/") and not str(path).startswith("/dev/shm/")
+        self._durable = not is_stream and (path.is_file() or not path.exists())
+        self._made_at = time.time()
+        self._size_then = path.stat().st_size if self._durable and path.is_file() else 0
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if not target:
+            raise ValueError("it needs a path, as in jsonl=metrics.jsonl")
+        return cls(Path(target).expanduser().absolute())
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        own._end = memo or 0
+        own._written = None
+        own._batch, own._unwritten = None, b""
+        return own
+
+    # The file's size after the run's last whole batch.
+    _end: int
+    # The hashes of the run's lines beyond that: a process died before it could note them as sent.
+    _written: Counter[int] | None
+    _batch: Batch | None
+    _unwritten: bytes
+
+    def _memo(self) -> int:
+        return self._end
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        if batch is not self._batch:
+            self._batch, self._unwritten = batch, self._encode(batch)
+        if not self._unwritten:
+            return
+        # Opened for each batch, so that the file can be rotated.
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        file = files.Descriptor(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        try:
+            if self._durable:
+                self._append(file, time.monotonic() + timeout)
+            else:
+                while self._unwritten:
+                    self._unwritten = self._unwritten[os.write(file.fd, self._unwritten) :]
+        finally:
+            files.unlock(file)
+            del file  # The traceback of an error would keep it open.
+
+    def _encode(self, batch: Batch) -> bytes:
+        tail = f', "job": {_text(batch.run.job)}, "run_id": {_text(batch.run.run_id)}}}\n'
+        lines = [
+            f'{{"name": {_text(name)}, "value": {_number(point.value)}, '
+            f'"global_step": {point.step}, "timestamp": "{_iso(point.timestamp)}"{tail}'.encode()
+            for name, point in batch.points
+        ]
+        if lines and self._written is None:
+            self._written = self._find_written(batch.run, tail.encode())
+        if written := self._written:
+            lines = [line for line in lines if not _take(written, hash(line))]
+        return b"".join(lines)
+
+    def _find_written(self, run: RunInfo, tail: bytes) -> Counter[int]:
+        found: Counter[int] = Counter()
+        if run.start_time < self._made_at and self._end < self._size_then:
+            with suppress(OSError), open(self._path, "rb") as file:
+                position = file.seek(self._end)
+                while position < self._size_then and (line := file.readline()):
+                    position += len(line)
+                    if line.endswith(tail):
+                        found[hash(line)] += 1
+        return found
+
+    def _append(self, file: files.Descriptor, deadline: float) -> None:
+        if not wait_until(lambda: files.try_lock(file) is not False, deadline):
+            raise RetryLater("another process holds a lock on the file")
+        start = os.fstat(file.fd).st_size
+        data, done = b"\n" * self._ends_within_a_line(start) + self._unwritten, 0
+        try:
+            while done < len(data):
+                done += os.write(file.fd, data[done:])
+        except OSError:
+            # The disk is full. Whole lines stay, and the retry begins after them.
+            whole = data.rfind(b"\n", 0, done) + 1
+            self._unwritten = data[whole:].lstrip(b"\n")
+            with suppress(OSError):
+                if os.fstat(file.fd).st_size == start + done:
+                    os.ftruncate(file.fd, start + whole)
+            raise
+        self._unwritten, self._end = b"", start + len(data)
+
+    def _ends_within_a_line(self, size: int) -> bool:
+        with suppress(OSError), open(self._path, "rb") as file:
+            file.seek(max(size - 1, 0))
+            return file.read(1) not in (b"\n", b"")
+        return False
+
+
+def _take(counts: Counter[int], key: int) -> bool:
+    if present := counts[key] > 0:
+        counts[key] -= 1
+    return present
+
+
+_text = lru_cache(maxsize=1024)(json.dumps)
+
+
+def _number(value: float) -> str:
+    # JSON has no such numbers. As text they suit Python's float() and JavaScript's Number().
+    return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+
+
+@lru_cache(maxsize=1)
+def _iso(timestamp: float) -> str:
+    try:
+        moment = _EPOCH + timedelta(seconds=timestamp)
+    except (OverflowError, ValueError):  # An event file can hold any number as a time.
+        moment = _EPOCH
+    return moment.isoformat(timespec="microseconds")
