@@ -14,6 +14,7 @@ from . import _config, _context, _family, _lifecycle, _params, _referee
 from ._diagnostics import Once, brief, guard, logger
 from ._model import ENDED, Point, listing
 from ._recorder import Nowhere, Recorder
+from ._sampler import Sampler
 from ._scalars import Unusable, to_step
 from ._session import Session
 from ._shipper import SinkStats
@@ -41,6 +42,7 @@ class Run:
     # Set for a run that `log()` starts: a bad setting then warns instead of raising.
     _lenient = False
     _session: Session | None
+    _sampler: Sampler | None
 
     def __init__(
         self,
@@ -79,6 +81,8 @@ class Run:
         if _family.is_importing_main():
             self._join(None)
             return
+        if _config.switch(system or False, "system") and settings.records:
+            self._sampler = Sampler(settings.interval)
         if settings.records:
             outlets = (
                 [] if captured else _kinds.configured(sinks, pushgateway, lenient=self._lenient)
@@ -108,6 +112,7 @@ class Run:
         self._state: str | None = None
         self._stop_reason: str | None = None
         self._resumed = False
+        self._sampler = None
         self._on_finish: Callable[[], None] | None = None
         self._earlier_time, self._began = 0.0, time.monotonic()
         self._sigterms = _lifecycle.sigterms()
@@ -122,6 +127,11 @@ class Run:
                 self._resume(resume_step, asked=True)
             elif self._address.attempt > 1:
                 self._take_over()
+            if self._sampler:
+                recorder = self._recorder
+                self._sampler.start(
+                    lambda sample: recorder.log_aside(sample, self._progress().step)
+                )
         finally:
             if self._session:
                 self._session.start()
@@ -344,6 +354,8 @@ class Run:
         if self._state is None:
             usual = "stopped" if self._stop_reason else "finished"
             self._state = state or ("terminated" if self._terminated() else usual)
+            if self._sampler:
+                self._sampler.stop()
             self._recorder.close()
             self._warn_of_idle_rules()
         return self._state
