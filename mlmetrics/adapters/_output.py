@@ -55,7 +55,7 @@ class Output:
         self.on_finish = on_finish
         self.guard = Guard()
         self.step = 0
-        self.bound = self.training = False
+        self.bound = self.training = self.in_epoch = False
         self.names = Names(options.rename, options.prefix, self.warn)
         self._warned: set[str] = set()
 
@@ -68,13 +68,17 @@ class Output:
             self.run = self.choose_run()
             self.names = Names(self.options.rename, self.options.prefix, self.warn)
         self.step, self.bound, self.training = step, True, training
+        self.drive(training=training)
+
+    def drive(self, *, training: bool = False) -> None:
         self._drive([*self._others(), self], training=training)
 
     def release(self) -> None:
         if self.bound:
             self.bound = False
             # The end of training also ends the turn of a loop that never said it was done.
-            self._drive([] if self.training else self._others(), training=False)
+            others = [other for other in self._others() if other.in_epoch or not self.training]
+            self._drive(others, training=False)
 
     def _others(self) -> list[Output]:
         outputs = (reference() for reference in _bound.get(self.run, ()))

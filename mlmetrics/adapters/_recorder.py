@@ -61,7 +61,6 @@ class Recorder:
         self.output = Output(options, self._wind_up)
         self.guard = self.output.guard
         self.epoch = 0  # completed
-        self.in_epoch = False
         self._options = options
         self._rates = rates
         self._collect = collect
@@ -78,6 +77,10 @@ class Recorder:
     @property
     def step(self) -> int:
         return self.output.step
+
+    @property
+    def in_epoch(self) -> bool:
+        return self.output.in_epoch
 
     def start(
         self,
@@ -121,7 +124,8 @@ class Recorder:
     def begin_epoch(self, length: int | None = None) -> list[int | None]:
         """Gives the `length` that each rank passed."""
         self.end_epoch(complete=False)
-        self.in_epoch = True
+        self.output.in_epoch = True
+        self.output.drive()
         self._pass = None
         self._totals = Sums()
         self._resume()
@@ -163,7 +167,7 @@ class Recorder:
         """`values` are those that the framework has for the whole epoch, such as an AUC."""
         if not self.in_epoch:
             return
-        self.in_epoch = False
+        self.output.in_epoch = False
         with self.guard:
             reports = self._meet(sums=self._take(), complete=complete)
             while any(report.complete is None for report in reports):

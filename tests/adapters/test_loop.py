@@ -408,3 +408,25 @@ def test_the_loop_imports_no_framework_and_the_others_say_what_to_install():
     assert [line.split(": ")[-1] for line in result.stdout.splitlines()] == [
         f"pip install {name}" for name in ("torch", "keras", "tensorflow")
     ]
+
+
+def test_a_loop_inside_another_hands_the_run_back():
+    with capture() as view:
+        outer = Loop(step=100)
+        for _ in outer.train(range(1)):
+            probe = Loop(prefix="probe")
+            for _ in probe.epochs(1):
+                epoch(probe, [1.0])
+            mlmetrics.log("note", 0)
+    assert steps(view, "probe/train/loss") == [1]
+    assert steps(view, "note") == [101]
+
+
+def test_a_run_that_ends_under_a_held_iterator_gets_the_last_batch_record():
+    with capture() as view:
+        loop = Loop()
+        held = iter(loop.train([1.0, 3.0, 5.0]))
+        for loss in itertools.islice(held, 2):
+            loop.log(loss=loss, n=1)
+    assert pairs(view.history("train/batch_loss")) == [(2, 2)]
+    assert "train/loss" not in view.metrics

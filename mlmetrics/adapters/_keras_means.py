@@ -1,0 +1,270 @@
+"""The values of batches, from the running means that Keras keeps.
+
+A batch's `logs` hold means since the epoch began. What the batches since the last record gave is
+the growth of each mean's `total` and `count`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from mlmetrics._aliases import ALIASES
+from mlmetrics.adapters._keras_model import is_stock, read
+from mlmetrics.adapters._means import number
+
+# A float32 total this many times a batch's share rounds that share by up to 5e-4.
+_WORN = 8192
+# A custom train_step may steer by a running mean, so it is left one, worth this many batches.
+_KEPT_BATCHES = 128
+
+
+class Tracker:
+    """One `keras.metrics.Mean`, and what it has gained since the last record."""
+
+    def __init__(self, key: str, metric: Any) -> None:
+        self.key = key
+        self.variables = (metric.total, metric.count)
+        self.reset()
+
+    def reset(self) -> None:
+        self.worn = False
+        self.seen = (0.0, 0.0)
+        self.batch_count = 0.0  # what one batch adds to the count
+        self._gain = (0.0, 0.0)
+        self._tally = "loss" not in self.key  # whole numbers, which float32 adds exactly
+
+    def observe(self, total: float, count: float) -> None:
+        if (total, count) != self.seen:
+            if count < self.seen[1] or (count == self.seen[1] and not self.worn and count < 2**24):
+                self.seen = (0.0, 0.0)  # someone has reset it
+            self.gain(total - self.seen[0], count - self.seen[1])
+            self.seen = (total, count)
+
+    def gain(self, total: float, count: float) -> None:
+        if count:
+            self._gain = (self._gain[0] + total, self._gain[1] + count)
+
+    def take(self, batches: int) -> tuple[float, float]:
+        gain, self._gain = self._gain, (0.0, 0.0)
+        self._tally &= all(float(part).is_integer() and part < 2**23 for part in self.seen)
+        if gain[1] > 0 and not self._tally:
+            self.batch_count = gain[1] / batches
+            for whole, part in zip(self.seen, gain, strict=True):
+                self.worn |= not math.isfinite(whole) or abs(whole) * batches > abs(part) * _WORN
+        return gain
+
+
+class Means:
+    """Sorts the keys of `logs` into running means, values of one batch, and the rest (an AUC)."""
+
+    def __init__(self, model: Any, logs: Mapping[str, Any], *, local: bool) -> None:
+        self.stock = is_stock(model, "train_step")
+        self.trackers: list[Tracker] = []
+        self.plain: list[str] = []
+        self.others: list[str] = []
+        self._local = local  # each rank has variables of its own, and only `logs` are reduced
+        sources = find_sources(model, logs, by_name=self.stock or local)
+        for key in logs:
+            if _is_mean(sources.get(key)):
+                self.trackers.append(Tracker(key, sources[key]))
+            elif key in sources or self.stock:
+                self.others.append(key)
+            else:
+                self.plain.append(key)
+        strategy = getattr(model, "distribute_strategy", None)
+        alone = not local and getattr(strategy, "num_replicas_in_sync", 1) == 1
+        # Values that a train_step works out by itself might rest on the running means.
+        self.can_isolate = alone and not self.plain
+
+    @property
+    def worn(self) -> list[Tracker]:
+        return [tracker for tracker in self.trackers if tracker.worn]
+
+    def reset(self) -> None:
+        for tracker in self.trackers:
+            tracker.reset()
+
+    def take(self, logs: Mapping[str, Any], batches: int) -> Iterator[tuple[str, float, float]]:
+        """The key, mean and weight of each running mean's last `batches` batches."""
+        for tracker in self.trackers:
+            total, count = map(read, tracker.variables)
+            if self._local:
+                total = read(logs[tracker.key]) * count
+            tracker.observe(total, count)
+            total, count = tracker.take(batches)
+            if count > 0:
+                yield tracker.key, total / count, count
+
+    def isolate_next_batch(self, model: Any) -> None:
+        """Once float32 totals are too large to show a batch, run each batch on small ones.
+
+        Afterwards they hold what Keras would have made of them, and so do the `logs`. That happens
+        inside `train_function`, before any callback looks, and the wrapper removes itself first.
+        """
+        worn = self.worn
+        if not worn or not self.can_isolate:
+            return
+        original = model.train_function
+        kept = 0 if self.stock else _KEPT_BATCHES
+
+        def once(*arguments: Any) -> Any:
+            vars(model)["train_function"] = original
+            return _run_isolated(model, original, arguments, worn, kept)
+
+        vars(model)["train_function"] = once
+
+
+class _Variables:
+    """The metrics' state, where TensorFlow and torch keep it."""
+
+    def get(self, variable: Any) -> float:
+        return read(variable)
+
+    def set(self, variable: Any, value: float) -> None:
+        variable.assign(value)
+
+
+class _JaxState(_Variables):
+    """JAX passes it to the step and gets it back."""
+
+    def __init__(self, model: Any, state: Sequence[Any]) -> None:
+        self._index = {id(variable): i for i, variable in enumerate(model.metrics_variables)}
+        self.load(state)
+
+    def load(self, state: Sequence[Any]) -> None:
+        self._values = list(state[-1])
+        self.state = (*state[:-1], self._values)
+
+    def get(self, variable: Any) -> float:
+        return read(self._values[self._index[id(variable)]])
+
+    def set(self, variable: Any, value: float) -> None:
+        import jax
+
+        index = self._index[id(variable)]
+        old = self._values[index]
+        place = old.sharding if old.committed else None
+        self._values[index] = jax.device_put(np.asarray(value, old.dtype), place)
+
+
+def _run_isolated(
+    model: Any,
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    trackers: list[Tracker],
+    kept: int,
+) -> Any:
+    store = _Variables()
+    if keras.backend.backend() == "jax":
+        store = _JaxState(model, arguments[0])
+        arguments = (store.state, *arguments[1:])
+    bases = []
+    for tracker in trackers:
+        total, count = map(store.get, tracker.variables)
+        tracker.observe(total, count)
+        base = (0.0, 0.0)
+        if kept and count > 0 and math.isfinite(total):
+            # A power of two, which leaves the mean exactly as it is.
+            scale = 2.0 ** min(0, round(math.log2(kept * tracker.batch_count / count)))
+            base = (total * scale, count * scale)
+        for variable, value in zip(tracker.variables, base, strict=True):
+            store.set(variable, value)
+        bases.append(base)
+    means = {}
+    try:
+        result = logs = function(*arguments)
+        if isinstance(store, _JaxState):
+            logs = result[0]
+            store.load(result[1])
+    finally:  # also when the data has run out
+        for tracker, base in zip(trackers, bases, strict=True):
+            gain = [store.get(v) - old for v, old in zip(tracker.variables, base, strict=True)]
+            tracker.gain(*gain)
+            kind = np.dtype(getattr(dtype := tracker.variables[0].dtype, "name", dtype)).type
+            with np.errstate(all="ignore"):
+                state = [kind(old) + kind(new) for old, new in zip(tracker.seen, gain, strict=True)]
+                means[tracker.key] = state[0] / state[1] if state[1] else kind(0)
+            tracker.seen = (float(state[0]), float(state[1]))
+            for variable, value in zip(tracker.variables, tracker.seen, strict=True):
+                store.set(variable, value)
+    if not hasattr(keras, "ops"):  # Keras 2 hands tensors to the callbacks that ask for them
+        import tensorflow as tf
+
+        means = {key: tf.constant(mean) for key, mean in means.items()}
+    logs = {**logs, **means}
+    return (logs, store.state) if isinstance(store, _JaxState) else logs
+
+
+def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[str, Any]:
+    """The metric whose result each key of `logs` is. A custom step may choose any keys."""
+    results = list(_results(model))
+    sources: dict[str, Any] = {}
+    for key, value in logs.items():
+        equal = [
+            (name, metric)
+            for name, metric, result in results
+            if (name == key if by_name else _same(result, value))
+        ]
+        # A GAN has an unused tracker called "loss", and any unused tracker gives 0.
+        used = [(name, m) for name, m in equal if not _is_mean(m) or read(m.count)]
+        for candidates in ([m for name, m in used + equal if name == key], [m for _, m in used]):
+            fresh = [m for m in candidates if not any(m is known for known in sources.values())]
+            if fresh or (candidates and not _is_mean(candidates[0])):
+                sources[key] = (fresh or candidates)[0]
+                break
+    return sources
+
+
+def aliases(model: Any, keys: Sequence[str]) -> dict[str, str]:
+    """Spellings that need the model to be recognised: `head_acc`, and `auc_1` for `auc`."""
+    found = {}
+    for key, metric in _named(model):
+        heads = [f"{name}_" for name in getattr(model, "output_names", None) or ()]
+        if key.endswith(metric.name):
+            heads.append(key.removesuffix(metric.name))
+        head = max((head for head in heads if key.startswith(head)), key=len, default="")
+        name = key.removeprefix(head)
+        # Keras numbers the instances of a class through the whole process.
+        numbered = re.fullmatch(r"(.+)_\d+", name)
+        if numbered and numbered[1].replace("_", "") == type(metric).__name__.lower():
+            name = numbered[1]
+        if key in keys:
+            found[key] = head + ALIASES.get(name, name)
+    return found
+
+
+def _named(model: Any) -> Iterator[tuple[str, Any]]:
+    for metric in model.metrics:
+        if type(metric).__name__ != "CompileMetrics":
+            yield metric.name, metric
+        elif metric.built:
+            yield from zip(metric.result(), metric.metrics, strict=False)
+
+
+def _results(model: Any) -> Iterator[tuple[str, Any, Any]]:
+    for name, metric in _named(model):
+        try:
+            result = metric.result()
+        except (TypeError, ValueError, AttributeError):  # never updated, so not built
+            continue
+        for key, value in (result if isinstance(result, dict) else {name: result}).items():
+            yield key, metric, value
+
+
+def _is_mean(metric: Any) -> bool:
+    # RootMeanSquaredError is a Mean with a result of its own.
+    mean = keras.metrics.Mean
+    return isinstance(metric, mean) and type(metric).result is mean.result
+
+
+def _same(first: Any, second: Any) -> bool:
+    a, b = number(first), number(second)
+    if a is None or b is None:
+        return a is b
+    return math.isclose(a, b, rel_tol=1e-6) or (math.isnan(a) and math.isnan(b))

@@ -1,0 +1,100 @@
+"""Two gloo ranks under torchrun. They start once, and make a run for each case."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import mlmetrics
+from tests.adapters.digits import assert_matches, reference, steps
+from tests.support import ROOT, need, pairs
+from tests.support.servers import free_port
+
+need("torch", "sklearn")
+
+
+class Outcome:
+    def __init__(self, directory, errors):
+        self.reader, self.errors = mlmetrics.read(directory / ".mlmetrics"), errors
+        self.ranks = [json.loads((directory / f"rank{r}.json").read_text()) for r in (0, 1)]
+
+    def of(self, case):
+        """The run, and what each rank returned."""
+        return self.reader.run(case), [rank[case] for rank in self.ranks]
+
+
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("ranks")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MLMETRICS_")}
+    env.update(PYTHONPATH=str(ROOT), GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+    command = [*torchrun, *address, "-m", "tests.adapters.two_ranks"]
+    with subprocess.Popen(
+        command, cwd=directory, env=env, stderr=subprocess.PIPE, text=True
+    ) as run:
+        try:
+            errors = run.communicate(timeout=240)[1]
+        finally:
+            run.terminate()  # torchrun then ends its workers
+    assert run.returncode == 0, errors
+    assert "Traceback" not in errors, errors
+    return Outcome(directory, errors)
+
+
+def test_two_ranks_give_one_run(outcome):
+    runs = sorted(view.run_id for view in outcome.reader.runs())
+    assert runs == sorted([*outcome.ranks[0], "death"])
+    assert {point.value for point in outcome.reader.run("break").history("own")} == {0}
+
+
+def test_the_metrics_equal_those_of_one_process_on_the_whole_data(outcome, task):
+    assert_matches(outcome.reader.run("digits"), reference(task))
+
+
+@pytest.mark.parametrize(("case", "long"), [("first is short", 1), ("second is short", 0)])
+def test_a_rank_that_runs_out_of_batches_blocks_nobody(outcome, case, long):
+    view, last_steps = outcome.of(case)
+    losses = [100 * long + i for i in range(1, 26)], [100 * (1 - long) + i for i in range(1, 6)]
+    assert last_steps == [50, 50]
+    assert pairs(view.history("train/loss")) == [(s, sum(map(sum, losses)) / 30) for s in (25, 50)]
+    assert steps(view, "train/batch_loss") == [10, 20, 25, 30, 40, 50]
+    assert view.history("train/batch_loss")[0].value == sum(losses[0][:10] + losses[1]) / 15
+    assert pairs(view.history("val/loss")) == [(25, 7), (50, 7)]
+
+
+def test_a_rank_with_no_batches_still_records_the_others(outcome):
+    view, _ = outcome.of("one is empty")
+    assert pairs(view.history("train/loss")) == [(5, 103), (10, 103)]
+
+
+def test_a_break_on_every_rank_gives_a_reduced_last_record(outcome):
+    view, _ = outcome.of("break")
+    assert pairs(view.history("train/batch_loss"))[:2] == [(10, 55.5), (13, 62)]
+    assert "train/loss" not in view.metrics
+
+
+def test_one_ranks_timer_makes_a_record_on_all(outcome):
+    view, _ = outcome.of("timed")
+    assert pairs(view.history("train/batch_loss"))[:3] == [(1, 51), (2, 52), (3, 53)]
+
+
+@pytest.mark.parametrize(("case", "step"), [("reduced rule", 20), ("one rank's rule", 13)])
+def test_all_ranks_stop_together(outcome, case, step):
+    view, last_steps = outcome.of(case)
+    assert last_steps == [step, step]
+    assert view.state == "stopped"
+    assert "is high" in view.stop_reason
+
+
+def test_rules_without_distributed_are_refused_on_every_rank(outcome):
+    assert all("distributed=True" in message for message in outcome.of("refused")[1])
+
+
+def test_a_dead_rank_gives_a_warning_and_no_exception(outcome):
+    view = outcome.reader.run("death")
+    assert pairs(view.history("train/batch_loss")) == [(10, 0.5), (20, 0), (30, 0)]
+    assert outcome.errors.count("Another rank did not answer") == 1

@@ -1,0 +1,28 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, need
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_the_keras_tests_pass_on_the_other_backends(backend):
+    need("keras", backend)
+    # Keras chooses its backend once for a process.
+    result = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-pno:cacheprovider",
+            "tests/adapters/test_keras.py",
+        ],
+        cwd=ROOT,
+        env={**os.environ, "KERAS_BACKEND": backend},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,179 @@
+import itertools
+import pickle
+
+import pytest
+
+import mlmetrics
+from mlmetrics.testing import capture
+from tests.adapters.digits import steps, values
+from tests.support import pairs, require, run_script
+
+torch = require("torch")
+Loop = require("mlmetrics.adapters.torch").Loop
+
+
+def sgd(rate=0.1, kind=torch.optim.SGD):
+    return kind([torch.zeros(1, requires_grad=True)], lr=rate)
+
+
+def train(loop, *optimizers, batches=2):
+    for index in loop.train(range(batches)):
+        for optimizer in optimizers:
+            optimizer.step()
+        loop.log(loss=index)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x, x), lambda x: {"x": x}])
+def test_tensor_tuple_and_dict_batches_of_a_real_loader(wrap):
+    samples = [wrap(torch.tensor([float(i)])) for i in range(10)]
+    loader = torch.utils.data.DataLoader(samples, batch_size=4)
+    with capture() as view:
+        loop = Loop()
+        assert len(loop.train(loader)) == 3
+        for batch in loop.train(loader):
+            x = batch["x"] if isinstance(batch, dict) else torch.cat(list(batch))
+            loop.log(loss=x.mean())
+    assert pairs(view.history("train/loss")) == [(3, 4.5)]
+
+
+def test_steps_of_an_endless_loader_count_updates():
+    class Endless(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return itertools.count()
+
+    loader, optimizer = torch.utils.data.DataLoader(Endless(), batch_size=2), sgd()
+    with capture() as view:
+        loop = Loop(optimizer)
+        for _ in loop.epochs(2):
+            for index, batch in enumerate(loop.train(loader, steps=3)):
+                loop.log(loss=batch.float().mean())
+                if index % 2:
+                    optimizer.step()
+    assert pairs(view.history("train/loss")) == [(3, 5.5), (6, 17.5)]
+
+
+def test_the_first_optimizer_is_the_clock_and_each_rate_has_a_name():
+    def groups():
+        optimizer = sgd(0.1)
+        optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 0.2, "name": "head"})
+        optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 0.3})
+        return optimizer
+
+    def rates(view):
+        assert steps(view, "train/loss") == [2]
+        return {n[13:]: s.last for n, s in view.metrics.items() if n.startswith("learning_rate")}
+
+    first, second = groups(), sgd(0.4)
+    with capture() as view:
+        train(Loop([first, second]), second, second, first, second)
+    assert rates(view) == {"": 0.1, "/head": 0.2, "/2": 0.3, "/3": 0.4}
+    with capture() as view:
+        train(Loop({"generator": second, "critic": first}), first, first, second)
+    assert rates(view) == {"": 0.4, "/critic/0": 0.1, "/critic/head": 0.2, "/critic/2": 0.3}
+
+
+def test_a_rate_that_is_a_tensor_is_read_before_the_scheduler_changes_it():
+    optimizer = sgd(torch.tensor(1.0))
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    with capture() as view:
+        train(Loop(optimizer, every_n_steps=1), optimizer, scheduler, batches=3)
+    assert values(view, "learning_rate") == [1, 0.5, 0.25]
+
+
+def test_an_update_that_the_scaler_skips_is_no_step():
+    optimizer, scaler = sgd(), torch.amp.GradScaler("cpu")
+    (weight,) = optimizer.param_groups[0]["params"]
+    loop = Loop(optimizer)
+    for factor in loop.train([1.0, torch.inf, 1.0]):
+        optimizer.zero_grad()
+        scaler.scale((weight * factor).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert loop.step == 2
+
+
+def test_a_step_that_calls_its_parent_counts_once():
+    class Clipped(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    sgd()  # makes torch hook the parent's step too
+    optimizer = sgd(kind=Clipped)
+    loop = Loop(optimizer)
+    train(loop, optimizer)
+    assert loop.step == 2
+
+
+def test_the_optimizer_still_pickles_and_is_let_go_with_the_loop():
+    optimizer = sgd()
+    loop = Loop(optimizer)
+    train(loop, optimizer)
+    pickle.loads(pickle.dumps(optimizer)).step()
+    assert loop.step == 2
+    del loop
+    assert not optimizer._optimizer_step_post_hooks
+
+
+def test_the_wrong_optimizer_is_reported(warnings_):
+    train(Loop(sgd()), sgd())
+    (warning,) = warnings_()
+    assert "took no step" in warning
+    with pytest.raises(TypeError, match="Linear"):
+        Loop(torch.nn.Linear(1, 1))
+
+
+def test_no_value_is_read_between_records_and_no_graph_is_kept():
+    reads = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in ("item", "__float__", "__bool__", "tolist", "numpy", "cpu"):
+                reads.append((loop.step, args[0].requires_grad))
+            return function(*args, **(kwargs or {}))
+
+    with capture() as view, Watch():
+        loop = Loop()
+        for x in loop.train([torch.ones(4, requires_grad=True)] * 25):
+            loop.log(loss=x.sum(), weight=(x > 0).sum(), n=torch.tensor(4))
+    assert set(reads) == {(10, False), (20, False), (25, False)}
+    assert values(view, "train/loss") == [4]
+
+
+def test_half_precision_losses_are_summed_in_full_precision():
+    with capture() as view:
+        loop = Loop()
+        for _ in loop.val(range(5000)):
+            loop.log(loss=torch.tensor([3.0], dtype=torch.bfloat16), n=32)
+    assert values(view, "val/loss") == [3]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_points_from_loader_workers_join_the_run_once_each(method):
+    script = """
+        import sys, torch, mlmetrics
+        from mlmetrics.adapters.torch import Loop
+
+        class Data(torch.utils.data.Dataset):
+            def __len__(self):
+                return 40
+
+            def __getitem__(self, index):
+                mlmetrics.log("sample", index, step=index)
+                return float(index)
+
+        if __name__ == "__main__":
+            mlmetrics.init("job", "parent")
+            loader = torch.utils.data.DataLoader(
+                Data(), batch_size=4, num_workers=2, multiprocessing_context=sys.argv[1]
+            )
+            loop = Loop()
+            for batch in loop.train(loader):
+                loop.log(loss=batch.mean())
+            mlmetrics.log("after", 1)
+    """
+    run_script(script, method)
+    (view,) = mlmetrics.read().runs()
+    assert (view.run_id, view.state) == ("parent", "finished")
+    assert sorted(pairs(view.history("sample"))) == [(i, i) for i in range(40)]
+    assert values(view, "train/loss") == [19.5]
+    assert values(view, "after") == [1]

@@ -1,0 +1,103 @@
+"""What test_distributed.py runs under torchrun: one run for each case."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+import mlmetrics
+from mlmetrics.adapters.torch import Loop
+from tests.adapters.digits import DECAY, RATE, Task
+from tests.adapters.trainers import torch_model
+
+torch.distributed.init_process_group("gloo")
+RANK = torch.distributed.get_rank()
+seen = {}
+
+
+def digits():
+    """Each rank has a third or two thirds of each batch, and of the validation batches."""
+    task = Task()
+    model = DistributedDataParallel(torch_model(task))
+    optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, DECAY)
+    loop = Loop(optimizer, distributed=True)
+
+    def share(items):
+        return items[len(items) // 3 :] if RANK else items[: len(items) // 3]
+
+    def forward(model, x, y):
+        logits, y = model(torch.tensor(x)), torch.tensor(y)
+        loss = torch.nn.functional.cross_entropy(logits, y)
+        loop.log(loss=loss, accuracy=(logits.argmax(1) == y).float().mean())
+        return loss
+
+    for _ in loop.epochs(task.epochs):
+        for x, y, whole in loop.train([(share(x), share(y), len(y)) for x, y in task.train]):
+            optimizer.zero_grad()
+            (forward(model, x, y) * 2 * len(y) / whole).backward()
+            optimizer.step()
+            scheduler.step()
+        for x, y in loop.val(share(task.val)):
+            forward(model.module, x, y)
+
+
+def counting(lengths, *, wrap=list, join=False, leave_at=None, **options):
+    """Batch i has the loss i on rank 0 and 100 + i on rank 1."""
+    model = DistributedDataParallel(torch.nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    loop = Loop(optimizer, distributed=True, **options)
+    for _ in loop.epochs(2):
+        with model.join() if join else contextlib.nullcontext():
+            for index in loop.train(wrap(range(1, lengths[RANK] + 1))):
+                model(torch.ones(1)).sum().backward()
+                optimizer.step()
+                loop.log(loss=100 * RANK + index)
+                mlmetrics.log("own", RANK * loop.step)
+                if index == leave_at:
+                    break
+        for _ in loop.val(range(RANK)):
+            loop.log(loss=7)
+    return loop.step
+
+
+class Above:
+    def __init__(self, metric, limit):
+        self.metric, self.limit = metric, limit
+
+    def check(self, point):
+        return f"{self.metric} is high" if point.value > self.limit else None
+
+
+def case(name, train, *arguments, stop=(), **options):
+    with mlmetrics.init("ranks", name, stop=stop):
+        seen[name] = train(*arguments, **options)
+
+
+case("digits", digits)
+case("first is short", counting, (5, 25), join=True)
+case("second is short", counting, (25, 5), join=True, wrap=iter)
+case("one is empty", counting, (0, 5), join=True)
+case("break", counting, (25, 25), leave_at=13)
+case("timed", counting, (5, 5), every_n_secs=1e9 if RANK == 0 else 1e-9)
+case("reduced rule", counting, (50, 50), stop=[Above("train/batch_loss", 60)])
+case("one rank's rule", counting, (50, 50), stop=[Above("own", 12.5)] if RANK else [])
+
+with mlmetrics.init("ranks", "refused", stop=[Above("own", 0)]):
+    try:
+        next(Loop().epochs(1))
+    except ValueError as error:
+        seen["refused"] = str(error)
+
+Path(f"rank{RANK}.json").write_text(json.dumps(seen))
+
+# The worst end: one rank dies in mid-epoch, while the other waits for it.
+with mlmetrics.init("ranks", "death"):
+    loop = Loop(distributed=True)
+    for index in loop.train(range(30)):
+        loop.log(loss=RANK)
+        if RANK == 1 and index == 14:
+            os._exit(0)

@@ -1,0 +1,223 @@
+"""The time that each adapter, at its defaults, adds to a real training step of about 10 ms.
+
+    python -m tests.benchmarks.adapters [--seconds 40] [NAME ...]
+
+Short stretches of training with and without the adapter alternate, and the figure is the median
+ratio of neighbours, so that a slow moment of the machine falls on both. It includes what the
+framework itself does differently once it has a hook. A Pushgateway is attached throughout.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+import mlmetrics
+from tests.benchmarks import report
+from tests.support import ROOT
+from tests.support.servers import Gateway
+
+WIDTH, STEPS, STEP_SECONDS = 512, 20, 0.010
+
+
+def batch(size):
+    random = np.random.default_rng(0)
+    return random.normal(size=(size, WIDTH)).astype("float32"), random.integers(10, size=size)
+
+
+def pytorch(size):
+    """Like the others, gives a function that trains and returns the seconds of one step."""
+    import torch
+    from torch import nn
+
+    from mlmetrics.adapters.torch import Loop
+
+    layers = [part for _ in range(2) for part in (nn.Linear(WIDTH, WIDTH), nn.ReLU())]
+    model = nn.Sequential(*layers, nn.Linear(WIDTH, 10))
+    optimizers = [torch.optim.SGD(model.parameters(), lr=1e-3) for _ in range(2)]
+    batches = [tuple(map(torch.tensor, batch(size)))] * STEPS
+    loop = Loop(optimizers[True])
+
+    def train(adapter):
+        optimizer, start = optimizers[adapter], time.perf_counter()
+        for x, y in loop.train(batches) if adapter else batches:
+            logits = model(x)
+            loss = nn.functional.cross_entropy(logits, y)
+            accuracy = (logits.argmax(1) == y).float().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if adapter:
+                loop.log(loss=loss, accuracy=accuracy)
+        return (time.perf_counter() - start) / STEPS
+
+    return train
+
+
+def initial_weights():
+    random = np.random.default_rng(0)
+    return [random.normal(0, 0.05, (WIDTH, n)).astype("float32") for n in (WIDTH, WIDTH, 10)]
+
+
+def jax_loop(size):
+    import jax
+
+    from mlmetrics.adapters.loop import Loop
+
+    def forward(weights, x, y):
+        logits = jax.nn.relu(jax.nn.relu(x @ weights[0]) @ weights[1]) @ weights[2]
+        loss = -(jax.nn.log_softmax(logits) * jax.nn.one_hot(y, 10)).sum(1).mean()
+        return loss, (logits.argmax(1) == y).mean()
+
+    @jax.jit
+    def step(weights, x, y):
+        metrics, gradients = jax.value_and_grad(forward, has_aux=True)(weights, x, y)
+        return [w - 1e-3 * g for w, g in zip(weights, gradients, strict=True)], metrics
+
+    batches, loop = [jax.device_put(batch(size))] * STEPS, Loop()
+    initial = jax.device_put(initial_weights())
+
+    def train(adapter):
+        weights, start = initial, time.perf_counter()
+        for x, y in loop.train(batches) if adapter else batches:
+            weights, (loss, accuracy) = step(weights, x, y)
+            if adapter:
+                loop.log(loss=loss, accuracy=accuracy)
+        jax.block_until_ready(weights)
+        return (time.perf_counter() - start) / STEPS
+
+    return train
+
+
+def session(size):
+    import tensorflow as tf
+
+    from mlmetrics.adapters.tensorflow import MetricsHook
+
+    v1, sessions = tf.compat.v1, []
+    for adapter in (False, True):
+        with tf.Graph().as_default():
+            x, y = v1.placeholder(tf.float32, (None, WIDTH)), v1.placeholder(tf.int64, (None,))
+            weights = list(map(tf.Variable, initial_weights()))
+            logits = tf.nn.relu(tf.nn.relu(x @ weights[0]) @ weights[1]) @ weights[2]
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+            accuracy = tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), y), tf.float32))
+            step = v1.train.get_or_create_global_step()
+            train_op = v1.train.GradientDescentOptimizer(1e-3).minimize(loss, step)
+            hook = MetricsHook(
+                {"loss": loss, "accuracy": accuracy},
+                train_op=train_op,
+                batch_size=tf.shape(x)[0],
+                steps_per_epoch=STEPS,
+                learning_rate=1e-3,
+            )
+            monitored = v1.train.MonitoredSession(hooks=[hook] if adapter else [])
+            sessions.append((monitored, train_op, dict(zip((x, y), batch(size), strict=True))))
+
+    def train(adapter):
+        monitored, train_op, feed = sessions[adapter]
+        start = time.perf_counter()
+        for _ in range(STEPS):
+            monitored.run(train_op, feed)
+        return (time.perf_counter() - start) / STEPS
+
+    return train
+
+
+def keras_fit(size):
+    import keras
+
+    from mlmetrics.adapters.keras import MetricsCallback
+
+    layers = [keras.layers.Dense(WIDTH, activation="relu") for _ in range(2)]
+    model = keras.Sequential([keras.Input((WIDTH,)), *layers, keras.layers.Dense(10)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(1e-3), loss, metrics=["sparse_categorical_accuracy"])
+    x, y = batch(size * STEPS)
+
+    class Timer(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            ends.append(time.perf_counter())
+
+    def train(adapter):
+        # The first epoch is left out: it has what happens once in a fit.
+        ends.clear()
+        callbacks = [MetricsCallback(), Timer()] if adapter else [Timer()]
+        model.fit(x, y, size, epochs=3, shuffle=False, verbose=0, callbacks=callbacks)
+        return (ends[-1] - ends[0]) / (2 * STEPS)
+
+    ends = []
+    return train
+
+
+CASES = {
+    "pytorch": ("PyTorch Loop", pytorch),
+    "jax": ("Loop in JAX", jax_loop),
+    "tensorflow": ("TensorFlow MetricsHook", session),
+    "keras-tensorflow": ("Keras on TensorFlow", keras_fit),
+    "keras-jax": ("Keras on JAX", keras_fit),
+    "keras-torch": ("Keras on torch", keras_fit),
+}
+
+
+def calibrated(make):
+    """`make` with the batch size at which a step takes about STEP_SECONDS."""
+    size = 256
+    for _ in range(4):
+        train = make(size)
+        seconds = min(train(False) for _ in range(3))
+        if abs(seconds / STEP_SECONDS - 1) < 0.1:
+            break
+        size = max(1, round(size * STEP_SECONDS / seconds))
+    return train
+
+
+def measure(name, seconds):
+    title, make = CASES[name]
+    train = calibrated(make)
+    train(True)
+    ratios, plain, deadline = [], [], time.monotonic() + seconds
+    while len(ratios) < 6 or time.monotonic() < deadline:
+        first = len(ratios) % 2 == 0
+        times = {adapter: train(adapter) for adapter in (first, not first)}
+        ratios.append(100 * (times[True] / times[False] - 1))
+        plain.append(times[False])
+    assert mlmetrics.current_run().stats().logged > 2 * len(ratios)
+    # The order statistics that hold the median with 95% confidence.
+    ratios.sort()
+    outside = max(0, round(len(ratios) / 2 - math.sqrt(len(ratios))) - 1)
+    margin = (ratios[-1 - outside] - ratios[outside]) / 2
+    step = 1000 * statistics.median(plain)
+    label = f"{title}: added to a {step:.1f} ms step (+/- {margin:.1f})"
+    report(label, statistics.median(ratios), "%", at_most=2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=40, help="for each adapter")
+    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.here:
+        return measure(*arguments.names, arguments.seconds)
+    with tempfile.TemporaryDirectory() as directory, Gateway(directory) as gateway:
+        for name in arguments.names or CASES:
+            env = {"MLMETRICS_DIR": directory, "MLMETRICS_PUSHGATEWAY": gateway.url}
+            env["KERAS_BACKEND"] = name.partition("keras-")[2] or "tensorflow"
+            command = [sys.executable, "-m", "tests.benchmarks.adapters", name, "--here"]
+            command.append(f"--seconds={arguments.seconds}")
+            result = subprocess.run(
+                command, cwd=ROOT, env={**os.environ, **env}, stderr=subprocess.PIPE, text=True
+            )
+            if result.returncode:
+                sys.exit(result.stderr)
+
+
+if __name__ == "__main__":
+    main()
