@@ -25,6 +25,14 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class Jsonl(BaseSink):
+    # The file's size after the run's last whole batch.
+    _end = 0
+    # The hashes of the run's lines beyond that: a process died before it could note them as sent.
+    _written: Counter[int] | None = None
+    # The batch under way, and what is left of it.
+    _batch: Batch | None = None
+    _unwritten = b""
+
     def __init__(self, path: Path) -> None:
         if path.is_dir():
             raise ValueError(f"{path} is a directory; name a file, as in jsonl=metrics.jsonl")
@@ -45,16 +53,7 @@ class Jsonl(BaseSink):
     def _for_run(self, memo: Any) -> Self:
         own = super()._for_run(memo)
         own._end = memo or 0
-        own._written = None
-        own._batch, own._unwritten = None, b""
         return own
-
-    # The file's size after the run's last whole batch.
-    _end: int
-    # The hashes of the run's lines beyond that: a process died before it could note them as sent.
-    _written: Counter[int] | None
-    _batch: Batch | None
-    _unwritten: bytes
 
     def _memo(self) -> int:
         return self._end

@@ -1,0 +1,261 @@
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import mlmetrics
+from mlmetrics.sinks import _kinds
+from tests.support import need, require, run_script, until
+from tests.support.faults import Proxy
+from tests.support.servers import Server
+
+mlflow = require("mlflow")
+need("uvicorn")
+
+
+class Tracking(Server):
+    """`mlflow server` on SQLite, with everything off that would reach beyond it."""
+
+    ready = "/health"
+
+    def start(self):
+        quiet = {
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_MODEL_CATALOG_URI": "",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            # Where it finds docker, it removes containers that it takes for its own.
+            "PATH": os.path.dirname(sys.executable),
+            "TMPDIR": str(self.directory),
+        }
+        command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
+        command += [f"--port={self.port}", "--backend-store-uri=sqlite:///mlflow.db"]
+        with open(self.directory / "server.log", "ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                cwd=self.directory,
+                env={**os.environ, **quiet},
+                start_new_session=True,
+            )
+        try:
+            until(self._answers, timeout=200)
+        except BaseException:
+            self.stop()
+            raise
+        self.client = mlflow.MlflowClient(self.url)
+        self.sink = f"mlflow={self.url}"
+        return self
+
+    def stop(self):
+        os.killpg(self.process.pid, signal.SIGKILL)  # It serves from a child.
+        self.process.wait()
+
+    def only_run(self, experiment):
+        (run,) = self.client.search_runs(
+            [self.client.get_experiment_by_name(experiment).experiment_id]
+        )
+        return run
+
+    def history(self, run, key):
+        points = self.client.get_metric_history(run.info.run_id, key)
+        return sorted((point.step, point.value) for point in points)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Tracking(tmp_path_factory.mktemp("mlflow")) as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("MLFLOW_TRACKING", "MLFLOW_EXPERIMENT", "MLFLOW_RUN")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MLMETRICS_EXIT_TIMEOUT", "120")
+
+
+@pytest.fixture
+def job(request):
+    return request.node.name
+
+
+def batches(proxy):
+    bodies = [json.loads(seen.body) for seen in proxy.seen if seen.body]
+    return [body for body in bodies if body.keys() & {"metrics", "params"}]
+
+
+def test_a_run_arrives_with_its_steps_times_params_and_labels(server, job, capsys):
+    params = {"lr": 0.1, "model": {"name": "mlp", "layers": [8, 4]}, "api_key": "hunter2"}
+    with mlmetrics.init(job, "a", params=params, labels={"team": "x"}, sinks=[server.sink]) as run:
+        run.log("val/loss", 0.1 + 0.2, step=10)
+        run.log("val/loss", 0.25, step=2**53)
+        run.log_many({"nan": math.nan, "inf": math.inf}, step=-1)
+    view, found = mlmetrics.read().run("a"), server.only_run(job)
+    points = server.client.get_metric_history(found.info.run_id, "val/loss")
+    assert [(p.step, p.value, p.timestamp) for p in points] == [
+        (p.step, p.value, round(p.timestamp * 1000)) for p in view.history("val/loss")
+    ]
+    assert math.isnan(found.data.metrics["nan"]) and found.data.metrics["inf"] > 1e308
+    assert found.data.params == {
+        "lr": "0.1",
+        "model.name": "mlp",
+        "model.layers": "[8, 4]",
+        "api_key": "[redacted]",
+    }
+    assert (found.info.run_name, found.info.status) == ("a", "FINISHED")
+    assert found.data.tags["team"] == "x"
+    times = [round(moment * 1000) for moment in (view.start_time, view.end_time)]
+    assert [found.info.start_time, found.info.end_time] == times
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("state", "status"), [("stopped", "FINISHED"), ("failed", "FAILED"), ("terminated", "KILLED")]
+)
+def test_the_final_state_becomes_a_status(server, job, state, status):
+    run = mlmetrics.init(job, sinks=[server.sink])
+    run.stop("enough")
+    assert run.finish(state)
+    found = server.only_run(job)
+    assert (found.info.status, found.data.tags["mlmetrics.state"]) == (status, state)
+    assert found.data.tags["mlmetrics.stop_reason"] == "enough"
+
+
+def test_requests_keep_within_mlflows_limits(server, job):
+    params = {f"p{number}": "损" * 7000 if number < 40 else 1 for number in range(250)}
+    with Proxy(server.url) as proxy:
+        run = mlmetrics.init(job, params=params, sinks=[f"mlflow={proxy.url}"])
+        for step in range(2500):
+            run.log("loss", step / 7, step)
+        assert run.finish()
+    found = server.only_run(job)
+    assert server.history(found, "loss") == [(step, step / 7) for step in range(2500)]
+    assert (len(found.data.params), found.data.params["p0"]) == (250, "损" * 6000)
+    assert max(len(seen.body) for seen in proxy.seen) < 10**6
+    assert len(batches(proxy)) < 15
+
+
+def test_names_are_made_legal_and_stay_apart(server, job):
+    names = ["a@b", "a#b", "a_b", "a/b", "a//b", "/a", "a/", ".", "..", "a/../b", "...a", "损失"]
+    names += ["a\n", "x" * 255 + "1", "x" * 255 + "2", "a:b", "top 5.x-y"]
+    values = {name: number for number, name in enumerate(names)}
+    with mlmetrics.init(job, "it's `odd`", params=values, sinks=[server.sink]) as run:
+        run.log_many(values)
+    data = server.only_run(job).data
+    assert sorted(data.metrics.values()) == list(range(len(names)))
+    assert data.params == {key: str(int(value)) for key, value in data.metrics.items()}
+    assert data.metrics.keys() & values.keys() == {"a_b", "a/b", "损失", "top 5.x-y"}
+
+
+def test_a_resumed_run_is_the_same_run_and_a_changed_param_goes_to_a_tag(server, job):
+    with mlmetrics.init(job, "a", params={"lr": 0.1}, sinks=[server.sink]) as run:
+        run.log("loss", 1)
+    with mlmetrics.init(job, "a", params={"lr": 0.2}, sinks=[server.sink]) as run:
+        run.log("loss", 2)
+        assert run.flush()
+        assert server.only_run(job).info.status == "RUNNING"
+    with mlmetrics.init(job, "a", dir="another machine", sinks=[server.sink]) as run:
+        run.log("loss", 3, step=3)
+    found = server.only_run(job)
+    assert server.history(found, "loss") == [(1, 1), (2, 2), (3, 3)]
+    assert (found.data.params["lr"], found.data.tags["mlmetrics.param.lr"]) == ("0.1", "0.2")
+    assert found.info.status == "FINISHED"
+
+
+def test_an_active_mlflow_run_is_joined_and_left_open(server, job, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+    with mlflow.start_run(experiment_id=server.client.create_experiment(job), run_name="theirs"):
+        with mlmetrics.init("ours", sinks=["mlflow"]) as run:
+            assert run.flush()
+            mlflow.log_param("lr", "high")
+            run.log_params({"lr": 0.1, "depth": 3})
+            run.log("loss", 0.5)
+        found = server.only_run(job)
+    assert (found.info.run_name, found.info.status) == ("theirs", "RUNNING")
+    assert (found.data.metrics, found.data.params) == ({"loss": 0.5}, {"lr": "high", "depth": "3"})
+    assert server.client.get_experiment_by_name("ours") is None
+
+
+def test_a_script_needs_only_mlflows_own_variables(server, job):
+    env = {
+        "MLMETRICS_SINKS": "mlflow",
+        "MLFLOW_TRACKING_URI": server.url,
+        "MLFLOW_EXPERIMENT_NAME": job,
+    }
+    run_script("import mlmetrics; mlmetrics.log('loss', 0.5); 1 / 0", env=env, status=1)
+    found = server.only_run(job)
+    assert (found.data.metrics, found.info.status) == ({"loss": 0.5}, "FAILED")
+
+
+def test_an_outage_is_reported_at_once_and_then_made_up_for(server, job, warnings_):
+    with Proxy(server.url) as proxy:
+        proxy.fault = 503, {}, "down"
+        run = mlmetrics.init(job, sinks=[f"mlflow={proxy.url}"])
+        run.log("loss", 1)
+        until(warnings_, timeout=20)  # MLflow's own retries would take minutes.
+        proxy.fault = None
+        assert run.finish()
+    assert server.history(server.only_run(job), "loss") == [(1, 1)]
+    assert "503" in warnings_()[0] and "works again" in warnings_()[-1]
+
+
+def test_lost_answers_double_neither_the_run_nor_a_point(server, job, monkeypatch):
+    calls = []
+
+    def lose_some_answers(name):
+        real = getattr(mlflow.MlflowClient, name)
+
+        def call(self, *arguments, **options):
+            answer = real(self, *arguments, **options)
+            calls.append(len(options.get("metrics", ())))
+            if calls == [0] or (calls[-1] and sum(map(bool, calls)) == 2):
+                raise mlflow.MlflowException("timed out")
+            return answer
+
+        monkeypatch.setattr(mlflow.MlflowClient, name, call)
+
+    lose_some_answers("create_run")
+    lose_some_answers("log_batch")
+    with mlmetrics.init(job, "a") as run:  # A backlog, so that it is all one batch.
+        for step in range(2500):
+            run.log("loss", 0.5, step)
+    assert mlmetrics.init(job, "a", sinks=[server.sink]).finish()
+    assert [count for count in calls if count] == [1000, 1000, 1000, 500]
+    assert server.history(server.only_run(job), "loss") == [(step, 0.5) for step in range(2500)]
+
+
+def test_points_for_a_deleted_run_are_given_up(server, job, warnings_):
+    run = mlmetrics.init(job, sinks=[server.sink])
+    assert run.flush()
+    server.client.delete_run(server.only_run(job).info.run_id)
+    run.log("loss", 1)
+    assert not run.finish()
+    assert run.stats().sinks[0].given_up == 1
+    assert "deleted" in warnings_()[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "shown"),
+    [
+        ("http://me:secret@127.0.0.1:5000/", "http://127.0.0.1:5000"),
+        ("127.0.0.1:5000", "http://127.0.0.1:5000"),
+        ("sqlite:///runs.db", "sqlite:///{here}/runs.db"),
+        ("runs", "{here}/runs"),
+    ],
+)
+def test_the_description_holds_anywhere_and_shows_no_password(target, shown):
+    sink = _kinds.make(f"mlflow={target}", "sinks")
+    assert sink._spec == "mlflow=" + shown.format(here=os.getcwd())
+    assert not os.listdir()
+
+
+def test_a_missing_mlflow_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    with pytest.raises(ImportError, match="pip install mlflow-skinny"):
+        mlmetrics.init(sinks=["mlflow"])
