@@ -5,17 +5,26 @@ from __future__ import annotations
 import argparse
 import math
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .._config import default_root
 from .._model import NotFound
 from ..readers import Reader, RunView, read
 from ..readers._detect import _is_url
+from ._choose import abbreviates
 from ._errors import Failure
 
 
-def add_location(parser: argparse.ArgumentParser, *, source: bool = False) -> None:
-    """LOCATION, --job and --run. With `source`, the location is called SOURCE and is required."""
+def add_location(
+    parser: argparse.ArgumentParser, *, source: bool = False, several: bool = False
+) -> None:
+    """LOCATION, --job and --run.
+
+    With `source`, the location is called SOURCE and is required. With `several`, --run gives a list
+    of patterns, for `_choose.runs`.
+    """
     places = "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
     if source:
         parser.add_argument("location", metavar="SOURCE", help=places)
@@ -23,7 +32,21 @@ def add_location(parser: argparse.ArgumentParser, *, source: bool = False) -> No
         default = " (default: MLMETRICS_DIR, else .mlmetrics)"
         parser.add_argument("location", metavar="LOCATION", nargs="?", help=places + default)
     parser.add_argument("--job", help="only this job")
-    parser.add_argument("--run", metavar="RUN_ID", help="only this run")
+    if several:
+        about = "only this run, or those that match a pattern; may be repeated"
+        parser.add_argument("--run", metavar="RUN_ID", action="append", help=about)
+    else:
+        parser.add_argument("--run", metavar="RUN_ID", help="only this run")
+
+
+def add_metric(parser: argparse.ArgumentParser, default: str) -> None:
+    about = f"a metric, or a pattern such as 'val/*'; may be repeated (default: {default})"
+    parser.add_argument("-m", "--metric", action="append", metavar="NAME", help=about)
+
+
+def add_mode(parser: argparse.ArgumentParser, subject: str) -> None:
+    about = f"whether less or more is better, for {subject} (default: guessed from its name)"
+    parser.add_argument("--mode", choices=("min", "max"), help=about)
 
 
 def add_event_options(parser: argparse.ArgumentParser) -> None:
@@ -44,12 +67,14 @@ def add_json(parser: argparse._ActionsContainer) -> None:
 
 def seconds(text: str) -> float:
     """An argparse type: a number above zero."""
-    try:
-        if 0 < (number := float(text)) < math.inf:
-            return number
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return number(text, lambda value: 0 < value < math.inf, "a number of seconds above 0")
+
+
+def number(text: str, allowed: Callable[[float], bool], kind: str) -> float:
+    with suppress(ValueError):
+        if allowed(value := float(text)):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not {kind}")
 
 
 def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
@@ -77,7 +102,19 @@ def chosen_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
 def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
     """The run that --run names, else the one that started last."""
     if args.run is not None:
-        return reader.run(args.run, args.job)
+        try:
+            return reader.run(args.run, args.job)
+        except NotFound:
+            # A narrow table shows only the end of a long id.
+            views = [v for v in reader.runs(args.job) if abbreviates(args.run, v.run_id)]
+            if len(views) != 1:
+                raise
+            return views[0]
     if not (views := chosen_runs(reader, args)):
-        raise Failure(f"there are no runs at {reader._location}")
+        raise Failure(no_runs(reader, args))
     return views[-1]
+
+
+def no_runs(reader: Reader, args: argparse.Namespace) -> str:
+    states = " or ".join(getattr(args, "state", None) or ())
+    return f"there are no {states}{' ' * bool(states)}runs at {reader._location}"

@@ -13,13 +13,17 @@ from typing import Any, TextIO
 
 def safe(text: object, stream: TextIO | None = None) -> str:
     """One line, with escapes for control characters and for what `stream` cannot encode."""
-    plain = str(text)
-    if not plain.isprintable():
-        plain = "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in plain)
+    plain = printable(str(text))
     if plain.isascii():
         return plain
     encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
     return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
 
 
 def _is_harmless(character: str) -> bool:

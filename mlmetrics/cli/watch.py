@@ -1,0 +1,203 @@
+"""Follow runs live: the best first, with their curves.
+
+In a terminal, q quits. In a pipe, the table is printed again whenever it changes.
+
+examples:
+  mlmetrics watch
+  mlmetrics watch --job sweep --sort val/accuracy
+  mlmetrics watch http://localhost:9091 --until-done --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .._diagnostics import logger
+from .._model import listing
+from ..readers import Reader, RunView
+from . import _board, _chart, _choose, _curves, _options, _words
+from ._board import Board
+from ._curves import Line, Panel
+from ._output import note, print_json, safe
+from ._screen import Screen
+from ._terminal import DIM, RED, Cell, Column, Terminal
+from ._traces import Traces
+
+__all__: list[str] = []
+
+_CHARTED = 6
+_CHART_ROWS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _board.add_arguments(parser)
+    parser.add_argument(
+        "--interval",
+        type=_options.seconds,
+        default=2.0,
+        metavar="SECONDS",
+        help="the time between updates (default: 2)",
+    )
+    parser.add_argument("--log", action="store_true", help="a logarithmic y axis")
+    parser.add_argument(
+        "--until-done", action="store_true", help="exit once there are runs and none is running"
+    )
+    _options.add_json(parser)
+    _options.add_event_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    watch = _Watch(_options.open_reader(args, must_exist=False), args)
+    if args.json or not Terminal.detect().redraws:
+        _print_changes(watch, args)
+    else:
+        _keep_screen(watch)
+    return 0
+
+
+class _Watch:
+    """The runs as last read, and the frames that show them."""
+
+    def __init__(self, reader: Reader, args: argparse.Namespace) -> None:
+        self._reader, self._args = reader, args
+        self._traces = Traces()
+        self._live_jobs: set[str] = set()
+        self._polled = False
+        self.views: list[RunView] = []
+        self.problem = ""
+        self.done = False
+
+    def poll(self) -> None:
+        try:
+            views = _choose.runs(self._reader, self._args, strict=False)
+        except ConnectionError as error:
+            # A server may restart under a watch. One that never answered is more likely a typo.
+            if not self._polled or getattr(error, "permanent", False):
+                raise
+            self.problem = f"Not up to date: {error}"
+            return
+        self._polled, self.problem = True, ""
+        self.views = _choose.in_states(views, self._args.state)
+        running = {view.job for view in views if view.state == "running"}
+        self._live_jobs |= running
+        self.done = bool(self._args.until_done and views and not running)
+
+    def pause(self, began: float) -> float:
+        """A slow source is asked less often."""
+        return float(max(self._args.interval, 2 * (time.monotonic() - began)))
+
+    def frame(self, terminal: Terminal, height: float = math.inf) -> list[str]:
+        views, notes = self._current()
+        if not views:
+            return [safe(f"Waiting for runs at {self._reader._location} ...")]
+        board = Board(views, self._args)
+        known = _choose.metric_names(views)
+        for name in [self._args.sort, *(self._args.metric or ())]:
+            if name and not _choose.matching("metric", [name], known, strict=False):
+                notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
+        spare = height - len(notes) - 5
+        charted = bool(board.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
+        rows = _visible(board, spare - _CHART_ROWS * charted)
+        if len(rows) < len(views):
+            notes.append(f"{_words.count(len(views) - len(rows), 'more run')} not shown")
+        lines = [board.heading(terminal)]
+        if not board.metrics:
+            return lines + board.lines(terminal, rows)
+        curves = self._traces.of(rows, board.metrics[0])
+        shapes = [Cell(_chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
+        extra = [Column("curve", shapes, rank=5 if charted else 3.5)]
+        drawn = [n for n, curve in enumerate(curves) if curve.xs][:_CHARTED] if charted else []
+        keys = {n: Cell(*_chart.key(terminal, index)) for index, n in enumerate(drawn)}
+        marks = [keys.get(n, Cell("")) for n in range(len(rows))] if drawn else None
+        lines += board.lines(terminal, rows, extra, marks)
+        lines += [terminal.paint(safe(text), DIM) for text in notes]
+        if drawn:
+            scaled = [_curves.positive(c) if self._args.log else c for c in curves]
+            title = board.metrics[0] + " since this watch began" * self._traces.sampled
+            panel = Panel(title, [Line(index, "", scaled[n]) for index, n in enumerate(drawn)])
+            size = terminal.columns or 80, int(min(height - len(lines) - 1, 30))
+            lines += ["", *_chart.chart(terminal, panel, size, x_name="step", log=self._args.log)]
+        return lines
+
+    def _current(self) -> tuple[list[RunView], list[str]]:
+        """Last month's job is no rival to today's sweep, unless the options ask for it."""
+        if self._args.run or self._args.sort or self._args.state or not self.views:
+            return self.views, []
+        jobs = self._live_jobs & {view.job for view in self.views} or {self.views[-1].job}
+        others = sorted({view.job for view in self.views} - jobs)
+        notes = [f"Other jobs, for --job: {', '.join(others)}"] if others else []
+        return [view for view in self.views if view.job in jobs], notes
+
+
+def _visible(board: Board, room: float) -> list[RunView]:
+    """In order of rank. Where not all fit: the best three, then the live ones, then the next."""
+    ranked = list(enumerate(board.ranked()))
+    ranked.sort(key=lambda pair: (pair[0] >= 3, pair[1].state != "running"))
+    return [view for _, view in sorted(ranked[: int(max(min(room, len(ranked)), 1))])]
+
+
+def _print_changes(watch: _Watch, args: argparse.Namespace) -> None:
+    printed, reported = None, ""
+    while True:
+        began = time.monotonic()
+        watch.poll()
+        if watch.problem and watch.problem != reported:
+            note(watch.problem)
+        reported = watch.problem
+        if (state := _fingerprint(watch.views)) != printed:
+            printed = state
+            if args.json:
+                views = Board(watch.views, args).ranked() if args.sort else watch.views
+                print_json(_board.narrowed(views, args), indent=None)
+            else:
+                print(*watch.frame(Terminal.detect()), "", sep="\n", flush=True)
+        if watch.done:
+            return
+        time.sleep(watch.pause(began))
+
+
+def _fingerprint(views: Sequence[RunView]) -> list[object]:
+    return [
+        (v.job, v.run_id, v.state, repr(v.params), [(s.count, s.step) for s in v.metrics.values()])
+        for v in views
+    ]
+
+
+def _keep_screen(watch: _Watch) -> None:
+    screen, frame = Screen(), []
+    try:
+        with _warnings_held(), screen.taken():
+            while True:
+                began = time.monotonic()
+                watch.poll()
+                terminal = Terminal.detect()
+                frame = list(map(terminal.fit, watch.frame(terminal, terminal.rows - 1)))
+                quits = "q" if screen.has_keys else "Ctrl-C"
+                status = terminal.paint(f"{time.strftime('%H:%M:%S')}  {quits} quits", DIM)
+                problem = terminal.paint(safe(watch.problem), RED)
+                screen.draw([*frame[: terminal.rows - 1], terminal.fit(f"{status}  {problem}")])
+                if watch.done or not screen.wait(watch.pause(began)):
+                    return
+    finally:
+        # The last picture stays, as the output of other commands does.
+        for line in frame:
+            print(line)
+
+
+@contextmanager
+def _warnings_held() -> Iterator[None]:
+    """Until the screen is given back, since the next frame would wipe them."""
+    held: list[logging.LogRecord] = []
+    hold = held.append
+    logger.addFilter(hold)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        logger.removeFilter(hold)  # type: ignore[arg-type]
+        for record in held:
+            logger.handle(record)
