@@ -25,7 +25,7 @@ class Point(NamedTuple):
     timestamp: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Summary:
     """A metric's last point, and its extremes over the finite points (None if there are none)."""
 
@@ -37,6 +37,15 @@ class Summary:
     max: float | None = None
     min_step: int | None = None
     max_step: int | None = None
+
+    def __repr__(self) -> str:
+        points = (
+            ("last", self.last, self.step),
+            ("min", self.min, self.min_step),
+            ("max", self.max, self.max_step),
+        )
+        shown = (f"{kind}={v:.6g} at step {step}" for kind, v, step in points if v is not None)
+        return f"Summary({', '.join(shown)}, count={self.count})"
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ class Metrics(dict[str, Summary]):
         raise NotFound("metric", name, self)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class RunInfo:
     """A run's identity, state, params and summaries at one moment."""
 
@@ -95,6 +104,20 @@ class RunInfo:
     _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
     # Empty where the source does not keep them.
     _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())
+        last = _first_few(f"{name!r}: {each.last:.4g}" for name, each in self.metrics.items())
+        return (
+            f"{type(self).__name__}(job={self.job!r}, run_id={self.run_id!r}, "
+            f"state={self.state!r}, params={{{params}}}, last={{{last}}})"
+        )
+
+
+def _first_few(items: Iterable[str], most: int = 5) -> str:
+    every = list(items)
+    shown = [item if len(item) <= 50 else f"{item[:32]}...{item[-15:]}" for item in every[:most]]
+    return ", ".join(shown + [f"... {len(every) - most:,} more"] * (len(every) > most))
 
 
 def heartbeat_interval(push_interval: float) -> float:
