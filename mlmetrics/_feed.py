@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +19,7 @@ class Piece(NamedTuple):
     attempt: int = 1
     resume_step: int | None = None  # Earlier attempts' points beyond this step are now superseded.
     lost: int = 0  # Points that the source no longer has.
+    resent: bool = False  # Whether the sink has refused these points before.
 
 
 class Feed(Protocol):
@@ -37,6 +39,43 @@ class Feed(Protocol):
 
     def pending(self) -> int:
         """The points beyond the place."""
+
+
+class Busy(Exception):
+    """Another process is sending the same run to the same destination."""
+
+    def __init__(self, *, advancing: bool) -> None:
+        super().__init__("another process is sending the run there")
+        self.advancing = advancing
+
+
+class Replaced(Exception):
+    """The run has been deleted, and another with its id needs a feed of its own."""
+
+
+class Shared(ABC):
+    """A feed whose place other processes may move too. Senders take turns at it."""
+
+    # The state of the run that the destination last got, from any sender.
+    sent_state: str | None = None
+    # Whether committing the piece last taken makes the polled state the `sent_state`.
+    _reaches_state = False
+
+    @abstractmethod
+    def claim(self) -> bool:
+        """Begin a turn, or raise `Busy`. True if the place and memo are now another sender's."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """End the turn."""
+
+    def withhold_state(self) -> None:
+        """The piece last taken did not bring the run's state there, even if its points arrived."""
+        self._reaches_state = False
+
+    @abstractmethod
+    def start_over(self) -> None:
+        """Go on as if the destination had nothing."""
 
 
 class Source(NamedTuple):

@@ -21,6 +21,10 @@ __all__ = ["main"]
 # The first line of its docstring is its entry in --help, and the rest follows its own options.
 _COMMANDS: tuple[str, ...] = (
     "runs",
+    "show",
+    "watch",
+    "plot",
+    "export",
 )  # fmt: skip
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.

@@ -7,11 +7,19 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
 from .._diagnostics import brief
+from .._feed import Source
 from .._history import History
 from .._model import STATES, NotFound, RunInfo, heartbeat_ceased
+from ._frames import points_frame, runs_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ._relay import Relay
 
 
 class LoadHistories(Protocol):
@@ -23,7 +31,7 @@ class NoHistory(LookupError):
     """The source keeps only the latest state."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class RunView(RunInfo):
     """A run as it was when it was read. Ask the reader again to see a live run's progress."""
 
@@ -39,6 +47,10 @@ class RunView(RunInfo):
     def histories(self, *, superseded: bool = False) -> Mapping[str, History]:
         """The history of every metric."""
         return self._load(None, superseded)
+
+    def to_pandas(self, *, superseded: bool = False) -> DataFrame:
+        """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
+        return points_frame(self.histories(superseded=superseded))
 
 
 def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> RunView:
@@ -56,6 +68,7 @@ class Reader(ABC):
 
     # Fit to show: no credentials.
     _location: str
+    _has_history = True
 
     @abstractmethod
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
@@ -137,8 +150,25 @@ class Reader(ABC):
             + (f"the runs there are {present}" if runs else "there are no runs")
         )
 
+    def to_pandas(self, job: str | None = None) -> DataFrame:
+        """A row for each run: its identity, state and times, `label.<name>` and `param.<name>`.
+
+        Each metric gives `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`.
+        """
+        return runs_frame(self.runs(job))
+
     def __repr__(self) -> str:
         return f"Reader({self._location!r})"
+
+    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
+        """The runs to export, oldest first. Asking again brings their open feeds up to date."""
+        return self._relay.sources(self._matching(job, run_id))
+
+    @cached_property
+    def _relay(self) -> Relay:
+        from ._relay import Relay
+
+        return Relay(has_history=self._has_history)
 
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
         views = (v for v in self._find(job, run_id) if job in (None, v.job))

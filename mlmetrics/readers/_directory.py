@@ -6,14 +6,27 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from .._diagnostics import Once
+from .._feed import Replaced, Source
 from .._history import History
 from .._journal import files
+from .._journal.feed import JournalFeed
 from .._journal.format import NewerFormat
-from .._journal.ledger import Ledger
+from .._journal.ledger import Extent, Ledger
+from .._model import RunInfo
 from ._base import Reader, RunView, view_of
+
+
+class Found(NamedTuple):
+    directory: Path
+    view: RunView
+    ledger: Ledger
+    horizon: list[Extent]
 
 
 class DirectoryReader(Reader):
@@ -27,16 +40,27 @@ class DirectoryReader(Reader):
         self._once = Once()
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
-        views = []
+        return [found.view for found in self._scan(job, run_id)]
+
+    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
+        return [
+            Source(found.view.job, found.view.run_id, partial(_Feed, self, found))
+            for found in self._scan(job, run_id)
+        ]
+
+    def _scan(self, job: str | None, run_id: str | None) -> list[Found]:
+        """The runs that match, oldest first."""
+        runs = []
         for directory in run_directories(self._root, job, run_id):
             try:
-                if view := self._view(directory):
-                    views.append(view)
+                found = self._look(directory)
+                if found and job in (None, found.view.job) and run_id in (None, found.view.run_id):
+                    runs.append(found)
             except (NewerFormat, OSError) as error:
                 if run_id is not None:
                     raise
                 self._once.warn(directory, f"The run in {directory} is left out: {error}")
-        return views
+        return sorted(runs, key=lambda found: found.view.start_time)
 
     def _ledger(self, directory: Path) -> Ledger:
         """Kept between calls, so that only new records are read."""
@@ -46,7 +70,7 @@ class DirectoryReader(Reader):
                 ledger = self._ledgers[directory] = Ledger(directory, self._once)
             return ledger
 
-    def _view(self, directory: Path) -> RunView | None:
+    def _look(self, directory: Path) -> Found | None:
         # Asked before reading: a run that ends in between must not seem to have died.
         held = files.is_held(directory)
         ledger = self._ledger(directory)
@@ -66,7 +90,37 @@ class DirectoryReader(Reader):
         view = view_of(run, load, alive=alive)
         if view.state != "running":
             ledger.report_torn_tails()
-        return view
+        return Found(directory, view, ledger, horizon)
+
+
+class _Feed(JournalFeed):
+    """Sees the run as the reader does, which knows a lost one."""
+
+    def __init__(self, reader: DirectoryReader, found: Found, key: str | None) -> None:
+        self._reader, self._found, self._key = reader, found, key
+        super().__init__(found.ledger, key=key, resend=True, trouble=self._trouble)
+
+    def _look(self) -> tuple[RunInfo, list[Extent]]:
+        directory, before = self._found.directory, self._found.view
+        found = self._reader._look(directory) if _is_run(directory) else None
+        if found is None:  # It has been deleted.
+            gone = replace(before, state="lost") if before.state == "running" else before
+            return gone, self._horizon
+        if before.start_time not in (0, found.view.start_time):
+            raise Replaced
+        self._found, self._ledger = found, found.ledger
+        return found.view, found.horizon
+
+    def _trouble(self, error: Exception) -> None:
+        if isinstance(error, OSError):
+            message = (
+                f"What is sent to {self._key} cannot be recorded in {self._reader._location} "
+                f"({error.strerror or error}), so another export will send it again. To avoid "
+                "that, export from a writable directory."
+            )
+        else:
+            message = f"{error}, so the run is sent to {self._key} from its beginning."
+        self._reader._once.warn(message, message)
 
 
 def run_directories(

@@ -18,6 +18,8 @@ TIMEOUT = 30.0
 
 
 class GatewayReader(Reader):
+    _has_history = False
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._location = client.url

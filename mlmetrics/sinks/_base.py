@@ -25,10 +25,20 @@ class Batch:
     _resume_step: int | None = field(default=None, repr=False)
     # Whether the sink refused these points before, and may since have had later ones.
     _resent: bool = field(default=False, repr=False)
+    # Whether another batch follows at once.
+    _more: bool = field(default=False, repr=False)
 
 
 class Rejected(Exception):
     """Raised by a sink to give a batch up, because sending it again would not help."""
+
+
+class PartlyRejected(Rejected):
+    """`taken` of the batch's points did arrive. If that is all of them, its state did not."""
+
+    def __init__(self, message: str, taken: int) -> None:
+        super().__init__(message)
+        self.taken = taken
 
 
 class RetryLater(Exception):
@@ -37,6 +47,10 @@ class RetryLater(Exception):
     def __init__(self, message: str, after: float = 0.0) -> None:
         super().__init__(message)
         self.after = after
+
+
+class NotYet(RetryLater):
+    """A wait that is no fault, so nobody is warned of it."""
 
 
 @runtime_checkable
@@ -66,6 +80,8 @@ class BaseSink:
     # Whether the place in the journal is kept on disk under `_spec`, so that a later attempt or an
     # export sends what is left, and nothing twice.
     _durable = False
+    # Whether it is read from rather than sent to, and so lasts only while some run has it open.
+    _serves = False
 
     @classmethod
     def _from_target(cls, target: str | None) -> Self:

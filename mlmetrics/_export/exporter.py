@@ -1,0 +1,113 @@
+"""Finds the runs of a source, once or again and again, and sees them to their sinks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from .._diagnostics import Once
+from .._feed import Source
+from .._threads import wait_until
+from ..readers import Reader
+from ..sinks._base import BaseSink
+from .destination import Destination, Outcome
+
+# How long an export that is cut short waits for the answers to what it has sent.
+_GRACE = 2.0
+
+
+class Export:
+    """`open_reader` is asked again while there is no run, as only then is a place's kind known."""
+
+    def __init__(
+        self,
+        open_reader: Callable[[], Reader],
+        sinks: Sequence[BaseSink],
+        *,
+        job: str | None,
+        run_id: str | None,
+        interval: float,
+        patience: float,
+        again: bool = False,
+    ) -> None:
+        self._open_reader, self._job, self._run_id = open_reader, job, run_id
+        self._interval, self._patience = interval, patience
+        self._reader: Reader | None = None
+        self._sources: list[Source] = []
+        self._once = Once()
+        self._following, self._cut_short = True, False
+        # Why the source could not be read to its end.
+        self.unread: Exception | None = None
+        self._destinations: list[Destination] = []
+        try:
+            for sink in sinks:
+                self._destinations.append(
+                    Destination(sink, interval=interval, patience=patience, again=again)
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def scan(self) -> list[Source]:
+        reader = self._reader or self._open_reader()
+        self._sources = reader._sources(self._job, self._run_id)
+        if self._sources:
+            self._reader = reader
+        return self._sources
+
+    def follow(self, *, until_end: bool = False) -> None:
+        """Until `stop`, or with `until_end` until no run is running. Then reads once more."""
+        while self._following:
+            began = time.monotonic()
+            if self._try_scan():
+                for destination in self._destinations:
+                    destination.offer(self._sources)
+            # A slow source is asked less often, and a first run is looked for more often.
+            pause = self._interval if self._reader else min(self._interval, 1.0)
+            due = time.monotonic() + max(pause, 3 * (time.monotonic() - began))
+            while self._following and (left := due - time.monotonic()) > 0:
+                time.sleep(min(left, 0.1))
+                if until_end and any(each.all_ended() for each in self._destinations):
+                    self._following = False
+        deadline = time.monotonic() + self._patience
+        while not self._try_scan() and self._reader and not self._cut_short:
+            if time.monotonic() > deadline:
+                return
+            wait_until(lambda: self._cut_short, time.monotonic() + 0.5)
+
+    def deliver(self, show: Callable[[float, int], None] | None = None) -> None:
+        """Send the runs last found, to their ends. `show` gets the share done and the points."""
+        self._following = False
+        for destination in self._destinations:
+            destination.offer(self._sources, last=True)
+        total = max(len(self._sources) * len(self._destinations), 1)
+
+        def done() -> bool:
+            return all([each.finished() for each in self._destinations]) or self._cut_short  # noqa: C419
+
+        while not wait_until(done, time.monotonic() + 0.2):
+            if show:
+                runs, points = zip(*(each.progress() for each in self._destinations), strict=True)
+                show(min(sum(runs) / total, 1.0), sum(points))
+
+    def stop(self) -> None:
+        """End the following, or after that the delivery. Safe in a signal handler."""
+        self._cut_short, self._following = not self._following, False
+
+    def close(self) -> list[Outcome]:
+        for destination in self._destinations:
+            destination.abandon()
+        deadline = time.monotonic() + _GRACE
+        return [destination.close(deadline) for destination in self._destinations]
+
+    def _try_scan(self) -> bool:
+        try:
+            self.scan()
+        except OSError as error:
+            if self._reader is None and getattr(error, "permanent", False):
+                raise
+            self.unread = error
+            self._once.warn(str(error), f"{str(error).rstrip('.')}. It is tried again.")
+            return False
+        self.unread = None
+        return True

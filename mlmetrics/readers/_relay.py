@@ -1,0 +1,228 @@
+"""Feeds made from a reader's views, for a source that cannot be read a piece at a time."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice, repeat
+from typing import TYPE_CHECKING, Any
+
+from .._feed import Feed, Piece, Source
+from .._history import History
+from .._model import Attempt, Point, RunInfo, heartbeat_ceased
+
+if TYPE_CHECKING:
+    from ._base import RunView
+
+Pair = tuple[str, Point]
+
+
+class Relay:
+    """One reading of the source serves every run and sink."""
+
+    def __init__(self, *, has_history: bool) -> None:
+        self._kind = _HistoryFeed if has_history else _LastPointFeed
+        self._watches: weakref.WeakValueDictionary[tuple[str, str], _Watch]
+        self._watches = weakref.WeakValueDictionary()
+
+    def sources(self, views: Iterable[RunView]) -> list[Source]:
+        absent, sources = dict(self._watches), []
+        for view in views:
+            key = view.job, view.run_id
+            watch = absent.pop(key) if key in absent else _Watch(view, self._kind)
+            self._watches[key] = watch
+            watch.show(view)
+            sources.append(Source(*key, watch.feed))
+        for watch in absent.values():
+            # A gateway that restarts is empty until its runs push again.
+            if watch.view.state == "running" and heartbeat_ceased(watch.view, time.time()):
+                watch.show(replace(watch.view, state="lost"))
+        return sources
+
+
+class _Watch:
+    """The latest view of a run, and the feeds that follow it."""
+
+    def __init__(self, view: RunView, kind: type[_ViewFeed]) -> None:
+        self.view, self._kind = view, kind
+        self.lock = threading.Lock()
+        self._feeds: weakref.WeakSet[_ViewFeed] = weakref.WeakSet()
+
+    def show(self, view: RunView) -> None:
+        with self.lock:
+            self.view = view
+            for feed in self._feeds:
+                feed.notice(view)
+
+    def feed(self, key: str | None) -> Feed:
+        feed = self._kind(self)
+        with self.lock:
+            feed.notice(self.view)
+            self._feeds.add(feed)
+        return feed
+
+
+class _ViewFeed:
+    memo: Any = None
+
+    def __init__(self, watch: _Watch) -> None:
+        self._watch, self._view = watch, watch.view
+        self._committed: str | None = None
+
+    def notice(self, view: RunView) -> None:
+        """Called with every view, also those that `poll` never gives."""
+
+    def poll(self) -> RunInfo:
+        self._view = self._watch.view
+        return self._view
+
+    def take(self, most: int) -> Piece:
+        raise NotImplementedError
+
+    def commit(self, *, refused: bool, memo: Any) -> None:
+        raise NotImplementedError
+
+    def pending(self) -> int:
+        raise NotImplementedError
+
+    def _content(self) -> str:
+        """As text, in which NaN equals NaN."""
+        view = self._view
+        return repr((sorted(view.metrics.items()), sorted(view.params.items()), view.stop_reason))
+
+
+class _LastPointFeed(_ViewFeed):
+    """Each metric's last point, whenever it is a new one."""
+
+    def __init__(self, watch: _Watch) -> None:
+        super().__init__(watch)
+        self._seen: dict[str, tuple[int, float, str]] = {}
+        self._queue: list[Pair] = []
+        self._horizon = self._taken = 0
+
+    def notice(self, view: RunView) -> None:
+        new = []
+        for name, summary in view.metrics.items():
+            mark = summary.step, summary.timestamp, repr(summary.last)
+            if self._seen.get(name) != mark:
+                self._seen[name] = mark
+                new.append((name, Point(summary.step, summary.last, summary.timestamp)))
+        self._queue += sorted(new, key=lambda pair: (pair[1].timestamp, pair[0]))
+
+    def poll(self) -> RunInfo:
+        with self._watch.lock:
+            self._horizon = len(self._queue)
+            return super().poll()
+
+    def take(self, most: int) -> Piece:
+        self._taken = size = min(most or self._horizon, self._horizon)
+        changed = bool(size) or self._content() != self._committed
+        return Piece(self._queue[: size if most else 0], size, size == self._horizon, changed)
+
+    def commit(self, *, refused: bool, memo: Any) -> None:
+        with self._watch.lock:
+            del self._queue[: self._taken]
+        self._horizon, self._taken = self._horizon - self._taken, 0
+        self._committed, self.memo = self._content(), memo
+
+    def pending(self) -> int:
+        return len(self._queue)
+
+
+class _HistoryFeed(_ViewFeed):
+    """Every point, superseded ones too, attempt by attempt."""
+
+    def __init__(self, watch: _Watch) -> None:
+        super().__init__(watch)
+        # For each metric, its summary when it was last loaded and how many points that gave.
+        self._loaded: dict[str, tuple[str, int]] = {}
+        self._announced: set[int] = set()
+        self._pieces: Iterator[Piece] = iter(())
+        self._piece: Piece | None = None
+        self._left = self._passed = 0
+
+    def take(self, most: int) -> Piece:
+        if self._piece is None and most:
+            if not self._left:
+                self._load(most)
+            self._piece = next(self._pieces, None)
+        if self._piece is not None:
+            self._piece = self._piece._replace(last=self._piece.size == self._left)
+            return self._piece
+        attempt = self._view._attempts[-1].number if self._view._attempts else 1
+        size = 0 if most else self.pending()
+        return Piece((), size, True, self._content() != self._committed, attempt)
+
+    def commit(self, *, refused: bool, memo: Any) -> None:
+        piece, self._piece, self.memo = self._piece, None, memo
+        if piece is None:
+            self._passed += self.pending()
+        else:
+            self._left, self._passed = self._left - piece.size, self._passed + piece.size
+        if not self._left:
+            self._committed = self._content()
+            self._pieces = iter(list(self._pieces))  # Lets go of the histories.
+
+    def pending(self) -> int:
+        total = sum(summary.count for summary in self._view.metrics.values())
+        return self._left or max(total - self._passed, 0)
+
+    def _load(self, most: int) -> None:
+        view = self._view
+        marks = {name: repr(summary) for name, summary in view.metrics.items()}
+        moved = [name for name in marks if marks[name] != self._loaded.get(name, ("", 0))[0]]
+        histories = view._load(moved if self._loaded else None, True) if moved else {}
+        new = {}
+        for name, history in histories.items():
+            new[name] = history[self._loaded.get(name, ("", 0))[1] :]
+            self._loaded[name] = marks.get(name, ""), len(history)
+        self._left = sum(map(len, new.values()))
+        self._pieces = self._cut(new, view._attempts or (Attempt(1, 0, 0),), most)
+
+    def _cut(
+        self, new: dict[str, History], attempts: tuple[Attempt, ...], most: int
+    ) -> Iterator[Piece]:
+        for attempt, following in zip(attempts, (*attempts[1:], None), strict=True):
+            parts = []
+            for name, history in new.items():
+                end = len(history) if following is None else _before(history, following)
+                parts.append(zip(repeat(name), history[:end] if following else history))
+                new[name] = history[end:]
+            step = None if attempt.number in self._announced else attempt.resume_step
+            if step is not None:
+                self._announced.add(attempt.number)
+            for points in _measurements(heapq.merge(*parts, key=_time_of), most):
+                yield Piece(points, len(points), False, True, attempt.number, step)
+                step = None
+            if step is not None:
+                yield Piece((), 0, False, True, attempt.number, step)
+
+
+def _before(history: History, attempt: Attempt) -> int:
+    """How many points are older than `attempt`. A source may keep whole milliseconds only."""
+    start = math.floor(attempt.start * 1000) / 1000
+    return next((at for at, time_ in enumerate(history._times) if time_ >= start), len(history))
+
+
+def _measurements(pairs: Iterator[Pair], most: int) -> Iterator[list[Pair]]:
+    """Lists of about `most` pairs, with no measurement split between two."""
+    chunk: list[Pair] = []
+    while chunk := chunk + list(islice(pairs, most)):
+        step, _, timestamp = chunk[-1][1]
+        following = []
+        for pair in pairs:
+            if (pair[1].step, pair[1].timestamp) != (step, timestamp):
+                following.append(pair)
+                break
+            chunk.append(pair)
+        yield chunk
+        chunk = following
+
+
+def _time_of(pair: Pair) -> float:
+    return pair[1].timestamp
