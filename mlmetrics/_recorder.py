@@ -173,6 +173,16 @@ class Recorder:
         for name, entry in list(self._names.items()):
             entry.step = steps.get(name, 0)
 
+    def step_of(self, name: str) -> int | None:
+        """The last step of a name that this attempt has logged."""
+        return entry.step if (entry := self._names.get(name)) else None
+
+    def furthest_step(self) -> int:
+        """The greatest last step of any name, since names that count for themselves lag."""
+        if self.step is None:
+            return max(self._earlier_steps.values(), default=0)
+        return max((entry.step for entry in list(self._names.values())), default=0)
+
     def close(self) -> None:
         self._destination, self._write, self._plain = None, _full, {}
 

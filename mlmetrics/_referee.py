@@ -7,10 +7,22 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from ._diagnostics import brief, logger
 from ._model import Point
+from ._overdue import Overdue
+
+# A key of the memo that rules are deep-copied with. A rule puts its `Errand` in the dict there,
+# under its own id, which works also for a rule inside a user's rule.
+ERRANDS = "mlmetrics errands"
+
+
+class Errand(Protocol):
+    """A rule's background work, which lasts as long as the run."""
+
+    def start(self, job: str, run_id: str) -> None: ...
+    def stop(self) -> None: ...
 
 
 def checked(rules: object) -> tuple[Any, ...]:
@@ -20,7 +32,8 @@ def checked(rules: object) -> tuple[Any, ...]:
     each = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
     for rule in each:
         is_rule = callable(getattr(rule, "check", None)) and not isinstance(rule, type)
-        if not is_rule or not isinstance(getattr(rule, "metric", 0), str | None):
+        metric = getattr(rule, "metric", "")
+        if not is_rule or not (metric is None or (isinstance(metric, str) and metric)):
             raise TypeError(
                 f"stop: {brief(rule)} is not a rule; it needs `metric` and `check(point)`, "
                 "as those in mlmetrics.stop have"
@@ -33,6 +46,7 @@ class Referee:
 
     def __init__(self, rules: tuple[Any, ...]) -> None:
         self._originals = rules
+        self._errands: dict[int, Errand] = {}
         self._waiting: deque[tuple[str | None, Point]] = deque()
         self._lock = threading.RLock()
         self._busy = False
@@ -40,19 +54,37 @@ class Referee:
         self.observers: dict[str, Callable[[Point], None]] = {
             rule.metric: partial(self._observe, rule.metric) for rule in rules if rule.metric
         }
+        self.overdue = Overdue(self.observers)
         self.replay({})
 
+    def begin(self, job: str, run_id: str) -> None:
+        for errand in self._errands.values():
+            errand.start(job, run_id)
+
+    def end(self) -> None:
+        for errand in self._errands.values():
+            errand.stop()
+
     def replay(self, histories: Mapping[str, Iterable[Point]]) -> None:
-        """Start over, from the points that the run already has."""
+        """Start over, from the points that the run already has.
+
+        Only the verdict on the last point stands: a plateau that the run has left is no reason.
+        """
         with self._lock:
+            memo: dict[Any, Any] = {ERRANDS: self._errands}
             try:
-                self._rules = [copy.deepcopy(rule) for rule in self._originals]
+                self._rules = [copy.deepcopy(rule, dict(memo)) for rule in self._originals]
             except Exception as error:
-                raise TypeError(f"stop: a rule cannot be copied for this run: {error}") from error
+                raise TypeError(
+                    f"stop: a rule cannot be copied for this run ({error}); "
+                    "give it a __deepcopy__ that shares what cannot be copied"
+                ) from error
             self.reason = None
-            for name, history in histories.items():
-                for point in history:
-                    self._check(name, point)
+            for rule in self._rules:
+                reason = None
+                for point in histories.get(rule.metric, ()):
+                    reason = self._ask(rule, point)
+                self._settle(rule, reason)
 
     def verdict(self, progress: Callable[[], Point]) -> str | None:
         """The reason to stop, given every point so far and the run's step and training time."""
@@ -72,21 +104,34 @@ class Referee:
         nested, self._busy = self._busy, True
         try:
             while self._waiting and not nested:
-                self._check(*self._waiting.popleft())
+                name, point = self._waiting.popleft()
+                for rule in self._rules:
+                    if rule.metric == name:
+                        self._settle(rule, self._ask(rule, point))
         finally:
             self._busy = nested
             self._lock.release()
 
-    def _check(self, name: str | None, point: Point) -> None:
-        for rule in self._rules:
-            if rule.metric == name and self.reason is None:
-                try:
-                    if reason := rule.check(point):
-                        self.reason = reason if isinstance(reason, str) else brief(rule, 200)
-                except Exception as error:
-                    self._rules = [other for other in self._rules if other is not rule]
-                    logger.warning(
-                        "The stop rule %s raised %r, and is ignored for the rest of the run.",
-                        brief(rule),
-                        error,
-                    )
+    def _ask(self, rule: Any, point: Point) -> str | None:
+        if not any(rule is other for other in self._rules):
+            return None
+        try:
+            if reason := rule.check(point):
+                return reason if isinstance(reason, str) else brief(rule, 200)
+        except Exception as error:
+            self._retire(rule)
+            logger.warning(
+                "The stop rule %s raised %r, and is ignored for the rest of the run.",
+                brief(rule),
+                error,
+            )
+        return None
+
+    def _settle(self, rule: Any, reason: str | None) -> None:
+        # The first reason counts. The other rules go on seeing points, as one may report them.
+        if reason:
+            self.reason = self.reason or reason
+            self._retire(rule)
+
+    def _retire(self, rule: Any) -> None:
+        self._rules = [other for other in self._rules if other is not rule]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _config, _context, _family, _lifecycle, _params, _referee
 from ._diagnostics import Once, brief, guard, logger
-from ._model import ENDED, Point, listing
+from ._model import ENDED, Point
 from ._recorder import Nowhere, Recorder
 from ._sampler import Sampler
 from ._scalars import Unusable, to_step
@@ -123,6 +123,7 @@ class Run:
         try:
             if params is not None:
                 self._recorder.log_params(params)
+            self._referee.begin(self.job, self.run_id)
             if resume_step is not None:
                 self._resume(resume_step, asked=True)
             elif self._address.attempt > 1:
@@ -199,8 +200,10 @@ class Run:
         """Whether a stop rule has fired or `stop()` was called. Once true, it stays true."""
         if self._stop_reason is None and self._rules and self._is_open():
             with guard("applying the stop rules"):
-                if reason := self._referee.verdict(self._progress):
+                if reason := self._referee.verdict(self._spent):
                     self.stop(reason)
+                elif self._session and self._referee.overdue.missing:
+                    self._referee.overdue.look(self._recorder.known, self._recorder.step_of)
         return self._stop_reason is not None
 
     def stop(self, reason: str) -> None:
@@ -278,6 +281,11 @@ class Run:
         clock = self._recorder.clock
         step = clock() if clock else self._recorder.step or 0
         return Point(step, self._earlier_time + time.monotonic() - self._began, time.time())
+
+    def _spent(self) -> Point:
+        """What a rule without a metric is shown."""
+        now, recorder = self._progress(), self._recorder
+        return now if recorder.clock else now._replace(step=recorder.furthest_step())
 
     def _elsewhere(self) -> Recorder:
         """Where a call goes that the run's own recorder no longer takes."""
@@ -357,17 +365,15 @@ class Run:
             if self._sampler:
                 self._sampler.stop()
             self._recorder.close()
+            self._referee.end()
             self._warn_of_idle_rules()
         return self._state
 
     def _warn_of_idle_rules(self) -> None:
-        if not self._session or self._state != "finished":
+        if not self._session or self._state == "failed":
             return
-        names = self._recorder.known
-        for name in self._referee.observers.keys() - names:
-            known = listing("metric", name, names)
-            logger.warning("A stop rule watches %r, which was never logged; %s.", name, known)
-        if self._referee.reason:
+        self._referee.overdue.end(self._recorder.known)
+        if self._referee.reason and self._state == "finished":
             logger.warning(
                 "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
                 "mlmetrics.should_stop().",
