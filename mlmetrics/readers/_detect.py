@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections.abc import Iterable
 
-from .._config import default_root, variable
-from .._http.options import Http, endpoint
+from .._config import default_root
+from .._diagnostics import brief, without_credentials
+from .._events.options import Options, patterns
+from .._http.options import Http
 from ._base import Reader
-from ._directory import DirectoryReader
+from ._place import open_place, warn_of_unused
 
 
 def read(
@@ -19,15 +20,28 @@ def read(
     http: Http | None = None,
     each: bool = False,
     canonical: bool = False,
+    tags: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] | None = None,
 ) -> Reader:
     """Open a directory of runs or of event files, or the URL of a Pushgateway or Prometheus.
 
-    The default is MLMETRICS_DIR. A directory need not exist yet. For event files, `each` makes
-    every child directory a run, and `canonical` gives tags the names that the adapters use.
+    The default is MLMETRICS_DIR. A directory need not exist yet. Event files may also be given
+    as a single file or an fsspec URL. For them, `each` makes every child directory a run,
+    `canonical` gives tags the names that the adapters use, and `tags` and `ignore` choose among
+    the metrics by glob patterns.
     """
+    options = Options(
+        each=each,
+        canonical=canonical,
+        tags=patterns(tags, "tags"),
+        ignore=patterns(ignore, "ignore"),
+    )
     if isinstance(location, str) and _is_url(location):
+        warn_of_unused(options, without_credentials(location))
         return _server(location, http)
-    return _files(default_root() if location is None else location, each, canonical)
+    if not (location is None or isinstance(location, str | os.PathLike)):
+        raise TypeError(f"location must be a path or a URL, not {brief(location)}")
+    return open_place(os.fsdecode(default_root() if location is None else location), options)
 
 
 def _is_url(text: str) -> bool:
@@ -36,19 +50,7 @@ def _is_url(text: str) -> bool:
     return bool(re.fullmatch(r"[^/\\]+:\d+(/.*)?", text)) and not os.path.exists(text)
 
 
-def _files(location: str | os.PathLike[str], each: bool, canonical: bool) -> Reader:
-    return DirectoryReader(Path(location).expanduser())
-
-
 def _server(url: str, http: Http | None) -> Reader:
-    from .._http.client import Client
-    from ._gateway import GatewayReader
+    from ._server import ServerReader
 
-    return GatewayReader(Client(endpoint(url, http, _kind_with_credentials(url))))
-
-
-def _kind_with_credentials(url: str) -> str | None:
-    """The gateway's variables apply, unless they are set for a gateway on another host."""
-    configured = variable("MLMETRICS_PUSHGATEWAY")
-    hosts = {urlsplit(endpoint(u, None, None).url).netloc for u in (url, configured or url)}
-    return "pushgateway" if len(hosts) == 1 else None
+    return ServerReader(url, http)

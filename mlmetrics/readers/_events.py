@@ -1,0 +1,151 @@
+"""The runs that TensorBoard event files make up."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from .._config import default_root, variable
+from .._diagnostics import Once
+from .._events.feed import EventFeed
+from .._events.framing import Window
+from .._events.ledger import Allowance
+from .._events.logdir import Logdir, Snapshot
+from .._events.options import Options
+from .._events.sniff import other_kind
+from .._events.storage import Storage, is_event_file
+from .._feed import Feed, Source
+from .._journal import files
+from .._journal.place import PlaceFile
+from ._base import RunView, view_of
+from ._explaining import ExplainingReader
+
+# At 24 bytes each.
+_KEPT_POINTS = 1_500_000
+# Where the places of sinks are kept, in MLMETRICS_DIR. No job's directory has such a name.
+_PLACES = "+exported"
+
+
+class EventReader(ExplainingReader):
+    def __init__(self, storage: Storage, root: str, options: Options, location: str) -> None:
+        self._storage, self._root, self._options = storage, root, options
+        self._location = location
+        self._logdirs: dict[str, Logdir] = {}
+        self._allowance = Allowance(_KEPT_POINTS)
+        self._lock = threading.Lock()
+        self._once = Once()
+        # For an export: each run as it was last seen, and whether this is the last look.
+        self._exported: dict[Logdir, Snapshot] = {}
+        self._final = False
+        if storage.kind(root) == "file":
+            self._check_file()
+
+    def best(
+        self,
+        metric: str,
+        mode: str,
+        job: str | None = None,
+        *,
+        by: str = "best",
+        states: Collection[str] = ("finished", "stopped"),
+    ) -> RunView:
+        # A trial that ended a moment ago cannot be told from one that goes on.
+        states = (states,) if isinstance(states, str) else tuple(states)
+        also = ("running",) if "finished" in states else ()
+        return super().best(metric, mode, job, by=by, states=(*states, *also))
+
+    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+        wanted = (d for d in self._list() if job in (None, d.job) and run_id in (None, d.run_id))
+        snapshots = filter(None, (logdir.snapshot() for logdir in wanted))
+        return [view_of(snapshot.run, snapshot.histories, alive=True) for snapshot in snapshots]
+
+    def _why_empty(self) -> str | None:
+        reasons = (reason for logdir in self._list() for reason in logdir.left_out)
+        if reason := next(reasons, None):
+            self._explained = True  # Each such file has had its warning.
+            return reason
+        if self._options.each and any(self._storage.files(self._root)):
+            return "its event files are in no child directory, so read it without `each`"
+        return None
+
+    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
+        self._allowance.left = 0  # Each sink reads for itself, so memory stays flat.
+        sources = []
+        for logdir in self._list():
+            names = self._exported_as(logdir)
+            if job not in (None, logdir.job, names[0]):
+                continue
+            if run_id in (None, logdir.run_id, names[1]) and self._is_a_run(logdir):
+                sources.append(Source(*names, partial(self._feed, logdir)))
+        return sources
+
+    def _wind_up(self) -> None:
+        self._final = True
+
+    def _check_file(self) -> None:
+        for entry in self._storage.files(self._root):
+            with self._storage.open(entry.path) as read:
+                kind = other_kind(Window(read, entry.size, 4096), named=is_event_file(entry.name))
+            if kind and (files.attempt_of(entry.name) or entry.name == files.CHECKPOINT):
+                kind = "part of a run's journal; read the directory that it is in"
+            if kind:
+                raise ValueError(f"{self._location} is {kind}")
+
+    def _list(self) -> list[Logdir]:
+        each = self._options.each and self._storage.kind(self._root) != "file"
+        paths = self._storage.children(self._root) if each else [self._root]
+        with self._lock:
+            for path in paths:
+                if path not in self._logdirs:
+                    logdir = Logdir(self._storage, path, self._options, self._allowance, self._once)
+                    self._logdirs[path] = logdir
+            return [self._logdirs[path] for path in paths]
+
+    def _exported_as(self, logdir: Logdir) -> tuple[str, str]:
+        """Every pod may have its logs in /logs, so an exporter can be told the run's name."""
+        run_id = None if self._options.each else variable("MLMETRICS_RUN_ID")
+        return variable("MLMETRICS_JOB") or logdir.job, run_id or logdir.run_id
+
+    def _is_a_run(self, logdir: Logdir) -> bool:
+        if logdir not in self._exported and (snapshot := logdir.snapshot(following=True)):
+            self._exported[logdir] = snapshot
+        return logdir in self._exported
+
+    def _look(self, logdir: Logdir) -> Snapshot:
+        snapshot = logdir.snapshot(following=True, final=self._final)
+        if snapshot is None:  # Its files have been deleted, and the sinks keep what they have.
+            snapshot = self._exported[logdir]
+            run = replace(snapshot.run, state="finished", end_time=snapshot.run._heartbeat)
+            run = run if snapshot.run.state == "running" else snapshot.run
+            snapshot = replace(snapshot, run=run, extents=())
+        self._exported[logdir] = snapshot
+        job, run_id = self._exported_as(logdir)
+        return replace(snapshot, run=replace(snapshot.run, job=job, run_id=run_id))
+
+    def _feed(self, logdir: Logdir, key: str | None) -> Feed:
+        place = None
+        if key is not None:
+            # Not beside the event files, which are another program's and may be read-only.
+            directory = default_root().absolute() / _PLACES
+            what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
+            place = PlaceFile(directory, repr(what), partial(self._trouble, key))
+            try:
+                files.make_root(directory.parent)
+                directory.mkdir(exist_ok=True)
+            except OSError as error:
+                self._trouble(key, error)
+                place = None
+        return EventFeed(partial(self._look, logdir), place)
+
+    def _trouble(self, key: str, error: Exception) -> None:
+        if isinstance(error, OSError):
+            message = (
+                f"What is sent to {key} cannot be recorded in {default_root()} "
+                f"({error.strerror or error}), so another export will send it again. To avoid "
+                "that, set MLMETRICS_DIR to a writable directory."
+            )
+        else:
+            message = f"{error}, so the event files are sent to {key} from their beginning."
+        self._once.warn(message, message)

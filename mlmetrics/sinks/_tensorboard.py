@@ -1,0 +1,91 @@
+"""Writes each run as event files in DIR/<job>/<run id>, one file for each process that sends."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._events import encode, schema
+from .._events.storage import is_url
+from .._journal.files import run_directory
+from .._model import ENDED
+from ._base import BaseSink, Batch
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class TensorBoard(BaseSink):
+    _durable = True
+
+    def __init__(self, directory: str) -> None:
+        self._root = Path(directory).expanduser().absolute()
+        self._spec = f"tensorboard={self._root}"
+        self._path: Path | None = None
+        self._size = 0
+        self._params: Mapping[str, Any] = {}
+        # The state and the end time that the files close with.
+        self._ending: list[Any] | None = None
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if not target or is_url(target):
+            raise ValueError("give a local directory, as in tensorboard=logs")
+        if os.path.isfile(target):
+            raise ValueError(f"{target} is a file; give a directory, as in tensorboard=logs")
+        return cls(target)
+
+    def _for_run(self, memo: Any) -> Self:
+        sink = super()._for_run(memo)
+        sink._ending = memo
+        return sink
+
+    def _memo(self) -> Any:
+        return self._ending
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        run = batch.run
+        ending = [run.state, run.end_time] if run.state in ENDED else None
+        if ending and ending == self._ending and not batch.points and batch._resume_step is None:
+            return
+        if self._path is None or not self._path.exists():
+            self._path = _new_file(run_directory(self._root, run.job, run.run_id))
+            self._size, self._params = 0, {}
+        content = b"".join(self._records(batch))
+        with self._path.open("r+b") as file:
+            # A retry writes the same bytes over whatever part of them got there.
+            file.seek(self._size)
+            file.write(content)
+            file.truncate()
+        self._size += len(content)
+        self._params, self._ending = run.params, ending
+
+    def _records(self, batch: Batch) -> Iterator[bytes]:
+        run = batch.run
+        now = batch.points[0][1].timestamp if batch.points else run.end_time or time.time()
+        if not self._size:
+            yield encode.version(run.start_time)
+        if batch._resume_step is not None:
+            # TensorBoard takes the first marker that it meets for the start of the run.
+            yield encode.session(now, batch._resume_step + 1, schema.START) * 2
+        if repr(run.params) != repr(self._params):  # NaN differs from itself.
+            yield encode.hparams(run.start_time, run.params)
+        for name, point in batch.points:
+            yield encode.scalar(name, point)
+        if run.state in ENDED:
+            yield encode.session(run.end_time or now, 0, schema.STOP, run.state)
+
+
+def _new_file(directory: Path) -> Path:
+    """Files are read in the order of their names, so this one must sort after the others."""
+    directory.mkdir(parents=True, exist_ok=True)
+    earlier = re.findall(r"tfevents\.(\d+)", " ".join(os.listdir(directory)))
+    second = max([int(time.time()), *(int(text) + 1 for text in earlier)])
+    path = directory / f"events.out.tfevents.{second:010}.{socket.gethostname()}.{os.getpid()}.0"
+    path.touch(exist_ok=False)
+    return path
