@@ -49,12 +49,14 @@ def add_mode(parser: argparse.ArgumentParser, subject: str) -> None:
     parser.add_argument("--mode", choices=("min", "max"), help=about)
 
 
-def add_event_options(parser: argparse.ArgumentParser) -> None:
+def add_event_options(parser: argparse.ArgumentParser, *, filters: bool = True) -> None:
     group = parser.add_argument_group("for event files")
     group.add_argument("--each", action="store_true", help="every child directory is a run")
     group.add_argument(
         "--canonical", action="store_true", help="give tags the names that the adapters use"
     )
+    if not filters:
+        return
     group.add_argument(
         "--tag", dest="tags", action="append", metavar="PATTERN", help="read only these tags"
     )
