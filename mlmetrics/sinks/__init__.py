@@ -8,20 +8,34 @@ from .._model import RunInfo
 from ._base import Batch, Rejected, Sink
 
 if TYPE_CHECKING:
+    from ._katib import Katib, KatibFile
+    from ._katib_push import KatibPush
     from ._pushgateway import Pushgateway
+    from ._remote_write import RemoteWrite
+    from ._trainjob import TrainJob
 else:
     __getattr__ = _lazy.exports(
         __name__,
         {
+            "Katib": "._katib",
+            "KatibFile": "._katib",
+            "KatibPush": "._katib_push",
             "Pushgateway": "._pushgateway",
+            "RemoteWrite": "._remote_write",
+            "TrainJob": "._trainjob",
         },
     )
 
 __all__ = [
     "Batch",
     "Http",
+    "Katib",
+    "KatibFile",
+    "KatibPush",
     "Pushgateway",
     "Rejected",
+    "RemoteWrite",
     "RunInfo",
     "Sink",
+    "TrainJob",
 ]

@@ -8,7 +8,6 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,11 +16,10 @@ from .._journal import files
 from .._model import RunInfo
 from .._threads import wait_until
 from ._base import BaseSink, Batch, RetryLater
+from ._times import rfc3339
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class Jsonl(BaseSink):
@@ -80,7 +78,7 @@ class Jsonl(BaseSink):
         tail = f', "job": {_text(batch.run.job)}, "run_id": {_text(batch.run.run_id)}}}\n'
         lines = [
             f'{{"name": {_text(name)}, "value": {_number(point.value)}, '
-            f'"global_step": {point.step}, "timestamp": "{_iso(point.timestamp)}"{tail}'.encode()
+            f'"global_step": {point.step}, "timestamp": "{rfc3339(point.timestamp)}"{tail}'.encode()
             for name, point in batch.points
         ]
         if lines and self._written is None:
@@ -137,12 +135,3 @@ _text = lru_cache(maxsize=1024)(json.dumps)
 def _number(value: float) -> str:
     # JSON has no such numbers. As text they suit Python's float() and JavaScript's Number().
     return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
-
-
-@lru_cache(maxsize=1)
-def _iso(timestamp: float) -> str:
-    try:
-        moment = _EPOCH + timedelta(seconds=timestamp)
-    except (OverflowError, ValueError):  # An event file can hold any number as a time.
-        moment = _EPOCH
-    return moment.isoformat(timespec="microseconds")

@@ -1,0 +1,115 @@
+"""Ties an Optuna trial to a run, whichever framework trains it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import mlmetrics
+from mlmetrics.adapters._optional import needs
+
+with needs("optuna"):
+    import optuna
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+__all__ = ["trial_run"]
+
+
+@contextmanager
+def trial_run(
+    trial: Any, metric: str | None, *, align: str = "step", **init_arguments: Any
+) -> Iterator[mlmetrics.Run]:
+    """A run for `trial`, current in the block. Raises `TrialPruned` on leaving, if it was pruned.
+
+    The trial's params are recorded, and each point of `metric` is reported at its step, or with
+    `align="evaluation"` at its number from 0. With None for `metric`, as a study with several
+    objectives needs, nothing is reported. The other arguments are those of `mlmetrics.init`.
+    """
+    if align not in ("step", "evaluation"):
+        raise ValueError(f"align must be 'step' or 'evaluation', not {align!r}")
+    # A FixedTrial, or `study.best_trial` when the objective is run again, has no study.
+    study = getattr(trial, "study", None)
+    if study and len(study.directions) > 1 and metric is not None:
+        raise ValueError(
+            "Optuna cannot prune a study with several objectives; pass None as the metric"
+        )
+    given = init_arguments.pop("stop", None) or ()
+    rules = list(given) if isinstance(given, Iterable) else [given]
+    reporter = _Reporter(trial, metric, align)
+    if metric is not None:
+        rules.append(reporter)  # Last: a trial that another rule ends at this point is complete.
+
+    with mlmetrics.Run(**_identified(trial, study, init_arguments), stop=rules) as run:
+        reporter.run = run
+        trial.set_user_attr("mlmetrics_job", run.job)
+        trial.set_user_attr("mlmetrics_run_id", run.run_id)
+        reporter.record_params()
+        pruned: BaseException | None = None
+        try:
+            yield run
+        except optuna.TrialPruned as error:
+            run.stop(f"Optuna: pruned{': ' * bool(str(error))}{error}")
+            pruned = error
+        finally:
+            reporter.record_params()
+        # A loop that asks before each epoch has not heard the verdict on its last.
+        if reporter.reason and run.should_stop() and run.stop_reason == reporter.reason:
+            pruned = pruned or optuna.TrialPruned(reporter.reason)
+    if pruned:
+        raise pruned
+
+
+def _identified(trial: Any, study: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    named = study and not study.study_name.startswith("no-name-")
+    if named and arguments.get("job") is None and not os.environ.get("MLMETRICS_JOB", "").strip():
+        arguments["job"] = study.study_name
+    if arguments.get("run_id") is None:
+        # Numbers start over when a study is made again, and the same id would resume the old run.
+        arguments["run_id"] = f"trial-{trial.number}-{os.urandom(3).hex()}"
+    arguments["labels"] = {"trial": str(trial.number), **(arguments.get("labels") or {})}
+    return arguments
+
+
+class _Reporter:
+    """The stop rule that reports to the trial and asks its pruner."""
+
+    def __init__(self, trial: Any, metric: str | None, align: str) -> None:
+        self.metric = metric
+        self.run: mlmetrics.Run | None = None
+        self.reason: str | None = None
+        self._trial, self._align = trial, align
+        self._reported: set[int] = set()
+        self._recorded: set[str] = set()
+        self._seen = 0
+
+    def __deepcopy__(self, memo: object) -> Self:
+        self._seen = 0  # A run copies its rules when it is about to show them every point again.
+        return self
+
+    def __repr__(self) -> str:
+        return f"trial_run({self.metric!r})"
+
+    def record_params(self) -> None:
+        """Those that are new: an objective may suggest more as it goes."""
+        new = {k: v for k, v in self._trial.params.items() if k not in self._recorded}
+        if new and self.run:
+            self._recorded.update(new)
+            self.run.log_params(new)
+
+    def check(self, point: mlmetrics.Point) -> str | None:
+        at = point.step if self._align == "step" else self._seen
+        self._seen += 1
+        self.record_params()
+        # Optuna keeps the first value of a step, and has no steps below 0.
+        if at >= 0 and at not in self._reported:
+            self._reported.add(at)
+            self._trial.report(point.value, at)
+            if self.reason is None and self._trial.should_prune():
+                self.reason = (
+                    f"Optuna: pruned at step {point.step}, where {self.metric} is {point.value:g}"
+                )
+        return self.reason

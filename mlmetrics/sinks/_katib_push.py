@@ -1,0 +1,79 @@
+"""Reports to Katib's DB manager over gRPC, for the Push collector.
+
+The request is packed here, because Katib's own package pins an old protobuf.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from .._config import variable
+from .._diagnostics import optional
+from .._events.wire import sized
+from ._base import Batch, Rejected, RetryLater
+from ._kubeflow import KatibSink
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_METHOD = "/api.v1.beta1.DBManager/ReportObservationLog"
+# The keys of fields 1 and 2, where they are text or a message.
+_FIRST, _SECOND = 0x0A, 0x12
+_PERMANENT = ("INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED")
+
+
+class KatibPush(KatibSink):
+    """For Katib's Push collector. `metrics` lists the names or patterns to report.
+
+    The trial is KATIB_TRIAL_NAME, else the run's id.
+    """
+
+    # Katib keeps every row that it is given, so a resume or an export must not repeat one.
+    _durable = True
+
+    def __init__(
+        self,
+        address: str = "katib-db-manager.kubeflow:6789",
+        *,
+        metrics: Iterable[str] | None = None,
+    ) -> None:
+        super().__init__(metrics)
+        match = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):(\d{1,5})", str(address))
+        if not match or not 0 < int(match[2]) < 65536:
+            raise ValueError(
+                "the address must be HOST:PORT, with no scheme, as in katib-db-manager.kubeflow:6789"
+            )
+        self._grpc = optional("grpc", "grpcio", "The katib-push sink")
+        self._address = address
+        self._trial = variable("KATIB_TRIAL_NAME")
+        self._spec = f"katib-push={address}"
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        return cls(target) if target else cls()
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        logs = [
+            sized(_FIRST, _pair(time, _pair(name, value.encode())))
+            for time, name, value in self._observations(batch)
+        ]
+        if not logs:
+            return  # The DB manager makes invalid SQL of an empty log.
+        request = _pair(self._trial or batch.run.run_id, b"".join(logs))
+        # A channel for each call: a kept one has a backoff of its own, of up to two minutes, and
+        # gRPC's threads would be alive whenever a data loader forks.
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        try:
+            with self._grpc.insecure_channel(self._address, options) as channel:
+                channel.unary_unary(_METHOD)(request, timeout=timeout)
+        except self._grpc.RpcError as error:
+            code = error.code().name
+            kind = Rejected if code in _PERMANENT else RetryLater
+            raise kind(f"{code}: {(error.details() or '')[:300]}") from None
+
+
+def _pair(first: str, second: bytes) -> bytes:
+    """The shape of the request (trial, log), a MetricLog (time, metric) and a Metric."""
+    return sized(_FIRST, first.encode()) + sized(_SECOND, second)
