@@ -20,10 +20,13 @@ if TYPE_CHECKING:
 class _NoRun:
     """Stands in for a run and its recorder, so that the hot path need not test for one."""
 
-    _state = "finished"
+    _is_guest = False
 
     def __init__(self) -> None:
         self._recorder = self
+
+    def _is_open(self) -> bool:
+        return False
 
     def log(self, *arguments: object) -> bool:
         return True
@@ -86,12 +89,12 @@ def init(
     `sinks` add to the sinks of the environment. `resume_step` supersedes earlier attempts' points
     beyond that step. With `strict`, a bad argument to `log()` raises.
     """
-    from ._run import Run
-
     previous = getattr(_thread, "run", None)
     if previous is not None and not previous._tokens:
         previous.finish()
     with _start():
+        from ._run import Run
+
         return _make_current(
             Run(
                 job,
@@ -112,49 +115,50 @@ def init(
 
 def current_run() -> Run:
     """The run that `log()` would use, started from the environment if there is none."""
-    if run := _existing():
+    if run := _own():
         return run
-    from ._run import ImplicitRun
-
     with _start():
-        return _existing() or _make_current(ImplicitRun())
+        from ._run import ImplicitRun
+
+        return _own() or _parents() or _make_current(ImplicitRun())
 
 
 def flush(timeout: float | None = None) -> bool:
     """Send now. True once every sink has all that was logged so far."""
-    run = _existing()
+    run = _own()
     return run.flush(timeout) if run else True
 
 
 def finish(state: str | None = None, *, timeout: float | None = None) -> bool:
     """End the current run, as exit would. True if every sink has all of it."""
-    run = _existing()
+    run = _own()
     return run.finish(state, timeout=timeout) if run else True
 
 
 def should_stop() -> bool:
     """Whether a stop rule of the current run has fired. Once true, it stays true for that run."""
-    run = _existing()
+    run = _own()
     return run.should_stop() if run else False
 
 
-def _existing() -> Run | None:
-    """The current run, if one need not be started."""
-    global _joined
-    inherited = None
+def _own() -> Run | None:
+    """The current run, if this process has one. On the way out, that is the one it had last."""
     for run in (_entered(_NO_RUN), _latest):
-        if run._state is None and not run._is_guest:
+        if run._is_open():
             return run
-        inherited = inherited or (run if run._state is None else None)
-    if _context.exiting and (last := _entered(_latest)) is not _NO_RUN:
-        return last
-    if "multiprocessing" not in sys.modules:
-        return None
+    last = _entered(_latest)
+    return last if _context.exiting and last is not _NO_RUN and not last._is_guest else None
+
+
+def _parents() -> Run | None:
+    """In a child process, a handle on the parent's current run."""
+    global _joined
     from . import _family, _run
 
     addresses = _family.inherited()
-    if inherited and (not addresses or inherited._address in addresses):
-        return inherited
+    for run in (_entered(_NO_RUN), _latest):
+        if run._is_guest and run._state is None and (not addresses or run._address in addresses):
+            return run
     if addresses and (_joined is _NO_RUN or _joined._address != addresses[-1]):
         _joined = _run.handle_on(addresses[-1])
     # When the parent's run has ended, a straggler still adds to that, and starts no stray one.
@@ -162,9 +166,9 @@ def _existing() -> Run | None:
 
 
 def _call(method: str, *arguments: Any) -> None:
-    if sys.is_finalizing() and _entered(_latest) is _NO_RUN:
-        return  # Nothing can be imported any more, so no run can start.
-    if (run := _existing()) is None:
+    if (run := _own()) is None:
+        if sys.is_finalizing():
+            return  # Nothing can be imported any more, so no run can start.
         with _starting:
             if _deferred is not None:
                 return _deferred.append((method, arguments))

@@ -6,6 +6,8 @@ import os
 import sys
 import threading
 import time
+import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -30,6 +32,7 @@ class OpenRun(Protocol):
 _open: list[OpenRun] = []
 _lock = threading.RLock()
 _finalizer_for = 0
+_child_failed = False
 # An interactive session or a test runner may have left an exception here before any run began.
 _stale_exception = 0
 
@@ -92,8 +95,13 @@ def _finish_all(state: str | None) -> None:
 
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None)
-    uncaught = id(error) != _stale_exception and not hasattr(sys, "ps1")
-    _finish_all(state_after(error if uncaught else None))
+    if id(error) == _stale_exception or hasattr(sys, "ps1"):
+        error = None
+    # Before Python 3.12.4, a child's finalizers run while its target's exception is in flight.
+    _, flying, trace = sys.exc_info()
+    if trace and trace.tb_frame.f_code.co_name == "_bootstrap":
+        error = flying
+    _finish_all("failed" if _child_failed else state_after(error))
 
 
 def _finish_with_child() -> None:
@@ -103,21 +111,19 @@ def _finish_with_child() -> None:
         from multiprocessing.util import Finalize
 
         _finalizer_for = os.getpid()
-        Finalize(None, lambda: _finish_all(_state_of_child()), exitpriority=-1000)
+        Finalize(None, _at_exit, exitpriority=-1000)
+        with suppress(AttributeError, RuntimeError):
+            threading._register_atexit(_note_exit_code)  # type: ignore[attr-defined]
 
 
-def _state_of_child() -> str | None:
-    # Up to Python 3.12.3, finalizers run while the target's exception is in flight. Later, a forked
-    # child's exit code is in the frame that is about to exit with it.
-    if error := sys.exc_info()[1]:
-        return state_after(error)
-    frame = sys._getframe()
-    while frame.f_back:
-        frame = frame.f_back
-        if frame.f_globals.get("__name__", "").startswith("multiprocessing."):  # noqa: SIM102
-            if frame.f_code.co_name in ("_launch", "main") and frame.f_locals.get("code"):
-                return "failed"
-    return None
+def _note_exit_code() -> None:
+    """From Python 3.12.4, this hook is the last moment at which a child's failure can be seen."""
+    global _child_failed
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "multiprocessing.process":  # noqa: SIM102
+            if frame.f_code.co_name == "_bootstrap":
+                _child_failed = bool(frame.f_locals.get("exitcode"))
+                return
 
 
 def _hurry() -> None:

@@ -61,6 +61,8 @@ def _plain(value: Any, secret: bool, depth: int) -> Any:
         value = value.value if isinstance(value.value, str) else value.name
     if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, int) and value.bit_length() > 2000:  # Python refuses to write the longest.
+        return f"<integer of {value.bit_length()} bits>"
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if depth >= _DEEPEST:

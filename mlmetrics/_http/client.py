@@ -120,8 +120,11 @@ def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
 
 def _cause(error: BaseException, timeout: float) -> str:
     """The operating system's few words, from under the wrappers of requests and urllib3."""
-    while (inner := error.__cause__ or error.__context__) is not None:
-        error = inner
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, OSError | http.client.HTTPException):
+            error = link
+        link = link.__cause__ or link.__context__
     if isinstance(error, TimeoutError):
         return f"no whole answer within {timeout:.3g} s"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
