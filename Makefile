@@ -1,0 +1,50 @@
+# Every target sets up what it needs under .venv/.
+SETUP = bash tests/setup.sh
+PYTEST = -m pytest -n 2 --dist loadfile
+# The core's tests. They need no framework.
+CORE = $(addprefix tests/test_,$(addsuffix .py,children concurrency config exit logging params \
+	resume shipper testing)) tests/journal tests/readers/test_reader.py tests/sinks/test_pushgateway.py
+# Those that depend on the version of Python.
+PROCESSES = tests/test_children.py tests/test_concurrency.py tests/test_exit.py
+BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
+
+.PHONY: demo test quick lint bench servers full
+.NOTPARALLEL:
+
+demo:
+	@$(SETUP) env demo demo
+	@.venv/demo/bin/python integrations/demo.py
+
+test: servers full lint
+	.venv/full/bin/python $(PYTEST)
+	$(call other,legacy,legacy,3.11,tests/legacy)
+	$(call other,lowest,lowest,3.10,$(CORE))
+	$(call other,py312,minimal,3.12,$(PROCESSES))
+	$(call other,py313,minimal,3.13,$(PROCESSES) tests/test_logging.py)
+
+quick: servers
+	@$(SETUP) env quick minimal
+	.venv/quick/bin/python $(PYTEST) $(CORE)
+
+lint: full
+	.venv/full/bin/ruff check .
+	.venv/full/bin/ruff format --check .
+	.venv/full/bin/mypy
+	.venv/full/bin/lint-imports
+
+bench: servers
+	@$(SETUP) env bench bench
+	@for name in $(BENCH); do echo "== $$name"; .venv/bench/bin/python -m tests.benchmarks.$$name || exit 1; done
+
+servers:
+	@$(SETUP) servers
+
+full:
+	@$(SETUP) env full full
+
+# Tests in a further environment: its name, requirements, Python version, and the tests.
+# Outside CI, setup.sh makes no environment for a Python that the machine lacks.
+define other
+	@$(SETUP) env $(1) $(2) $(3)
+	if [ -d .venv/$(1) ]; then .venv/$(1)/bin/python $(PYTEST) $(4); fi
+endef

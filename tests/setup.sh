@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Gets what the tests need, under .venv/ and without root.
+#   setup.sh servers          the Pushgateway, Prometheus, promtool and VictoriaMetrics
+#   setup.sh env NAME LIST    an environment with the package and tests/requirements/LIST.txt;
+#                             a fourth argument is the Python version that it must have
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+servers() {
+  local bin=$PWD/.venv/servers/bin wanted=()
+  has() { PATH=$PATH:$bin command -v "$@" >/dev/null; }
+  has prometheus-pushgateway || has pushgateway || wanted+=(prometheus-pushgateway)
+  { has prometheus && has promtool; } || wanted+=(prometheus)
+  has victoria-metrics || wanted+=(victoria-metrics)
+  [ ${#wanted[@]} -gt 0 ] || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these and put their programs on PATH: ${wanted[*]}" >&2
+    echo "See https://prometheus.io/download/ and https://docs.victoriametrics.com/" >&2
+    return 1
+  fi
+  # Package lists of our own and no installation: that needs no root, and starts no service.
+  local work
+  work=$(mktemp -d)
+  mkdir -p "$work/lists/partial" "$work/cache" "$bin"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
+    -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update || true # One unreachable source does not matter if ours is there.
+  (cd "$work" && "${apt[@]}" download "${wanted[@]}")
+  for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/root"; done
+  for program in prometheus-pushgateway prometheus promtool victoria-metrics; do
+    if [ -f "$work/root/usr/bin/$program" ]; then mv "$work/root/usr/bin/$program" "$bin"; fi
+  done
+  rm -rf "$work"
+}
+
+find_python() {
+  local version=$1 candidate
+  for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python \
+    "$PWD/.venv/python$version/bin/python"; do
+    if "$candidate" -c "import ensurepip" 2>/dev/null; then echo "$candidate" && return; fi
+  done
+  if command -v uv >/dev/null && uv python install "$version" >&2; then
+    uv python find "$version"
+  elif command -v micromamba >/dev/null; then
+    micromamba create -qy -p "$PWD/.venv/python$version" -c conda-forge "python=$version" >&2
+    echo "$PWD/.venv/python$version/bin/python"
+  else
+    echo "Python $version is missing. Put it on PATH, or install pyenv, uv or micromamba." >&2
+    return 1
+  fi
+}
+
+environment() {
+  local home=.venv/$1 list=tests/requirements/$2.txt python=python3 stamp
+  stamp=$(cat pyproject.toml "$list" $(sed -n 's|^-r |tests/requirements/|p' "$list") | cksum)
+  [ "$(cat "$home/stamp" 2>/dev/null)" != "$stamp" ] || return 0
+  if [ -n "${3:-}" ] && ! python=$(find_python "$3"); then
+    [ -z "${CI:-}" ] || return 1
+    echo "What needs Python $3 is skipped." >&2
+    return 0
+  fi
+  echo "Making $home" >&2
+  [ -x "$home/bin/pip" ] || "$python" -m venv "$home"
+  "$home/bin/pip" install -r "$list" -e . >"$home/install.log" 2>&1 || {
+    tail -n 30 "$home/install.log" >&2
+    return 1
+  }
+  echo "$stamp" >"$home/stamp"
+}
+
+case ${1:-} in
+servers) servers ;;
+env) shift && environment "$@" ;;
+*) sed -n '2,5s/^# //p' "$0" >&2 && exit 2 ;;
+esac
