@@ -1,0 +1,72 @@
+"""The package as users get it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mlmetrics
+from tests.support import ROOT, need, run_script
+
+JOB = """
+    import sys, mlmetrics
+    from mlmetrics.adapters.loop import Loop
+
+    assert "site-packages" in mlmetrics.__file__
+    mlmetrics.init("job", "r", pushgateway=sys.argv[1])
+    loop = Loop()
+    for _ in loop.epochs(2):
+        for batch in loop.train([1.0, 3.0]):
+            loop.log(loss=batch, n=1)
+"""
+
+
+def output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_a_clean_install_runs_the_main_job_and_the_command(form, gateway):
+    need("build")
+    source = f"git+{ROOT.as_uri()}"
+    if form != "git":
+        output(sys.executable, "-m", "build", f"--{form}", "--outdir", "dist", ROOT)
+        (source,) = Path("dist").iterdir()
+    output(sys.executable, "-m", "venv", "--without-pip", "env")
+    python, pip = os.path.abspath("env/bin/python"), [sys.executable, "-m", "pip"]
+    output(*pip, "--python", python, "install", "--no-compile", source)
+    listed = json.loads(output(*pip, "--python", python, "list", "--format=json"))
+    assert {package["name"].lower().replace("_", "-") for package in listed} == {
+        *("mlmetrics-sdk", "prometheus-client", "requests", "typing-extensions"),
+        *("certifi", "charset-normalizer", "idna", "urllib3"),
+    }
+    assert list(Path("env").glob("lib/*/site-packages/mlmetrics/py.typed"))
+    assert run_script(JOB, gateway.url, python=python).stderr == ""
+    view = mlmetrics.read(gateway.url).run("r")
+    loss = view.metrics["train/loss"]
+    assert (view.state, loss.step, loss.last) == ("finished", 4, 2.0)
+    assert "train/loss" in output("env/bin/mlmetrics", "show")
+    assert "finished" in output(python, "-m", "mlmetrics", "runs", gateway.url)
+
+
+def test_importing_loads_nothing_heavy_starts_no_thread_and_writes_no_file():
+    script = """
+        import sys, threading, mlmetrics
+        mlmetrics.Run, mlmetrics.read, mlmetrics.sinks.Pushgateway
+        heavy = {"numpy", "requests", "prometheus_client", "torch", "tensorflow", "keras"}
+        print(heavy & set(sys.modules), threading.active_count())
+    """
+    assert run_script(script).stdout == "set() 1\n"
+    assert os.listdir() == ["train.py"]
+
+
+def test_the_lowest_versions_tested_are_the_lowest_allowed():
+    required = re.search(r"\ndependencies = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.S)
+    tested = (ROOT / "tests/requirements/lowest.txt").read_text()
+    assert re.findall(r"(\w+)>=([\d.]+)", required[1]) == re.findall(r"(\w+)==(.*)\.0\n", tested)
