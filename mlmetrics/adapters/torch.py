@@ -9,9 +9,9 @@ from typing import Any
 from typing_extensions import Unpack
 
 from mlmetrics.adapters import loop
-from mlmetrics.adapters._means import hold
 from mlmetrics.adapters._optional import needs
 from mlmetrics.adapters._options import AdapterOptions
+from mlmetrics.adapters._torch_rates import learning_rates
 
 with needs("torch"):
     from torch.optim import Optimizer
@@ -73,24 +73,7 @@ class Loop(loop.Loop):
             self._output.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
         with self._recorder.guard:
-            position = sum(len(each.param_groups) for _, each in self._optimizers[:index])
-            name, optimizer = self._optimizers[index]
-            groups = optimizer.param_groups
-            for number, group in enumerate(groups):
-                if (rate := hold(group.get("lr"))) is None:
-                    continue
-                if position + number == 0:
-                    self._rates["learning_rate"] = rate
-                    continue
-                label = group.get("name")
-                if name is not None:
-                    label = f"{name}/{label or number}" if len(groups) > 1 else name
-                elif not label or sum(label == g.get("name") for g in self._groups()) > 1:
-                    label = position + number
-                self._rates[f"learning_rate/{label}"] = rate
-
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for _, each in self._optimizers for group in each.param_groups]
+            self._rates.update(learning_rates(self._optimizers, index))
 
 
 def _unwrap(optimizer: Any) -> Optimizer:
