@@ -1,0 +1,42 @@
+"""Runs as released versions stored them. Never regenerate these; add a folder for a new format."""
+
+import math
+import shutil
+
+import pytest
+
+import mlmetrics
+from tests.support import ROOT, pairs
+
+
+@pytest.fixture(params=["with checkpoints", "journals alone"])
+def stored(request):
+    ignored = shutil.ignore_patterns("run.json") if request.param == "journals alone" else None
+    shutil.copytree(ROOT / "tests/fixtures/format-1", ".mlmetrics", ignore=ignored)
+    return mlmetrics.read()
+
+
+def test_a_resumed_run_of_format_1_reads_whole(stored, warnings_):
+    view = stored.run("trial 1")
+    assert (view.job, view.state, view.stop_reason) == ("Digits/v1", "stopped", "enough")
+    assert (view.params, view.labels) == (
+        {"lr": 0.05, "model.layers": [64, 10]},
+        {"team": "vision"},
+    )
+    assert {name: pairs(history) for name, history in view.histories().items()} == {
+        "train/loss": [(1, 1), (2, 1 / 2), (3, 1 / 3), (4, 1 / 4), (5, math.inf), (6, 1 / 8)],
+        "准确率": [(step, step / 8) for step in range(1, 5)],
+        "worker": [(5, 2)],
+    }
+    assert len(view.history("train/loss", superseded=True)) == 8
+    loss = view.metrics["train/loss"]
+    assert (loss.last, loss.count, loss.min_step, loss.max) == (1 / 8, 6, 6, 1)
+    assert view.start_time < loss.timestamp < view.end_time
+    assert not warnings_()
+
+
+def test_a_killed_run_of_format_1_reads_and_resumes(stored):
+    assert stored.run("killed").state == "lost"
+    with mlmetrics.init("digits", "killed"):
+        mlmetrics.log("loss", 0.25)
+    assert str(pairs(stored.run("killed").history("loss"))) == "[(1, 0.5), (2, nan), (3, 0.25)]"
