@@ -80,8 +80,17 @@ def _over(base: Http, top: Http) -> Http:
     )
 
 
+def prefix_of(kind: str) -> str:
+    return f"MLMETRICS_{kind.upper().replace('-', '_')}"
+
+
+def variables_of(kind: str) -> tuple[str, ...]:
+    endings = "TOKEN", "USERNAME", "PASSWORD", "HEADERS", "CA_BUNDLE", "CLIENT_CERT"
+    return tuple(f"{prefix_of(kind)}_{ending}" for ending in endings)
+
+
 def _from_variables(kind: str) -> Http:
-    prefix = f"MLMETRICS_{kind.upper().replace('-', '_')}_"
+    prefix = prefix_of(kind) + "_"
     user, password = variable(prefix + "USERNAME"), variable(prefix + "PASSWORD")
     if password and not user:
         raise ValueError(f"{prefix}PASSWORD is set without {prefix}USERNAME")

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import logging
 import math
 import sys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TextIO
+
+from .._diagnostics import logger
 
 
 def safe(text: object, stream: TextIO | None = None) -> str:
@@ -33,6 +37,22 @@ def _is_harmless(character: str) -> bool:
 def note(message: object) -> None:
     """One line on standard error, so that standard output holds results alone."""
     print(safe(message, sys.stderr), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[logging.LogRecord]]:
+    """The package's warnings in the block go into the list, and nowhere else."""
+    held: list[logging.LogRecord] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        held.append(record)
+        return False
+
+    logger.addFilter(hold)
+    try:
+        yield held
+    finally:
+        logger.removeFilter(hold)
 
 
 def print_json(data: object, *, indent: int | None = 2) -> None:

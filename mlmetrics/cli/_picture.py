@@ -6,6 +6,7 @@ import io
 import math
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,14 @@ def save(path: Path, panels: Sequence[Panel], *, x_name: str, log: bool) -> None
         figure.savefig(drawn, format=kind, dpi=130, metadata={"Date": None})
     if kind == "png" and any("missing from" in str(warning.message) for warning in caught):
         logger.warning("The font lacks some characters of the names. An SVG file keeps them.")
-    path.write_bytes(drawn.getvalue())
+    path.write_bytes(_with_palette(drawn) if kind == "png" else drawn.getvalue())
+
+
+def _with_palette(png: io.BytesIO) -> bytes:
+    """A chart has few colours, and takes a third of the bytes with a palette of them."""
+    image, small = import_module("PIL.Image"), io.BytesIO()  # matplotlib requires Pillow.
+    image.open(png).convert("RGB").quantize(256).save(small, "png")
+    return small.getvalue()
 
 
 def _figure(panels: Sequence[Panel], x_name: str, log: bool) -> Any:
@@ -100,9 +108,9 @@ def _draw(axes: Any, line: Line) -> Any:
     around = [math.nan, *ys, math.nan]
     alone = [n for n in range(len(ys)) if math.isnan(around[n]) and math.isnan(around[n + 2])]
     axes.plot([curve.xs[n] for n in alone], [ys[n] for n in alone], "o", color=colour, ms=4)
-    dense = len(ys) > 500 and not line.raw
-    dashes = "-" if dense else _DASHES[line.index % len(_DASHES)]
-    return axes.plot(curve.xs, ys, color=colour, lw=0.8 if dense else 1.8, ls=dashes)[0]
+    if len(ys) > 500:
+        return axes.plot(curve.xs, ys, color=colour, lw=1.3 if line.raw else 0.8)[0]
+    return axes.plot(curve.xs, ys, color=colour, lw=1.8, ls=_DASHES[line.index % len(_DASHES)])[0]
 
 
 def _dress(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
@@ -110,6 +118,9 @@ def _dress(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
 
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.12g}")
+    if any(line.curve.gaps() for line in panel.lines):
+        about = f"× NaN{', ≤ 0' * log} or ∞"
+        axes.set_title(about, loc="right", fontsize=8, fontweight="normal", color="#666666")
     if log and any(math.isfinite(y) for line in panel.lines for y in line.curve.ys):
         axes.set_yscale("log")
         low, high = axes.get_ylim()

@@ -12,9 +12,10 @@ import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 
+from ..analysis import _training_time
 from ..readers import RunView
 from . import _chart, _choose, _curves, _options, _picture, _words
 from ._choose import Objective
@@ -131,15 +132,10 @@ def _lines(views: Sequence[RunView], metric: str, args: argparse.Namespace) -> l
             curves = [_curves.positive(curve) if args.log else curve for curve in curves]
             curves = [_curves.thinned(curve, _SLICES) for curve in curves]
             if args.x == "time":
-                curves = [Curve([_elapsed(view, x) for x in c.xs], c.ys) for c in curves]
+                elapsed = partial(_training_time, view._attempts, view.start_time)
+                curves = [Curve(list(map(elapsed, c.xs)), c.ys) for c in curves]
             lines.append(Line(index, label, *curves))
     return lines
-
-
-def _elapsed(view: RunView, moment: float) -> float:
-    """Time between attempts is not training time."""
-    pauses = (b.start - a.end for a, b in pairwise(view._attempts) if b.start <= moment)
-    return moment - view.start_time - sum(pauses)
 
 
 def _labels(views: Sequence[RunView]) -> list[str]:

@@ -11,11 +11,9 @@ examples:
 from __future__ import annotations
 
 import argparse
-import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from .._diagnostics import logger
 from .._model import listing
@@ -23,7 +21,7 @@ from ..readers import Reader, RunView
 from . import _board, _chart, _choose, _curves, _options, _words
 from ._board import Board
 from ._curves import Line, Panel
-from ._output import note, print_json, safe
+from ._output import held_warnings, note, print_json, safe
 from ._screen import Screen
 from ._terminal import DIM, RED, Cell, Column, Terminal
 from ._traces import Traces
@@ -171,7 +169,7 @@ def _fingerprint(views: Sequence[RunView]) -> list[object]:
 def _keep_screen(watch: _Watch) -> None:
     screen, frame = Screen(), []
     try:
-        with _warnings_held(), screen.taken():
+        with held_warnings() as held, screen.taken():
             while True:
                 began = time.monotonic()
                 watch.poll()
@@ -187,17 +185,5 @@ def _keep_screen(watch: _Watch) -> None:
         # The last picture stays, as the output of other commands does.
         for line in frame:
             print(line)
-
-
-@contextmanager
-def _warnings_held() -> Iterator[None]:
-    """Until the screen is given back, since the next frame would wipe them."""
-    held: list[logging.LogRecord] = []
-    hold = held.append
-    logger.addFilter(hold)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        logger.removeFilter(hold)  # type: ignore[arg-type]
-        for record in held:
+        for record in held:  # The next frame would have wiped them.
             logger.handle(record)

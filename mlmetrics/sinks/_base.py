@@ -12,6 +12,8 @@ from .._model import Point, RunInfo
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from ._findings import Finding
+
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
@@ -80,6 +82,8 @@ class BaseSink:
     # Whether the place in the journal is kept on disk under `_spec`, so that a later attempt or an
     # export sends what is left, and nothing twice.
     _durable = False
+    # The environment variables that this kind reads, so that `doctor` can tell a misspelt one.
+    _variables: tuple[str, ...] = ()
     # Whether it is read from rather than sent to, and so lasts only while some run has it open.
     _serves = False
 
@@ -95,6 +99,10 @@ class BaseSink:
         run, and must not wait on the network.
         """
         return copy.copy(self)
+
+    def _examine(self, timeout: float) -> Finding:
+        """For `doctor`: whether a run's batches would arrive. It must store nothing anywhere."""
+        raise NotImplementedError
 
     def _memo(self) -> Any:
         """JSON to keep with a durable place, asked for after each batch."""

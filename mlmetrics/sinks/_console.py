@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._model import Point
 from ._base import BaseSink, Batch
+from ._findings import Finding
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -58,6 +59,9 @@ class Console(BaseSink):
         else:
             self._held.update((name, each) for each in measurements for name, _ in each)
             self._show_held(int(self._allowance))
+
+    def _examine(self, timeout: float) -> Finding:
+        return Finding("ok", f"its lines go to the logger {_logger.name}")
 
     def close(self) -> None:
         self._show_held(_BURST)

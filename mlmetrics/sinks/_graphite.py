@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ._base import BaseSink, Batch, RetryLater
+from ._findings import Finding, unreachable
 from ._legal import distinct
 
 if TYPE_CHECKING:
@@ -52,8 +53,20 @@ class Graphite(BaseSink):
             for name, point in batch.points
             if not math.isnan(point.value)  # Graphite has no NaN.
         )
-        if not lines:
-            return
+        if lines:
+            self._write(lines, timeout)
+
+    def _examine(self, timeout: float) -> Finding:
+        try:
+            # Carbon drops a line that is no point, and most other servers answer it.
+            self._write("mlmetrics-doctor\n", timeout)
+        except RetryLater as error:
+            return Finding("problem", str(error))
+        except OSError as error:
+            return unreachable(error)
+        return Finding("ok", "it reads lines in silence, as carbon does")
+
+    def _write(self, lines: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         with socket.create_connection(self._address, timeout) as connection:
             connection.settimeout(max(deadline - time.monotonic(), 0.01))

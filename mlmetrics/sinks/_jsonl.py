@@ -16,6 +16,7 @@ from .._journal import files
 from .._model import RunInfo
 from .._threads import wait_until
 from ._base import BaseSink, Batch, RetryLater
+from ._findings import Finding, writable
 from ._times import rfc3339
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Jsonl(BaseSink):
 
     def _memo(self) -> int:
         return self._end
+
+    def _examine(self, timeout: float) -> Finding:
+        return writable(self._path, directory=False)
 
     def send(self, batch: Batch, timeout: float) -> None:
         if batch is not self._batch:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from .._diagnostics import brief
 from ._base import Batch
+from ._findings import Finding, writable
 from ._kubeflow import KatibSink
 
 if TYPE_CHECKING:
@@ -99,6 +100,9 @@ class Katib(_Lines):
         else:
             _write(descriptor, chunks)
 
+    def _examine(self, timeout: float) -> Finding:
+        return Finding("ok", "its lines go to standard output")
+
 
 class KatibFile(_Lines):
     """For Katib's File collector. `metrics` lists the names or patterns to report.
@@ -138,6 +142,9 @@ class KatibFile(_Lines):
         if self._json:
             own._selection.owners["timestamp"] = "the time of each line"
         return own
+
+    def _examine(self, timeout: float) -> Finding:
+        return writable(self._path, directory=False)
 
     def send(self, batch: Batch, timeout: float) -> None:
         chunks = self._chunks(batch)

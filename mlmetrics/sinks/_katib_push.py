@@ -13,12 +13,13 @@ from .._config import variable
 from .._diagnostics import optional
 from .._events.wire import sized
 from ._base import Batch, Rejected, RetryLater
+from ._findings import Finding, unreachable
 from ._kubeflow import KatibSink
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_METHOD = "/api.v1.beta1.DBManager/ReportObservationLog"
+_SERVICE = "/api.v1.beta1.DBManager/"
 # The keys of fields 1 and 2, where they are text or a message.
 _FIRST, _SECOND = 0x0A, 0x12
 _PERMANENT = ("INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED")
@@ -43,7 +44,7 @@ class KatibPush(KatibSink):
         match = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):(\d{1,5})", str(address))
         if not match or not 0 < int(match[2]) < 65536:
             raise ValueError(
-                "the address must be HOST:PORT, with no scheme, as in katib-db-manager.kubeflow:6789"
+                "the address must be HOST:PORT, with no scheme, like katib-db-manager.kubeflow:6789"
             )
         self._grpc = optional("grpc", "grpcio", "The katib-push sink")
         self._address = address
@@ -62,12 +63,28 @@ class KatibPush(KatibSink):
         if not logs:
             return  # The DB manager makes invalid SQL of an empty log.
         request = _pair(self._trial or batch.run.run_id, b"".join(logs))
+        self._call("ReportObservationLog", request, timeout)
+
+    def _examine(self, timeout: float) -> Finding:
+        try:
+            self._call("GetObservationLog", field(1, b"mlmetrics-doctor"), timeout)
+        except Rejected as error:
+            fix = "Give the address of the katib-db-manager service."
+            return Finding("problem", f"it does not answer as Katib's DB manager: {error}", fix)
+        except RetryLater as error:
+            return unreachable(error)
+        if not self._trial:
+            fix = "Katib sets it in a trial. Elsewhere, the run's id must be the trial's name."
+            return Finding("warning", "it answers, but KATIB_TRIAL_NAME is not set", fix)
+        return Finding("ok", f"it is Katib's DB manager, and the trial is {self._trial}")
+
+    def _call(self, method: str, request: bytes, timeout: float) -> None:
         # A channel for each call: a kept one has a backoff of its own, of up to two minutes, and
         # gRPC's threads would be alive whenever a data loader forks.
         options = [("grpc.use_local_subchannel_pool", 1)]
         try:
             with self._grpc.insecure_channel(self._address, options) as channel:
-                channel.unary_unary(_METHOD)(request, timeout=timeout)
+                channel.unary_unary(_SERVICE + method)(request, timeout=timeout)
         except self._grpc.RpcError as error:
             code = error.code().name
             kind = Rejected if code in _PERMANENT else RetryLater

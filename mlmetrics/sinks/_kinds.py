@@ -46,12 +46,21 @@ def make(description: object, source: str) -> BaseSink:
             f"{source}: {shown} is not a kind of sink; write kind or kind=target, with one of "
             + ", ".join(KINDS)
         )
-    module, name = KINDS[kind]
-    sink: type[BaseSink] = getattr(import_module(f".{module}", __package__), name)
     try:
-        return sink._from_target(target or None)
+        return class_of(kind)._from_target(target or None)
     except (ValueError, OSError) as error:
         raise ValueError(f"{source}: {kind}: {error}") from None
+
+
+def class_of(kind: str) -> type[BaseSink]:
+    module, name = KINDS[kind]
+    sink: type[BaseSink] = getattr(import_module(f".{module}", __package__), name)
+    return sink
+
+
+def variables() -> list[str]:
+    """The environment variables that any kind of sink reads."""
+    return list(dict.fromkeys(name for kind in KINDS for name in class_of(kind)._variables))
 
 
 def described(sinks: object = (), pushgateway: object = None) -> list[tuple[object, str]]:

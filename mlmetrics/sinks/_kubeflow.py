@@ -112,10 +112,11 @@ class KatibSink(BaseSink):
     """Katib's early stopping counts reports, so each point goes out once, and soon."""
 
     _interval = 0.5
+    _variables = ("MLMETRICS_KATIB_METRICS",)
     _selection: Selection
 
     def __init__(self, metrics: str | Iterable[str] | None) -> None:
-        self._metrics = patterns(metrics, "MLMETRICS_KATIB_METRICS")
+        self._metrics = patterns(metrics, *self._variables)
 
     def _for_run(self, memo: Any) -> Self:
         own = super()._for_run(memo)

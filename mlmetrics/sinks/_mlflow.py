@@ -11,12 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._config import variable
 from .._diagnostics import optional, without_credentials
 from .._model import RunInfo
 from ._base import BaseSink, Batch, Rejected, RetryLater
+from ._findings import Finding, unreachable, writable
 from ._legal import distinct
 
 if TYPE_CHECKING:
@@ -87,9 +89,32 @@ class MLflow(BaseSink):
     def _check_server(self, timeout: float) -> None:
         """The client takes no timeout, and retries a dead server in silence for minutes."""
         if self._uri.startswith(("http://", "https://")):
-            login = import_module("mlflow.utils.credentials").get_default_host_creds(self._uri)
-            request = import_module("mlflow.utils.rest_utils").http_request
-            request(login, "/health", "GET", max_retries=0, timeout=timeout)
+            self._get("/health", timeout)
+
+    def _get(self, path: str, timeout: float) -> Any:
+        login = import_module("mlflow.utils.credentials").get_default_host_creds(self._uri)
+        request = import_module("mlflow.utils.rest_utils").http_request
+        return request(login, path, "GET", max_retries=0, timeout=timeout)
+
+    def _examine(self, timeout: float) -> Finding:
+        if not self._uri.startswith(("http://", "https://")):
+            # Opening a store would create or migrate it.
+            path = self._uri.removeprefix("sqlite:///")
+            if os.path.isabs(path):
+                return writable(Path(path), directory=path == self._uri)
+            return Finding("warning", "a store of this kind cannot be checked without opening it")
+        try:
+            answer = self._get("/api/2.0/mlflow/experiments/get?experiment_id=0", timeout)
+        except self._mlflow.exceptions.MlflowException as error:
+            cause = re.findall(r"\[Errno -?\d+\] [\w ]+|timed out|\[SSL[^]]*\]", error.message)
+            return unreachable(cause[-1] if cause else without_credentials(error.message))
+        if answer.status_code in (401, 403):
+            fix = "Check MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and _PASSWORD."
+            return Finding("problem", f"it is not authorised: HTTP {answer.status_code}", fix)
+        if re.match(r'\s*\{\s*"(experiment"|error_code": *"RESOURCE_DOES_NOT)', answer.text):
+            return Finding("ok", "it is an MLflow tracking server")
+        text = f"it does not answer as MLflow does (HTTP {answer.status_code})"
+        return Finding("problem", text, "Check the port and the path.")
 
     def _open(self, run: RunInfo) -> None:
         self._client = self._client or self._mlflow.MlflowClient(self._uri)

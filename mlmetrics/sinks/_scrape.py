@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._prometheus import exposition, schema
 from ._base import BaseSink, Batch
+from ._findings import Finding
 from ._scrape_server import Server
 
 if TYPE_CHECKING:
@@ -73,6 +74,18 @@ class Scrape(BaseSink):
         board, self._board = self._board, None
         if board:
             board.leave(self._address, self._run)
+
+    def _examine(self, timeout: float) -> Finding:
+        try:
+            Server(self._address, bytes).close()
+        except OSError as error:
+            if "is in use" in str(error):
+                return Finding("warning", str(error), "If a run is serving it now, all is well.")
+            return Finding("problem", str(error))
+        advice = "Prometheus must scrape it with `honor_labels: true`."
+        if self._address[0] in ("127.0.0.1", "::1"):
+            advice += f" From another host, that needs scrape=0.0.0.0:{self._address[1]}"
+        return Finding("ok", "a run can listen there", advice)
 
 
 class _Board:

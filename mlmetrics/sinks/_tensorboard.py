@@ -15,6 +15,7 @@ from .._events.storage import is_url
 from .._journal.files import run_directory
 from .._model import ENDED
 from ._base import BaseSink, Batch
+from ._findings import Finding, writable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -47,6 +48,9 @@ class TensorBoard(BaseSink):
 
     def _memo(self) -> Any:
         return self._ending
+
+    def _examine(self, timeout: float) -> Finding:
+        return writable(self._root, directory=True)
 
     def send(self, batch: Batch, timeout: float) -> None:
         run = batch.run

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._config import variable
 from .._goals import whole
-from .._http.options import Http
+from .._http.options import Http, variables_of
 from .._model import Point, RunInfo
 from ._base import Batch
+from ._findings import Finding
 from ._kubeflow import Selection, is_other_rank, patterns
 from ._times import rfc3339
 from ._web import WebSink
@@ -29,6 +30,7 @@ class TrainJob(WebSink):
     """`metrics` lists the names or patterns to report. `total_steps` adds a progress percentage."""
 
     _kind = "trainjob"
+    _variables = ("MLMETRICS_TRAINJOB_METRICS", *variables_of(_kind))
     _most = 0
     _selection: Selection
     _reported: dict[str, Any] | None = None
@@ -61,6 +63,16 @@ class TrainJob(WebSink):
             headers = {"Content-Type": "application/json"}
             self._write("POST", "", json.dumps(body).encode(), headers, timeout)
             self._reported = status
+
+    def _examine(self, timeout: float) -> Finding:
+        # Trainer checks the token before it reads the body, and this body changes no status.
+        answer = self._probe("POST", "", b"{", {"Content-Type": "application/json"}, timeout)
+        fix = f"Kubeflow Trainer sets {_SERVER}URL, _TOKEN and _CA_CERT; see that they are its own."
+        if isinstance(answer, Finding):
+            return Finding(answer.level, answer.text, fix)
+        if answer[0] in (400, 422):
+            return Finding("ok", "it answers, and accepts the token")
+        return Finding("problem", f"it does not answer as Trainer does (HTTP {answer[0]})", fix)
 
     def close(self) -> None:
         self._selection.close()

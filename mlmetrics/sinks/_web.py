@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from .._config import positive_seconds
-from .._http.options import Http, endpoint
+from .._http.options import Http, endpoint, prefix_of
 from ._base import BaseSink, Rejected, RetryLater
+from ._findings import Finding, http_fault
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -48,6 +50,19 @@ class WebSink(BaseSink):
             if error.permanent:
                 raise Rejected(str(error)) from error
             raise RetryLater(str(error), error.retry_after) from error
+
+    def _probe(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
+    ) -> Finding | tuple[int, str]:
+        """The status and text of the answer to a harmless write, or why there is no real answer."""
+        from .._http.client import Client, HttpError
+
+        with closing(Client(self._endpoint)) as client:
+            try:
+                answer = client.request(method, path, data=body, headers=headers, timeout=timeout)
+            except HttpError as error:
+                return http_fault(error, prefix_of(self._kind)) or (error.status or 0, str(error))
+        return answer.status_code, answer.text
 
     def close(self) -> None:
         self._client.close()
