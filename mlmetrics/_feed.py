@@ -85,3 +85,5 @@ class Source(NamedTuple):
     run_id: str
     # Opens a feed for one sink, given the sink's key if its place may be kept on disk.
     feed: Callable[[str | None], Feed]
+    # The run's state, where that is known without reading it.
+    state: str | None = None

@@ -59,7 +59,7 @@ class Destination:
         # Each route is new, resting, in a thread's hands, or done and counted.
         self._new: deque[_Route] = deque()
         self._resting: list[tuple[float, int, _Route]] = []
-        self._in_hand: set[_Route] = set()
+        self._in_hand: dict[_Route, float] = {}
         self._failing: set[_Route] = set()
         self._order = itertools.count()
         self._finishing_since = math.inf
@@ -70,7 +70,7 @@ class Destination:
             threading.Thread(target=self._serve, name="mlmetrics-export", daemon=True)
             for _ in range(count)
         ]
-        self._closed = False
+        self._closed = self._took_new = False
         for thread in self._threads:
             thread.start()
 
@@ -95,21 +95,18 @@ class Destination:
     def all_ended(self) -> bool:
         """Whether there are runs, and each was last seen ended or lost."""
         with self._changed:
-            lanes = [route.lane for route in self._routes.values()]
-        return bool(lanes) and all(
-            lane and lane.seen_state not in (None, "running") for lane in lanes
-        )
+            states = [
+                r.source.state or (r.lane and r.lane.seen_state) for r in self._routes.values()
+            ]
+        return bool(states) and all(state not in (None, "running") for state in states)
 
     def finished(self) -> bool:
-        """Gives up on what has stalled, and says whether anything is left to wait for."""
+        """Whether nothing is left to wait for. A send that hangs is given up here."""
         with self._changed:
-            for route in [*self._failing, *self._in_hand]:
-                since = route.lane.stalled_since if route.lane else None
-                if since and time.monotonic() - max(since, self._finishing_since) > self._patience:
-                    self._drop(route)
-                    if route.lane and route.lane.sending and self._voice.answered_at < since:
-                        self.abandon()  # It has answered for no other run either.
-            return not self._routes
+            for route, taken_at in list(self._in_hand.items()):
+                if time.monotonic() > max(self._deadline(route), taken_at + self._patience):
+                    self._give_up(route)
+            return self._closed or not self._routes
 
     def abandon(self) -> None:
         with self._changed:
@@ -161,7 +158,7 @@ class Destination:
                 if lane := route.lane or self._open(route):
                     rest = lane.turn()
             with self._changed:
-                self._in_hand.discard(route)
+                del self._in_hand[route]
                 self._failing.discard(route)
                 if rest is None:
                     self._drop(route)
@@ -173,14 +170,17 @@ class Destination:
         with self._changed:
             while not self._closed:
                 wait = self._resting[0][0] - time.monotonic() if self._resting else 1.0
-                if self._new and self._has_room():
+                # By turns, so that neither a backlog nor live runs keep the other waiting.
+                may_begin = bool(self._new) and not (wait <= 0 and self._took_new)
+                self._took_new = may_begin and self._has_room()
+                if self._took_new:
                     route = self._new.popleft()
                 elif wait <= 0:
                     route = heapq.heappop(self._resting)[2]
                 else:
                     self._changed.wait(min(wait, 1.0))
                     continue
-                self._in_hand.add(route)
+                self._in_hand[route] = time.monotonic()
                 return route
         return None
 
@@ -211,11 +211,25 @@ class Destination:
         lane = route.lane
         if lane and lane.stalled_since and not route.dropped:
             self._failing.add(route)
+            if time.monotonic() + rest > self._deadline(route):
+                self._give_up(route)
+                rest = 0.0
         elif route.ticket:
             rest = 0.0  # It was asked to close during its turn.
         elif lane and lane.seen_state != "running":
             rest = max(rest, _ENDED_PACE * len(self._routes))
         heapq.heappush(self._resting, (time.monotonic() + rest, next(self._order), route))
+
+    def _deadline(self, route: _Route) -> float:
+        since = route.lane.stalled_since if route.lane else None
+        return math.inf if since is None else max(since, self._finishing_since) + self._patience
+
+    def _give_up(self, route: _Route) -> None:
+        """And on the sink itself, if it has answered for no other run meanwhile."""
+        lane = route.lane
+        if lane and lane.sending and self._voice.answered_at < (lane.stalled_since or 0):
+            self.abandon()
+        self._drop(route)
 
     def _drop(self, route: _Route) -> None:
         """Count a route, once, and send no more on it."""

@@ -17,11 +17,11 @@ _GRACE = 2.0
 
 
 class Export:
-    """`open_reader` is asked again while there is no run, as only then is a place's kind known."""
+    """`scan` or `follow`, then `deliver`, then `close`."""
 
     def __init__(
         self,
-        open_reader: Callable[[], Reader],
+        reader: Reader,
         sinks: Sequence[BaseSink],
         *,
         job: str | None,
@@ -30,9 +30,9 @@ class Export:
         patience: float,
         again: bool = False,
     ) -> None:
-        self._open_reader, self._job, self._run_id = open_reader, job, run_id
+        self._reader, self._job, self._run_id = reader, job, run_id
         self._interval, self._patience = interval, patience
-        self._reader: Reader | None = None
+        self._has_seen_runs = False
         self._sources: list[Source] = []
         self._once = Once()
         self._following, self._cut_short = True, False
@@ -48,32 +48,32 @@ class Export:
             self.close()
             raise
 
-    def scan(self) -> list[Source]:
-        reader = self._reader or self._open_reader()
-        self._sources = reader._sources(self._job, self._run_id)
-        if self._sources:
-            self._reader = reader
+    def scan(self, *, last: bool = True) -> list[Source]:
+        self._sources = self._reader._sources(self._job, self._run_id)
+        self._has_seen_runs |= bool(self._sources)
+        if last:
+            self._reader._wind_up()
         return self._sources
 
     def follow(self, *, until_end: bool = False) -> None:
         """Until `stop`, or with `until_end` until no run is running. Then reads once more."""
         while self._following:
             began = time.monotonic()
-            if self._try_scan():
+            if self._try_scan(last=False):
                 for destination in self._destinations:
                     destination.offer(self._sources)
             # A slow source is asked less often, and a first run is looked for more often.
-            pause = self._interval if self._reader else min(self._interval, 1.0)
+            pause = self._interval if self._has_seen_runs else min(self._interval, 1.0)
             due = time.monotonic() + max(pause, 3 * (time.monotonic() - began))
             while self._following and (left := due - time.monotonic()) > 0:
-                time.sleep(min(left, 0.1))
                 if until_end and any(each.all_ended() for each in self._destinations):
                     self._following = False
+                else:
+                    time.sleep(min(left, 0.1))
         deadline = time.monotonic() + self._patience
-        while not self._try_scan() and self._reader and not self._cut_short:
-            if time.monotonic() > deadline:
+        while not self._try_scan(last=True) and self._has_seen_runs and time.monotonic() < deadline:
+            if wait_until(lambda: self._cut_short, time.monotonic() + 0.5):
                 return
-            wait_until(lambda: self._cut_short, time.monotonic() + 0.5)
 
     def deliver(self, show: Callable[[float, int], None] | None = None) -> None:
         """Send the runs last found, to their ends. `show` gets the share done and the points."""
@@ -100,11 +100,12 @@ class Export:
         deadline = time.monotonic() + _GRACE
         return [destination.close(deadline) for destination in self._destinations]
 
-    def _try_scan(self) -> bool:
+    def _try_scan(self, *, last: bool) -> bool:
         try:
-            self.scan()
+            if not self.scan(last=last) and not self._has_seen_runs and not last:
+                self._once.warn("", f"No run to export is at {self._reader._location} yet.")
         except OSError as error:
-            if self._reader is None and getattr(error, "permanent", False):
+            if not self._has_seen_runs and getattr(error, "permanent", False):
                 raise
             self.unread = error
             self._once.warn(str(error), f"{str(error).rstrip('.')}. It is tried again.")

@@ -9,12 +9,15 @@ import re
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 from zlib import crc32
+
+from .._threads import wait_until
 
 if sys.platform != "win32":
     import fcntl
@@ -160,6 +163,11 @@ def try_lock(file: Descriptor, *, shared: bool = False) -> bool | None:
     except OSError:
         return None
     return True
+
+
+def wait_for_lock(file: Descriptor) -> bool:
+    """False if it stays taken. A reader holds it for a moment, to ask whether the run is alive."""
+    return wait_until(lambda: try_lock(file) is not False, time.monotonic() + 0.25)
 
 
 def unlock(file: Descriptor) -> None:

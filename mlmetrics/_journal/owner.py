@@ -98,9 +98,7 @@ class Journal:
                 if not directory.is_dir():
                     raise
                 continue
-            lock = files.Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
-            # A reader holds the lock for a moment when it asks whether the run is alive.
-            if wait_until(lambda: files.try_lock(lock) is not False, time.monotonic() + 0.25):  # noqa: B023
+            if lock := _take_lock(directory):
                 break
             fresh = True
         if candidate != wanted and settings.id_source == "argument":
@@ -151,6 +149,21 @@ class Journal:
             "Training goes on and sinks get exact summaries, but the history on disk will be "
             "incomplete. Set MLMETRICS_DIR to a writable directory with free space.",
         )
+
+
+def _take_lock(directory: Path, tries: int = 3) -> files.Descriptor | None:
+    """None if another process has the run open."""
+    try:
+        lock = files.Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
+        if not files.wait_for_lock(lock):
+            return None
+        (directory / files.LOCK).stat()
+    except FileNotFoundError:  # `mlmetrics clean` has just removed the run.
+        if tries == 1:
+            raise
+        directory.mkdir(parents=True, exist_ok=True)
+        return _take_lock(directory, tries - 1)
+    return lock
 
 
 def _variants(run_id: str) -> Iterator[str]:

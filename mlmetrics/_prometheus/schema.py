@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from base64 import urlsafe_b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -105,6 +106,13 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         _heartbeat=heartbeat,
         _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
     )
+
+
+def group_path(job: str, run_id: str) -> str:
+    """Where a run lies on a Pushgateway."""
+    # Only base64 carries every value: the gateway refuses %2F, and ".." would be resolved.
+    job, run_id = (urlsafe_b64encode(text.encode()).decode() for text in (job, run_id))
+    return f"/metrics/job@base64/{job}/run@base64/{run_id}"
 
 
 def _cut(text: str, most: int = LONGEST_LABEL) -> str:

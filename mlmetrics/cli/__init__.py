@@ -26,6 +26,7 @@ _COMMANDS: tuple[str, ...] = (
     "plot",
     "summarize",
     "export",
+    "clean",
 )  # fmt: skip
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.

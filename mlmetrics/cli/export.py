@@ -17,19 +17,24 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import _config
 from ..readers import Reader
+from ..readers._directory import DirectoryReader
 from ..sinks import _kinds
 from ..sinks._base import BaseSink
 from . import _options
 from ._errors import Failure, UsageError
 from ._output import note, print_json
 from ._progress import progress_bar
+from ._words import count
 
 if TYPE_CHECKING:
     from .._export.destination import Outcome
+
+__all__: list[str] = []
 
 _PATIENCE = 20.0
 
@@ -69,9 +74,12 @@ def run(args: argparse.Namespace) -> int:
 
     follow = args.follow or args.until_end
     sinks = _sinks(args.to, follow)
+    reader = _options.open_reader(args, must_exist=not follow)
+    for sink in sinks:
+        _refuse_loop(reader, sink)
     _allow_many_files()
     export = Export(
-        lambda: _reader(args, sinks, follow),
+        reader,
         sinks,
         job=args.job,
         run_id=args.run,
@@ -81,7 +89,6 @@ def run(args: argparse.Namespace) -> int:
     )
     try:
         if not follow and not export.scan():
-            reader = _reader(args, sinks, follow)
             _options.chosen_runs(reader, args)
             raise Failure(f"there are no runs at {reader._location}; --follow waits for them")
         with _on_signals(export.stop):
@@ -111,9 +118,20 @@ def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
     return list(sinks.values())
 
 
-def _reader(args: argparse.Namespace, sinks: list[BaseSink], follow: bool) -> Reader:
-    reader = _options.open_reader(args, must_exist=not follow)
-    return reader
+def _refuse_loop(reader: Reader, sink: BaseSink) -> None:
+    """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
+    kind, _, target = sink._spec.partition("=")
+    source = reader._location
+    if kind == "tensorboard":
+        # A directory of runs is read as such, whatever else is in it.
+        inside = Path(target).resolve().is_relative_to(Path(source).expanduser().resolve())
+        loops = inside and not isinstance(reader, DirectoryReader)
+    else:
+        loops = kind in ("pushgateway", "remote-write") and (
+            target.removesuffix("/api/v1/write") == source
+        )
+    if loops:
+        raise UsageError(f"{sink._spec} writes into the source; give another destination")
 
 
 def _default_interval() -> float:
@@ -127,17 +145,13 @@ def _prints(sink: BaseSink) -> bool:
 
 def _describe(outcome: Outcome) -> str:
     # No "name=number" here: Katib's collector reads standard error too.
-    text = f"Sent {_count(outcome.delivered, 'point')} of {_count(outcome.runs, 'run')}"
+    text = f"Sent {count(outcome.delivered, 'point')} of {count(outcome.runs, 'run')}"
     text += f" to {outcome.sink}."
     if outcome.incomplete_runs:
-        points = f" (at least {_count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
-        text += f" Not all of {_count(outcome.incomplete_runs, 'run')} was delivered{points}:"
+        points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
+        text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
     return text
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _allow_many_files() -> None:

@@ -164,6 +164,9 @@ class Reader(ABC):
         """The runs to export, oldest first. Asking again brings their open feeds up to date."""
         return self._relay.sources(self._matching(job, run_id))
 
+    def _wind_up(self) -> None:  # noqa: B027
+        """The export is about to end, so its feeds must hold nothing back for later."""
+
     @cached_property
     def _relay(self) -> Relay:
         from ._relay import Relay

@@ -44,7 +44,7 @@ class DirectoryReader(Reader):
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         return [
-            Source(found.view.job, found.view.run_id, partial(_Feed, self, found))
+            Source(found.view.job, found.view.run_id, partial(_Feed, self, found), found.view.state)
             for found in self._scan(job, run_id)
         ]
 

@@ -5,16 +5,27 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
+
+from requests import Response
 
 from .._diagnostics import Once
 from .._history import History
 from .._http.client import Client, HttpError
-from .._model import RunInfo
+from .._model import RunInfo, heartbeat_ceased
 from .._prometheus import schema
 from ._base import NoHistory, Reader, RunView, view_of
+from ._removal import Removal
 
 TIMEOUT = 30.0
+
+_Group = Mapping[str, Any]
+_PUSH_TIME = "push_time_seconds"
+_GATEWAYS_OWN = {"labels", "last_push_successful", _PUSH_TIME, "push_failure_time_seconds"}
 
 
 class GatewayReader(Reader):
@@ -34,19 +45,50 @@ class GatewayReader(Reader):
         with self._lock:
             if self._polled_at <= asked:
                 began = time.monotonic()
-                self._runs = list(self._poll())
+                self._runs = [run for run, _ in self._decoded(self._groups()[0])]
                 self._polled_at = began
             runs = self._runs
         return [view_of(run, self._no_history) for run in runs if run_id in (None, run.run_id)]
 
-    def _poll(self) -> Iterator[RunInfo]:
+    def _removals(self, job: str | None, run_id: str | None) -> list[Removal]:
+        """The runs that match, oldest first."""
+        with self._lock:
+            groups, now = self._groups()
+        removals = []
+        for run, group in self._decoded(groups):
+            if job in (None, run.job) and run_id in (None, run.run_id):
+                # The gateway's own clock has a say, since the run's or this host's may be wrong.
+                pushed = float(group[_PUSH_TIME]["metrics"][0]["value"])
+                silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
+                alive = None if silent or not run._heartbeat_interval else True
+                foreign = sorted(group.keys() - schema.HELP.keys() - _GATEWAYS_OWN)
+                obstacle = f"its group also holds {foreign[0]}" if foreign else None
+                view = view_of(run, self._no_history, alive=alive)
+                removals.append(Removal(view, partial(self._delete, run), obstacle))
+        return sorted(removals, key=lambda removal: removal.view.start_time)
+
+    def _delete(self, run: RunInfo) -> None:
+        with self._lock:
+            self._request("DELETE", schema.group_path(run.job, run.run_id))
+
+    def _request(self, method: str, path: str) -> Response:
         try:
-            groups = self._client.request("GET", "/api/v1/metrics", timeout=TIMEOUT).json()["data"]
+            return self._client.request(method, path, timeout=TIMEOUT)
         except HttpError as error:
             raise HttpError(f"{self._location}: {error}", error.status) from None
+
+    def _groups(self) -> tuple[list[_Group], float]:
+        """Every group, and the time by the gateway's clock."""
+        answer, now = self._request("GET", "/api/v1/metrics"), time.time()
+        with suppress(TypeError, ValueError):
+            now = parsedate_to_datetime(answer.headers.get("Date", "")).timestamp()
+        try:
+            return answer.json()["data"] or [], now
         except (ValueError, KeyError, TypeError):
             raise HttpError(f"{self._location} did not answer as a Pushgateway does") from None
-        for group in groups or ():
+
+    def _decoded(self, groups: list[_Group]) -> Iterator[tuple[RunInfo, _Group]]:
+        for group in groups:
             key = group["labels"]
             if key.keys() == {"job", "run"} and schema.STATE in group:
                 try:
@@ -56,7 +98,7 @@ class GatewayReader(Reader):
                         str(key), f"The group {key} is left out: it is not a whole run."
                     )
                 else:
-                    yield from [run] if run else []
+                    yield from [(run, group)] if run else []
 
     def _no_history(self, names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
         raise NoHistory(
@@ -65,7 +107,7 @@ class GatewayReader(Reader):
         )
 
 
-def _samples(group: Mapping[str, Any]) -> Iterator[schema.Sample]:
+def _samples(group: _Group) -> Iterator[schema.Sample]:
     for family in schema.HELP.keys() & group.keys():
         for series in group[family]["metrics"]:
             yield schema.Sample(family, series["labels"], float(series["value"]))

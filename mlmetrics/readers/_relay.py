@@ -7,6 +7,7 @@ import math
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, repeat
@@ -37,7 +38,7 @@ class Relay:
             watch = absent.pop(key) if key in absent else _Watch(view, self._kind)
             self._watches[key] = watch
             watch.show(view)
-            sources.append(Source(*key, watch.feed))
+            sources.append(Source(*key, watch.feed, view.state))
         for watch in absent.values():
             # A gateway that restarts is empty until its runs push again.
             if watch.view.state == "running" and heartbeat_ceased(watch.view, time.time()):
@@ -142,31 +143,27 @@ class _HistoryFeed(_ViewFeed):
         # For each metric, its summary when it was last loaded and how many points that gave.
         self._loaded: dict[str, tuple[str, int]] = {}
         self._announced: set[int] = set()
-        self._pieces: Iterator[Piece] = iter(())
-        self._piece: Piece | None = None
+        # Of the view that was last loaded: the piece on offer, the one after it, and the rest.
+        self._pieces: deque[Piece] = deque()
+        self._rest: Iterator[Piece] = iter(())
+        self._loaded_for: RunView | None = None
         self._left = self._passed = 0
 
     def take(self, most: int) -> Piece:
-        if self._piece is None and most:
-            if not self._left:
-                self._load(most)
-            self._piece = next(self._pieces, None)
-        if self._piece is not None:
-            self._piece = self._piece._replace(last=self._piece.size == self._left)
-            return self._piece
+        if most and not self._pieces and self._loaded_for is not self._view:
+            self._load(most)
+        self._pieces.extend(islice(self._rest, 2 - len(self._pieces)))
+        if self._pieces:
+            last = len(self._pieces) == 1 and self._loaded_for is self._view
+            return self._pieces[0]._replace(last=last)
         attempt = self._view._attempts[-1].number if self._view._attempts else 1
         size = 0 if most else self.pending()
         return Piece((), size, True, self._content() != self._committed, attempt)
 
     def commit(self, *, refused: bool, memo: Any) -> None:
-        piece, self._piece, self.memo = self._piece, None, memo
-        if piece is None:
-            self._passed += self.pending()
-        else:
-            self._left, self._passed = self._left - piece.size, self._passed + piece.size
-        if not self._left:
-            self._committed = self._content()
-            self._pieces = iter(list(self._pieces))  # Lets go of the histories.
+        size = self._pieces.popleft().size if self._pieces else self.pending()
+        self._left, self._passed = max(self._left - size, 0), self._passed + size
+        self._committed, self.memo = self._content(), memo
 
     def pending(self) -> int:
         total = sum(summary.count for summary in self._view.metrics.values())
@@ -182,7 +179,8 @@ class _HistoryFeed(_ViewFeed):
             new[name] = history[self._loaded.get(name, ("", 0))[1] :]
             self._loaded[name] = marks.get(name, ""), len(history)
         self._left = sum(map(len, new.values()))
-        self._pieces = self._cut(new, view._attempts or (Attempt(1, 0, 0),), most)
+        self._rest = self._cut(new, view._attempts or (Attempt(1, 0, 0),), most)
+        self._loaded_for = view
 
     def _cut(
         self, new: dict[str, History], attempts: tuple[Attempt, ...], most: int

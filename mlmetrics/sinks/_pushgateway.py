@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from base64 import urlsafe_b64encode
-
 from .._http.options import Http
 from .._prometheus import schema
 from ._base import Batch
@@ -31,11 +29,5 @@ class Pushgateway(WebSink):
     def send(self, batch: Batch, timeout: float) -> None:
         body = self._render(schema.encode(batch.run))
         self._write(
-            "PUT", group_path(batch.run.job, batch.run.run_id), body, self._headers, timeout
+            "PUT", schema.group_path(batch.run.job, batch.run.run_id), body, self._headers, timeout
         )
-
-
-def group_path(job: str, run_id: str) -> str:
-    # Only base64 carries every value: the gateway refuses %2F, and ".." would be resolved.
-    job, run_id = (urlsafe_b64encode(text.encode()).decode() for text in (job, run_id))
-    return f"/metrics/job@base64/{job}/run@base64/{run_id}"

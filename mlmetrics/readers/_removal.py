@@ -1,0 +1,89 @@
+"""Removes runs from the places where that can be done: a directory of runs, or a Pushgateway."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from .._diagnostics import Once
+from .._journal import files, format, place
+from .._journal.ledger import Ledger
+from ._base import RunView
+from ._directory import DirectoryReader, Found
+
+_RECORDS = re.compile(rf"({place.NAMES}|{re.escape(files.CHECKPOINT)})(\.\d+-\d+\.tmp)?")
+
+
+class Removal(NamedTuple):
+    """A run, and how to remove it. `obstacle` says why that must not be done."""
+
+    view: RunView
+    remove: Callable[[], None]
+    obstacle: str | None = None
+    # Of the local files that would go.
+    size: int | None = None
+
+
+class InUse(OSError):
+    """The run is left as it is."""
+
+
+def in_directory(reader: DirectoryReader, job: str | None, run_id: str | None) -> list[Removal]:
+    return [
+        Removal(
+            found.view,
+            partial(_remove, reader._root, found),
+            _obstacle(reader._root, found.directory),
+            sum(size for _, size in files.journals(found.directory)),
+        )
+        for found in reader._scan(job, run_id)
+    ]
+
+
+def _obstacle(root: Path, directory: Path) -> str | None:
+    if directory.resolve() != root.resolve() / directory.relative_to(root):
+        return f"it is reached through a link; clean {directory.resolve()} to remove it"
+    for name, _ in files.journals(directory):
+        with suppress(OSError), open(directory / name, "rb") as file:
+            head = file.read(format.SIZE)
+            if format.version_of(head) is not None:
+                return None
+    return f"no file in {directory} begins as a journal does"
+
+
+def _remove(root: Path, found: Found) -> None:
+    directory = found.directory
+    with ExitStack() as stack:
+        _lock(stack, directory / files.LOCK, "a process has it open")
+        for path in directory.glob("sent-*.lock"):
+            if _RECORDS.fullmatch(path.name):
+                _lock(stack, path, "it is being sent to a sink")
+        # The user may have taken a while to answer.
+        ledger = Ledger(directory, Once(0))
+        ledger.update()
+        if ledger.info()._attempts != found.view._attempts:
+            raise InUse("it has been written to since it was listed")
+        # Places go first: one that outlived its journal would make a new run's points seem sent.
+        names = [name for name in os.listdir(directory) if _RECORDS.fullmatch(name)]
+        journals = sorted((name for name, _ in files.journals(directory)), reverse=True)
+        for name in [*names, *journals, files.LOCK]:
+            (directory / name).unlink(missing_ok=True)
+    # Whatever else the user keeps there stays, and so does its directory.
+    with suppress(OSError):
+        for empty in (directory, directory.parent):
+            if empty.is_relative_to(root) and (empty != root or empty == directory):
+                empty.rmdir()
+
+
+def _lock(stack: ExitStack, path: Path, otherwise: str) -> None:
+    if os.name == "nt":  # There are no locks, and a file that is open cannot be deleted.
+        return
+    file = files.Descriptor(path, os.O_RDWR | os.O_CREAT)
+    if not files.wait_for_lock(file):
+        raise InUse(otherwise)
+    stack.callback(files.unlock, file)
