@@ -67,7 +67,7 @@ class KatibPush(KatibSink):
 
     def _examine(self, timeout: float) -> Finding:
         try:
-            self._call("GetObservationLog", field(1, b"mlmetrics-doctor"), timeout)
+            self._call("GetObservationLog", sized(_FIRST, b"mlmetrics-doctor"), timeout)
         except Rejected as error:
             fix = "Give the address of the katib-db-manager service."
             return Finding("problem", f"it does not answer as Katib's DB manager: {error}", fix)
