@@ -24,6 +24,7 @@ _COMMANDS: tuple[str, ...] = (
     "show",
     "watch",
     "plot",
+    "doctor",
     "summarize",
     "export",
     "clean",
