@@ -101,3 +101,27 @@ class Prometheus(Server):
         answer = requests.post(f"{self.url}/api/v1/query", {"query": expression}, timeout=60)
         assert answer.ok, answer.text
         return answer.json()["data"]["result"]
+
+
+class VictoriaMetrics(Server):
+    ready = "/health"
+
+    def __init__(self, directory, *flags):
+        super().__init__(directory, *flags)
+        self.write_url = f"{self.url}/api/v1/write"
+
+    def command(self):
+        return [
+            binary("victoria-metrics"),
+            f"-httpListenAddr={self.address}",
+            "-storageDataPath=data",
+        ]
+
+    def show_all(self):
+        """Without this, what is written becomes visible some seconds later."""
+        requests.get(f"{self.url}/internal/force_flush", timeout=60).raise_for_status()
+
+    def shut_down(self):
+        """It has no write-ahead log, so `stop()` loses what it took in its last seconds."""
+        self.process.terminate()
+        self.process.wait()

@@ -1,0 +1,80 @@
+"""Remote write 1.0: a `WriteRequest` in protobuf, inside a snappy block of literals."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+
+HEADERS = {
+    "Content-Encoding": "snappy",
+    "Content-Type": "application/x-protobuf",
+    "X-Prometheus-Remote-Write-Version": "0.1.0",
+}
+
+# The one NaN that tells Prometheus that a series has ended.
+_STALE = struct.pack("<Q", 0x7FF0000000000002)
+# A sample is always 18 bytes: its field and length, a double, and a time in six groups of 7 bits.
+_SAMPLE = b"\x12\x10\x09" + bytes(8) + b"\x10" + bytes(6)
+_VALUE_AT, _TIME_AT, _TIME_GROUPS = 3, 12, 6
+LAST_MILLISECOND = 2 ** (7 * _TIME_GROUPS) - 1
+_CONTINUED = bytes(byte | 0x80 for byte in range(256))
+_FINAL = bytes(byte & 0x7F for byte in range(256))
+_LITERAL = 65536
+
+
+def labels(family: str, named: Mapping[str, str]) -> bytes:
+    """What identifies a series. Receivers want the labels sorted, and none empty."""
+    pairs = sorted({"__name__": family, **named}.items())
+    return b"".join(
+        _field(1, _field(1, name.encode()) + _field(2, text.encode(errors="replace")))
+        for name, text in pairs
+        if text
+    )
+
+
+def series(identity: bytes, times: Sequence[int], values: Sequence[float]) -> bytes:
+    if math.isnan(sum(values)):  # A logged NaN may have any bits, the end marker's among them.
+        values = [math.nan if math.isnan(value) else value for value in values]
+    return _series(identity, times, struct.pack(f"<{len(values)}d", *values))
+
+
+def end_of_series(identity: bytes, time: int) -> bytes:
+    return _series(identity, [time], _STALE)
+
+
+def request(parts: Sequence[bytes]) -> bytes:
+    """The body for these series. Nothing is compressed, which the snappy format allows."""
+    message = b"".join(parts)
+    body = [_varint(len(message))]
+    for start in range(0, len(message), _LITERAL):
+        literal = message[start : start + _LITERAL]
+        body += [struct.pack("<BH", 61 << 2, len(literal) - 1), literal]
+    return b"".join(body)
+
+
+def _series(identity: bytes, times: Sequence[int], doubles: bytes) -> bytes:
+    # Filled in one byte position at a time, for all samples at once: no Python loop over points.
+    count, size = len(times), len(_SAMPLE)
+    samples = bytearray(_SAMPLE * count)
+    for byte in range(8):
+        samples[_VALUE_AT + byte :: size] = doubles[byte::8]
+    words = int.from_bytes(struct.pack(f"<{count}Q", *times), "little")
+    for group in range(_TIME_GROUPS):
+        low_bytes = (words >> 7 * group).to_bytes(8 * count, "little")[::8]
+        marks = _CONTINUED if group < _TIME_GROUPS - 1 else _FINAL
+        samples[_TIME_AT + group :: size] = low_bytes.translate(marks)
+    return _field(1, identity + samples)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    groups = bytearray()
+    while number > 0x7F:
+        groups.append(number & 0x7F | 0x80)
+        number >>= 7
+    groups.append(number)
+    return bytes(groups)

@@ -1,0 +1,256 @@
+"""The runs in a Prometheus, written to it or scraped from a gateway or from the run itself."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._diagnostics import Once
+from .._feed import Source
+from .._history import History
+from .._http.client import Client, HttpError
+from .._model import heartbeat_ceased
+from .._prometheus import pages, query, schema, snapshot
+from .._prometheus.pages import TIMEOUT
+from .._prometheus.snapshot import VIA, Snapshot
+from ._base import NoHistory, Reader, RunView, view_of
+from ._relay import Relay
+
+_SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
+# How far back runs are looked for: everywhere, or for a month where queries may not be longer.
+_LOOKBACKS = 3650 * _DAY, 30 * _DAY
+# Runs whose states are this close in time are fetched together, within these limits.
+_CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
+
+
+class _Copy(NamedTuple):
+    """A run as it arrives by one way. `labels` are those that all of its series share."""
+
+    job: str
+    run_id: str
+    via: str
+    labels: frozenset[tuple[str, str]]
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str]) -> _Copy:
+        shared = frozenset(item for item in labels.items() if item[0] != "__name__")
+        return cls(labels.get("job", ""), labels.get("run", ""), labels.get("via", ""), shared)
+
+
+class PrometheusReader(Reader):
+    def __init__(self, client: Client) -> None:
+        self._api = query.Api(client)
+        self._location = client.url
+        self._lock = threading.Lock()
+        self._lookback = _LOOKBACKS[0]
+        # Each with the version that it has been read for: its time, or an ended run's heartbeat.
+        self._known: dict[_Copy, tuple[float, Snapshot]] = {}
+        self._once = Once()
+        self._with_history: set[tuple[str, str]] = set()
+        self._last_points = Relay(has_history=False)
+
+    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+        with self._asking():
+            snapshots, scraped_now = self._snapshots(query.equal(job=job, run=run_id))
+        runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
+        for copy, found in snapshots.items():
+            runs[copy.job, copy.run_id][copy] = found
+            if copy.via == VIA:
+                self._with_history.add((copy.job, copy.run_id))
+        return [self._view(copies, scraped_now) for copies in runs.values()]
+
+    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
+        """A run that is only scraped is passed on as one from a gateway is."""
+        views = self._matching(job, run_id)
+        written = [view for view in views if (view.job, view.run_id) in self._with_history]
+        scraped = [view for view in views if (view.job, view.run_id) not in self._with_history]
+        return self._relay.sources(written) + self._last_points.sources(scraped)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except HttpError as error:
+            raise HttpError(f"{self._location}: {error}", error.status) from None
+        except query.NotPrometheus as error:
+            raise HttpError(f"{self._location}: {error}") from None
+
+    def _snapshots(self, wanted: list[str]) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
+        """The newest state of each copy, and which of the copies are still being scraped."""
+        beats = query.selector([schema.HEARTBEAT], *wanted)
+        heartbeats = self._last(beats)
+        written = self._last(query.selector([snapshot.WRITTEN], *wanted))
+        scraped_now: dict[_Copy, float] = {}
+        if heartbeats.keys() - written.keys():
+            stamps = self._api.instant(f"timestamp({beats})", timeout=TIMEOUT)
+            scraped_now = {_Copy.of(k): at * 1000 for k, at in stamps if k.get("via") != VIA}
+        found, due = {}, {}
+        for copy, heartbeat in heartbeats.items():
+            version, known = self._known.get(copy, (None, None))
+            if known and version == written.get(copy, heartbeat):
+                found[copy] = known
+            elif "exported_job" in dict(copy.labels):
+                self._once.warn("honor", _RENAMED.format(self._location, copy.job))
+            elif at := written.get(copy) or scraped_now.get(copy) or self._search(copy, heartbeat):
+                due[copy] = round(at)
+        for group in _groups(due):
+            for copy, fetched in self._fetch(group):
+                found[copy] = fetched
+                if fetched.whole and (copy in written or fetched.run.state != "running"):
+                    self._known[copy] = written.get(copy, fetched.run._heartbeat), fetched
+        return found, scraped_now
+
+    def _last(self, selected: str) -> dict[_Copy, float]:
+        # A day ahead, in case this host's clock is behind.
+        expression = f"last_over_time({selected}[{self._lookback // _DAY}d])"
+        try:
+            found = self._api.instant(expression, _now() + _DAY, timeout=TIMEOUT)
+        except HttpError as error:
+            if error.status not in (400, 422) or self._lookback == _LOOKBACKS[-1]:
+                raise
+            self._lookback = _LOOKBACKS[-1]
+            self._once.warn("lookback", _SHORTER.format(self._location, error))
+            return self._last(selected)
+        return {_Copy.of(labels): value for labels, value in found if "run" in labels}
+
+    def _search(self, copy: _Copy, heartbeat: float) -> int | None:
+        """When a target that has gone showed its last heartbeat. That is mostly just after it."""
+        selected = query.selector([schema.HEARTBEAT], *query.equal(**dict(copy.labels)))
+        around, reach = int(heartbeat * 1000), 10 * _MINUTE
+        while reach < 16 * _LOOKBACKS[0]:
+            first = max(around - reach, _now() + _DAY - self._lookback)
+            last = min(around + reach, _now() + _DAY)
+            found = self._api.raw(selected, first, last, timeout=TIMEOUT) if first < last else []
+            for labels, times, values in found:
+                if _Copy.of(labels) == copy and heartbeat in values:
+                    return times[len(values) - 1 - values[::-1].index(heartbeat)]
+            reach *= 16
+        return None
+
+    def _fetch(self, group: Mapping[_Copy, int]) -> Iterator[tuple[_Copy, Snapshot]]:
+        any_one = next(iter(group))
+        selected = query.selector(
+            snapshot.FAMILIES,
+            *query.equal(job=any_one.job, via=any_one.via),
+            query.one_of("run", (copy.run_id for copy in group)),
+        )
+        by_run: dict[str, list[tuple[str, query.Series]]] = defaultdict(list)
+        span = min(group.values()), max(group.values())
+        for series in self._api.raw(selected, *span, timeout=TIMEOUT):
+            by_run[series.labels["run"]].append((series.labels.pop("__name__"), series))
+        for copy, at in group.items():
+            samples = (
+                schema.Sample(family, labels, values[times.index(at)])
+                for family, (labels, times, values) in by_run[copy.run_id]
+                if at in times
+            )
+            try:
+                if found := snapshot.decode(copy.job, copy.run_id, at, samples):
+                    yield copy, found
+            except (KeyError, TypeError, ValueError, OverflowError):
+                self._once.warn(copy, f"Run {copy.run_id!r} is left out: its series are damaged.")
+
+    def _view(self, copies: Mapping[_Copy, Snapshot], scraped_now: Collection[_Copy]) -> RunView:
+        written = [found for copy, found in copies.items() if copy.via == VIA]
+        newest = max(written, key=lambda found: found.time, default=None)
+        copy, chosen = max(copies.items(), key=lambda item: _rank(item[0], item[1], newest))
+        run, alive = chosen.run, None
+        if copy in scraped_now:  # The time since the last scrape is not the run's silence.
+            alive = not heartbeat_ceased(run, chosen.time / 1000)
+        if not chosen.whole and _now() - chosen.time < _MINUTE:
+            # VictoriaMetrics shows new series late. Who sees a run end must see all of it.
+            run, alive = replace(run, state="running", end_time=None), True
+        if newest and not run._attempts:
+            run = replace(run, _attempts=newest.run._attempts)
+
+        def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
+            if newest is None:
+                raise NoHistory(_SCRAPED.format(self._location, run.run_id))
+            # An id used again without its journal starts over. What came before is superseded.
+            first = newest.history_start or int(newest.run.start_time * 1000)
+            if superseded:
+                first = max(newest.time + _DAY - self._lookback, 0)
+            with self._asking():
+                found = pages.histories(
+                    self._api, newest.run, names, first, newest.time, superseded=superseded
+                )
+            return (
+                found if superseded else self._as_summed_up(found, chosen._replace(run=run), names)
+            )
+
+        return view_of(run, load, alive=alive)
+
+    def _as_summed_up(
+        self, found: Mapping[str, History], chosen: Snapshot, names: Collection[str] | None
+    ) -> dict[str, History]:
+        """Without points that came after the state. Warns of those that never came."""
+        run = chosen.run
+        counts = {n: s.count for n, s in run.metrics.items() if names is None or n in names}
+        kept = {
+            name: history if len(history) <= counts[name] else history[: counts[name]]
+            for name, history in found.items()
+            if name in counts
+        }
+        has, logged = sum(map(len, kept.values())), sum(counts.values())
+        if has < logged and run.state != "running":
+            message = _INCOMPLETE.format(self._location, has, logged, run.run_id)
+            self._once.warn((run.job, run.run_id), message)
+        return kept
+
+
+def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float, ...]:
+    """Of a run's copies, the one that ranks highest is shown."""
+    run, ended = found.run, found.run.state != "running"
+    if copy.via == VIA:
+        # While it lives, only this copy knows whether the last points have arrived.
+        alive = not ended and not heartbeat_ceased(run, time.time())
+        return 2 * alive, run._heartbeat + 1, found.time
+    # A run that gave up on its backlog had its last heartbeat after its end.
+    attempts = written.run._attempts if written and written.run.state == "running" else ()
+    saw_the_end = bool(ended and attempts and run._heartbeat >= attempts[-1].start)
+    return saw_the_end, run._heartbeat + ended / 2, found.time
+
+
+def _groups(due: Mapping[_Copy, int]) -> Iterator[dict[_Copy, int]]:
+    group: list[_Copy] = []
+    for copy in sorted(due, key=lambda copy: (copy.job, copy.via, due[copy])):
+        if group and not _fits(copy, group, due):
+            yield {each: due[each] for each in group}
+            group = []
+        group.append(copy)
+    if group:
+        yield {each: due[each] for each in group}
+
+
+def _fits(copy: _Copy, group: Sequence[_Copy], due: Mapping[_Copy, int]) -> bool:
+    return (
+        (copy.job, copy.via) == (group[0].job, group[0].via)
+        and due[copy] - due[group[0]] <= _CLOSE
+        and len(group) < _MOST_RUNS
+        and sum(len(each.run_id) for each in group) < _MOST_TEXT
+    )
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+_RENAMED = (
+    "{} has renamed the job of the runs that it scrapes to {!r}, so they are left out. Set "
+    "honor_labels: true in that scrape configuration."
+)
+_SHORTER = "{} refused to look far back ({}), so only the runs of the last 29 days are shown."
+_SCRAPED = (
+    "{} only scrapes run {!r}, which gives summaries but no history. Read the run's MLMETRICS_DIR, "
+    "or send it there with the remote-write sink or `mlmetrics export`."
+)
+_INCOMPLETE = (
+    "{} has {:,} of these {:,} points of run {!r}. The rest have passed its retention time, or "
+    "were not delivered: `mlmetrics export` sends those from the run's directory."
+)

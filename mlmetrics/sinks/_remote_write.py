@@ -1,0 +1,152 @@
+"""Sends every point, and then the run's state, by Prometheus remote write.
+
+Each batch gets its times once, so a retry is the same bytes. Nothing is sent ahead of the clock:
+a sample from the future makes Prometheus refuse everybody else's.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from .._http.options import Http
+from .._model import RunInfo, heartbeat_ceased
+from .._prometheus import snapshot, wire
+from .._prometheus.query import WRITE_PATH
+from .._prometheus.timeline import Column, Timeline, size, span
+from ._base import Batch, NotYet, PartlyRejected, RetryLater
+from ._web import WebSink
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from ._receiver import Refusal
+
+# A wait for the clock, in seconds: a short one is slept, and a long one is not a burst's doing.
+_SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
+# A full batch of one metric waits four seconds for the clock, and its run must not seem lost.
+_LEAST_HEARTBEAT_INTERVAL = 2.0
+_STATE_BYTES = 500_000
+
+
+class RemoteWrite(WebSink):
+    """A `url` without a path gets `/api/v1/write`. `interval` is in seconds."""
+
+    _kind = "remote-write"
+    _heartbeat = _paced = _durable = True
+
+    def __init__(
+        self, url: str, *, interval: float | None = None, http: Http | None = None
+    ) -> None:
+        super().__init__(url, interval=interval, http=http)
+        if not urlsplit(self._endpoint.url).path:
+            self._endpoint = replace(self._endpoint, url=self._endpoint.url + WRITE_PATH)
+            self._spec += WRITE_PATH
+        self._begin({})
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        own._begin(memo or {})
+        return own
+
+    def _begin(self, memo: Any) -> None:
+        from ._receiver import Receiver
+
+        self._receiver = Receiver(self._endpoint)
+        self._timeline = Timeline(memo.get("timeline"))
+        self._resumes: dict[str, int] = dict(memo.get("resumes", {}))
+        self._state_time: int = memo.get("state", 0)
+        self._identities: dict[tuple[object, ...], bytes] = {}
+        self._batch: Batch | None = None
+        self._columns: list[Column] = []
+
+    def _memo(self) -> Any:
+        timeline = self._timeline.memo()
+        return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        if batch is not self._batch:
+            self._batch = batch
+            self._columns = self._timeline.place(batch.points, resent=batch._resent)
+            self._receiver.begin(batch)
+        if batch._resume_step is not None:
+            self._resumes[str(batch._attempt)] = batch._resume_step
+        columns, refused, refusal = self._columns, 0, None
+        if columns:
+            _wait_until(span(columns)[1])
+            refused, refusal = self._receiver.write_points(columns, deadline)
+        # State goes after the points, and apart from them: neither's refusal takes the other along.
+        if self._state_is_due(batch):
+            of_state = self._write_state(batch.run, deadline)
+            refusal = refusal or of_state
+        self._timeline.settle(columns, resent=batch._resent, refused=bool(refused))
+        self._batch, self._columns = None, []
+        if refusal:
+            raise PartlyRejected(str(refusal), size(columns) - refused)
+
+    def close(self) -> None:
+        self._receiver.close()
+
+    def _state_is_due(self, batch: Batch) -> bool:
+        """In the midst of a backlog the state is only a sign of life, which an old run is past."""
+        if not batch._more:
+            return True
+        return _now() - self._state_time >= 1000 and not heartbeat_ceased(batch.run, time.time())
+
+    def _write_state(self, run: RunInfo, deadline: float) -> Refusal | None:
+        # At the present, however long ago the run ended: no server finds that too old.
+        _wait_until(self._state_time + 1)
+        self._state_time = now = max(_now(), self._state_time + 1)
+        refusal = None
+        for body in _requests(self._state_series(run, now)):
+            answer = self._receiver.write(body, deadline)
+            refusal = refusal or answer
+        return refusal
+
+    def _state_series(self, run: RunInfo, now: int) -> list[bytes]:
+        if run.state == "running":
+            interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
+            run = replace(run, _heartbeat_interval=interval)
+        starts = [self._timeline.first, *(column.times[0] for column in self._columns)]
+        first = min(filter(None, starts), default=None)
+        common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
+        before, self._identities, series = self._identities, {}, []
+        for family, labels, value in snapshot.encode(run, now, first, self._resumes):
+            key = (family, *labels.items())
+            identity = before.pop(key, None) or wire.labels(family, {**labels, **common})
+            self._identities[key] = identity
+            series.append(wire.series(identity, [now], [value]))
+        # Otherwise a param's old value would show beside its new one for five minutes.
+        return [*(wire.end_of_series(identity, now) for identity in before.values()), *series]
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+def _wait_until(millisecond: int) -> None:
+    wait = millisecond / 1000 - time.time()
+    if wait > _LONG_WAIT:
+        raise RetryLater(
+            f"what is next to send is timed {wait:,.0f} s ahead of this host's clock, and waits "
+            "for it; check the clocks of this host and of the one that logged it",
+            _LONG_WAIT,
+        )
+    if wait > _SHORT_WAIT:
+        raise NotYet("a metric takes one point a millisecond, so a burst waits for the clock", wait)
+    if wait > 0:
+        time.sleep(wait)
+
+
+def _requests(series: list[bytes]) -> Iterator[bytes]:
+    """Proxies limit a request's size."""
+    start = held = 0
+    for index, each in enumerate(series, 1):
+        held += len(each)
+        if held >= _STATE_BYTES or index == len(series):
+            yield wire.request(series[start:index])
+            start, held = index, 0
