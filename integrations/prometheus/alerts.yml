@@ -1,0 +1,66 @@
+# Alerts on training runs. Check changes with: promtool test rules alerts_test.yml
+#
+# A run may arrive both by a scrape and by remote write, so everything is aggregated by job and run.
+# A written series leaves instant queries after five minutes, hence last_over_time.
+groups:
+  - name: mlmetrics
+    rules:
+      - record: run:mlmetrics_heartbeat_time_seconds:max
+        expr: max by (job, run) (last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]))
+
+      # 1 unless a copy of the run that is up to date says that it has ended.
+      - record: run:mlmetrics_running:min
+        expr: |
+          min by (job, run) (
+            last_over_time(mlmetrics_run_state{state="running"}[1h])
+            and ignoring (state) (
+              last_over_time(mlmetrics_run_heartbeat_time_seconds[1h])
+              > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 120
+            )
+          )
+
+      # The silence of a run that has missed three heartbeats. Two minutes are allowed for a scrape.
+      - record: run:mlmetrics_lost_seconds:max
+        expr: |
+          (
+            time() - run:mlmetrics_heartbeat_time_seconds:max
+            > 3 * max by (job, run) (last_over_time(mlmetrics_run_heartbeat_interval_seconds[1h])) + 120
+          )
+          and run:mlmetrics_running:min == 1
+
+      # A gateway keeps a lost run until it is cleaned, so the alert ends after an hour.
+      - alert: TrainingRunLost
+        expr: run:mlmetrics_lost_seconds:max < 3600
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Run {{ $labels.run }} of {{ $labels.job }} has gone silent without ending."
+          description: "Its process was killed, or cannot reach its sink."
+
+      # 20 minutes and `for` make 30, which must be more than your training goes without logging.
+      - alert: TrainingRunStalled
+        expr: |
+          time() - (
+            max by (job, run) (mlmetrics_timestamp_seconds{metric!~"system/.*"})
+            or max by (job, run) (mlmetrics_run_start_time_seconds)
+          ) > 20 * 60
+          and run:mlmetrics_running:min == 1
+          unless run:mlmetrics_lost_seconds:max
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Run {{ $labels.run }} of {{ $labels.job }} has logged nothing for 30 minutes."
+          description: "Its process is alive. Look for a hung data loader or collective."
+
+      # Only NaN and the infinities are not 0 when multiplied by 0.
+      - alert: TrainingRunDiverged
+        expr: |
+          group by (job, run, metric) (mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0)
+          and on (job, run) time() - run:mlmetrics_heartbeat_time_seconds:max < 5 * 60
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.metric }} of run {{ $labels.run }} of {{ $labels.job }} is not finite."
+          description: "The stop rule Diverged ends such a run by itself."

@@ -1,0 +1,213 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy run raises nothing
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x60
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x60
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x60
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r"}'
+        values: 0x60
+      - series: 'mlmetrics_timestamp_seconds{job="j",run="r",metric="loss"}'
+        values: 0+60x60
+      - series: 'mlmetrics_value{job="j",run="r",metric="loss"}'
+        values: 0.5x60
+    alert_rule_test:
+      - {eval_time: 50m, alertname: TrainingRunLost, exp_alerts: []}
+      - {eval_time: 50m, alertname: TrainingRunStalled, exp_alerts: []}
+      - {eval_time: 50m, alertname: TrainingRunDiverged, exp_alerts: []}
+
+  - name: a run killed after 10 minutes is lost, once, for an hour, and not stalled
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x90
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x10 600x79
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x90
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r"}'
+        values: 0x90
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x10
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x10
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x10
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x10
+    alert_rule_test:
+      - {eval_time: 12m, alertname: TrainingRunLost, exp_alerts: []}
+      - eval_time: 15m
+        alertname: TrainingRunLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has gone silent without ending.
+              description: Its process was killed, or cannot reach its sink.
+      - {eval_time: 45m, alertname: TrainingRunStalled, exp_alerts: []}
+      - {eval_time: 75m, alertname: TrainingRunLost, exp_alerts: []}
+
+  - name: a written run stays lost after its series have left instant queries
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x10
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x10
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x10
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x10
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: TrainingRunLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has gone silent without ending.
+              description: Its process was killed, or cannot reach its sink.
+
+  - name: a run whose end reached only one of its sinks is not lost
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x9 0x30
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x10 600x29
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x40
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r"}'
+        values: 0x40
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x10
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x9 610
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x10
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x10
+    alert_rule_test:
+      - {eval_time: 30m, alertname: TrainingRunLost, exp_alerts: []}
+
+  - name: a run that resumed on another host can be lost again
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="running"}'
+        values: 1x4 0
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: 0+60x5
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="a"}'
+        values: 15x5
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="a"}'
+        values: 0x5
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="b",state="running"}'
+        values: _x10 1x10
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="b"}'
+        values: _x10 600+60x10
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="b"}'
+        values: _x10 15x10
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="b"}'
+        values: _x10 0x10
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: TrainingRunLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has gone silent without ending.
+              description: Its process was killed, or cannot reach its sink.
+
+  - name: a live run that logs only system metrics is stalled
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x60
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x60
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x60
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x60
+      - series: 'mlmetrics_timestamp_seconds{job="j",run="r",via="remote-write",metric="loss"}'
+        values: 0+60x5 300x54
+      - series: 'mlmetrics_timestamp_seconds{job="j",run="r",via="remote-write",metric="system/cpu_percent"}'
+        values: 0+60x60
+    alert_rule_test:
+      - {eval_time: 30m, alertname: TrainingRunStalled, exp_alerts: []}
+      - eval_time: 40m
+        alertname: TrainingRunStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has logged nothing for 30 minutes.
+              description: Its process is alive. Look for a hung data loader or collective.
+      - {eval_time: 40m, alertname: TrainingRunLost, exp_alerts: []}
+
+  - name: a live run that never logs is stalled
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x40
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x40
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x40
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r"}'
+        values: 0x40
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: TrainingRunStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has logged nothing for 30 minutes.
+              description: Its process is alive. Look for a hung data loader or collective.
+
+  - name: a loss that is not finite is reported once, and not for good
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x4 0x30
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x5 300x29
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x35
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r"}'
+        values: 0x35
+      - series: 'mlmetrics_value{job="j",run="r",metric="train/loss"}'
+        values: 1 1 NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN
+      - series: 'mlmetrics_value{job="j",run="r",metric="val/loss"}'
+        values: 1 1 Inf Inf Inf
+      - series: 'mlmetrics_value{job="j",run="r",metric="val/precision"}'
+        values: NaN NaN NaN NaN
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x4 0
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x5
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x5
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x5
+      - series: 'mlmetrics_value{job="j",run="r",via="remote-write",metric="train/loss"}'
+        values: 1 1 NaN NaN NaN NaN
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TrainingRunDiverged, exp_alerts: []}
+      - eval_time: 3m
+        alertname: TrainingRunDiverged
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, metric: train/loss}
+            exp_annotations:
+              summary: train/loss of run r of j is not finite.
+              description: The stop rule Diverged ends such a run by itself.
+          - exp_labels: {severity: warning, job: j, run: r, metric: val/loss}
+            exp_annotations:
+              summary: val/loss of run r of j is not finite.
+              description: The stop rule Diverged ends such a run by itself.
+      - {eval_time: 15m, alertname: TrainingRunDiverged, exp_alerts: []}
