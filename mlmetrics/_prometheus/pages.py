@@ -26,11 +26,13 @@ def histories(
     last: int,
     *,
     superseded: bool,
+    attempt: int | None = None,
 ) -> dict[str, History]:
     """The points of `names`, or of all metrics, from the millisecond `first` to `last`."""
     found: dict[str, History] = defaultdict(History)
     for name in [None] if names is None else names:
-        matchers = query.equal(job=run.job, run=run.run_id, metric=name)
+        number = None if attempt is None else str(attempt)
+        matchers = query.equal(job=run.job, run=run.run_id, metric=name, attempt=number)
         both = query.selector([HISTORY_STEP, HISTORY_VALUE], *matchers)
         for page in _pages(api, query.selector([HISTORY_STEP], *matchers), first, last):
             for metric, rows in _rows(api.raw(both, *page, timeout=TIMEOUT), run, superseded):

@@ -151,6 +151,8 @@ def _describe(outcome: Outcome) -> str:
         points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
         text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
+    elif outcome.runs and not outcome.delivered:
+        text += " Nothing is new to it; if it has lost what it had, add --again."
     return text
 
 

@@ -27,6 +27,11 @@ class LoadHistories(Protocol):
         """The histories of those of `names` that have points, or of all."""
 
 
+class LoadAttempt(Protocol):
+    def __call__(self, number: int, since: float) -> Mapping[str, History]:
+        """One attempt's points from that time on, superseded or not. Each metric's times rise."""
+
+
 class NoHistory(LookupError):
     """The source keeps only the latest state."""
 
@@ -36,6 +41,7 @@ class RunView(RunInfo):
     """A run as it was when it was read. Ask the reader again to see a live run's progress."""
 
     _load: LoadHistories = field(repr=False, compare=False)
+    _load_attempt: LoadAttempt | None = field(default=None, repr=False, compare=False)
 
     def history(self, name: str, *, superseded: bool = False) -> History:
         """One metric's points, in the order logged. `superseded` adds those that a resume undid."""
@@ -68,7 +74,6 @@ class Reader(ABC):
 
     # Fit to show: no credentials.
     _location: str
-    _has_history = True
 
     @abstractmethod
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
@@ -171,7 +176,7 @@ class Reader(ABC):
     def _relay(self) -> Relay:
         from ._relay import Relay
 
-        return Relay(has_history=self._has_history)
+        return Relay()
 
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
         views = (v for v in self._find(job, run_id) if job in (None, v.job))

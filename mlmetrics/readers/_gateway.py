@@ -29,8 +29,6 @@ _GATEWAYS_OWN = {"labels", "last_push_successful", _PUSH_TIME, "push_failure_tim
 
 
 class GatewayReader(Reader):
-    _has_history = False
-
     def __init__(self, client: Client) -> None:
         self._client = client
         self._location = client.url

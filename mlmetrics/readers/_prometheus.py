@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._diagnostics import Once
-from .._feed import Source
 from .._history import History
 from .._http.client import Client, HttpError
 from .._model import heartbeat_ceased
@@ -19,7 +18,6 @@ from .._prometheus import pages, query, schema, snapshot
 from .._prometheus.pages import TIMEOUT
 from .._prometheus.snapshot import VIA, Snapshot
 from ._base import NoHistory, Reader, RunView, view_of
-from ._relay import Relay
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 # How far back runs are looked for: everywhere, or for a month where queries may not be longer.
@@ -51,8 +49,6 @@ class PrometheusReader(Reader):
         # Each with the version that it has been read for: its time, or an ended run's heartbeat.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
         self._once = Once()
-        self._with_history: set[tuple[str, str]] = set()
-        self._last_points = Relay(has_history=False)
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         with self._asking():
@@ -60,16 +56,7 @@ class PrometheusReader(Reader):
         runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
         for copy, found in snapshots.items():
             runs[copy.job, copy.run_id][copy] = found
-            if copy.via == VIA:
-                self._with_history.add((copy.job, copy.run_id))
         return [self._view(copies, scraped_now) for copies in runs.values()]
-
-    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
-        """A run that is only scraped is passed on as one from a gateway is."""
-        views = self._matching(job, run_id)
-        written = [view for view in views if (view.job, view.run_id) in self._with_history]
-        scraped = [view for view in views if (view.job, view.run_id) not in self._with_history]
-        return self._relay.sources(written) + self._last_points.sources(scraped)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -184,7 +171,15 @@ class PrometheusReader(Reader):
                 found if superseded else self._as_summed_up(found, chosen._replace(run=run), names)
             )
 
-        return view_of(run, load, alive=alive)
+        def load_attempt(number: int, since: float) -> Mapping[str, History]:
+            assert newest is not None
+            start = newest.history_start or int(newest.run.start_time * 1000)
+            span = max(start, int(since * 1000)), newest.time
+            with self._asking():
+                return pages.histories(self._api, run, None, *span, superseded=True, attempt=number)
+
+        view = view_of(run, load, alive=alive)
+        return replace(view, _load_attempt=load_attempt) if newest else view
 
     def _as_summed_up(
         self, found: Mapping[str, History], chosen: Snapshot, names: Collection[str] | None

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import heapq
-import math
 import threading
 import time
 import weakref
+from bisect import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any
 
-from .._feed import Feed, Piece, Source
+from .._feed import Feed, Piece, Replaced, Source
 from .._history import History
 from .._model import Attempt, Point, RunInfo, heartbeat_ceased
 
@@ -26,8 +26,7 @@ Pair = tuple[str, Point]
 class Relay:
     """One reading of the source serves every run and sink."""
 
-    def __init__(self, *, has_history: bool) -> None:
-        self._kind = _HistoryFeed if has_history else _LastPointFeed
+    def __init__(self) -> None:
         self._watches: weakref.WeakValueDictionary[tuple[str, str], _Watch]
         self._watches = weakref.WeakValueDictionary()
 
@@ -35,7 +34,7 @@ class Relay:
         absent, sources = dict(self._watches), []
         for view in views:
             key = view.job, view.run_id
-            watch = absent.pop(key) if key in absent else _Watch(view, self._kind)
+            watch = absent.pop(key) if key in absent else _Watch(view)
             self._watches[key] = watch
             watch.show(view)
             sources.append(Source(*key, watch.feed, view.state))
@@ -49,8 +48,8 @@ class Relay:
 class _Watch:
     """The latest view of a run, and the feeds that follow it."""
 
-    def __init__(self, view: RunView, kind: type[_ViewFeed]) -> None:
-        self.view, self._kind = view, kind
+    def __init__(self, view: RunView) -> None:
+        self.view = view
         self.lock = threading.Lock()
         self._feeds: weakref.WeakSet[_ViewFeed] = weakref.WeakSet()
 
@@ -61,7 +60,7 @@ class _Watch:
                 feed.notice(view)
 
     def feed(self, key: str | None) -> Feed:
-        feed = self._kind(self)
+        feed = _HistoryFeed(self) if self.view._load_attempt else _LastPointFeed(self)
         with self.lock:
             feed.notice(self.view)
             self._feeds.add(feed)
@@ -140,14 +139,20 @@ class _HistoryFeed(_ViewFeed):
 
     def __init__(self, watch: _Watch) -> None:
         super().__init__(watch)
-        # For each metric, its summary when it was last loaded and how many points that gave.
-        self._loaded: dict[str, tuple[str, int]] = {}
+        # For each metric, what the view said when it was last loaded, and its last point's time.
+        self._marks: dict[str, str] = {}
+        self._reached: dict[str, float] = {}
         self._announced: set[int] = set()
         # Of the view that was last loaded: the piece on offer, the one after it, and the rest.
         self._pieces: deque[Piece] = deque()
         self._rest: Iterator[Piece] = iter(())
         self._loaded_for: RunView | None = None
         self._left = self._passed = 0
+
+    def poll(self) -> RunInfo:
+        if self._watch.view.start_time != self._view.start_time:
+            raise Replaced
+        return super().poll()
 
     def take(self, most: int) -> Piece:
         if most and not self._pieces and self._loaded_for is not self._view:
@@ -171,40 +176,34 @@ class _HistoryFeed(_ViewFeed):
 
     def _load(self, most: int) -> None:
         view = self._view
-        marks = {name: repr(summary) for name, summary in view.metrics.items()}
-        moved = [name for name in marks if marks[name] != self._loaded.get(name, ("", 0))[0]]
-        histories = view._load(moved if self._loaded else None, True) if moved else {}
-        new = {}
-        for name, history in histories.items():
-            new[name] = history[self._loaded.get(name, ("", 0))[1] :]
-            self._loaded[name] = marks.get(name, ""), len(history)
-        self._left = sum(map(len, new.values()))
-        self._rest = self._cut(new, view._attempts or (Attempt(1, 0, 0),), most)
-        self._loaded_for = view
+        # With the state, since a sender's summaries may run ahead of its points until it ends.
+        marks = {name: repr((summary, view.state)) for name, summary in view.metrics.items()}
+        moved = {name for name, mark in marks.items() if mark != self._marks.get(name)}
+        since = min((self._reached.get(name, 0.0) for name in moved), default=None)
+        reached, loaded = dict(self._reached), []
+        for attempt in view._attempts or (Attempt(1, 0, 0),):
+            new = {}
+            if view._load_attempt and since is not None:
+                for name, history in view._load_attempt(attempt.number, since).items():
+                    # What is loaded for other metrics' sake may lack its beginning.
+                    if name in moved or since <= self._reached.get(name, 0.0):
+                        new[name] = history[bisect(history._times, self._reached.get(name, 0.0)) :]
+                        reached[name] = max(reached.get(name, 0.0), history._times[-1])
+            loaded.append((attempt, new))
+        self._marks, self._reached, self._loaded_for = marks, reached, view
+        self._left = sum(len(history) for _, new in loaded for history in new.values())
+        self._rest = (piece for each in loaded for piece in self._cut(*each, most))
 
-    def _cut(
-        self, new: dict[str, History], attempts: tuple[Attempt, ...], most: int
-    ) -> Iterator[Piece]:
-        for attempt, following in zip(attempts, (*attempts[1:], None), strict=True):
-            parts = []
-            for name, history in new.items():
-                end = len(history) if following is None else _before(history, following)
-                parts.append(zip(repeat(name), history[:end] if following else history))
-                new[name] = history[end:]
-            step = None if attempt.number in self._announced else attempt.resume_step
-            if step is not None:
-                self._announced.add(attempt.number)
-            for points in _measurements(heapq.merge(*parts, key=_time_of), most):
-                yield Piece(points, len(points), False, True, attempt.number, step)
-                step = None
-            if step is not None:
-                yield Piece((), 0, False, True, attempt.number, step)
-
-
-def _before(history: History, attempt: Attempt) -> int:
-    """How many points are older than `attempt`. A source may keep whole milliseconds only."""
-    start = math.floor(attempt.start * 1000) / 1000
-    return next((at for at, time_ in enumerate(history._times) if time_ >= start), len(history))
+    def _cut(self, attempt: Attempt, new: dict[str, History], most: int) -> Iterator[Piece]:
+        step = None if attempt.number in self._announced else attempt.resume_step
+        if step is not None:
+            self._announced.add(attempt.number)
+        parts = [zip(repeat(name), history) for name, history in new.items()]
+        for points in _measurements(heapq.merge(*parts, key=_time_of), most):
+            yield Piece(points, len(points), False, True, attempt.number, step)
+            step = None
+        if step is not None:
+            yield Piece((), 0, False, True, attempt.number, step)
 
 
 def _measurements(pairs: Iterator[Pair], most: int) -> Iterator[list[Pair]]:

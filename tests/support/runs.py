@@ -1,6 +1,8 @@
 """Small runs, for tests that need some to be there."""
 
+import json
 import signal
+from pathlib import Path
 
 import mlmetrics
 from tests.support import run_script
@@ -12,6 +14,15 @@ def record(run_id, points=3, *, job="job", state=None, **options):
     for step in range(1, points + 1):
         run.log("loss", step, step=step)
     run.finish(state)
+
+
+def written(path="out.jsonl"):
+    """The steps that a jsonl sink has written so far, by run."""
+    lines = Path(path).read_text().split("\n")[:-1] if Path(path).exists() else []
+    steps = {}
+    for row in map(json.loads, lines):
+        steps.setdefault(row["run_id"], []).append(row["global_step"])
+    return steps
 
 
 def killed_run(run_id, points=3):
