@@ -15,7 +15,7 @@ from .._model import STATES, NotFound, Summary
 from ..readers import Reader, RunView
 
 _LOWER = re.compile(
-    r"\b(\w*loss(es)?|err(or)?s?|r?ms?l?[ae]e|mape|merror|nll|perplexity|ppl|[wc]er|fid|cost"
+    r"\b(\w*loss(es)?|err(or)?s?|r?msl?e|mae|s?mape|merror|nll|perplexity|ppl|[wc]er|fid|cost"
     r"|\w*crossentropy|cross entropy|regret|latency)\b"
 )
 _HIGHER = re.compile(

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from .._diagnostics import without_credentials
 from .._http.client import Client, HttpError
+from .._http.options import prefix_of
 from .._prometheus import query, schema
 from ..readers._server import ServerReader
 from ..sinks._findings import Finding, http_fault
@@ -23,7 +24,7 @@ def examine(url: str, specs: Collection[str], timeout: float) -> Iterator[Findin
         try:
             yield from _examine(client, specs, timeout)
         except (HttpError, query.NotPrometheus) as error:
-            fault = isinstance(error, HttpError) and http_fault(error, "MLMETRICS_REMOTE_WRITE")
+            fault = isinstance(error, HttpError) and http_fault(error, prefix_of("remote-write"))
             fix = "Give the URL of Prometheus itself, which is usually at port 9090."
             yield fault or Finding("problem", "it does not answer queries as Prometheus does", fix)
 

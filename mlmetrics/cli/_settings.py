@@ -90,7 +90,9 @@ def _unknown(known: list[str]) -> Iterator[Finding]:
         if not match or ("KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_LINK.search(name)):
             continue
         text = f"{name} is not a setting, and is ignored"
-        if nearest := get_close_matches(match[1].upper(), endings, n=1):
+        if (kind := match[1].lower().replace("_", "-")) in _kinds.KINDS.keys() - {"pushgateway"}:
+            yield Finding("problem", text, f"A sink is set as in MLMETRICS_SINKS={kind}=TARGET.")
+        elif nearest := get_close_matches(match[1].upper(), endings, n=1):
             yield Finding("problem", text, f"Did you mean {endings[nearest[0]]}?")
         else:
             yield Finding("warning", text)

@@ -12,12 +12,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .._http.options import Http
+from .._http.options import Http, variables_of
 from .._model import RunInfo, heartbeat_ceased
 from .._prometheus import snapshot, wire
 from .._prometheus.query import WRITE_PATH
 from .._prometheus.timeline import Column, Timeline, size, span
 from ._base import Batch, NotYet, PartlyRejected, RetryLater
+from ._findings import Finding, identify
 from ._web import WebSink
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class RemoteWrite(WebSink):
     """A `url` without a path gets `/api/v1/write`. `interval` is in seconds."""
 
     _kind = "remote-write"
+    _variables = variables_of(_kind)
     _heartbeat = _paced = _durable = True
 
     def __init__(
@@ -90,6 +92,28 @@ class RemoteWrite(WebSink):
 
     def close(self) -> None:
         self._receiver.close()
+
+    def _examine(self, timeout: float) -> Finding:
+        answer = self._probe("POST", "", wire.request([]), wire.HEADERS, timeout)
+        if isinstance(answer, Finding):
+            return answer
+        status, text = answer
+        if status < 300 and not text.lstrip().startswith("<"):
+            return Finding("ok", "it accepts remote write")
+        if "receiver needs to be enabled" in text:
+            fix = "Start Prometheus with --web.enable-remote-write-receiver."
+            return Finding("problem", "its remote-write receiver is disabled", fix)
+        server = identify(self._endpoint, timeout)
+        if server and server.kind == "pushgateway":
+            fix = (
+                f"Give the URL of Prometheus (port 9090, usually), or use pushgateway={server.url}"
+            )
+            return Finding("problem", "it is a Pushgateway, which takes no remote write", fix)
+        if server and server.url + WRITE_PATH != self._endpoint.url:
+            return Finding("problem", "the URL's path is wrong", f"Use {server.url}{WRITE_PATH}")
+        said = "it answers with a web page" if status < 300 else text
+        fix = f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir."
+        return Finding("problem", f"it does not take remote write: {said}", fix)
 
     def _state_is_due(self, batch: Batch) -> bool:
         """In the midst of a backlog the state is only a sign of life, which an old run is past."""

@@ -10,6 +10,7 @@ import mlmetrics
 from mlmetrics import Point
 from mlmetrics.sinks import Batch, RunInfo, _kinds
 from tests.support import need, require, until
+from tests.support.cli import cli
 from tests.support.servers import Server
 
 need("carbon")
@@ -150,3 +151,8 @@ def test_a_bad_target_is_refused_at_init(target):
 )
 def test_the_description_can_be_given_again(target, shown):
     assert _kinds.make(f"graphite={target}", "sinks")._spec == f"graphite={shown}"
+
+
+def test_doctor_passes_carbon_and_stores_nothing(carbon):
+    assert "as carbon does" in cli("doctor", "--to", f"graphite={carbon.address}").out
+    assert not list(carbon.directory.rglob("*doctor*"))

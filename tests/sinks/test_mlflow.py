@@ -10,6 +10,7 @@ import pytest
 import mlmetrics
 from mlmetrics.sinks import _kinds
 from tests.support import need, require, run_script, until
+from tests.support.cli import cli
 from tests.support.faults import Proxy
 from tests.support.servers import Server
 
@@ -259,3 +260,18 @@ def test_a_missing_mlflow_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(ImportError, match="pip install mlflow-skinny"):
         mlmetrics.init(sinks=["mlflow"])
+
+
+def test_doctor_tells_mlflow_from_other_servers_and_creates_nothing(server, gateway):
+    experiments = len(server.client.search_experiments())
+    assert "it is an MLflow tracking server" in cli("doctor", "--to", server.sink).out
+    assert len(server.client.search_experiments()) == experiments
+    other = "doctor", "--to", f"mlflow={gateway.url}"
+    assert "does not answer as MLflow does" in cli(*other, status=1).out
+    gateway.stop()
+    assert "Connection refused" in cli(*other, status=1).out
+    with Proxy(server.url) as proxy:
+        proxy.fault = 401, {}, "Log in"
+        assert "not authorised" in cli("doctor", "--to", f"mlflow={proxy.url}", status=1).out
+    assert "a run can create it" in cli("doctor", "--to", "mlflow=sqlite:///store.db").out
+    assert os.listdir() == []

@@ -1,0 +1,134 @@
+import math
+import random
+import xml.etree.ElementTree as ElementTree
+from array import array
+from pathlib import Path
+
+import pytest
+
+import mlmetrics
+from mlmetrics.cli import _curves
+from tests.support import require
+from tests.support.cli import cli
+
+
+def log(values, run_id="run", name="loss"):
+    with mlmetrics.Run("job", run_id) as run:
+        for value in values:
+            run.log(name, value)
+
+
+def curves(*options):
+    return cli("plot", "--json", *options).json()
+
+
+def svg_texts(path):
+    return ["".join(text.itertext()) for text in ElementTree.parse(path).iterfind(".//{*}text")]
+
+
+def test_the_terminal_plot_draws_a_line_where_its_values_are(monkeypatch):
+    monkeypatch.setattr("mlmetrics.cli._terminal._draws_unicode", lambda: False)
+    log([4, 0])
+    title, *rows, _, x_axis, _, legend = cli("plot").out.splitlines()
+    assert (title, x_axis.split(), legend) == ("loss", ["1", "step", "2"], "* run")
+    assert (rows[0].split()[0], rows[-1].split()[0]) == ("4", "0")
+    starts = [row.index("*") for row in rows]
+    assert starts == sorted(set(starts))
+    assert len(rows[-1]) == 80
+
+
+def test_without_colour_each_run_has_its_own_mark(sweep):
+    out = cli("plot").out
+    assert out.startswith("val/loss  x marks NaN or infinity\n")
+    legend = ["* overfits  lr=0.1", "o wins  lr=0.03", "+ slow  lr=0.001", "# diverges  lr=10"]
+    assert out.splitlines()[-4:] == legend
+    assert all(out.count(mark) > 10 for mark in "*o+#")
+
+
+def test_of_too_many_runs_the_best_are_drawn_and_a_note_says_so(sweep):
+    result = cli("plot", "--json", "--top", "2")
+    assert [curve["run_id"] for curve in result.json()] == ["overfits", "wins"]
+    assert "Of 4 runs, these are the 2 with the lowest val/loss" in result.err
+
+
+@pytest.mark.parametrize("steps", ["even", "dense then sparse", "going back", "all the same"])
+def test_thinning_keeps_every_lone_spike_and_gap(steps):
+    count, noise = 100_000, random.Random(1)
+    xs = {
+        "even": range(count),
+        "dense then sparse": [n if n < 99_000 else n * 10 for n in range(count)],
+        "going back": [n % 60_000 for n in range(count)],
+        "all the same": [5] * count,
+    }[steps]
+    ys = array("d", (noise.random() for _ in range(count)))
+    spikes = {0: 7.0, 12_345: 50.0, 12_346: -50.0, 77_777: 9.0, 99_998: -3.0}
+    for index, value in {**spikes, 12_347: math.nan, 55_555: math.inf}.items():
+        ys[index] = value
+    thin = _curves.thinned(_curves.Curve(array("q", xs), ys), 500)
+    assert len(thin.xs) <= 2500
+    assert {(xs[index], y) for index, y in spikes.items()} <= {*zip(thin.xs, thin.ys, strict=True)}
+    assert thin.gaps() == [xs[12_347], xs[55_555]]
+    assert (thin.xs[-1], thin.ys[-1]) == (xs[-1], ys[-1])
+
+
+def test_smoothing_is_a_weighted_mean_that_passes_over_nan():
+    log([1.0, 4.0, math.nan, 8.0])
+    first, second, gap, last = curves("--smooth", "0.5")[0]["y"]
+    assert (first, second, gap) == (1.0, pytest.approx((0.5 + 4) / 1.5), "NaN")
+    assert last == pytest.approx((0.25 + 2 + 8) / 1.75)
+
+
+def test_a_log_scale_leaves_gaps_for_what_it_cannot_show():
+    log([100, 0, 10, -1, 1])
+    assert curves("--log")[0]["y"] == [100, "NaN", 10, "NaN", 1]
+    assert "marks NaN, 0 or less, or infinity" in cli("plot", "--log").out
+
+
+def test_the_time_axis_leaves_out_the_time_between_attempts(monkeypatch):
+    with monkeypatch.context() as patch:
+        real = mlmetrics._run.time.time
+        patch.setattr("time.time", lambda: real() - 5000)
+        patch.setattr("mlmetrics._recorder.time", lambda: real() - 5000)
+        log([3.0])
+    log([2.0])
+    view = mlmetrics.read().run("run")
+    assert view.end_time - view.start_time > 4999
+    first, second = curves("-x", "time")[0]["x"]
+    assert 0 <= first < second < 1000
+    assert " seconds " in cli("plot", "-x", "time").out
+
+
+@pytest.mark.parametrize(
+    "values", [[1.0], [2.0, 2.0], [math.nan], [0.0, -1.0], [1e308, -1e308, 5e-324], [1, 1 + 1e-12]]
+)
+def test_awkward_values_plot(values):
+    require("matplotlib")
+    log(values)
+    for options in ([], ["--log", "--smooth", "0.9"]):
+        assert cli("plot", *options).out.startswith("loss")
+        assert cli("plot", *options, "-o", "a.svg").err == "Wrote a.svg.\n"
+        assert "loss" in svg_texts("a.svg")
+
+
+def test_a_png_shows_one_spike_among_many_points():
+    require("matplotlib")
+    image = require("PIL.Image")
+    log([100.0 if step == 15_000 else 1.0 for step in range(20_000)])
+    cli("plot", "-o", "loss.PNG")
+    picture = image.open("loss.PNG").convert("RGB")
+    upper = [picture.getpixel((x, picture.height // 4)) for x in range(picture.width)]
+    blue = [x for x, (red, _, b) in enumerate(upper) if b > red + 40]
+    assert blue
+    assert all(0.7 < x / picture.width < 0.8 for x in blue)
+
+
+def test_names_are_drawn_as_they_are():
+    require("matplotlib")
+    log([1, 2], "_hidden $x^$", "損失 $\\bad$\x1b")
+    assert "font lacks" not in cli("plot", "-o", "a.svg").err
+    assert {"_hidden $x^$", "損失 $\\bad$\\x1b"} <= set(svg_texts("a.svg"))
+
+
+def test_a_file_that_cannot_be_written_is_named(sweep):
+    require("matplotlib")
+    assert "nowhere" in cli("plot", "-o", Path("nowhere/a.svg"), status=1).err

@@ -1,0 +1,146 @@
+import csv
+import io
+import math
+
+import pytest
+
+import mlmetrics
+from mlmetrics.cli import _choose
+from tests.support.cli import cli
+
+
+def rows(out):
+    """The words of each line of a table, less the age."""
+    lines = [line[3:].split() for line in out.splitlines()[1:-1]]
+    return [words[:3] + words[4:] for words in lines]
+
+
+def ids(*options):
+    return [run["run_id"] for run in cli("runs", "--json", *options).json()]
+
+
+def test_the_table_says_which_trial_wins_and_which_still_learn(sweep):
+    out = cli("runs").out
+    assert out.startswith("sweep: 2 finished, 1 stopped, 1 failed\n")
+    assert rows(out) == [
+        ["run", "state", "step", "lr", "val/loss", "trend", "val/accuracy"],
+        ["overfits", "stopped", "40", "0.1", "0.4000", "best", "at", "20", "0.9000"],
+        ["wins", "finished", "40", "0.03", "0.3000", "improving", "0.9250"],
+        ["slow", "finished", "40", "0.001", "1.700", "improving", "0.5750"],
+        ["diverges", "failed", "40", "10", "1.500", "diverged", "0.6250"],
+    ]
+    assert "\n*  wins " in out
+    assert out.endswith("wins has the lowest val/loss: 0.3000 at step 40\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "order"),
+    [
+        ("--sort val/loss", "wins overfits diverges slow"),
+        ("--sort val/accuracy", "wins overfits diverges slow"),
+        ("--sort val/loss --by last", "wins overfits slow diverges"),
+        ("--sort val/loss --mode max", "diverges slow overfits wins"),
+        ("--sort val/loss --mode max --by last", "slow overfits wins diverges"),
+        ("--state failed --state stopped", "overfits diverges"),
+        ("--run slow --run *i?s", "overfits wins slow"),
+    ],
+)
+def test_runs_are_sorted_and_filtered(sweep, options, order):
+    assert ids(*options.split()) == order.split()
+
+
+def test_chosen_metrics_and_params_replace_the_usual_ones(sweep):
+    header, first, *_ = rows(cli("runs", "-m", "val/acc*", "-p", "seed", "--by", "last").out)
+    assert header == ["run", "state", "step", "seed", "val/accuracy", "trend"]
+    assert first[3:5] == ["7", "0.8250"]
+    run = cli("runs", "-m", "epoch", "-p", "seed", "--json").json()[0]
+    assert (list(run["metrics"]), run["params"]) == (["epoch"], {"seed": 7})
+
+
+def test_each_job_has_its_own_table_unless_they_are_ranked_together(sweep):
+    with mlmetrics.Run("other", "solo") as run:
+        run.log("val/loss", 0.1)
+    apart = cli("runs").out
+    assert "wins has the lowest" in apart
+    assert "\n\nother: 1 finished\n" in apart
+    together = cli("runs", "--sort", "val/loss").out
+    assert rows(together)[1][:2] == ["solo", "other"]
+    assert ids("--job", "other") == ["solo"]
+
+
+def test_no_winner_is_declared_by_a_metric_of_unknown_kind():
+    for value in (1, 2):
+        with mlmetrics.Run("job", f"run{value}") as run:
+            run.log("flux", value)
+    assert " has the " not in cli("runs").out
+    assert "run1 has the lowest flux: 1 at step 1 (--mode max" in cli("runs", "--sort", "flux").out
+    assert "run2 has the highest flux" in cli("runs", "--mode", "max").out
+
+
+def test_runs_without_any_finite_value_have_no_winner():
+    mlmetrics.Run("job", "empty").finish()
+    with mlmetrics.Run("job", "nan") as run:
+        run.log("loss", math.nan)
+    out = cli("runs", "--sort", "loss").out
+    assert "NaN  diverged" in out
+    assert "*" not in out
+
+
+@pytest.mark.parametrize(
+    ("mode", "names"),
+    [
+        ("min", "val/loss validation/epoch_loss val/logloss rmse val/mae test/wer top5_error"),
+        ("max", "val/accuracy val_acc eval/f1 val/auc mAP episode_reward top_1_accuracy"),
+        (None, "epoch learning_rate lr-SGD grad_norm perf/steps_per_second system/cpu vaccine"),
+    ],
+)
+def test_a_name_says_which_way_is_better(mode, names):
+    assert {name: _choose.mode_of(name) for name in names.split()} == dict.fromkeys(
+        names.split(), mode
+    )
+
+
+def test_the_end_of_a_generated_id_names_the_run():
+    runs = [mlmetrics.Run("job") for _ in range(2)]
+    for run in runs:
+        run.finish()
+    ending = runs[0].run_id[-9:]
+    assert ids("--run", ending) == [runs[0].run_id]
+    assert cli("show", "--run", ending, "--json").json()["run_id"] == runs[0].run_id
+
+
+def test_json_is_valid_with_values_that_are_not_finite(sweep):
+    with mlmetrics.Run("sweep", "odd", params={"clip": math.inf, "all": [math.nan]}) as run:
+        run.log("val/loss", -math.inf)
+    *_, diverged, odd = cli("runs", "--json").json()
+    assert diverged["metrics"]["val/loss"]["last"] == "NaN"
+    assert diverged["metrics"]["val/loss"]["max"] == 3.0
+    assert odd["params"] == {"clip": "Infinity", "all": ["NaN"]}
+    assert odd["metrics"]["val/loss"]["last"] == "-Infinity"
+
+
+def test_no_match_is_an_empty_result_and_a_note(sweep):
+    result = cli("runs", "--state", "running", "--json")
+    assert result.json() == []
+    assert "there are no running runs" in result.err
+
+
+def test_csv_has_exact_numbers(sweep):
+    first = next(csv.DictReader(io.StringIO(cli("runs", "--csv").out)))
+    assert (first["run_id"], first["state"], first["param.lr"]) == ("overfits", "stopped", "0.1")
+    assert (first["min.val/loss"], first["min_step.val/loss"]) == ("0.4", "20")
+    assert float(first["last.val/accuracy"]) == 1 - 0.7 / 4
+    assert first["start_time"].endswith("+00:00")
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(1)", " =1", "\t=1", "\r=1", "＝1"])
+def test_user_text_in_csv_cannot_become_a_formula(text):
+    with mlmetrics.Run(text, text, params={text: text, "n": -1}, labels={"a": text}) as run:
+        run.log(text, -2.5)
+        run.stop(text)
+    out = cli("runs", "--csv").out
+    header, row = csv.reader(io.StringIO(out), quoting=csv.QUOTE_NONNUMERIC)
+    texts = [cell for cell in header + row if isinstance(cell, str) and cell]
+    assert not [cell for cell in texts if cell.lstrip()[0] in "=+-@＝" or not cell.isprintable()]
+    assert row[header.index("param.n")] == -1
+    assert row[-1] == 1

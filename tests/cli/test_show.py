@@ -1,0 +1,54 @@
+import math
+
+import mlmetrics
+from tests.support.cli import cli
+
+
+def line(out, start):
+    return next(line for line in out.splitlines() if line.startswith(start)).split()
+
+
+def test_a_run_shows_its_last_and_best_values_params_and_stop_reason(sweep):
+    out = cli("show", "--run", "overfits").out
+    assert out.startswith("overfits of job sweep: stopped\nStop reason: no better for 2 eval")
+    assert line(out, "val/loss")[1:6] == ["0.7000", "40", "0.4000", "min", "20"]
+    assert line(out, "val/accuracy")[1:6] == ["0.8250", "40", "0.9000", "max", "20"]
+    assert line(out, "val/loss")[6] in ("█▁▂▅", "#_.=")
+    assert line(out, "lr") == ["lr", "0.1"]
+
+
+def test_the_default_is_the_run_that_started_last(sweep):
+    assert cli("show", "--json").json()["run_id"] == "diverges"
+    assert line(cli("show").out, "val/loss")[-1].endswith("!!")
+
+
+def test_a_metric_of_unknown_kind_shows_both_extremes_until_told():
+    with mlmetrics.Run() as run:
+        for value in (5, 1, 9, 4):
+            run.log("flux", value)
+    first, second = cli("show").out.splitlines()[-2:]
+    assert (first.split()[3:6], second.split()) == (["1", "min", "2"], ["9", "max", "3"])
+    assert line(cli("show", "--mode", "max").out, "flux")[3:6] == ["9", "max", "3"]
+
+
+def test_a_sparkline_keeps_one_spike_and_one_nan_among_many_points():
+    with mlmetrics.Run() as run:
+        for step in range(5000):
+            run.log("loss", {1234: 50.0, 4321: math.nan}.get(step, 1.0))
+    curve = line(cli("show").out, "loss")[-1]
+    assert curve.count("█") + curve.count("#") == curve.count("!") == 1
+
+
+def test_a_live_resumed_run_without_metrics_can_be_shown():
+    mlmetrics.Run("job", "again").finish()
+    with mlmetrics.Run("job", "again"):
+        out = cli("show").out
+    assert "again of job job: running" in out
+    assert "2 attempts" in out
+    assert "No metrics yet." in out
+
+
+def test_a_run_id_in_two_jobs_needs_the_job(sweep):
+    mlmetrics.Run("other", "wins").finish()
+    assert "name the job" in cli("show", "--run", "wins", status=1).err
+    assert cli("show", "--run", "wins", "--job", "other", "--json").json()["metrics"] == {}
