@@ -45,7 +45,11 @@ class Snapshot(NamedTuple):
 def encode(
     run: RunInfo, time: int, history_start: int | None, resumes: Mapping[str, int]
 ) -> list[Sample]:
-    """`resumes` has each attempt's resume step. The last sample is what readers look for."""
+    """`resumes` has each attempt's resume step.
+
+    The samples may go in several requests, so their number comes first, and what readers look for
+    comes last.
+    """
     samples = list(schema.encode(run))
     for attempt in run._attempts:
         samples.append(Sample(_ATTEMPT_START, {"attempt": str(attempt.number)}, attempt.start))
@@ -54,7 +58,7 @@ def encode(
     if history_start is not None:
         samples.append(Sample(_HISTORY_START, {}, history_start))
     count = sum(not math.isnan(sample.value) for sample in samples) + 2
-    return [*samples, Sample(_SERIES, {}, count), Sample(WRITTEN, {}, time)]
+    return [Sample(_SERIES, {}, count), *samples, Sample(WRITTEN, {}, time)]
 
 
 def decode(job: str, run_id: str, time: int, given: Iterable[Sample]) -> Snapshot | None:

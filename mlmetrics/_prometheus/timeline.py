@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .._model import Point
@@ -60,7 +61,7 @@ class Timeline:
             grouped[name].append(point)
         columns = []
         for name, each in grouped.items():
-            steps, values, stamps = zip(*each, strict=True)
+            steps, values, stamps = (list(map(itemgetter(field), each)) for field in range(3))
             last = self._last.get(name, 0)
             times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
             columns.append(Column(name, times, steps, values))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 HEADERS = {
     "Content-Encoding": "snappy",
@@ -36,11 +37,16 @@ def labels(family: str, named: Mapping[str, str]) -> bytes:
 def series(identity: bytes, times: Sequence[int], values: Sequence[float]) -> bytes:
     if math.isnan(sum(values)):  # A logged NaN may have any bits, the end marker's among them.
         values = [math.nan if math.isnan(value) else value for value in values]
-    return _series(identity, times, struct.pack(f"<{len(values)}d", *values))
+    return _field(1, identity + _samples(times, struct.pack(f"<{len(values)}d", *values)))
+
+
+def single(identity: bytes, time: int, value: float) -> bytes:
+    """A series of one sample, at a fraction of the cost: a state can have thousands."""
+    return _single(identity, time, struct.pack("<d", math.nan if math.isnan(value) else value))
 
 
 def end_of_series(identity: bytes, time: int) -> bytes:
-    return _series(identity, [time], _STALE)
+    return _single(identity, time, _STALE)
 
 
 def request(parts: Sequence[bytes]) -> bytes:
@@ -53,7 +59,16 @@ def request(parts: Sequence[bytes]) -> bytes:
     return b"".join(body)
 
 
-def _series(identity: bytes, times: Sequence[int], doubles: bytes) -> bytes:
+def _single(identity: bytes, time: int, double: bytes) -> bytes:
+    return _field(1, identity + _SAMPLE[:_VALUE_AT] + double + _after_value(time))
+
+
+@lru_cache(maxsize=16)
+def _after_value(time: int) -> bytes:
+    return _samples([time], bytes(8))[_VALUE_AT + 8 :]
+
+
+def _samples(times: Sequence[int], doubles: bytes) -> bytes:
     # Filled in one byte position at a time, for all samples at once: no Python loop over points.
     count, size = len(times), len(_SAMPLE)
     samples = bytearray(_SAMPLE * count)
@@ -64,7 +79,7 @@ def _series(identity: bytes, times: Sequence[int], doubles: bytes) -> bytes:
         low_bytes = (words >> 7 * group).to_bytes(8 * count, "little")[::8]
         marks = _CONTINUED if group < _TIME_GROUPS - 1 else _FINAL
         samples[_TIME_AT + group :: size] = low_bytes.translate(marks)
-    return _field(1, identity + samples)
+    return bytes(samples)
 
 
 def _field(number: int, content: bytes) -> bytes:

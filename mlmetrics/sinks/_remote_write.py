@@ -29,8 +29,11 @@ if TYPE_CHECKING:
 # A wait for the clock, in seconds: a short one is slept, and a long one is not a burst's doing.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
 # A full batch of one metric waits four seconds for the clock, and its run must not seem lost.
-_LEAST_HEARTBEAT_INTERVAL = 2.0
+_LEAST_HEARTBEAT_INTERVAL = 3.0
 _STATE_BYTES = 500_000
+
+# A family and its labels.
+_Key = tuple[object, ...]
 
 
 class RemoteWrite(WebSink):
@@ -61,7 +64,7 @@ class RemoteWrite(WebSink):
         self._timeline = Timeline(memo.get("timeline"))
         self._resumes: dict[str, int] = dict(memo.get("resumes", {}))
         self._state_time: int = memo.get("state", 0)
-        self._identities: dict[tuple[object, ...], bytes] = {}
+        self._identities: dict[_Key, bytes] = {}
         self._batch: Batch | None = None
         self._columns: list[Column] = []
 
@@ -82,13 +85,11 @@ class RemoteWrite(WebSink):
             _wait_until(span(columns)[1])
             refused, refusal = self._receiver.write_points(columns, deadline)
         # State goes after the points, and apart from them: neither's refusal takes the other along.
-        if self._state_is_due(batch):
-            of_state = self._write_state(batch.run, deadline)
-            refusal = refusal or of_state
+        of_state = self._write_state(batch, deadline)
         self._timeline.settle(columns, resent=batch._resent, refused=bool(refused))
         self._batch, self._columns = None, []
-        if refusal:
-            raise PartlyRejected(str(refusal), size(columns) - refused)
+        if refusal or of_state:
+            raise PartlyRejected(str(refusal or of_state), size(columns) - refused)
 
     def close(self) -> None:
         self._receiver.close()
@@ -115,37 +116,35 @@ class RemoteWrite(WebSink):
         fix = f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir."
         return Finding("problem", f"it does not take remote write: {said}", fix)
 
-    def _state_is_due(self, batch: Batch) -> bool:
-        """In the midst of a backlog the state is only a sign of life, which an old run is past."""
-        if not batch._more:
-            return True
-        return _now() - self._state_time >= 1000 and not heartbeat_ceased(batch.run, time.time())
-
-    def _write_state(self, run: RunInfo, deadline: float) -> Refusal | None:
-        # At the present, however long ago the run ended: no server finds that too old.
-        _wait_until(self._state_time + 1)
-        self._state_time = now = max(_now(), self._state_time + 1)
-        refusal = None
-        for body in _requests(self._state_series(run, now)):
-            answer = self._receiver.write(body, deadline)
-            refusal = refusal or answer
-        return refusal
-
-    def _state_series(self, run: RunInfo, now: int) -> list[bytes]:
+    def _write_state(self, batch: Batch, deadline: float) -> Refusal | None:
+        run = batch.run
         if run.state == "running":
             interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
             run = replace(run, _heartbeat_interval=interval)
+        # In the midst of a backlog the state is only a sign of life, which an old run is past.
+        if batch._more and (_now() - self._state_time < 1000 or heartbeat_ceased(run, time.time())):
+            return None
+        # At the present, however long ago the run ended: no server finds that too old.
+        earliest = max([self._state_time + 1, *(column.times[-1] for column in self._columns)])
+        _wait_until(earliest)
+        self._state_time = max(_now(), earliest)
+        identities, series = self._state_series(run, self._state_time)
+        refusals = [self._receiver.write(body, deadline) for body in _requests(series)]
+        self._identities = identities
+        return next(filter(None, refusals), None)
+
+    def _state_series(self, run: RunInfo, now: int) -> tuple[dict[_Key, bytes], list[bytes]]:
         starts = [self._timeline.first, *(column.times[0] for column in self._columns)]
         first = min(filter(None, starts), default=None)
         common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
-        before, self._identities, series = self._identities, {}, []
+        identities: dict[_Key, bytes] = {}
+        gone, series = dict(self._identities), []
         for family, labels, value in snapshot.encode(run, now, first, self._resumes):
             key = (family, *labels.items())
-            identity = before.pop(key, None) or wire.labels(family, {**labels, **common})
-            self._identities[key] = identity
-            series.append(wire.series(identity, [now], [value]))
+            identities[key] = gone.pop(key, b"") or wire.labels(family, {**labels, **common})
+            series.append(wire.single(identities[key], now, value))
         # Otherwise a param's old value would show beside its new one for five minutes.
-        return [*(wire.end_of_series(identity, now) for identity in before.values()), *series]
+        return identities, [*(wire.end_of_series(each, now) for each in gone.values()), *series]
 
 
 def _now() -> int:

@@ -138,6 +138,17 @@ def test_a_burst_waits_quietly_for_the_clock_and_export_sends_what_exit_left(pro
     assert stored(prometheus, run) == 4000
 
 
+def test_a_run_is_not_lost_while_its_burst_waits(prometheus):
+    run = mlmetrics.Run(sinks=[RemoteWrite(prometheus.url, interval=0.05)])
+    reader, states = mlmetrics.read(prometheus.url), set()
+    assert run.flush(60)
+    for _ in range(7000):
+        run.log("loss", 0.5, step=1)
+    until(lambda: states.add(reader.run(run.run_id).state) or not run.stats().sinks[0].pending)
+    assert run.finish(timeout=60)
+    assert states == {"running"}
+
+
 def test_points_from_the_future_are_held_back_with_a_warning(prometheus, warnings_):
     run = mlmetrics.Run(sinks=[sink(prometheus)])
     with logged_ago(-3 * HOUR):
