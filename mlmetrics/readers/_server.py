@@ -31,6 +31,7 @@ class ServerReader(Reader):
         self._location = plain.removesuffix(query.WRITE_PATH)
         self._gateway = GatewayReader(Client(gateway))
         self._client = Client(replace(written, url=self._location))
+        self._same_options = gateway.http == written.http
         self._found: Reader | None = self._gateway if plain in sent_to["pushgateway"] else None
         self._lock = threading.Lock()
 
@@ -52,14 +53,16 @@ class ServerReader(Reader):
             fault = None
         except HttpError as error:
             fault = HttpError(f"{self._location}: {error}", error.status)
-            if error.status is None:
+            # With TLS settings of its own, a gateway may answer where this did not.
+            if error.status is None and self._same_options:
                 raise fault from None
         else:
             return PrometheusReader(self._client)
         try:
             self._gateway._find(None, None)
         except HttpError as error:
-            if error.status not in (None, 404, 405):
+            starting = fault is not None and fault.status is not None and not fault.permanent
+            if error.status not in (None, 404, 405) and not starting:
                 raise
             if fault is None or fault.status in (404, 405):
                 message = "did not answer as a Pushgateway does, nor as Prometheus does"
