@@ -137,6 +137,7 @@ class Reader(ABC):
         for state in states:
             _one_of("states", state, (*STATES, "lost"))
         runs = self.runs(job)
+        states = self._comparable(states)
         scores = [
             (getattr(view.metrics[metric], mode if by == "best" else "last"), view)
             for view in runs
@@ -168,6 +169,10 @@ class Reader(ABC):
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         """The runs to export, oldest first. Asking again brings their open feeds up to date."""
         return self._relay.sources(self._matching(job, run_id))
+
+    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        """The states that `best` takes when it is asked for these."""
+        return states
 
     def _wind_up(self) -> None:  # noqa: B027
         """The export is about to end, so its feeds must hold nothing back for later."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -42,19 +41,9 @@ class EventReader(ExplainingReader):
         if storage.kind(root) == "file":
             self._check_file()
 
-    def best(
-        self,
-        metric: str,
-        mode: str,
-        job: str | None = None,
-        *,
-        by: str = "best",
-        states: Collection[str] = ("finished", "stopped"),
-    ) -> RunView:
+    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
         # A trial that ended a moment ago cannot be told from one that goes on.
-        states = (states,) if isinstance(states, str) else tuple(states)
-        also = ("running",) if "finished" in states else ()
-        return super().best(metric, mode, job, by=by, states=(*states, *also))
+        return (*states, "running") if "finished" in states and "running" not in states else states
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         wanted = (d for d in self._list() if job in (None, d.job) and run_id in (None, d.run_id))

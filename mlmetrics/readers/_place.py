@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from pathlib import Path
 
 from .._diagnostics import logger, without_credentials
@@ -44,17 +43,8 @@ class _Undecided(ExplainingReader):
         self._reader = self._reader or self._detect()
         return self._reader
 
-    def best(
-        self,
-        metric: str,
-        mode: str,
-        job: str | None = None,
-        *,
-        by: str = "best",
-        states: Collection[str] = ("finished", "stopped"),
-    ) -> RunView:
-        best = reader.best if (reader := self.decided()) else super().best
-        return best(metric, mode, job, by=by, states=states)
+    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        return self._reader._comparable(states) if self._reader else states
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         return reader._find(job, run_id) if (reader := self.decided()) else []
