@@ -81,17 +81,18 @@ def _lightning(prefix: str, tag: str) -> Spelling | None:
     if not match or tag == "hp_metric":
         return None
     phase, metric, period, loader = match.groups()
-    if rate := re.fullmatch(r"lr-[^/]+?(?:/(.+))?", tag):
-        if not re.search(r"-(momentum|weight_decay)$", tag):
-            name = "learning_rate" + (f"/{rate[1]}" if rate[1] else "")
-            return Spelling(prefix, name, Steps.FROM_ZERO)
-    elif phase not in (None, "train"):
+    if rate := re.fullmatch(
+        r"lr-[^/]+(?:/pg(\d{1,9})|/(.+))?(?<!-momentum)(?<!-weight_decay)", tag
+    ):
+        group = int(rate[1]) - 1 if rate[1] else rate[2]
+        return Spelling(prefix, "learning_rate" + f"/{group}" * bool(group), Steps.FROM_ZERO)
+    if phase not in (None, "train"):
         if period == "_step":  # Its steps count the batches of all passes.
             return None
         scope = f"{prefix}{'test' if phase == 'test' else 'val'}/{loader + '/' if loader else ''}"
         # A test comes after `fit`, by when the last step has been counted.
         return Spelling(scope, metric, Steps.UPDATES if phase == "test" else Steps.FROM_ZERO)
-    elif phase or period:
+    if phase or period:
         scope = "train/batch_" if period == "_step" else "train/"
         return Spelling(prefix + scope, metric, Steps.FROM_ZERO)
     return Spelling(prefix + tag, "", Steps.FROM_ZERO)

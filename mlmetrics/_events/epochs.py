@@ -39,10 +39,11 @@ class EpochClock:
 
 def _anchors(file: FileLedger) -> Iterator[_Anchor]:
     evaluations = file.validations[BY_ITERATION]
-    before = _Anchor(0.0, -1, 0, 0.0)
+    before, used = _Anchor(0.0, -1, 0, 0.0), 0
     for epoch, _, time in file.validations[BY_EPOCH]:
         index = bisect_right(evaluations._times, time)
-        step = evaluations[index - 1].step if index else 0
+        # With `update_freq`, Keras leaves some evaluations out.
+        step, used = evaluations[index - 1].step if index > used else 0, index
         if step > 0 and epoch >= 0:  # A model that steps its own optimizers leaves it at 0.
             epochs = epoch - before.epoch if epoch > before.epoch else epoch + 1
             steps = step - before.step if step > before.step else step

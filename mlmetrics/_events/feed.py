@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from .._feed import Busy, Piece, Shared
 from .._history import History
 from .._model import Point, RunInfo
-from .framing import Replaced, Window
+from .framing import Changed, Window
 from .ledger import Extent, Place
 from .logdir import Snapshot
 from .scan import Block, Scanner
@@ -101,14 +101,12 @@ class EventFeed(Shared):
         return self._snapshot.run
 
     def take(self, most: int) -> Piece:
-        assert self._snapshot is not None
-        self._next, self._spans = self._progress.copy(), []
-        if not most:
-            self._piece = self._take_unread(self._snapshot)
-        elif self._owed:
-            self._piece = self._take_refused(self._snapshot, self._owed[0])
-        else:
-            self._piece = self._take_new(self._snapshot, most)
+        try:
+            self._piece = self._take(most)
+        except (Changed, FileNotFoundError):  # A copy has begun since the poll.
+            self.poll()
+            self._piece = self._take(most)
+        self._reaches_state = self._piece.last
         return self._piece
 
     def commit(self, *, refused: bool, memo: Any) -> None:
@@ -119,7 +117,7 @@ class EventFeed(Shared):
                 self._next.refused.remove(span)
         elif refused:
             self._next.refused += self._spans
-        if self._piece.last and not refused and self._snapshot:
+        if self._reaches_state and not refused and self._snapshot:
             self.sent_state = self._snapshot.run.state
         self._progress, self.memo, self._starting_over = self._next, memo, False
         if self._keeper and before != (self._progress, memo, self.sent_state):
@@ -139,6 +137,15 @@ class EventFeed(Shared):
             self._progress, self.memo, self.sent_state = _Progress.load(kept[0]), kept[1], kept[2]
             self._moved = True
         return kept is not None
+
+    def _take(self, most: int) -> Piece:
+        assert self._snapshot is not None
+        self._next, self._spans = self._progress.copy(), []
+        if not most:
+            return self._take_unread(self._snapshot)
+        if self._owed:
+            return self._take_refused(self._snapshot, self._owed[0])
+        return self._take_new(self._snapshot, most)
 
     def _take_unread(self, snapshot: Snapshot) -> Piece:
         places = {
@@ -169,7 +176,7 @@ class EventFeed(Shared):
         scanner = self._scanners.setdefault(extent.name, Scanner(extent.kinds))
         with snapshot.storage.open(extent.path) as read:
             if not extent.place.has_seam(read):
-                raise Replaced(f"{extent.name} was replaced while it was read")
+                raise Changed(f"{extent.name} was replaced while it was read")
             if not place.has_seam(read):
                 place, passed = Place(), 0
             # Nothing comes only if the file has changed under the reader, and that is skipped.

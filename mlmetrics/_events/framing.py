@@ -14,12 +14,13 @@ CHUNK = 1 << 20
 
 # Protobuf cannot encode a longer message.
 _LONGEST = 2**31 - 1
-_MAYBE_HEADER = re.compile(rb"(?=.{4}\0{4}.{4})(?!\0{4})", re.DOTALL)
+# The upper half of a length, which is zeros, after a lower half that is not.
+_UPPER_HALF = re.compile(rb"\0(?<!\0{5})(?=\0{3}.{4})", re.DOTALL)
 
 ReadAt = Callable[[int, int], bytes]
 
 
-class Replaced(OSError):
+class Changed(OSError):
     """The file is no longer the one that was listed."""
 
 
@@ -55,7 +56,7 @@ class Window:
             wanted = min(max(size, self.chunk), self.size - at)
             self.held, self.base = kept + self._read(at + len(kept), wanted - len(kept)), at
             if len(self.held) < wanted:
-                raise Replaced("an event file was replaced while it was read; read the run again")
+                raise Changed("an event file was replaced while it was read; read the run again")
         return at - self.base
 
     @overload
@@ -79,9 +80,10 @@ class Window:
         """The first offset from `at` with a sound header, and room for its record."""
         while at + HEADER + FOOTER <= self.size:
             offset = self.hold(at, 256)
-            for match in _MAYBE_HEADER.finditer(self.held, offset):
-                size = record_size(self.held[match.start() : match.start() + HEADER])
-                if size and self.base + match.start() + size <= self.size:
-                    return self.base + match.start()
+            for match in _UPPER_HALF.finditer(self.held, offset + 4):
+                start = match.start() - 4
+                size = record_size(self.held[start : start + HEADER])
+                if size and self.base + start + size <= self.size:
+                    return self.base + start
             at = self.base + len(self.held) - HEADER + 1
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._history import History, Tally
 from .decode import Kinds
-from .framing import ReadAt, Replaced, Window
+from .framing import CHUNK, Changed, ReadAt, Window
 from .scan import Block, Purge, Scanner
 from .sniff import other_kind
 from .storage import Entry, Storage
@@ -75,8 +76,14 @@ class Extent:
             return
         with storage.open(self.path) as read:
             if not (self.place.has_head(read(0, _HEAD)) and self.place.has_seam(read)):
-                raise Replaced(f"{storage.shown(self.path)} has been replaced; read the run again")
-            yield from Scanner(self.kinds).blocks(Window(read, self.place.offset), 0)
+                raise Changed(f"{storage.shown(self.path)} has been replaced; read the run again")
+            window = Window(read, self.place.offset, _chunk(len(self.tags)))
+            yield from Scanner(self.kinds).blocks(window, 0)
+
+
+def _chunk(tags: int) -> int:
+    """The fast path needs dozens of records of each tag at a time."""
+    return min(max(4096 * tags, CHUNK), 8 * CHUNK)
 
 
 def _purged(history: History, purge: Purge) -> History:
@@ -174,6 +181,7 @@ class FileLedger:
         for block in self._scanner.blocks(window, self.place.offset):
             self._take_in(block)
             self.place = Place(block.end, head[: block.end], block.seam)
+            window.chunk = _chunk(len(self.tags))
         self.torn = self.place.offset < window.size
 
     def _take_in(self, block: Block) -> None:
@@ -196,6 +204,11 @@ class FileLedger:
                 history = _purged(history, later)
             _tally(self.tallies, [(tag, history)] if history else [])
         if purge := block.purge:
+            # Code may give events any time, but a marker is no older than the name of its file.
+            if purge.time > 0 and (
+                made := re.search(r"tfevents\.(\d{1,12})[^/]*$", self.entry.name)
+            ):
+                purge = purge._replace(time=max(purge.time, int(made[1])))
             self._stale |= purge.step <= self.top_step
             self.purges = [*(p for p in self.purges if p.step < purge.step), purge]
         self._keep(block.end, block.series)

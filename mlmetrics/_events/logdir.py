@@ -19,7 +19,7 @@ from .._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_inter
 from .decode import Kinds
 from .dialects import Folder, Steps
 from .epochs import EpochClock
-from .framing import Replaced
+from .framing import Changed
 from .ledger import BY_EPOCH, Allowance, Extent, FileLedger
 from .liveness import Liveness
 from .naming import Naming, Series, Target
@@ -146,7 +146,7 @@ class Logdir:
         except ConnectionError:
             raise
         except OSError as error:
-            if not isinstance(error, FileNotFoundError | Replaced):
+            if not isinstance(error, FileNotFoundError | Changed):
                 self._warn(file, "unreadable", f"cannot be read, and is left out: {error}")
             return file.place.offset > 0
         return True

@@ -75,8 +75,9 @@ class TensorBoard(BaseSink):
         if not self._size:
             yield encode.version(run.start_time)
         if batch._resume_step is not None:
+            began = next((a.start for a in run._attempts if a.number == batch._attempt), now)
             # TensorBoard takes the first marker that it meets for the start of the run.
-            yield encode.session(now, batch._resume_step + 1, schema.START) * 2
+            yield encode.session(began, batch._resume_step + 1, schema.START) * 2
         if repr(run.params) != repr(self._params):  # NaN differs from itself.
             yield encode.hparams(run.start_time, run.params)
         for name, point in batch.points:
