@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from typing import Any
 
@@ -37,17 +38,24 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line. The result is the exit status: 0, 1 for a failure, 2 for bad usage."""
     try:
-        with _warnings_on_stderr():
-            status = _dispatch(argv)
-        sys.stdout.flush()
+        # A process that was started with its standard output closed has None there.
+        with _warnings_on_stderr(), redirect_stdout(sys.stdout or io.StringIO()):
+            return _dispatch(argv)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more at exit, and would complain.
-        with suppress(OSError, ValueError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    return status
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again at exit, and complain."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
@@ -60,7 +68,9 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
-        return int(args.execute(args))
+        status: int = args.execute(args)
+        sys.stdout.flush()
+        return status
     except Exception as error:
         if not is_expected(error):
             raise

@@ -77,7 +77,8 @@ class Board:
         states = Counter(view.state for view in self.views)
         counts = ", ".join(f"{states[s]:,} {s}" for s in _words.STATE_STYLES if s in states)
         title = jobs[0] if len(jobs) == 1 else _words.count(len(jobs), "job")
-        return f"{terminal.paint(safe(title), BOLD)}: {counts}"
+        values = f" (each run's {self._by} values)" if self.objective else ""
+        return f"{terminal.paint(safe(title), BOLD)}: {counts}{terminal.paint(values, DIM)}"
 
     def lines(
         self,

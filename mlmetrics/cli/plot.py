@@ -142,7 +142,8 @@ def _labels(views: Sequence[RunView]) -> list[str]:
     several_jobs = len({view.job for view in views}) > 1
     names, labels = _choose.differing_params(views)[:3], []
     for view in views:
-        params = (f" {n}={_words.param(view.params[n])}" for n in names if n in view.params)
+        telling = (n for n in names if view.params.get(n, view.run_id) != view.run_id)
+        params = (f" {name}={_words.param(view.params[name])}" for name in telling)
         labels.append(f"{view.job}/" * several_jobs + f"{view.run_id} {''.join(params)}".rstrip())
     return labels
 

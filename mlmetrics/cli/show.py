@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(replace(view, metrics={name: view.metrics[name] for name in names}))
         return 0
     try:
-        histories, lack = view._load(set(names), False), ""
+        histories, lack = view._load(set(names) if args.metric else None, False), ""
     except NoHistory as error:
         histories, lack = {}, str(error)
     terminal = Terminal.detect()

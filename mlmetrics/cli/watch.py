@@ -100,7 +100,8 @@ class _Watch:
                 notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
         spare = height - len(notes) - 5
         charted = bool(board.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
-        rows = _visible(board, spare - _CHART_ROWS * charted)
+        ranked = board.ranked()
+        rows = [ranked[n] for n in _foremost(ranked, spare - _CHART_ROWS * charted)]
         if len(rows) < len(views):
             notes.append(f"{_words.count(len(views) - len(rows), 'more run')} not shown")
         lines = [board.heading(terminal)]
@@ -109,7 +110,7 @@ class _Watch:
         curves = self._traces.of(rows, board.metrics[0])
         shapes = [Cell(_chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
         extra = [Column("curve", shapes, rank=5 if charted else 3.5)]
-        drawn = [n for n, curve in enumerate(curves) if curve.xs][:_CHARTED] if charted else []
+        drawn = [n for n in _foremost(rows, _CHARTED) if charted and curves[n].xs]
         keys = {n: Cell(*_chart.key(terminal, index)) for index, n in enumerate(drawn)}
         marks = [keys.get(n, Cell("")) for n in range(len(rows))] if drawn else None
         lines += board.lines(terminal, rows, extra, marks)
@@ -132,11 +133,10 @@ class _Watch:
         return [view for view in self.views if view.job in jobs], notes
 
 
-def _visible(board: Board, room: float) -> list[RunView]:
-    """In order of rank. Where not all fit: the best three, then the live ones, then the next."""
-    ranked = list(enumerate(board.ranked()))
-    ranked.sort(key=lambda pair: (pair[0] >= 3, pair[1].state != "running"))
-    return [view for _, view in sorted(ranked[: int(max(min(room, len(ranked)), 1))])]
+def _foremost(ranked: Sequence[RunView], room: float) -> list[int]:
+    """The positions of those that fit: the best three, then the live ones, then the next best."""
+    order = sorted(range(len(ranked)), key=lambda n: n >= 3 and 1 + (ranked[n].state != "running"))
+    return sorted(order[: int(max(min(room, len(order)), 1))])
 
 
 def _print_changes(watch: _Watch, args: argparse.Namespace) -> None:

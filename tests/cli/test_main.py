@@ -98,6 +98,17 @@ def test_a_reader_that_leaves_early_causes_no_noise():
     assert process.wait() == 141
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "status", "err"),
+    [(">/dev/full", 1, "mlmetrics runs: [Errno 28] No space left on device\n"), (">&-", 0, "")],
+)
+def test_output_that_cannot_be_written_gives_no_traceback(sweep, redirection, status, err):
+    command = f"PYTHONUNBUFFERED= {shlex.quote(sys.executable)} -m mlmetrics runs {redirection}"
+    result = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (status, err)
+
+
 def test_tables_and_charts_need_no_optional_package(sweep):
     script = """
 import sys

@@ -21,7 +21,7 @@ def ids(*options):
 
 def test_the_table_says_which_trial_wins_and_which_still_learn(sweep):
     out = cli("runs").out
-    assert out.startswith("sweep: 2 finished, 1 stopped, 1 failed\n")
+    assert out.startswith("sweep: 2 finished, 1 stopped, 1 failed (each run's best values)\n")
     assert rows(out) == [
         ["run", "state", "step", "lr", "val/loss", "trend", "val/accuracy"],
         ["overfits", "stopped", "40", "0.1", "0.4000", "best", "at", "20", "0.9000"],
@@ -62,7 +62,7 @@ def test_each_job_has_its_own_table_unless_they_are_ranked_together(sweep):
         run.log("val/loss", 0.1)
     apart = cli("runs").out
     assert "wins has the lowest" in apart
-    assert "\n\nother: 1 finished\n" in apart
+    assert "\n\nother: 1 finished " in apart
     together = cli("runs", "--sort", "val/loss").out
     assert rows(together)[1][:2] == ["solo", "other"]
     assert ids("--job", "other") == ["solo"]
