@@ -5,7 +5,9 @@ from array import array
 
 import pytest
 
+from tests.support import until
 from tests.support.cli import cli
+from tests.support.remote import scraping
 from tests.support.servers import Gateway, Prometheus
 
 
@@ -58,3 +60,12 @@ def test_a_gateway_gives_summaries_and_says_where_the_curves_are(places):
 def test_tags_of_event_files_can_be_chosen_and_ignored(places):
     options = "--tag", "val/*", "--ignore", "*/accuracy", "--json"
     assert list(cli("show", *places["events"], *options).json()["metrics"]) == ["val/loss"]
+
+
+def test_a_prometheus_that_only_scrapes_a_gateway_is_as_good_as_the_gateway(places, tmp_path):
+    with Prometheus(tmp_path / "server", config=scraping(*places["gateway"])) as server:
+        until(lambda: server.query("mlmetrics_run_state"))
+        for command in ("runs", "show", "watch --until-done"):
+            here, there = (cli(*command.split(), p).out for p in (*places["gateway"], server.url))
+            assert timeless(there) == timeless(here)
+        assert "remote-write sink" in cli("plot", server.url, status=1).err
