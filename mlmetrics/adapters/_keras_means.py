@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from mlmetrics._aliases import ALIASES
 from mlmetrics.adapters._keras_model import is_stock, read
+from mlmetrics.adapters._keras_step import Isolated
 from mlmetrics.adapters._means import number
 
 # A float32 total this many times a batch's share rounds that share by up to 5e-4.
@@ -90,6 +90,11 @@ class Means:
         for tracker in self.trackers:
             tracker.reset()
 
+    def skip(self) -> None:
+        """Go on from what the running means hold now, which is not of training."""
+        for tracker in self.trackers:
+            tracker.seen = (read(tracker.variables[0]), read(tracker.variables[1]))
+
     def take(self, logs: Mapping[str, Any], batches: int) -> Iterator[tuple[str, float, float]]:
         """The key, mean and weight of each running mean's last `batches` batches."""
         for tracker in self.trackers:
@@ -102,103 +107,8 @@ class Means:
                 yield tracker.key, total / count, count
 
     def isolate_next_batch(self, model: Any) -> None:
-        """Once float32 totals are too large to show a batch, run each batch on small ones.
-
-        Afterwards they hold what Keras would have made of them, and so do the `logs`. That happens
-        inside `train_function`, before any callback looks, and the wrapper removes itself first.
-        """
-        worn = self.worn
-        if not worn or not self.can_isolate:
-            return
-        original = model.train_function
-        kept = 0 if self.stock else _KEPT_BATCHES
-
-        def once(*arguments: Any) -> Any:
-            vars(model)["train_function"] = original
-            return _run_isolated(model, original, arguments, worn, kept)
-
-        vars(model)["train_function"] = once
-
-
-class _Variables:
-    """The metrics' state, where TensorFlow and torch keep it."""
-
-    def get(self, variable: Any) -> float:
-        return read(variable)
-
-    def set(self, variable: Any, value: float) -> None:
-        variable.assign(value)
-
-
-class _JaxState(_Variables):
-    """JAX passes it to the step and gets it back."""
-
-    def __init__(self, model: Any, state: Sequence[Any]) -> None:
-        self._index = {id(variable): i for i, variable in enumerate(model.metrics_variables)}
-        self.load(state)
-
-    def load(self, state: Sequence[Any]) -> None:
-        self._values = list(state[-1])
-        self.state = (*state[:-1], self._values)
-
-    def get(self, variable: Any) -> float:
-        return read(self._values[self._index[id(variable)]])
-
-    def set(self, variable: Any, value: float) -> None:
-        import jax
-
-        index = self._index[id(variable)]
-        old = self._values[index]
-        place = old.sharding if old.committed else None
-        self._values[index] = jax.device_put(np.asarray(value, old.dtype), place)
-
-
-def _run_isolated(
-    model: Any,
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    trackers: list[Tracker],
-    kept: int,
-) -> Any:
-    store = _Variables()
-    if keras.backend.backend() == "jax":
-        store = _JaxState(model, arguments[0])
-        arguments = (store.state, *arguments[1:])
-    bases = []
-    for tracker in trackers:
-        total, count = map(store.get, tracker.variables)
-        tracker.observe(total, count)
-        base = (0.0, 0.0)
-        if kept and count > 0 and math.isfinite(total):
-            # A power of two, which leaves the mean exactly as it is.
-            scale = 2.0 ** min(0, round(math.log2(kept * tracker.batch_count / count)))
-            base = (total * scale, count * scale)
-        for variable, value in zip(tracker.variables, base, strict=True):
-            store.set(variable, value)
-        bases.append(base)
-    means = {}
-    try:
-        result = logs = function(*arguments)
-        if isinstance(store, _JaxState):
-            logs = result[0]
-            store.load(result[1])
-    finally:  # also when the data has run out
-        for tracker, base in zip(trackers, bases, strict=True):
-            gain = [store.get(v) - old for v, old in zip(tracker.variables, base, strict=True)]
-            tracker.gain(*gain)
-            kind = np.dtype(getattr(dtype := tracker.variables[0].dtype, "name", dtype)).type
-            with np.errstate(all="ignore"):
-                state = [kind(old) + kind(new) for old, new in zip(tracker.seen, gain, strict=True)]
-                means[tracker.key] = state[0] / state[1] if state[1] else kind(0)
-            tracker.seen = (float(state[0]), float(state[1]))
-            for variable, value in zip(tracker.variables, tracker.seen, strict=True):
-                store.set(variable, value)
-    if not hasattr(keras, "ops"):  # Keras 2 hands tensors to the callbacks that ask for them
-        import tensorflow as tf
-
-        means = {key: tf.constant(mean) for key, mean in means.items()}
-    logs = {**logs, **means}
-    return (logs, store.state) if isinstance(store, _JaxState) else logs
+        if self.can_isolate and (worn := self.worn):
+            Isolated(model, worn, 0 if self.stock else _KEPT_BATCHES)
 
 
 def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[str, Any]:

@@ -6,8 +6,6 @@ from typing import Any
 
 import keras
 
-from mlmetrics.adapters._means import number
-
 _OPTIMIZERS = ("Optimizer", "_BaseOptimizer", "OptimizerV2")
 
 
@@ -18,12 +16,8 @@ def is_stock(model: Any, method: str) -> bool:
 
 
 def read(variable: Any) -> float:
-    if isinstance(variable, (int, float)):
-        return variable
-    value = getattr(variable, "value", variable)  # a property in Keras 3, a method in Keras 2
-    if (scalar := number(variable if callable(value) else value)) is None:
-        return float(variable.numpy())
-    return scalar
+    value = getattr(variable, "value", variable)
+    return float(value() if callable(value) else value)  # a method in Keras 2
 
 
 class Optimizers:
@@ -53,10 +47,10 @@ class Optimizers:
             return self._applied // self.batches_per_step
         return self._at_start // self.batches_per_step + self._batches
 
-    def count(self, batches: int) -> bool:
+    def count(self, batches: int, *, single: bool) -> bool:
         """Note that `batches` were run. True if only `check()` can tell how many updates it was."""
         self._batches += batches
-        if self._predictable and batches == 1:
+        if self._predictable and single:
             self._applied += 1
             return False
         return self.used or self._batches == batches

@@ -32,7 +32,8 @@ def hold(value: Any) -> Any:
     if type(value) is float:
         return value
     if hasattr(value, "detach") and value.numel() == 1:
-        return value.detach().clone()  # `loss /= 4` after the call must not reach the copy
+        # A copy, which `loss /= 4` after the call cannot reach.
+        return (value.detach() if value.requires_grad else value).clone()
     if hasattr(value, "block_until_ready") and value.size == 1:
         return value  # JAX
     if type(value).__name__ == "EagerTensor" and value.shape.num_elements() == 1:

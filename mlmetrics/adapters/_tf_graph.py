@@ -54,6 +54,18 @@ class Graph:
         with tf.compat.v1.name_scope("mlmetrics"), tf.control_dependencies([op]):
             return variable.read_value()
 
+    def bundles(self, tensors: list[Any]) -> dict[str, Any]:
+        """By the name of a `Call.step`: one vector of all `tensors` and then that step.
+
+        A session takes far longer over several fetches than over one.
+        """
+        if not all(t.shape.rank == 0 and is_real(t) for t in tensors):
+            return {}
+        with tf.compat.v1.name_scope("mlmetrics"):
+            parts = [tf.cast(tensor, tf.float64) for tensor in tensors]
+            steps = [step for step in self._steps_after.values() if step is not None]
+            return {step.name: tf.stack([*parts, tf.cast(step, tf.float64)]) for step in steps}
+
     def element(self, given: Any) -> Any:
         """The tensor, op or variable that `given` is or names. "loss" stands for "loss:0"."""
         if not isinstance(given, str):
@@ -121,6 +133,10 @@ def scalar_summaries() -> dict[str, Any]:
             text = tf.get_static_value(tag)
             found[summary.op.name if text is None else tf.compat.as_text(_item(text))] = value
     return found
+
+
+def is_real(tensor: Any) -> bool:
+    return bool(tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool)
 
 
 def _item(value: Any) -> Any:

@@ -12,6 +12,7 @@ from mlmetrics.adapters._recorder import Recorder
 from mlmetrics.adapters._tf_graph import Call, Graph, leaves
 
 _MOST_PLANS = 256
+_RunArgs = tf.compat.v1.train.SessionRunArgs
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         self._session: Any = None
         self._coordinator: Any = None
 
-    def _before(self, plan: Plan) -> list[Any]:
-        """What to fetch with the run that is about to be made."""
+    def _before(self, plan: Plan) -> Any:
+        """What to fetch with the run that is about to be made: a list of tensors, or a vector."""
         raise NotImplementedError
 
     def _after(self, plan: Plan, results: list[Any]) -> None:
@@ -56,12 +57,13 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         if self._plan is None:
             return None
         fetches = self._before(self._plan)
-        return tf.compat.v1.train.SessionRunArgs(fetches) if fetches else None
+        return None if isinstance(fetches, list) and not fetches else _RunArgs(fetches)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if self._plan:
             with self._recorder.guard:
-                self._after(self._plan, run_values.results or [])
+                results = [] if run_values.results is None else run_values.results
+                self._after(self._plan, results if isinstance(results, list) else results.tolist())
 
     def _plan_for(self, arguments: Any) -> Plan:
         fetches, feeds = leaves(arguments.fetches), list(arguments.feed_dict or ())

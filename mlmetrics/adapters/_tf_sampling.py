@@ -12,7 +12,7 @@ from mlmetrics import Run
 from mlmetrics.adapters._means import number
 from mlmetrics.adapters._options import parse
 from mlmetrics.adapters._recorder import Recorder
-from mlmetrics.adapters._tf_graph import Graph, scalar_summaries
+from mlmetrics.adapters._tf_graph import Graph, is_real, scalar_summaries
 from mlmetrics.adapters._tf_hook import Hook, Plan
 
 
@@ -195,6 +195,4 @@ def logging_hook_factory(
 def _is_scalar(tensor: Any) -> bool:
     if isinstance(tensor, str):
         tensor = tf.compat.v1.get_default_graph().as_graph_element(tensor)
-    if not tf.is_tensor(tensor) or tensor.shape.rank != 0:
-        return False
-    return bool(tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool)
+    return bool(tf.is_tensor(tensor) and tensor.shape.rank == 0 and is_real(tensor))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ with needs("keras"):
 
     from mlmetrics.adapters._keras_means import Means, aliases, find_sources
     from mlmetrics.adapters._keras_model import Optimizers, is_stock
+    from mlmetrics.adapters._keras_step import ON_JAX, AfterJaxStep, show_jax_state, unwrap
 
 __all__ = ["MetricsCallback"]
 
@@ -64,6 +65,7 @@ class MetricsCallback(keras.callbacks.Callback):
         self._recorder = Recorder(self._options, rates=self._rates, collect=self._collect)
         self._evaluator = self._recorder
         self._fitting = self._new_call = False
+        self._state: Sequence[Any] | None = None  # JAX's, just after a step
         self._test_logs: list[Mapping[str, Any]] = []
 
     def set_model(self, model: Any) -> None:
@@ -77,15 +79,16 @@ class MetricsCallback(keras.callbacks.Callback):
         self._recorder.close()  # if an exception ended the previous `fit`
         self._fitting, self._new_call = True, False
         self._trained = self.model  # on JAX, each use of `self.model` copies the state back
+        unwrap(self._trained)
         self._length: int | None = (self.params or {}).get("steps")
         self._means: Means | None = None
         self._batches = self._previous_batches = 0
         run = self._recorder.output.choose_run()
-        timed = self._options.every_n_secs or any(rule.metric is None for rule in run.rules)
-        if run.world_size > 1 and timed:
+        timed = [r for r in run.rules if r.metric is None and getattr(r, "seconds", True)]
+        if run.world_size > 1 and (timed or self._options.every_n_secs):
             raise ValueError(
-                f"Keras cannot make {run.world_size} ranks agree on every_n_secs or on a Budget. "
-                "Use every_n_steps, and stop rules that watch a metric."
+                f"Keras cannot make {run.world_size} ranks agree on the time, as every_n_secs "
+                "and Budget(seconds=) need. Use every_n_steps, and rules on a metric or on steps."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -101,19 +104,39 @@ class MetricsCallback(keras.callbacks.Callback):
             self._stop_if_due()
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        self._in_batch = True
-        if self._means and self._batches:
-            with self._recorder.guard:
+        self._in_batch, self._first = True, batch
+        with self._recorder.guard:
+            evaluated = _has_evaluated(self._trained)
+            if self._means:
+                if evaluated and self._batches:  # in mid-epoch, from another callback
+                    self._sync()
+                    self._means.skip()
                 self._means.isolate_next_batch(self._trained)
+            if ON_JAX:
+                AfterJaxStep(self._trained, self._after_jax_step)
 
-    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+    # Given this hook, Keras waits for each step's results before it prepares the next. JAX would
+    # otherwise do both at once, even on a CPU.
+    if not ON_JAX:
+
+        def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+            self._after_batch(batch, logs)
+
+    def _after_jax_step(self, logs: Logs, state: Sequence[Any]) -> None:
+        self._state, self._shown = state, False
+        try:
+            self._after_batch(self._first + self._trained.steps_per_execution - 1, _flat(logs))
+        finally:
+            self._state = None
+
+    def _after_batch(self, batch: int, logs: Logs) -> None:
         recorder = self._recorder
         with recorder.guard:
             self._in_batch, self._logs = False, logs or {}
             # With steps_per_execution, the last index may be past the end.
             done = min(batch + 1, self._length or sys.maxsize)
             batches, self._batches = done - self._batches, done
-            if self._optimizers.count(batches):
+            if self._optimizers.count(batches, single=batch == self._first):
                 self._sync()
                 self._optimizers.check()
             if self._means is None:
@@ -192,14 +215,19 @@ class MetricsCallback(keras.callbacks.Callback):
         return new
 
     def _sort_logs(self) -> Means:
-        model = self.model
+        model = self._sync()
         self._recorder.output.names.aliases.update(aliases(model, list(self._logs)))
         self._recorder.output.names.resolve("train/", self._logs)  # all together, to see clashes
         return Means(model, self._logs, local=_local())
 
     def _sync(self) -> Any:
-        """On JAX the variables are empty during an epoch, until `self.model` fills them."""
-        return self.model
+        """The model, fit to be read. On JAX its variables are empty during an epoch."""
+        if self._state is None:
+            return self.model  # which fills them from the last step that Keras has seen
+        if not self._shown:
+            self._shown = True
+            show_jax_state(self._trained, self._state, weights=bool(self._options.functions))
+        return self._trained
 
     def _collect(self) -> None:
         batches, self._collected = self._batches - self._collected, self._batches
@@ -241,6 +269,23 @@ class MetricsCallback(keras.callbacks.Callback):
     def _stop_if_due(self) -> None:
         if self._recorder.should_stop():
             self._trained.stop_training = True
+
+
+def _has_evaluated(model: Any) -> bool:
+    """Whether `evaluate` ran since the last call. In Keras 3 it sets this flag, to False."""
+    attributes = vars(model)
+    if attributes.get("stop_evaluating") is None:
+        return False
+    attributes["stop_evaluating"] = None
+    return True
+
+
+def _flat(logs: Logs) -> dict[str, Any]:
+    """With the keys that callbacks get: a metric whose result is a dict gives that dict's."""
+    flat = {}
+    for key, value in (logs or {}).items():
+        flat.update(_flat(value) if isinstance(value, dict) else {key: value})
+    return flat
 
 
 def _local() -> bool:

@@ -114,9 +114,7 @@ class Loop:
                 f"{type(mapping).__name__} was left out."
             )
         if not self._open:
-            if not self._output.bound:
-                self._start(training=False)
-            self._recorder.publish("", metrics)
+            self._log_plainly(metrics)
             return
         current = self._open[-1]
         current.logged = True
@@ -136,6 +134,15 @@ class Loop:
                     "same. Pass it, as in loop.log(loss=loss, n=32)."
                 )
             self._recorder.add(metrics, 1.0 if weight is None else weight)
+
+    def _log_plainly(self, metrics: Mapping[str, Any]) -> None:
+        # Not `_start`, which waits for the other ranks: they may not be making this call.
+        idle = not self._output.bound
+        if idle:
+            self._output.bind(self.step, training=False)
+        self._recorder.publish("", metrics)
+        if idle:
+            self._output.release()
 
     def _start(self, *, training: bool) -> None:
         if self._ranks:

@@ -89,6 +89,9 @@ class MetricsHook(Hook):
             else:
                 self._constants[key] = value
         self._unseen = {key for key in self._tensors if isinstance(key, str)}
+        self._bundles = (
+            graph.bundles(list(self._tensors.values())) if self._phase == "train" else {}
+        )
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         super().after_create_session(session, coord)
@@ -104,7 +107,7 @@ class MetricsHook(Hook):
         self._recorder.close()
         self._session = None
 
-    def _before(self, plan: Plan) -> list[Any]:
+    def _before(self, plan: Plan) -> Any:
         self._used = None
         recorder, fetches = self._recorder, []
         if plan.call.training:
@@ -115,7 +118,11 @@ class MetricsHook(Hook):
                     self._refuse_if_stopped()
                 return []
             self._begin_step()
-            fetches = [] if plan.call.step is None else [plan.call.step]
+            if (step := plan.call.step) is not None:
+                if len(plan.tensors) == len(self._tensors) and step.name in self._bundles:
+                    self._used = list(self._tensors)
+                    return self._bundles[step.name]
+                fetches = [step]
         elif not plan.has_batch or not (self._evaluating or self._phase != "train"):
             return []
         elif not self._evaluating:

@@ -55,8 +55,6 @@ def test_it_gives_the_reference(every_n_steps, warnings_):
 
 
 def test_gradient_accumulation_counts_updates():
-    if not KERAS_3:
-        pytest.skip("Keras 2 has no gradient accumulation")
     task = Task(epochs=2)
     with capture() as view:
         keras_fit(keras_model(task, accumulate=4), task, [MetricsCallback(every_n_steps=5)])
@@ -132,8 +130,6 @@ def test_the_rate_is_the_one_used_though_an_earlier_callback_changes_it():
 
 
 def test_an_update_that_loss_scaling_skips_is_no_step():
-    if not KERAS_3:
-        pytest.skip("Keras 2 counts such a step")
     model = echo(optimizer=keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.25)))
     x, y = data([1, 1, 1, 1])
     x[1] = math.inf
@@ -208,12 +204,12 @@ def test_a_worn_total_still_gives_true_values_and_others_see_no_difference(kind)
 
 
 def test_batch_records_are_true_100_000_batches_into_an_epoch():
-    if BACKEND == "torch":
-        pytest.skip("minutes on this backend; the test of a worn total covers it")
     losses = np.geomspace(3, 0.003, 100_000)
+    x, y = (part[:, None] for part in data(losses))
+    batches = require("tensorflow").data.Dataset.from_tensor_slices((x, y))
     with capture() as view:
-        callback = MetricsCallback(every_n_steps=100)
-        fit(echo(steps_per_execution=100), losses, callback)
+        callbacks = [MetricsCallback(every_n_steps=100)]
+        echo(steps_per_execution=100).fit(batches, verbose=0, callbacks=callbacks)
     expected = losses.reshape(-1, 100).mean(1)
     assert values(view, "train/batch_loss") == pytest.approx(expected, rel=1e-3)
 
@@ -299,3 +295,51 @@ def test_on_several_ranks_what_they_could_disagree_on_is_refused(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(ValueError, match="every_n_secs"):
         fit(echo(), [1], MetricsCallback(every_n_secs=1))
+
+
+def test_functions_can_read_the_weights_and_a_dict_of_results_is_spread():
+    class Both(keras.metrics.Sum):
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            return super().update_state(y_true)
+
+        def result(self):
+            return {"sum": self.total + 0, "twice": self.total * 2}
+
+    model = echo(metrics=[Both()])
+    model.set_weights([np.full((1, 1), 5.0)])
+    functions = {"weight": lambda: model.get_weights()[0]}
+    with capture() as view:
+        fit(model, [1, 2, 3], MetricsCallback(every_n_steps=2, functions=functions))
+    assert pairs(view.history("weight")) == [(2, 5), (3, 5)]
+    assert (values(view, "train/sum"), values(view, "train/twice")) == ([6], [12])
+
+
+def test_the_model_is_left_as_it_was():
+    model = echo()
+    fit(model, [1])
+    function = model.train_function
+    fit(model, [1, math.inf, 1], MetricsCallback(every_n_steps=1))
+    assert model.train_function is function
+
+
+def test_an_execution_that_runs_past_steps_per_epoch_is_counted_in_full():
+    model = echo(steps_per_execution=4)
+    with capture() as view:
+        fit(model, [1] * 40, MetricsCallback(), steps_per_epoch=5)
+    assert steps(view, "train/loss") == [model.optimizer.iterations.numpy()]
+
+
+def test_an_evaluation_in_mid_epoch_stays_out_of_the_training_values():
+    class Evaluate(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if batch == 1:
+                callbacks = [MetricsCallback(phase="val")]
+                self.model.evaluate(*data([100] * 3), verbose=0, callbacks=callbacks)
+            mlmetrics.log("note", 0)
+
+    with capture() as view:
+        fit(echo(), [1, 3, 5, 7], MetricsCallback(every_n_steps=2), Evaluate())
+    assert pairs(view.history("train/batch_loss")) == [(2, 2), (4, 6)]
+    assert values(view, "train/loss") == [4]
+    assert pairs(view.history("val/loss")) == [(2, 100)]
+    assert steps(view, "note") == [1, 2, 3, 4]

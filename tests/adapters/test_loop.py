@@ -264,7 +264,9 @@ def test_a_log_without_a_step_follows_the_loop_only_while_it_runs():
             epoch(loop, [1.0] * 3)
             mlmetrics.log("inside", 0)
             loop.log(between=0)
+        loop.log(final=0)
         mlmetrics.log("after", 0)
+    assert steps(view, "final") == [6]
     assert steps(view, "inside") == steps(view, "between") == [3, 6]
     assert steps(view, "after") == [1]
 

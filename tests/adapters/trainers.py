@@ -182,5 +182,13 @@ def train_tensorflow(task, *, checkpoint=None, after_step=None, **options):
                         session.run(metrics["loss"], dict(zip((x, y), batch, strict=True)))
 
 
+def train_lightning(task, **options):
+    require("lightning")
+    from mlmetrics.adapters.lightning import MetricsCallback
+    from tests.adapters.lightning_digits import fit
+
+    fit(task, callbacks=[MetricsCallback(**options)])
+
+
 RESUMABLE = {"keras": train_keras, "torch": train_torch, "tensorflow": train_tensorflow}
-TRAINERS = {**RESUMABLE, "jax": train_jax}
+TRAINERS = {**RESUMABLE, "jax": train_jax, "lightning": train_lightning}

@@ -3,6 +3,11 @@
 from tests.adapters.test_keras import *  # noqa: F403
 from tests.adapters.test_keras import KERAS_3, MetricsCallback, capture, echo, fit, keras, values
 
+# Keras 2 has no gradient accumulation, counts a skipped update, and leaves no sign of `evaluate`.
+del test_an_evaluation_in_mid_epoch_stays_out_of_the_training_values  # noqa: F821
+del test_gradient_accumulation_counts_updates  # noqa: F821
+del test_an_update_that_loss_scaling_skips_is_no_step  # noqa: F821
+
 
 def test_this_is_keras_2():
     assert not KERAS_3
