@@ -121,12 +121,21 @@ class MLflow(BaseSink):
         # Runs that are only being exported from this process are not the active run's.
         if self._active and run._attempts and run._attempts[-1].start >= self._made_at:
             self._id, self._joined = self._active, True
-        found = self._client.get_run(self._id) if self._id else self._find_or_create(run)
+        found = self._known() or self._find_or_create(run)
         self._id = found.info.run_id
         if found.info.lifecycle_stage != "active":
             raise Rejected(f"the MLflow run {self._id} has been deleted; restore it to go on")
         self._params, self._tags = dict(found.data.params), dict(found.data.tags)
         self._status = found.info.status
+
+    def _known(self) -> Any:
+        try:
+            return self._id and self._client.get_run(self._id)
+        except self._mlflow.exceptions.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+        self._joined = False  # The store has been wiped.
+        return None
 
     def _find_or_create(self, run: RunInfo) -> Any:
         client = self._client

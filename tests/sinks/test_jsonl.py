@@ -10,6 +10,7 @@ import pytest
 
 import mlmetrics
 from tests.support import run_script, start_script, until, wait_for
+from tests.support.cli import cli
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
@@ -81,6 +82,16 @@ def test_a_later_attempt_adds_what_is_missing_and_nothing_twice():
         with mlmetrics.init("job", "a", sinks=sinks) as run:
             run.log("loss", 1)
     assert steps() == [1, 2, 3]
+
+
+def test_an_export_adds_nothing_that_the_file_has():
+    with mlmetrics.init("job", "a", sinks=["jsonl=out.jsonl"]) as run:
+        run.log("loss", 1)
+    with mlmetrics.init("job", "a") as run:
+        run.log("loss", 2)
+    for _ in range(2):
+        cli("export", ".mlmetrics", "--to", "jsonl=./out.jsonl")
+    assert steps() == [1, 2]
 
 
 @posix

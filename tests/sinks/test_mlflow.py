@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import mlmetrics
-from mlmetrics.sinks import _kinds
+from mlmetrics.sinks import Batch, _kinds
 from tests.support import need, require, run_script, until
 from tests.support.cli import cli
 from tests.support.faults import Proxy
@@ -229,6 +229,19 @@ def test_lost_answers_double_neither_the_run_nor_a_point(server, job, monkeypatc
     assert mlmetrics.init(job, "a", sinks=[server.sink]).finish()
     assert [count for count in calls if count] == [1000, 1000, 1000, 500]
     assert server.history(server.only_run(job), "loss") == [(step, 0.5) for step in range(2500)]
+
+
+def test_an_export_follows_a_store_that_was_wiped_and_joins_no_active_run(server, job, monkeypatch):
+    with mlmetrics.init(job, "a") as run:
+        run.log("loss", 1)
+    other = server.client.create_run(server.client.create_experiment(f"{job} other"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+    monkeypatch.setenv("MLFLOW_RUN_ID", other.info.run_id)
+    view = mlmetrics.read().run("a")
+    sink = _kinds.make("mlflow", "--to")._for_run(["0" * 32, False])
+    sink.send(Batch(run=view, points=[("loss", *view.history("loss"))]), 60)
+    assert server.history(server.only_run(job), "loss") == [(1, 1)]
+    assert not server.only_run(f"{job} other").data.metrics
 
 
 def test_points_for_a_deleted_run_are_given_up(server, job, warnings_):
