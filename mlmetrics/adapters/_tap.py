@@ -1,0 +1,44 @@
+"""Listening in on one object's method, for what a trainer does not tell its callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+
+class Tap:
+    """Until `remove()`, each call of the method is followed by `listen(result, *its arguments)`."""
+
+    def __init__(self, owner: object, name: str, listen: Callable[..., None]) -> None:
+        self._owner, self._name, self._method = owner, name, getattr(owner, name)
+        self._shadowed = name in vars(owner)
+        self._listen: Callable[..., None] | None = listen
+        # A compiled step may call the method, and must not compile the listener into itself.
+        self._call = torch.compiler.disable(self._call_and_listen)
+        setattr(owner, name, self)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._call(*arguments, **options)
+
+    def remove(self) -> None:
+        self._listen = None
+        # Another tap may lie over this one. The last to go takes them all away.
+        top = vars(self._owner).get(self._name)
+        while isinstance(top, Tap) and top._listen is None:
+            if top._shadowed:
+                setattr(self._owner, self._name, top._method)
+            else:
+                delattr(self._owner, self._name)
+            top = vars(self._owner).get(self._name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self._method,)  # A copy of the owner is not listened to.
+
+    def _call_and_listen(self, *arguments: Any, **options: Any) -> Any:
+        result = self._method(*arguments, **options)
+        if self._listen:
+            self._listen(result, *arguments, **options)
+        return result

@@ -1,0 +1,45 @@
+"""Metrics from LightGBM's `train`, `cv` and scikit-learn estimators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlmetrics.adapters._boosting import BoostingCallback
+from mlmetrics.adapters._means import number
+from mlmetrics.adapters._optional import needs
+
+with needs("lightgbm"):
+    import lightgbm
+
+__all__ = ["MetricsCallback"]
+
+_RATE_NAMES = ("learning_rate", "shrinkage_rate", "eta")
+_DEFAULT_RATE = 0.1
+
+
+class MetricsCallback(BoostingCallback):
+    """Records each round's evaluation as `train/<m>`, `val/<m>` or `val/<set>/<m>`.
+
+    `sets` renames data sets, as in `{"valid_1": "holdout"}`. docs/metrics.md describes the options
+    that all adapters share.
+    """
+
+    @property
+    def order(self) -> int:
+        """After LightGBM's own records (20), and before its early stopping (30)."""
+        return 25
+
+    def __call__(self, env: Any) -> None:
+        # LightGBM calls it after each round, and tells of neither a beginning nor an end.
+        step, results, rounds = env.iteration + 1, env.evaluation_result_list or [], self._at_work
+        if rounds is None or env.iteration == env.begin_iteration:
+            rounds = self._begin(env.iteration)
+            rounds.start_timing(step)
+        given = (env.params[name] for name in _RATE_NAMES if env.params.get(name) is not None)
+        if (rate := number(next(given, _DEFAULT_RATE))) is not None:
+            rounds.rates["learning_rate"] = rate
+        stop = rounds.finish_round(step, (result[:3] for result in results))
+        if stop or step == env.end_iteration:
+            self._end()
+        if stop:
+            raise lightgbm.callback.EarlyStopException(env.iteration, results)

@@ -1,0 +1,180 @@
+"""Metrics from Hugging Face Transformers' `Trainer` and its subclasses."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from typing_extensions import Unpack
+
+from mlmetrics.adapters import _ranks
+from mlmetrics.adapters._attached import Attached
+from mlmetrics.adapters._batch import batch_size
+from mlmetrics.adapters._means import number
+from mlmetrics.adapters._optional import needs
+from mlmetrics.adapters._options import AdapterOptions, Options
+from mlmetrics.adapters._recorder import Recorder
+from mlmetrics.adapters._torch_rates import learning_rates
+
+with needs("transformers", "transformers[torch]"), needs("torch", "transformers[torch]"):
+    from transformers import TrainerCallback
+
+    from mlmetrics.adapters._tap import Tap
+
+__all__ = ["MetricsCallback"]
+
+_PHASES = {
+    **dict.fromkeys(("eval", "val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "predict"), "test"),
+}
+_TIMINGS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
+# Logged by the Trainer, and recorded here by the common definitions instead.
+_STANDARD = ("loss", "learning_rate", "epoch", "train_runtime")
+
+
+class MetricsCallback(Attached, TrainerCallback):
+    """Records the standard metrics, whatever the Trainer's `logging_steps`.
+
+    `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/metrics.md describes the options
+    that all adapters share.
+    """
+
+    _at_work: _Training | None
+
+    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
+        super().__init__(options)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._at_work:  # an exception ended the previous `train`
+            self._at_work.close(failed=True)
+        self._at_work = _Training(self._options, state)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._at_work:
+            self._at_work.begin_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if training := self._at_work:
+            training.end_step(state.global_step)
+            # Now, before evaluation and the checkpoint.
+            if state.epoch and float(state.epoch).is_integer():
+                training.recorder.end_epoch()
+            if control.should_evaluate:  # no event says that it begins
+                training.recorder.begin_pass("val")
+            self._stop_if_due(control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._at_work:  # still open if it was cut short, or its data has no length
+            cut = control.should_training_stop or control.should_epoch_stop
+            self._at_work.recorder.end_epoch(complete=not cut)
+            self._stop_if_due(control)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        training, self._at_work = self._at_work, None
+        if training:
+            training.close()
+
+    def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        logs = given.get("logs") or {}
+        # What has a runtime but no loss is an evaluation, or the summary of all training.
+        if self._at_work and ("loss" in logs or _prefix(logs) is None):
+            values = {k: v for k, v in logs.items() if k not in _STANDARD and number(v) is not None}
+            self._at_work.recorder.publish("", values)
+            self._stop_if_due(control)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._record_pass("val", state, given.get("metrics") or {})
+        self._stop_if_due(control)
+
+    def on_predict(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._record_pass("test", state, given.get("metrics") or {})
+
+    def _record_pass(self, phase: str, state: Any, metrics: Mapping[str, Any]) -> None:
+        prefix = _prefix(metrics) or ("eval" if phase == "val" else "test")
+        first, _, rest = prefix.partition("_")
+        phase, name = (_PHASES[first], rest) if first in _PHASES else (phase, prefix)
+        values = {
+            key.removeprefix(prefix + "_"): value
+            for key, value in metrics.items()
+            # compute_metrics may also give a report or a matrix.
+            if key.startswith(prefix + "_") and number(value) is not None
+        }
+        recorder = self._at_work.recorder if self._at_work else Recorder(self._options)
+        if not self._at_work:
+            recorder.start(state.global_step, training=False, reduced=True)
+        recorder.begin_pass(phase, name or None)
+        recorder.end_pass({key: value for key, value in values.items() if key not in _TIMINGS})
+        if not self._at_work:
+            recorder.close()
+
+    def _stop_if_due(self, control: Any) -> None:
+        if self._at_work and self._at_work.recorder.should_stop():
+            control.should_training_stop = True
+
+
+class _Training:
+    """One call of `train`. The loss that callbacks are told is an unweighted mean since the last
+    log, with NaN hidden, so this takes each batch's from `training_step` instead."""
+
+    def __init__(self, options: Options, state: Any) -> None:
+        self._rates: dict[str, Any] = {}
+        self._losses: list[Any] = []
+        self._samples = 0
+        self._ranks = ranks = _ranks.connect()
+        self.recorder = Recorder(options, rates=self._distinct_rates)
+        self.recorder.epoch = int(state.epoch or 0)
+        self.recorder.start(state.global_step, gather=ranks.gather if ranks else None)
+        self._trainer = _calling_trainer(state)
+        self._tap = self._trainer and Tap(self._trainer, "training_step", self._after_batch)
+        if not self._tap:
+            self.recorder.output.warn(
+                "The training loss is not recorded, as this callback is not run by a Trainer."
+            )
+
+    def begin_step(self) -> None:
+        self.recorder.end_pass(complete=False)  # if an evaluation that was due did not happen
+        if not self.recorder.in_epoch:
+            self.recorder.begin_epoch()
+
+    def end_step(self, step: int) -> None:
+        losses, samples, self._losses, self._samples = self._losses, self._samples, [], 0
+        with self.recorder.guard:
+            if losses:  # each is already scaled to its share of the step
+                self.recorder.add({"loss": sum(losses[1:], losses[0])}, samples or 1)
+        self.recorder.advance(step, samples or None)
+
+    def close(self, *, failed: bool = False) -> None:
+        if self._tap:
+            self._tap.remove()
+        if failed and self._ranks:  # the others may not come
+            self.recorder.output.release()
+        else:
+            self.recorder.close()
+
+    def _after_batch(self, loss: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> None:
+        with self.recorder.guard:
+            self._losses.append(loss.detach().float())
+            self._samples += batch_size(inputs) or 0
+            self._rates = learning_rates([(None, self._trainer.optimizer)], 0)
+
+    def _distinct_rates(self) -> dict[str, Any]:
+        # The Trainer's own groups differ in weight decay alone.
+        alike = len({number(rate) for rate in self._rates.values()}) == 1
+        return dict(list(self._rates.items())[:1]) if alike else self._rates
+
+
+def _calling_trainer(state: Any) -> Any:
+    """A callback is given the Trainer's state, but not the Trainer."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        owner = frame.f_locals.get("self")
+        if hasattr(type(owner), "training_step") and getattr(owner, "state", None) is state:
+            return owner
+    return None
+
+
+def _prefix(metrics: Mapping[str, Any]) -> str | None:
+    """The `metric_key_prefix` of an evaluation. Its timings come after the user's metrics."""
+    names = (key for key in reversed(list(metrics)) if str(key).endswith("_runtime"))
+    return next((name.removesuffix("_runtime") for name in names), None)

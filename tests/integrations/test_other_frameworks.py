@@ -1,0 +1,51 @@
+"""The examples for Lightning, Transformers, XGBoost and LightGBM, as a user runs them."""
+
+import pytest
+
+import mlmetrics
+from tests.support import ROOT, need, run_script
+
+
+def run_example(name):
+    need(name, "sklearn")
+    done = run_script((ROOT / "integrations" / name / "train.py").read_text())
+    assert "Traceback" not in done.stderr
+    (view,) = mlmetrics.read().runs()
+    assert view.params["framework"] == name
+    return view
+
+
+@pytest.mark.parametrize("name", ["lightning", "transformers"])
+def test_a_networks_example_learns(name):
+    view = run_example(name)
+    assert view.state == "finished"
+    assert [point.step for point in view.history("train/loss")] == [45, 90, 135, 180, 225]
+    assert view.metrics["val/accuracy"].last > 0.7
+
+
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm"])
+def test_a_boosting_example_learns_until_it_has_converged(name):
+    view = run_example(name)
+    error = view.metrics["val/error"]
+    assert view.state == "stopped"
+    assert error.last < 0.2 and error.step == error.count < 500
+    assert view.metrics["train/logloss"].last < view.metrics["val/logloss"].last
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [
+        ("lightning", "lightning"),
+        ("transformers", "transformers[torch]"),
+        ("xgboost", "xgboost"),
+        ("lightgbm", "lightgbm"),
+    ],
+)
+def test_a_missing_framework_is_named(name, package):
+    script = f"""
+        import sys
+        sys.modules.update(dict.fromkeys(["{name}", "pytorch_lightning", "torch"]))
+        import mlmetrics.adapters.{name}
+    """
+    errors = run_script(script, status=1).stderr
+    assert errors.endswith(f"pip install {package}\n") and errors.count("Traceback") == 1
