@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .._config import variable
-from .._diagnostics import optional
 from .._events.wire import sized
+from .._http.grpc import Channel, GrpcError
 from ._base import Batch, Rejected, RetryLater
 from ._findings import Finding, unreachable
 from ._kubeflow import KatibSink
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _SERVICE = "/api.v1.beta1.DBManager/"
 # The keys of fields 1 and 2, where they are text or a message.
 _FIRST, _SECOND = 0x0A, 0x12
-_PERMANENT = ("INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED")
 
 
 class KatibPush(KatibSink):
@@ -46,8 +45,7 @@ class KatibPush(KatibSink):
             raise ValueError(
                 "the address must be HOST:PORT, with no scheme, like katib-db-manager.kubeflow:6789"
             )
-        self._grpc = optional("grpc", "grpcio", "The katib-push sink")
-        self._address = address
+        self._channel = Channel(match[1], int(match[2]), "The katib-push sink")
         self._trial = variable("KATIB_TRIAL_NAME")
         self._spec = f"katib-push={address}"
 
@@ -79,16 +77,12 @@ class KatibPush(KatibSink):
         return Finding("ok", f"it is Katib's DB manager, and the trial is {self._trial}")
 
     def _call(self, method: str, request: bytes, timeout: float) -> None:
-        # A channel for each call: a kept one has a backoff of its own, of up to two minutes, and
-        # gRPC's threads would be alive whenever a data loader forks.
-        options = [("grpc.use_local_subchannel_pool", 1)]
         try:
-            with self._grpc.insecure_channel(self._address, options) as channel:
-                channel.unary_unary(_SERVICE + method)(request, timeout=timeout)
-        except self._grpc.RpcError as error:
-            code = error.code().name
-            kind = Rejected if code in _PERMANENT else RetryLater
-            raise kind(f"{code}: {(error.details() or '')[:300]}") from None
+            self._channel.call(_SERVICE + method, request, timeout)
+        except GrpcError as error:
+            raise (Rejected if error.permanent else RetryLater)(str(error)) from None
+        except OSError as error:
+            raise RetryLater(error.strerror or str(error)) from None
 
 
 def _pair(first: str, second: bytes) -> bytes:

@@ -160,7 +160,7 @@ def test_tls_faults_name_their_fix(tmp_path_factory, monkeypatch):
 @pytest.mark.parametrize("kind", ["pushgateway", "remote-write", "graphite", "katib-push"])
 def test_a_dead_server_cannot_be_reached(kind):
     if kind == "katib-push":
-        require("grpc")
+        require("h2")
     assert "it cannot be reached" in problem(f"{kind}=127.0.0.1:{free_port()}")
 
 
