@@ -105,7 +105,8 @@ def _aggregate(history: History, strategy: str) -> Point | None:
     if not values:
         return None
     if strategy == "median":
-        return history[-1]._replace(value=statistics.median(values))
+        values.sort()
+        values = values[(len(values) - 1) // 2 : len(values) // 2 + 1]
     try:
         return history[-1]._replace(value=statistics.fmean(values))
     except OverflowError:  # A loss that explodes can pass the largest float in sum.

@@ -1,0 +1,140 @@
+import threading
+
+import pytest
+
+import mlmetrics
+from mlmetrics.adapters.loop import Loop
+from mlmetrics.stop import Target
+from tests.adapters.digits import Task
+from tests.adapters.trainers import TRAINERS
+from tests.support import pairs, require
+
+optuna = require("optuna")
+trial_run = require("mlmetrics.adapters.optuna").trial_run
+State = optuna.trial.TrialState
+
+
+def optimize(objective, trials=1, jobs=1, *, pruner=None, **options):
+    pruner = pruner or optuna.pruners.ThresholdPruner(upper=10)
+    study = optuna.create_study(pruner=pruner, **options)
+    study.optimize(objective, trials, n_jobs=jobs, catch=RuntimeError)
+    return study.trials
+
+
+def view_of(trial):
+    found = trial.user_attrs
+    return mlmetrics.read().run(found["mlmetrics_run_id"], found["mlmetrics_job"])
+
+
+def test_params_are_recorded_and_each_evaluation_is_reported():
+    def objective(trial):
+        trial.suggest_float("before", 1, 1)
+        with trial_run(trial, "loss", params={"fixed": 3}, labels={"team": "a"}) as run:
+            trial.suggest_categorical("within", ["x"])
+            for step, value in [(-1, 9), (10, 3), (20, 2), (20, 1)]:
+                mlmetrics.log("loss", value, step)
+            assert "within" in mlmetrics.read().run(run.run_id).params
+            return trial.suggest_int("last", 5, 5)
+
+    (trial,) = optimize(objective, study_name="sweep")
+    assert (trial.state, trial.intermediate_values) == (State.COMPLETE, {10: 3, 20: 2})
+    view = view_of(trial)
+    assert (view.job, view.state, view.labels) == ("sweep", "finished", {"trial": "0", "team": "a"})
+    assert view.params == {"before": 1, "within": "x", "last": 5, "fixed": 3}
+
+
+@pytest.mark.parametrize("framework", ["keras", "torch", "tensorflow"])
+def test_pruning_ends_training_in_each_adapter(framework):
+    def objective(trial):
+        with trial_run(trial, "val/loss", align="evaluation"):
+            TRAINERS[framework](Task(samples=96, epochs=6))
+        return 0
+
+    (trial,) = optimize(objective, pruner=optuna.pruners.ThresholdPruner(upper=0, n_warmup_steps=1))
+    view = view_of(trial)
+    assert (trial.state, view.state) == (State.PRUNED, "stopped")
+    assert view.stop_reason.startswith("Optuna: pruned at step 6")
+    assert pairs(view.history("val/loss")) == [
+        (3, trial.intermediate_values[0]),
+        (6, trial.intermediate_values[1]),
+    ]
+    assert view.metrics["train/batch_loss"].step == 6
+
+
+def test_trials_on_several_threads_keep_to_their_own_runs():
+    together = threading.Barrier(4, timeout=60)
+
+    def objective(trial):
+        with trial_run(trial, "val/loss"):
+            together.wait()
+            loop = Loop()
+            for epoch in loop.epochs(4):
+                for _ in loop.train(range(5)):
+                    mlmetrics.log("number", trial.number)
+                for _ in loop.val(range(1)):
+                    loop.log(loss=20 if epoch and trial.number % 2 else trial.number, n=1)
+            together.wait()
+        return 0
+
+    trials = optimize(objective, 8, 4)
+    assert len(mlmetrics.read().runs()) == 8
+    for trial in trials:
+        view, pruned = view_of(trial), trial.number % 2
+        assert trial.state == (State.PRUNED if pruned else State.COMPLETE)
+        assert view.state == ("stopped" if pruned else "finished")
+        assert dict(pairs(view.history("val/loss"))) == trial.intermediate_values
+        assert [p.value for p in view.history("number")] == [trial.number] * (10 if pruned else 20)
+
+
+def log_and_return(value, **arguments):
+    def objective(trial):
+        with trial_run(trial, "loss", **arguments):
+            mlmetrics.log("loss", value)
+            return value
+
+    return objective
+
+
+def test_a_verdict_on_the_last_point_counts_even_past_a_return():
+    (trial,) = optimize(log_and_return(11))
+    assert (trial.state, view_of(trial).state) == (State.PRUNED, "stopped")
+
+
+def test_a_trial_that_another_rule_ends_is_complete_and_reported():
+    (trial,) = optimize(log_and_return(11, stop=Target("loss", "max", 5)))
+    assert (trial.state, trial.intermediate_values) == (State.COMPLETE, {1: 11})
+    assert view_of(trial).stop_reason.startswith("Target")
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "run_state"),
+    [(optuna.TrialPruned, State.PRUNED, "stopped"), (RuntimeError, State.FAIL, "failed")],
+)
+def test_what_the_block_raises_decides_the_state(error, state, run_state):
+    def objective(trial):
+        with trial_run(trial, "loss"):
+            raise error
+
+    (trial,) = optimize(objective)
+    assert (trial.state, view_of(trial).state) == (state, run_state)
+
+
+def test_a_study_made_again_resumes_no_old_run():
+    for value in (1, 2):
+        (trial,) = optimize(log_and_return(value), study_name="same")
+        assert trial.intermediate_values == {1: value}
+
+
+def test_the_objective_can_be_run_again_on_the_best_or_a_fixed_trial():
+    (best,) = optimize(log_and_return(1))
+    for trial in (best, optuna.trial.FixedTrial({})):
+        assert log_and_return(99)(trial) == 99
+
+
+def test_several_objectives_need_no_metric():
+    trial = optuna.create_study(directions=["minimize", "maximize"]).ask()
+    with pytest.raises(ValueError, match="pass None"), trial_run(trial, "loss"):
+        pass
+    with trial_run(trial, None):
+        trial.suggest_int("depth", 2, 2)
+    assert view_of(trial).params == {"depth": 2}
