@@ -130,7 +130,7 @@ class Destination:
                 route.lane.turn()
         if self._server:
             self._server.close()
-        failure = self._voice.last_error or "it did not answer in time"
+        failure = self._voice.last_error or "it had not taken everything when the export stopped"
         return Outcome(
             sink=self._sink._spec,
             runs=self._runs,
@@ -238,8 +238,11 @@ class Destination:
         route.dropped = True
         self._failing.discard(route)
         del self._routes[route.source.job, route.source.run_id]
+        lane = route.lane
+        if lane is None and self._finishing_since == math.inf and not self._closed:
+            return  # It could not be opened, and will be offered again.
         self._runs += 1
-        if (lane := route.lane) is None:
+        if lane is None:
             self._incomplete += 1
             return
         lane.abandon()

@@ -35,7 +35,7 @@ class Export:
         self._has_seen_runs = False
         self._sources: list[Source] = []
         self._once = Once()
-        self._following, self._cut_short = True, False
+        self._followed = self._stopped = self._cut_short = False
         # Why the source could not be read to its end.
         self.unread: Exception | None = None
         self._destinations: list[Destination] = []
@@ -57,19 +57,20 @@ class Export:
 
     def follow(self, *, until_end: bool = False) -> None:
         """Until `stop`, or with `until_end` until no run is running. Then reads once more."""
-        while self._following:
+        self._followed, ended = True, False
+        while not (self._stopped or ended):
             began = time.monotonic()
             if self._try_scan(last=False):
                 for destination in self._destinations:
                     destination.offer(self._sources)
             # A slow source is asked less often, and a first run is looked for more often.
             pause = self._interval if self._has_seen_runs else min(self._interval, 1.0)
-            due = time.monotonic() + max(pause, 3 * (time.monotonic() - began))
-            while self._following and (left := due - time.monotonic()) > 0:
-                if until_end and any(each.all_ended() for each in self._destinations):
-                    self._following = False
-                else:
-                    time.sleep(min(left, 0.1))
+            due = time.monotonic() + max(pause, 10 * (time.monotonic() - began))
+            while not self._stopped:
+                ended = until_end and any(each.all_ended() for each in self._destinations)
+                if ended or (left := due - time.monotonic()) <= 0:
+                    break
+                time.sleep(min(left, 0.1))
         deadline = time.monotonic() + self._patience
         while not self._try_scan(last=True) and self._has_seen_runs and time.monotonic() < deadline:
             if wait_until(lambda: self._cut_short, time.monotonic() + 0.5):
@@ -77,13 +78,15 @@ class Export:
 
     def deliver(self, show: Callable[[float, int], None] | None = None) -> None:
         """Send the runs last found, to their ends. `show` gets the share done and the points."""
-        self._following = False
         for destination in self._destinations:
             destination.offer(self._sources, last=True)
         total = max(len(self._sources) * len(self._destinations), 1)
 
         def done() -> bool:
-            return all([each.finished() for each in self._destinations]) or self._cut_short  # noqa: C419
+            if self._cut_short or (self._stopped and not self._followed):
+                self._abandon()
+            finished = [each.finished() for each in self._destinations]  # Each must be asked.
+            return all(finished)
 
         while not wait_until(done, time.monotonic() + 0.2):
             if show:
@@ -91,14 +94,17 @@ class Export:
                 show(min(sum(runs) / total, 1.0), sum(points))
 
     def stop(self) -> None:
-        """End the following, or after that the delivery. Safe in a signal handler."""
-        self._cut_short, self._following = not self._following, False
+        """Safe in a signal handler. An export that follows still delivers, until a second call."""
+        self._cut_short, self._stopped = self._stopped, True
 
     def close(self) -> list[Outcome]:
-        for destination in self._destinations:
-            destination.abandon()
+        self._abandon()
         deadline = time.monotonic() + _GRACE
         return [destination.close(deadline) for destination in self._destinations]
+
+    def _abandon(self) -> None:
+        for destination in self._destinations:
+            destination.abandon()
 
     def _try_scan(self, *, last: bool) -> bool:
         try:

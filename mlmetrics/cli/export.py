@@ -98,8 +98,8 @@ def run(args: argparse.Namespace) -> int:
                 export.deliver(show)
     finally:
         outcomes = export.close()
-    for outcome in outcomes:
-        note(_describe(outcome))
+    for outcome, sink in zip(outcomes, sinks, strict=True):
+        note(_describe(outcome, sink))
     if args.json:
         print_json(outcomes)
     if export.unread:
@@ -143,7 +143,7 @@ def _prints(sink: BaseSink) -> bool:
     return sink._spec in ("console", "katib")
 
 
-def _describe(outcome: Outcome) -> str:
+def _describe(outcome: Outcome, sink: BaseSink) -> str:
     # No "name=number" here: Katib's collector reads standard error too.
     text = f"Sent {count(outcome.delivered, 'point')} of {count(outcome.runs, 'run')}"
     text += f" to {outcome.sink}."
@@ -151,7 +151,7 @@ def _describe(outcome: Outcome) -> str:
         points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
         text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
-    elif outcome.runs and not outcome.delivered:
+    elif sink._durable and outcome.runs and not outcome.delivered:
         text += " Nothing is new to it; if it has lost what it had, add --again."
     return text
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from .._diagnostics import Once
 from .._feed import Replaced, Source
@@ -43,13 +43,21 @@ class DirectoryReader(Reader):
         return [found.view for found in self._scan(job, run_id)]
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
-        return [
+        unread: dict[Path, Exception] = {}
+        sources = [
             Source(found.view.job, found.view.run_id, partial(_Feed, self, found), found.view.state)
-            for found in self._scan(job, run_id)
+            for found in self._scan(job, run_id, unread)
+        ]
+        # These fail when they are opened, so that the export does not claim to be complete.
+        return sources + [
+            Source(path.parent.name, path.name, partial(_fail, error), "lost")
+            for path, error in unread.items()
         ]
 
-    def _scan(self, job: str | None, run_id: str | None) -> list[Found]:
-        """The runs that match, oldest first."""
+    def _scan(
+        self, job: str | None, run_id: str | None, unread: dict[Path, Exception] | None = None
+    ) -> list[Found]:
+        """The runs that match, oldest first. Those that cannot be read go into `unread`."""
         runs = []
         for directory in run_directories(self._root, job, run_id):
             try:
@@ -57,9 +65,12 @@ class DirectoryReader(Reader):
                 if found and job in (None, found.view.job) and run_id in (None, found.view.run_id):
                     runs.append(found)
             except (NewerFormat, OSError) as error:
-                if run_id is not None:
+                if unread is not None:
+                    unread[directory] = error
+                elif run_id is not None:
                     raise
-                self._once.warn(directory, f"The run in {directory} is left out: {error}")
+                else:
+                    self._once.warn(directory, f"The run in {directory} is left out: {error}")
         return sorted(runs, key=lambda found: found.view.start_time)
 
     def _ledger(self, directory: Path) -> Ledger:
@@ -121,6 +132,10 @@ class _Feed(JournalFeed):
         else:
             message = f"{error}, so the run is sent to {self._key} from its beginning."
         self._reader._once.warn(message, message)
+
+
+def _fail(error: Exception, key: str | None) -> NoReturn:
+    raise error
 
 
 def run_directories(

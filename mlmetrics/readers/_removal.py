@@ -69,9 +69,11 @@ def _remove(root: Path, found: Found) -> None:
         if ledger.info()._attempts != found.view._attempts:
             raise InUse("it has been written to since it was listed")
         # Places go first: one that outlived its journal would make a new run's points seem sent.
-        names = [name for name in os.listdir(directory) if _RECORDS.fullmatch(name)]
+        # Locks go last, or a sender would make a new one and write its place again.
+        names = set(filter(_RECORDS.fullmatch, os.listdir(directory)))
+        locks = {name for name in names if name.endswith(".lock")}
         journals = sorted((name for name, _ in files.journals(directory)), reverse=True)
-        for name in [*names, *journals, files.LOCK]:
+        for name in [*(names - locks), *journals, *locks, files.LOCK]:
             (directory / name).unlink(missing_ok=True)
     # Whatever else the user keeps there stays, and so does its directory.
     with suppress(OSError):

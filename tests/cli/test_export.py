@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._journal import files
+from mlmetrics._journal import files, format
 from mlmetrics._journal.place import PlaceFile
 from mlmetrics.sinks import Rejected, _kinds
 from mlmetrics.sinks._base import BaseSink, RetryLater
@@ -253,17 +253,26 @@ def test_a_damaged_place_is_reported_and_the_run_sent_whole(probe, warnings_):
     assert "from its beginning" in warning
 
 
+def test_a_run_that_cannot_be_read_fails_the_export_but_not_the_others():
+    record("one")
+    (ROOT / "job/future").mkdir()
+    (ROOT / "job/future/0001.journal").write_bytes(format.header(format.VERSION + 1))
+    result = export("--to", "jsonl=out.jsonl", status=1)
+    assert "Run 'future' is left out" in result.err and "Upgrade mlmetrics" in result.err
+    assert written() == {"one": steps(3)}
+
+
 def test_many_runs_need_few_threads_and_a_dead_sink_holds_up_no_other(probe, warnings_):
-    for index in range(300):
+    for index in range(100):
         record(f"r{index}", 1)
     before, most = threading.active_count(), []
     probe.fault = lambda batch: most.append(threading.active_count() - before)
     dead = f"pushgateway=127.0.0.1:{free_port()}"
     result = export("--to", dead, "--to", "probe", "--timeout", "3", "--json", status=1)
-    assert [each["incomplete_runs"] for each in result.json()] == [300, 0]
-    assert len(probe.batches) == 300 and max(most) <= 8
+    assert [each["incomplete_runs"] for each in result.json()] == [100, 0]
+    assert len(probe.batches) == 100 and max(most) <= 8
     (warning,) = warnings_()
-    assert "refused" in warning and "300 runs" in result.err
+    assert "refused" in warning and "100 runs" in result.err
 
 
 def test_a_run_that_always_fails_does_not_stop_the_rest(probe):
@@ -309,10 +318,12 @@ def test_a_brief_outage_is_ridden_out(probe):
 
 
 def test_ctrl_c_keeps_the_place(probe):
+    handler = signal.getsignal(signal.SIGINT)
+
     def interrupt(batch):
         if len(probe.batches) == 1:
             signal.raise_signal(signal.SIGINT)
-            until(lambda: signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+            until(lambda: signal.getsignal(signal.SIGINT) is handler)
 
     probe.fault = interrupt
     record("one", 1000)

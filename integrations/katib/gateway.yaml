@@ -1,0 +1,69 @@
+# The trial pushes to a Pushgateway, and a sidecar passes each new last value on to Katib.
+# The sidecar needs mlmetrics and h2; the trial needs no access to Katib.
+apiVersion: kubeflow.org/v1beta1
+kind: Experiment
+metadata:
+  name: digits-gateway
+  namespace: kubeflow
+spec:
+  objective:
+    type: minimize
+    objectiveMetricName: val_loss  # logged as val/loss
+    additionalMetricNames: [val_accuracy, train_loss]
+    # A gateway may skip the best value, but it always has the last.
+    metricStrategies:
+      - {name: val_loss, value: latest}
+      - {name: val_accuracy, value: latest}
+      - {name: train_loss, value: latest}
+  algorithm:
+    algorithmName: random
+  metricsCollectorSpec:
+    collector:
+      kind: Custom
+      customCollector:
+        name: mlmetrics-collector
+        image: mlmetrics-digits
+        command:
+          - mlmetrics
+          - export
+          - http://pushgateway.monitoring:9091
+          - --job=digits-gateway
+          - --run=$(KATIB_TRIAL_NAME)
+          - --to=katib-push
+          - --until-end
+        env:
+          # Katib sets this in the training container only.
+          - name: KATIB_TRIAL_NAME
+            valueFrom:
+              fieldRef:
+                fieldPath: metadata.labels['katib.kubeflow.org/trial']
+  parallelTrialCount: 3
+  maxTrialCount: 12
+  maxFailedTrialCount: 3
+  parameters:
+    - name: learning_rate
+      parameterType: double
+      feasibleSpace: {min: "0.0001", max: "0.1"}
+  trialTemplate:
+    primaryContainerName: training
+    trialParameters:
+      - name: learningRate
+        reference: learning_rate
+    trialSpec:
+      apiVersion: batch/v1
+      kind: Job
+      spec:
+        # The sidecar of a second pod would take the first pod's end for its own.
+        backoffLimit: 0
+        # The sidecar of a trial that dies before its first push would wait for ever.
+        activeDeadlineSeconds: 3600
+        template:
+          spec:
+            restartPolicy: Never
+            containers:
+              - name: training
+                image: mlmetrics-digits  # yours, with train.py in its working directory
+                command: [python, train.py, "--learning-rate=${trialParameters.learningRate}"]
+                env:
+                  - {name: MLMETRICS_JOB, value: digits-gateway}
+                  - {name: MLMETRICS_PUSHGATEWAY, value: "http://pushgateway.monitoring:9091"}
