@@ -17,7 +17,9 @@ def is_stock(model: Any, method: str) -> bool:
 
 def read(variable: Any) -> float:
     value = getattr(variable, "value", variable)
-    return float(value() if callable(value) else value)  # a method in Keras 2
+    value = value() if callable(value) else value  # a method in Keras 2
+    # A mirrored variable has no float().
+    return float(value if hasattr(type(value), "__float__") else value.numpy())
 
 
 class Optimizers:

@@ -12,7 +12,7 @@ from tests.adapters.digits import assert_matches, reference, steps
 from tests.support import ROOT, need, pairs
 from tests.support.servers import free_port
 
-need("torch", "sklearn")
+need("torch", "keras", "sklearn")
 
 
 class Outcome:
@@ -32,6 +32,7 @@ def outcome(tmp_path_factory):
     address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("MLMETRICS_")}
     env.update(PYTHONPATH=str(ROOT), GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+    env["KERAS_BACKEND"] = "torch"
     command = [*torchrun, *address, "-m", "tests.adapters.two_ranks"]
     with subprocess.Popen(
         command, cwd=directory, env=env, stderr=subprocess.PIPE, text=True
@@ -82,12 +83,19 @@ def test_one_ranks_timer_makes_a_record_on_all(outcome):
     assert pairs(view.history("train/batch_loss"))[:3] == [(1, 51), (2, 52), (3, 53)]
 
 
-@pytest.mark.parametrize(("case", "step"), [("reduced rule", 20), ("one rank's rule", 13)])
+@pytest.mark.parametrize(
+    ("case", "step"), [("reduced rule", 20), ("keras", 20), ("one rank's rule", 13)]
+)
 def test_all_ranks_stop_together(outcome, case, step):
     view, last_steps = outcome.of(case)
     assert last_steps == [step, step]
     assert view.state == "stopped"
     assert "is high" in view.stop_reason
+
+
+def test_keras_gives_batch_values_over_both_ranks(outcome):
+    records = pairs(outcome.reader.run("keras").history("train/batch_loss"))
+    assert records == [(10, pytest.approx(55.5)), (20, pytest.approx(65.5))]
 
 
 def test_rules_without_distributed_are_refused_on_every_rank(outcome):

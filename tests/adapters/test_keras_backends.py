@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, need
+import mlmetrics
+from tests.support import ROOT, need, pairs, run_script
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
@@ -30,3 +31,23 @@ def test_the_keras_tests_pass_on_the_other_backends(backend):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_mirrored_replicas_give_the_values_of_the_whole_batch():
+    need("keras", "tensorflow")
+    result = run_script("""
+        import keras, numpy as np, tensorflow as tf
+        from mlmetrics.adapters.keras import MetricsCallback
+
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+        with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+            model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+            model.compile("sgd", "mae")
+        y = np.arange(8.0)[:, None]
+        model.fit(y * 0, y, 2, shuffle=False, callbacks=[MetricsCallback(every_n_steps=2)])
+    """)
+    assert "Traceback" not in result.stderr
+    (view,) = mlmetrics.read().runs()
+    assert pairs(view.history("train/batch_loss")) == [(2, 1.5), (4, 5.5)]

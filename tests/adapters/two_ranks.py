@@ -64,6 +64,19 @@ def counting(lengths, *, wrap=list, join=False, leave_at=None, **options):
     return loop.step
 
 
+def keras_fit():
+    """Keras reduces by itself. Its backend is torch, by the environment."""
+    import keras
+
+    from mlmetrics.adapters.keras import MetricsCallback
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.compile("sgd", "mae")
+    y = torch.arange(1.0, 51.0)[:, None] + 100 * RANK
+    model.fit(y * 0, y, batch_size=1, shuffle=False, verbose=0, callbacks=[MetricsCallback()])
+    return int(model.optimizer.iterations.value)
+
+
 class Above:
     def __init__(self, metric, limit):
         self.metric, self.limit = metric, limit
@@ -84,6 +97,7 @@ case("one is empty", counting, (0, 5), join=True)
 case("break", counting, (25, 25), leave_at=13)
 case("timed", counting, (5, 5), every_n_secs=1e9 if RANK == 0 else 1e-9)
 case("reduced rule", counting, (50, 50), stop=[Above("train/batch_loss", 60)])
+case("keras", keras_fit, stop=[Above("train/batch_loss", 60)])
 case("one rank's rule", counting, (50, 50), stop=[Above("own", 12.5)] if RANK else [])
 
 with mlmetrics.init("ranks", "refused", stop=[Above("own", 0)]):
