@@ -118,9 +118,9 @@ def current_run() -> Run:
     if run := _own():
         return run
     with _start():
-        from ._run import ImplicitRun
+        from ._run import implicit
 
-        return _own() or _parents() or _make_current(ImplicitRun())
+        return _own() or _parents() or _make_current(implicit())
 
 
 def flush(timeout: float | None = None) -> bool:
@@ -143,7 +143,10 @@ def should_stop() -> bool:
 
 def _own() -> Run | None:
     """The current run, if this process has one. On the way out, that is the one it had last."""
-    for run in (_entered(_NO_RUN), _latest):
+    entered = _entered(_NO_RUN)
+    # A block that has finished its run must not spill into that of another thread's trial.
+    latest = _latest if entered is _NO_RUN or entered._is_guest else _NO_RUN
+    for run in (entered, latest, getattr(_thread, "run", None) or _NO_RUN):
         if run._is_open():
             return run
     last = _entered(_latest)

@@ -19,6 +19,7 @@ from ._scalars import is_text
 
 T = TypeVar("T")
 
+DEFAULT_DIR = ".mlmetrics"
 DEFAULT_INTERVAL = 5.0
 DEFAULT_EXIT_TIMEOUT = 10.0
 
@@ -56,7 +57,7 @@ def variable(name: str) -> str | None:
 
 
 def default_root() -> Path:
-    return Path(variable("MLMETRICS_DIR") or ".mlmetrics").expanduser()
+    return Path(os.path.expanduser(variable("MLMETRICS_DIR") or DEFAULT_DIR))
 
 
 def resolve(
@@ -93,7 +94,9 @@ def resolve(
         else _identifier(job, "job"),
         run_id=chosen or _new_id(),
         id_source=source if chosen else "generated",
-        root=_root(dir),
+        root=setting("MLMETRICS_DIR", _root, _root(DEFAULT_DIR, ""))
+        if dir is None
+        else _root(dir, "dir"),
         labels=_labels(labels),
         group=_group(rank),
         interval=setting("MLMETRICS_INTERVAL", positive_seconds, DEFAULT_INTERVAL),
@@ -152,10 +155,14 @@ def _new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(whole))}-{micro:05x}{os.urandom(2).hex()}"
 
 
-def _root(directory: object) -> Path:
-    if directory is not None and not (isinstance(directory, str | os.PathLike) and directory):
-        raise TypeError(f"dir must be a path, not {brief(directory)}")
-    root = default_root() if directory is None else Path(directory).expanduser()
+def _root(directory: object, source: str) -> Path:
+    if not (isinstance(directory, str | os.PathLike) and directory):
+        raise TypeError(f"{source} must be a path, not {brief(directory)}")
+    if re.search(r"^\w{2,}://|\x00", os.fspath(directory)):
+        raise ValueError(
+            f"{source} must be a directory of the file system; to send runs elsewhere, add a sink"
+        )
+    root = Path(os.path.expanduser(directory))
     try:
         return root.absolute()
     except OSError:  # The working directory is gone. The journal will say so.

@@ -11,7 +11,8 @@ from typing import Any
 
 logger = logging.getLogger("mlmetrics")
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+# A password may have a bare slash in it, but digits and then a slash are a port and a path.
+_USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/)[^\s@]*)@")
 
 
 class Once:

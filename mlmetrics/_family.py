@@ -54,8 +54,8 @@ def is_importing_main() -> bool:
 
 def publish(addresses: list[Address]) -> None:
     """List this process's open runs for its children, the current one last."""
-    path = _notice(os.getpid() if is_child() else 0)
-    with suppress(OSError):
+    with suppress(OSError):  # Without a temporary directory, forked children still have the run.
+        path = _notice(os.getpid() if is_child() else 0)
         if not addresses:
             return os.unlink(path)
         descriptor, draft = tempfile.mkstemp(prefix="mlmetrics-")
@@ -113,9 +113,19 @@ def _parse(text: bytes) -> tuple[Address, ...]:
     return tuple(Address(*row) for row in json.loads(text))
 
 
+def token() -> str:
+    """The same for a process and its children, and for no others."""
+    return _digest(bytes(multiprocessing.current_process().authkey), "family")
+
+
 def _notice(pid: int) -> str:
-    key = bytes(multiprocessing.current_process().authkey) + str(pid).encode()
-    return os.path.join(tempfile.gettempdir(), f"mlmetrics-{hashlib.sha256(key).hexdigest()[:24]}")
+    key = bytes(multiprocessing.current_process().authkey)
+    return f"{tempfile.gettempdir()}{os.sep}mlmetrics-{_digest(key, pid)}"
+
+
+@lru_cache(maxsize=16)
+def _digest(key: bytes, purpose: object) -> str:
+    return hashlib.sha256(key + str(purpose).encode()).hexdigest()[:24]
 
 
 def _after_fork() -> None:

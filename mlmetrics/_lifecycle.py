@@ -40,7 +40,8 @@ _stale_exception = 0
 def register(run: OpenRun, *, signals: bool) -> None:
     global _stale_exception
     with _lock:
-        _open.append(run)
+        if run not in _open:
+            _open.append(run)
         _stale_exception = id(getattr(sys, "last_value", None))
         _finish_with_child()
         if signals:

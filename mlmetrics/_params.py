@@ -16,13 +16,14 @@ REDACTED = "[redacted]"
 _DEEPEST = 20
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET = re.compile(
-    r"passw(or)?d|passphrase|secret|credential|authorization|\bpwd\b"
-    r"|(api|access|private|auth) ?keys?\b|tokens?\b"
+    r"passw(or)?d|passphrase|secret|credential|authorization|tokens?\b"
+    r"|\bpwd\b|(^|\. )pass$|\b(db|user|admin|smtp|proxy) pass\b"
+    r"|(api|access|private|auth|account|license|ssh|wandb|openai|hf)\.? ?keys?\b"
 )
-# A language model's tokens are no secret.
+# A language model's tokens are no secret. This must match a whole part of the key.
 _VOCABULARY = re.compile(
-    r"\b(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|image|max|num)( [a-z]+)? tokens?\b"
-    r"|\btoken (type|pattern|level|pooling)\b"
+    r"(additional |decoder )?(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|image|max|num)"
+    r"( new)? tokens?( ids?)?|token (type|pattern|level|pooling)"
 )
 
 
@@ -52,8 +53,8 @@ def flatten(
 
 
 def _names_a_secret(key: str) -> bool:
-    words = " ".join(_WORD.findall(key)).lower()
-    return bool(_SECRET.search(_VOCABULARY.sub("", words)))
+    parts = (" ".join(_WORD.findall(part)).lower() for part in key.split("."))
+    return bool(_SECRET.search(". ".join(p for p in parts if not _VOCABULARY.fullmatch(p))))
 
 
 def _plain(value: Any, secret: bool, depth: int) -> Any:

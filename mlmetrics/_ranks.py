@@ -23,12 +23,11 @@ class Group(NamedTuple):
 
 
 def detect() -> Group:
-    group = _from_variables("RANK", "WORLD_SIZE") or _from_tf_config() or _from_torch()
+    # A process group is the best evidence: spawned ranks may all inherit their node's RANK.
+    group = _from_torch() or _from_variables("RANK", "WORLD_SIZE") or _from_tf_config()
     if not group and os.environ.get("MASTER_ADDR"):
-        # Lightning starts its further processes with LOCAL_RANK and NODE_RANK, but no RANK.
-        group = _from_local_rank() or next(
-            filter(None, (_from_variables(*names) for names in _LAUNCHERS)), None
-        )
+        launched = filter(None, (_from_variables(*names) for names in _LAUNCHERS))
+        group = _from_node_rank() or next(launched, None)
     return group or Group()
 
 
@@ -38,9 +37,13 @@ def _from_variables(rank: str, size: str) -> Group | None:
     return None
 
 
-def _from_local_rank() -> Group | None:
-    local = _from_variables("LOCAL_RANK", "WORLD_SIZE")
-    return local if local and local.rank and os.environ.get("NODE_RANK") == "0" else None
+def _from_node_rank() -> Group | None:
+    """Lightning sets no RANK. Past the first node this is a lower bound, but never 0."""
+    with suppress(KeyError, ValueError):
+        node, local = int(os.environ["NODE_RANK"]), int(os.environ.get("LOCAL_RANK", 0))
+        if rank := node * int(os.environ.get("LOCAL_WORLD_SIZE", 1)) + local:
+            return Group(rank, int(os.environ["WORLD_SIZE"]))
+    return None
 
 
 def _from_tf_config() -> Group | None:

@@ -74,7 +74,7 @@ class Recorder:
 
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
         # Every call and attribute here shows in the benchmark, so this repeats `_measure` for the
-        # usual case. Anything unusual goes to `_log_carefully`, before anything has been changed.
+        # usual case. Anything unusual goes to `_log_carefully`, before anything is changed.
         try:
             entry = self._plain[name]
         except (KeyError, TypeError):
@@ -88,21 +88,20 @@ class Recorder:
                 return self._log_carefully([(name, value)], step)
             if type(value) is not float:
                 return self._log_carefully([(name, value)], step)
-        if type(step) is not int:
-            if step is not None or self.clock is not None or entry.step == MAX_STEP:
-                return self._log_carefully([(name, value)], step)
-            step = entry.step = entry.step + 1
+        if type(step) is int and -9007199254740992 <= step <= 9007199254740992:
+            entry.step = step
+        elif step is None and self.clock is None and entry.step != MAX_STEP:
+            step = entry.step = entry.step + 1  # No call in between, so no other thread either.
+        else:
+            return self._log_carefully([(name, value)], step)
         now = time()
         if step != self.step:
-            if not -9007199254740992 <= step <= 9007199254740992:
-                return self._log_carefully([(name, value)], step)
             self.step = step
             self._stamp = now
         elif 0.0 <= now - self._stamp <= 1.0:
             now = self._stamp
         else:
             self._stamp = now
-        entry.step = step
         record = pack_point(now, value, step, entry.tag)
         write = self._write
         try:
@@ -215,8 +214,10 @@ class Recorder:
                 if step is not None and whole is None:
                     whole = to_step(step)
                 entry = self._entry(name)
-                entry.step = to_step(entry.step + 1) if whole is None else whole
-                good.append((entry, entry.step, value))
+                if whole is None:
+                    to_step(entry.step + 1)
+                at = entry.step = entry.step + 1 if whole is None else whole
+                good.append((entry, at, value))
             except Unusable as problem:
                 problems.append((name, problem))
         now = self._measure(good[0][1]) if good else 0.0

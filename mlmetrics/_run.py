@@ -10,15 +10,17 @@ from contextvars import Token
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from . import _config, _context, _family, _lifecycle, _params, _referee
+from . import _config, _context, _family, _lifecycle, _params, _referee, _resume
 from ._diagnostics import Once, brief, guard, logger
 from ._model import ENDED, Point
-from ._recorder import Nowhere, Recorder
+from ._recorder import Destination, Nowhere, Recorder
 from ._sampler import Sampler
 from ._scalars import Unusable, to_step
 from ._session import Session
 from ._shipper import SinkStats
+from ._threads import aside
 from .sinks import _kinds
+from .sinks._base import BaseSink
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -83,22 +85,16 @@ class Run:
             return
         if _config.switch(system or False, "system") and settings.records:
             self._sampler = Sampler(settings.interval)
-        if settings.records:
-            outlets = (
-                [] if captured else _kinds.configured(sinks, pushgateway, lenient=self._lenient)
-            )
-            self._session = Session(settings, outlets, self._ending, lenient=self._lenient)
-            self._session.on_fork = self._disown
-            self._address = self._session.address
-        self._recorder = Recorder(
-            self._session.journal.writer if self._session else Nowhere(),
-            strict=settings.strict,
-            observers=self._referee.observers,
-        )
+        records = settings.records and not captured
+        outlets = _kinds.configured(sinks, pushgateway, lenient=self._lenient) if records else []
         try:
+            if settings.records:
+                self._open_session(outlets)
             self._begin(params, resume_step)
-        except BaseException:
-            self.finish("failed", timeout=0)
+        except BaseException as error:
+            if self._session:
+                self._session.start()
+            self.finish(_lifecycle.state_after(error), timeout=0)
             raise
 
     def _prepare(self, settings: _config.Settings, rules: tuple[Rule, ...]) -> None:
@@ -118,24 +114,28 @@ class Run:
         self._sigterms = _lifecycle.sigterms()
         self._tokens: list[Token[Run]] = []
         self._once = Once()
+        self._record_to(Nowhere())
+
+    def _open_session(self, sinks: list[BaseSink]) -> None:
+        self._session = session = Session(self._settings, self._ending, lenient=self._lenient)
+        session.on_fork, self._address = self._disown, session.address
+        self._record_to(session.journal.writer)
+        session.attach(sinks)
+
+    def _record_to(self, destination: Destination) -> None:
+        observers = self._referee.observers
+        self._recorder = Recorder(destination, strict=self._settings.strict, observers=observers)
 
     def _begin(self, params: object, resume_step: int | None) -> None:
-        try:
-            if params is not None:
-                self._recorder.log_params(params)
-            self._referee.begin(self.job, self.run_id)
-            if resume_step is not None:
-                self._resume(resume_step, asked=True)
-            elif self._address.attempt > 1:
-                self._take_over()
-            if self._sampler:
-                recorder = self._recorder
-                self._sampler.start(
-                    lambda sample: recorder.log_aside(sample, self._progress().step)
-                )
-        finally:
-            if self._session:
-                self._session.start()
+        recorder = self._recorder
+        if params is not None:
+            recorder.log_params(params)
+        self._referee.begin(self.job, self.run_id)
+        self._take_over(resume_step, asked=True)
+        if self._sampler:
+            self._sampler.start(lambda sample: recorder.log_aside(sample, self._progress().step))
+        if self._session:
+            self._session.start()
 
     @property
     def job(self) -> str:
@@ -194,7 +194,7 @@ class Run:
         self._recorder.clock = clock
         if clock and training and not self._resumed and self._is_open():
             with guard("resuming a run"):
-                self._resume(to_step(clock()), asked=False)
+                self._take_over(to_step(clock()), asked=False)
 
     def should_stop(self) -> bool:
         """Whether a stop rule has fired or `stop()` was called. Once true, it stays true."""
@@ -232,11 +232,9 @@ class Run:
 
     def stats(self) -> Stats:
         """Points logged and rejected, and for each sink those delivered, pending and given up."""
-        logged, lanes = 0, self._session.lanes if self._session else []
-        if self._session:
-            ledger = self._session.journal.ledger
-            ledger.update()
-            logged = sum(e.points for e in ledger.horizon() if e.attempt == self._address.attempt)
+        logged, lanes = (
+            (aside(session.logged), session.lanes) if (session := self._session) else (0, [])
+        )
         sinks = tuple(lane.stats() for lane in lanes)
         return Stats(logged=logged, rejected=self._recorder.rejected, sinks=sinks)
 
@@ -305,52 +303,28 @@ class Run:
         """Become a handle on another process's run: by default, the parent's current one."""
         self._is_guest, self._follows_parent = True, address is None
         self._session, self._address = None, address or self._address
-        self._recorder = Recorder(Nowhere())
+        self._record_to(Nowhere())
         self._recorder.close()
 
     def _disown(self) -> None:
         self._join(self._address)
 
-    def _resume(self, step: int, *, asked: bool) -> None:
-        self._resumed = True
+    def _take_over(self, step: int | None, *, asked: bool) -> None:
+        """Bring the steps, the training time and the rules to where the run had come by `step`."""
+        self._resumed = step is not None
         if not self._session:
             return
-        journal = self._session.journal
-        if journal.attempt == 1:
-            if step > 0 and (asked or self._settings.id_source != "generated"):
-                logger.warning(
-                    "Run %r resumes at step %d, but %s has no journal of it, so its history and "
-                    "summaries start here. Keep MLMETRICS_DIR beside the checkpoints, and give the "
-                    "same job and run id each time.",
-                    *(self.run_id, step, self._settings.root),
-                )
-            return
-        with journal.ledger.lock:
-            journal.ledger.update()
-            before = sum(tally.count for tally in journal.ledger.tallies.values())
-            logged = sum(extent.points for extent in journal.ledger.extents.values())
-            journal.note("resume", step=step, time=time.time())
-            self._take_over()
-            before += sum(extent.points for extent in journal.ledger.extents.values()) - logged
-            superseded = before - sum(tally.count for tally in journal.ledger.tallies.values())
-        if superseded:
-            logger.warning(
-                "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
-                "history(name, superseded=True) still gives them.",
-                *(self.run_id, step, superseded, "s" * (superseded != 1)),
-            )
-
-    def _take_over(self) -> None:
-        """Bring the steps, the training time and the rules to where the run had come."""
-        assert self._session
-        ledger = self._session.journal.ledger
-        with ledger.lock:
-            ledger.update()
-            run, horizon = ledger.info(), ledger.horizon()
-        self._recorder.continue_from({n: s.step for n, s in run.metrics.items()}, set(run.params))
-        self._earlier_time = sum(attempt.end - attempt.start for attempt in run._attempts[:-1])
-        if self._referee.observers:
-            self._referee.replay(ledger.histories(horizon, run._attempts, self._referee.observers))
+        journal, watched = self._session.journal, self._referee.observers
+        if journal.attempt > 1:
+            past = aside(lambda: _resume.recall(journal, step, watched))
+            steps = {name: summary.step for name, summary in past.run.metrics.items()}
+            self._recorder.continue_from(steps, set(past.run.params))
+            self._earlier_time = past.training_time
+            if watched:
+                self._referee.replay(past.histories)
+        # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
+        elif step and (asked or self._settings.id_source != "generated"):
+            _resume.warn_of_missing_journal(self._settings, self.run_id, step)
 
     def _ending(self, state: str | None) -> str:
         """Take no more points, and settle the final state."""
@@ -381,8 +355,17 @@ class Run:
             )
 
 
-class ImplicitRun(Run):
+class _ImplicitRun(Run):
     _lenient = True
+
+
+def implicit() -> Run:
+    """The run that `log()` starts. If even that fails, one that records nothing."""
+    with guard("starting a run"):
+        return _ImplicitRun()
+    run = Run.__new__(Run)
+    run._prepare(_config.resolve(lenient=True), ())
+    return run
 
 
 def handle_on(address: _family.Address) -> Run:

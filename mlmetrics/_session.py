@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import time
 from collections import Counter
@@ -18,9 +17,8 @@ from ._shipper import Lane
 from ._threads import Worker, wait_until
 from .sinks._base import BaseSink, UserSink
 
-# How often each id from the environment has been used, by this process or before it was forked.
+# How often each id from the environment has been used.
 _uses: Counter[tuple[str, str]] = Counter()
-_used_by: dict[tuple[str, str], int] = {}
 
 
 class Session:
@@ -29,7 +27,6 @@ class Session:
     def __init__(
         self,
         settings: Settings,
-        sinks: list[BaseSink],
         ending: Callable[[str | None], str],
         *,
         lenient: bool,
@@ -52,6 +49,9 @@ class Session:
         self.workers: list[Worker] = list(journal.workers)
         self._tickets: list[int] = []
         self._outcome: list[bool] = []
+
+    def attach(self, sinks: list[BaseSink]) -> None:
+        journal, settings = self.journal, self._settings
         for sink in sinks:
             key = sink._spec if sink._durable else None
             feed = JournalFeed(journal.ledger, key=key, since=journal.attempt)
@@ -64,6 +64,11 @@ class Session:
         _lifecycle.register(self, signals=self._settings.signals)
         for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
             worker.start()
+
+    def logged(self) -> int:
+        ledger = self.journal.ledger
+        ledger.update()
+        return sum(e.points for e in ledger.horizon() if e.attempt == self.journal.attempt)
 
     def hurry(self) -> None:
         for lane in self.lanes:
@@ -148,18 +153,18 @@ class Session:
 
 
 def _open_journal(settings: Settings, lenient: bool) -> Journal:
-    run_id, fresh = settings.run_id, False
+    run_id, family = settings.run_id, ""
     if settings.id_source == "environment":
         key = str(settings.root), run_id
-        # Children that count on from their parent would resume one another's runs.
-        fresh = _used_by.setdefault(key, os.getpid()) != os.getpid()
         _uses[key] += 1
-        if _uses[key] > 1 and not fresh:
+        # Children do not count for themselves: they would resume one another's runs.
+        family = _family.token()
+        if _uses[key] > 1 and not _family.is_child():
             run_id = f"{run_id}.{_uses[key]}"
     if settings.group.rank:
         run_id = f"{run_id}.rank{settings.group.rank}"
     try:
-        return Journal(settings, run_id, fresh=fresh)
+        return Journal(settings, run_id, family=family)
     except NewerFormat as error:
         if not lenient:
             raise

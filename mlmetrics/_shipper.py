@@ -126,7 +126,9 @@ class Lane:
             return _BUSY_PAUSE
         except Replaced:
             return self._close()
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # A user's sink may raise SystemExit or CancelledError.
             return self._close() if self._abandoned else self._back_off(error)
         finally:
             # Points that may have arrived unanswered are this sender's to settle.

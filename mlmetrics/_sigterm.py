@@ -94,12 +94,14 @@ class Watch:
         previous = signal.set_wakeup_fd(theirs.fileno(), warn_on_full_buffer=False)
         if previous == -1:
             self._sockets = ours, theirs
-            self._thread = threading.Thread(
+            thread = threading.Thread(
                 target=self._watch, args=(self._sockets,), name="mlmetrics-sigterm", daemon=True
             )
             with suppress(RuntimeError):  # No threads at shutdown.
-                return self._thread.start()
-            self._sockets = self._thread = None
+                thread.start()
+                self._thread = thread
+                return
+            self._sockets = None
         signal.set_wakeup_fd(previous)
         ours.close()
         theirs.close()

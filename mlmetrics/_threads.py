@@ -6,13 +6,17 @@ hang for good. `SimpleQueue.put` is reentrant, and waiting by polling takes no l
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from ._diagnostics import guard
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -26,11 +30,15 @@ class Worker:
         self._due = 0.0
 
     def start(self) -> None:
+        if self._thread:
+            return
         thread = threading.Thread(target=self._run, name=f"mlmetrics-{self._name}", daemon=True)
         # Python 3.12 starts no thread once the main thread has returned. Waiters then do the work.
-        with suppress(RuntimeError):
-            thread.start()
+        try:
             self._thread = thread
+            thread.start()
+        except RuntimeError:
+            self._thread = None
 
     def wake(self) -> None:
         self._due = 0.0
@@ -67,6 +75,31 @@ class Worker:
                 self._bell.get(timeout=rest)
                 while True:
                     self._bell.get_nowait()
+
+
+def aside(work: Callable[[], T]) -> T:
+    """The result of `work()`, done on another thread.
+
+    Ctrl-C then cannot leave it half done, and a signal handler never finds its locks held by the
+    very code that it has interrupted.
+    """
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def turn() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    worker = Worker("aside", turn)
+    worker.start()
+    worker.stand_in()
+    wait_until(lambda: worker.done, math.inf)
+    worker.join()
+    if errors:
+        raise errors.pop()
+    return results[0]
 
 
 def wait_until(condition: Callable[[], bool], deadline: float) -> bool:

@@ -170,3 +170,31 @@ def test_nothing_stays_in_the_temporary_directory():
     with tempfile.TemporaryDirectory() as scratch:
         run_script("import mlmetrics; mlmetrics.log('m', 1.0)", env={"TMPDIR": scratch})
         assert not list(Path(scratch).iterdir())
+
+
+def test_no_temporary_directory_is_no_obstacle(monkeypatch):
+    def none():
+        raise FileNotFoundError("No usable temporary directory found")
+
+    monkeypatch.setattr(tempfile, "gettempdir", none)
+    with mlmetrics.init():
+        mlmetrics.log("m", 1.0)
+    assert mlmetrics.read().runs()[0].metrics["m"].last == 1
+
+
+@pytest.mark.parametrize("tasks_a_worker", [None, 1])
+def test_a_pools_trials_under_one_id_from_the_environment_stay_apart(tasks_a_worker):
+    script = f"""
+        import multiprocessing, mlmetrics
+
+        def trial(number):
+            with mlmetrics.init():
+                mlmetrics.log("m", number)
+
+        if __name__ == "__main__":
+            with multiprocessing.Pool(2, maxtasksperchild={tasks_a_worker}) as pool:
+                pool.map(trial, range(6), chunksize=1)
+    """
+    run_script(script, env={"MLMETRICS_RUN_ID": "r"})
+    found = sorted(pairs(view.history("m")) for view in mlmetrics.read().runs())
+    assert found == [[(1, number)] for number in range(6)]

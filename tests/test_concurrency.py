@@ -1,5 +1,7 @@
+from pathlib import Path
+
 import mlmetrics
-from tests.support import pairs, run_script
+from tests.support import pairs, run_script, start_script, until, wait_for
 
 
 def test_sixteen_threads_share_one_run_and_lose_nothing():
@@ -101,3 +103,31 @@ def test_a_thousand_runs_leak_no_thread_descriptor_or_memory(gateway):
     assert after[:3] == [1, 0, before[2]]
     assert after[3] - before[3] < 500
     assert len(mlmetrics.read().runs()) == 1050
+
+
+def test_threads_never_get_the_same_omitted_step():
+    run_script("""
+        import sys, threading, mlmetrics
+        sys.setswitchinterval(1e-5)
+        work = lambda: [mlmetrics.log("m", 1.0) for _ in range(50_000)]
+        for _ in range(4):
+            threading.Thread(target=work).start()
+    """)
+    (view,) = mlmetrics.read().runs()
+    assert sorted(point.step for point in view.history("m")) == list(range(1, 200_001))
+
+
+def test_reading_a_run_that_is_being_written_raises_no_alarm(warnings_):
+    script = """
+        import mlmetrics
+        mlmetrics.init(run_id="r")
+        for step in range(150_000):
+            mlmetrics.log_many({"a": 1.0, "b": 1.0}, step)
+    """
+    process, reader = start_script(script), mlmetrics.read()
+    until(lambda: list(Path().rglob("*.journal")))
+    while process.poll() is None:
+        for view in reader.runs():
+            assert len({summary.count for summary in view.metrics.values()}) <= 1
+    wait_for(process)
+    assert (reader.run("r").metrics["a"].count, warnings_()) == (150_000, [])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from tests.support import run_script
+from tests.support import need, run_script
 
 
 def test_an_argument_beats_a_variable(monkeypatch):
@@ -35,6 +35,7 @@ def test_new_ids_sort_by_time():
         {"job": ""},
         {"run_id": 3},
         {"dir": 3},
+        {"dir": "s3://bucket/runs"},
         {"params": [1]},
         {"labels": {"job": "x"}},
         {"labels": {"no-dash": "x"}},
@@ -64,6 +65,7 @@ def test_a_bad_argument_raises_by_name_and_leaves_nothing(arguments):
         ("MLMETRICS_INTERVAL", "0"),
         ("MLMETRICS_EXIT_TIMEOUT", "nan"),
         ("MLMETRICS_DISABLED", "perhaps"),
+        ("MLMETRICS_DIR", "s3://bucket/runs"),
         ("MLMETRICS_SINKS", "nowhere"),
         ("MLMETRICS_PUSHGATEWAY", "http://"),
     ],
@@ -107,6 +109,7 @@ MASTER = {"MASTER_ADDR": "127.0.0.1"}
         (SLURM | MASTER | {"RANK": "0", "WORLD_SIZE": "4"}, 0),
         ({"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4"} | MASTER, 2),
         ({"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": "2"} | MASTER, 1),
+        ({"NODE_RANK": "1", "WORLD_SIZE": "4"} | MASTER, 1),
         (tf_config("worker", 0, worker=2), 0),
         (tf_config("worker", 0, chief=1, worker=2), 1),
         (tf_config("chief", 0, chief=1, worker=2), 0),
@@ -150,3 +153,21 @@ def test_ids_never_escape_the_directory_or_collide():
     journals = list(Path().rglob("*.journal"))
     assert {path.parents[2] for path in journals} == {Path("deep/root")}
     assert len({str(path).lower() for path in journals}) == len(ids)
+
+
+def test_a_process_group_beats_the_rank_that_its_members_inherited():
+    need("torch")
+    script = """
+        import os, torch, mlmetrics
+
+        def work(rank):
+            store = "file://" + os.path.abspath("store")
+            torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+            mlmetrics.log("rank", rank)
+            torch.distributed.destroy_process_group()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+    """
+    run_script(script, env={"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"})
+    assert [view.metrics["rank"].last for view in mlmetrics.read().runs()] == [0]

@@ -52,10 +52,11 @@ def terminate(script, *args, status, **options):
     [
         "time.sleep(200)",
         "while True: mlmetrics.log('other', 1.0)",
+        "while True: mlmetrics.log('other', 1.0); mlmetrics.current_run().stats()",
         # Locking a mutex twice blocks in native code, where Python runs no handler.
         "m = ctypes.create_string_buffer(64); [libc.pthread_mutex_lock(m) for _ in 'ab']",
     ],
-    ids=["asleep", "logging", "stuck in native code"],
+    ids=["asleep", "logging", "asking for stats", "stuck in native code"],
 )
 def test_sigterm_delivers_and_the_process_dies_of_it(on_gateway, activity):
     script = f"""

@@ -276,6 +276,31 @@ class TestCurrentRun:
         found = {view.run_id: pairs(view.history("m")) for view in mlmetrics.read().runs()}
         assert found == {str(number): [(1, number)] for number in range(4)}
 
+    def test_a_trial_that_has_finished_does_not_spill_into_another(self):
+        others = []
+        with mlmetrics.init(run_id="a"):
+            thread = threading.Thread(target=lambda: others.append(mlmetrics.init(run_id="b")))
+            thread.start()
+            thread.join()
+            mlmetrics.finish()
+            mlmetrics.finish("failed")
+        assert mlmetrics.read().run("b").state == "running"
+        others[0].finish()
+
+    def test_a_sweeps_own_run_is_current_again_after_its_threads_trials(self):
+        def trial():
+            with mlmetrics.init(run_id="trial"):
+                pass
+
+        mlmetrics.init(run_id="sweep")
+        thread = threading.Thread(target=trial)
+        thread.start()
+        thread.join()
+        mlmetrics.log("best", 1.0)
+        mlmetrics.finish()
+        found = [(v.run_id, v.state, len(v.metrics)) for v in mlmetrics.read().runs()]
+        assert found == [("sweep", "finished", 1), ("trial", "finished", 0)]
+
     def test_each_task_has_its_with_block(self):
         async def trial(number):
             with mlmetrics.init(run_id=str(number)):

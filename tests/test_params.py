@@ -53,6 +53,10 @@ def test_params_add_up_and_change_at_any_time():
     [
         *({key: "hunter2"} for key in ("token", "HF_TOKEN", "apiKey", "apikey", "api-key")),
         *({key: "hunter2"} for key in ("db_password", "AWS_SECRET_ACCESS_KEY", "authtoken")),
+        *({key: "hunter2"} for key in ("image_api_token", "wandb_key", "db_pass", "api.key")),
+        {"image": {"registry": {"token": "hunter2"}}},
+        {"cls": {"token": "hunter2"}},
+        {"database": "postgres://me:a/hunter2@db/x"},
         {"hub": {"token": b"hunter2"}},
         {"api_keys": ["hunter2"]},
         {"servers": [{"password": "hunter2"}]},
@@ -68,6 +72,7 @@ def test_secrets_never_reach_the_disk(params):
 
 def test_what_only_sounds_secret_is_kept():
     params = {"max_tokens": 512, "tokenizer": "bert", "pad_token": "<pad>", "key": "C", "token": 5}
+    params |= {"text.eos_token": "</s>", "forward_pass": "eager", "data": "http://host:80/a@v1"}
     assert stored(params) == params
 
 

@@ -1,7 +1,17 @@
+import _thread
+import itertools
+import shutil
 import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
 
 import mlmetrics
-from tests.support import pairs, run_script
+from mlmetrics._journal.ledger import Ledger
+from tests.support import pairs, run_script, until
+from tests.support.faults import Memory
 
 TRAIN = """
     import os, sys, mlmetrics
@@ -91,3 +101,41 @@ def test_a_run_that_is_open_elsewhere_is_not_touched(warnings_):
     assert second.run_id == "r.2"
     assert mlmetrics.read().run("r").metrics["m"].count == 1
     assert ["open elsewhere" in warning for warning in warnings_()] == [True]
+
+
+def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish():
+    run = mlmetrics.Run("job", "r", sinks=[Memory(lambda batch: time.sleep(0.8))])
+    finishing = threading.Thread(target=run.finish)
+    finishing.start()
+    mlmetrics.read().wait("r", timeout=60)
+    assert mlmetrics.init("job", "r").run_id == "r"
+    finishing.join()
+
+
+def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
+    attempt(range(1, 30_001))
+    tally, calls = Ledger._tally, itertools.count()
+
+    def interrupt_midway(*arguments):
+        if next(calls) == 3:
+            _thread.interrupt_main()
+            time.sleep(0.1)
+        tally(*arguments)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(Ledger, "_tally", interrupt_midway)
+        mlmetrics.init("job", "r", resume_step=29_000)
+    signal.signal(signal.SIGINT, handler)
+    assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
+    summary = attempt([None]).metrics["m"]
+    assert (summary.count, summary.step, kept.type) == (29_001, 29_001, KeyboardInterrupt)
+
+
+def test_a_run_whose_directory_was_deleted_leaves_its_successor_alone():
+    old = mlmetrics.Run("job", "r", params={"old": 1})
+    until(Path(".mlmetrics/job/r/run.json").exists)
+    shutil.rmtree(".mlmetrics")
+    attempt([1], params={"new": 1})
+    old.finish()
+    assert mlmetrics.read().run("r").params == {"new": 1}

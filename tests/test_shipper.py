@@ -1,3 +1,4 @@
+import asyncio
 import random
 import signal
 import threading
@@ -138,6 +139,20 @@ def test_a_sink_that_raises_or_blocks_harms_no_other(warnings_):
     assert sum("without delivering 1 point " in warning for warning in warnings_()) == 2
     release.set()
     until(lambda: blocked.closed and broken.closed)
+
+
+@pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError])
+def test_a_sink_is_retried_whatever_it_raises(error):
+    errors = [error]
+
+    def once(batch):
+        if errors:
+            raise errors.pop()
+
+    sink = Memory(once)
+    with mlmetrics.init(sinks=[sink]) as run:
+        run.log("m", 1.0)
+    assert (sink.points, sink.closed) == ([("m", 1, 1.0)], 1)
 
 
 def test_a_retry_is_the_same_batch_and_a_flapping_sink_stays_quiet(warnings_):

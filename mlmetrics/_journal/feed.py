@@ -93,7 +93,7 @@ class JournalFeed(Shared):
         changed = self._next or before != (memo, self.sent_state, len(self.refused))
         self._place, self._next, self.memo = {**self._place, **self._next}, {}, memo
         self._resending = self._starting_over = False
-        if self._file and changed:
+        if self._file and changed and self._ledger.directory:
             kept = {"place": self._place, "refused": self.refused, "memo": memo}
             self._file.store({**kept, "state": self.sent_state})
 

@@ -73,19 +73,29 @@ class Ledger:
         self._local[name] = writer
 
     def update(self) -> None:
+        """Take in what is new."""
+        try:
+            self._update()
+        except BaseException:
+            self._checkpoint = None  # Ctrl-C can leave a block half counted, so this is outdated.
+            raise
+
+    def _update(self) -> None:
         with self.lock:
+            if any(writer.is_deleted() for writer in self._local.values()):
+                self.directory = None  # What is at that path by now belongs to another run.
             sizes = dict(files.journals(self.directory)) if self.directory else {}
             sizes.update({name: writer.end() for name, writer in self._local.items()})
+            for extent in self.extents.values():
+                if sizes.get(extent.name, 0) < extent.offset and not self._local:
+                    self._report(extent.name, sizes.get(extent.name, 0))
             for name in sorted(sizes, key=lambda name: (files.attempt_of(name), len(name), name)):
                 extent = self.extents.setdefault(name, Extent(name, files.attempt_of(name) or 0))
                 if sizes[name] > extent.offset:
                     self._take_in(extent, sizes[name] if name in self._local else None)
-            for extent in self.extents.values():
-                if sizes.get(extent.name, 0) < extent.offset and not self._local:
-                    self._report(extent.name, sizes.get(extent.name, 0))
             if self._superseding:
-                self._superseding = False
                 self._tally_again()
+                self._superseding = False
 
     def info(self) -> RunInfo:
         with self.lock:

@@ -21,33 +21,44 @@ _SYNC_INTERVAL = 5.0
 
 
 class Journal:
-    """Opens a new attempt of `run_id`, or with `fresh` a new run under a numbered variant of it."""
+    """Opens a new attempt of `run_id`, or with `fresh` a new run under a numbered variant of it.
 
-    def __init__(self, settings: Settings, run_id: str, *, fresh: bool = False) -> None:
+    A run that was last opened by the same `family` of processes is not resumed either.
+    """
+
+    def __init__(
+        self, settings: Settings, run_id: str, *, fresh: bool = False, family: str = ""
+    ) -> None:
         self.run_id = run_id
         self.directory: Path | None = None
         self._root = settings.root
         self._once = Once()
         self._lock: files.Descriptor | None = None
         self._closing = False
+        self._heartbeat_interval = heartbeat_interval(settings.interval)
+        self._saved = self._synced = time.monotonic()
+        self._first = True
         try:
-            self._claim(settings, fresh)
+            self._open(settings, fresh, family)
+        except BaseException:
+            self._unlock()  # A notebook keeps the traceback, and with it this object.
+            raise
+
+    def _open(self, settings: Settings, fresh: bool, family: str) -> None:
+        try:
+            self._claim(settings, fresh, family.encode())
             self.ledger = Ledger(self.directory)
             self.ledger.update()
         except OSError as error:
             self._trouble(error)
             self._unlock()
             self.directory, self.ledger = None, Ledger(None)
-        except BaseException:
-            self._unlock()
-            raise
         self.ledger.report_torn_tails()
         self._trim_earlier_attempts()
         self.attempt = max((e.attempt for e in self.ledger.extents.values()), default=0) + 1
         name = files.journal_name(self.attempt)
         self.writer = Writer(self.directory and self.directory / name, self._trouble)
         self.ledger.attach(name, self.writer)
-        self._heartbeat_interval = heartbeat_interval(settings.interval)
         self.note(
             "begin",
             job=settings.job,
@@ -57,8 +68,6 @@ class Journal:
             heartbeat_interval=self._heartbeat_interval,
             host=files.host(),
         )
-        self._saved = self._synced = time.monotonic()
-        self._first = True
         self.workers = [self.writer.worker, Worker("checkpoints", self._turn)]
 
     def note(self, kind: str, **fields: object) -> None:
@@ -87,7 +96,7 @@ class Journal:
         if lock:
             files.unlock(lock)
 
-    def _claim(self, settings: Settings, fresh: bool) -> None:
+    def _claim(self, settings: Settings, fresh: bool, family: bytes) -> None:
         files.make_root(settings.root)
         wanted = self.run_id
         for candidate in _variants(wanted):
@@ -98,8 +107,12 @@ class Journal:
                 if not directory.is_dir():
                     raise
                 continue
-            if lock := _take_lock(directory):
+            self._lock = lock = _take_lock(directory, settings.exit_timeout)
+            if lock and not (family and lock.read(0, len(family)) == family):
+                with suppress(OSError):
+                    lock.write(0, family)
                 break
+            self._unlock()
             fresh = True
         if candidate != wanted and settings.id_source == "argument":
             logger.warning(
@@ -107,7 +120,7 @@ class Journal:
                 wanted,
                 candidate,
             )
-        self.run_id, self.directory, self._lock = candidate, directory, lock
+        self.run_id, self.directory = candidate, directory
 
     def _trim_earlier_attempts(self) -> None:
         """Give back the space that a killed attempt had reserved."""
@@ -151,18 +164,23 @@ class Journal:
         )
 
 
-def _take_lock(directory: Path, tries: int = 3) -> files.Descriptor | None:
+def _take_lock(directory: Path, patience: float, tries: int = 3) -> files.Descriptor | None:
     """None if another process has the run open."""
     try:
         lock = files.Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
-        if not files.wait_for_lock(lock):
-            return None
+        deadline = time.monotonic() + patience + 1
+        while not files.wait_for_lock(lock):
+            # A run that has ended stays locked while its sinks take the rest.
+            holder = Ledger(directory)
+            holder.update()
+            if holder.state == "running" or time.monotonic() > deadline:
+                return None
         (directory / files.LOCK).stat()
     except FileNotFoundError:  # `mlmetrics clean` has just removed the run.
         if tries == 1:
             raise
         directory.mkdir(parents=True, exist_ok=True)
-        return _take_lock(directory, tries - 1)
+        return _take_lock(directory, patience, tries - 1)
     return lock
 
 

@@ -147,12 +147,18 @@ class Writer:
 
         return served
 
+    def is_deleted(self) -> bool:
+        file = self._file
+        with suppress(OSError):
+            return file is not None and os.fstat(file.fd).st_nlink == 0
+        return False
+
     def sync(self) -> None:
         """Bring the file to the disk itself, and notice if it has been deleted."""
         if (file := self._file) is None:
             return
         try:
-            if os.fstat(file.fd).st_nlink == 0:
+            if self.is_deleted():
                 raise FileNotFoundError("its directory has been deleted")
             stored = max(
                 s.offset + s.stored for s in self._segments() if s is self._oldest or s.stored
