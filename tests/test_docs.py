@@ -13,7 +13,7 @@ def code(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.M))
 
 
-@pytest.mark.parametrize("page", filter(code, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, gateway):
     need(*re.findall(r"^(?:import|from) (\w+)", code(page), re.M))
     result = run_script(code(page), env={"MLMETRICS_PUSHGATEWAY": gateway.url})
