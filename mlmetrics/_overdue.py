@@ -34,14 +34,16 @@ class Overdue:
         self._examined: set[str] = set()
         self._deadline = time.monotonic() + _SECONDS
 
-    def look(self, known: set[str], step_of: Callable[[str], int | None]) -> None:
+    def look(self, known: set[str], step_of: Callable[[str], int | None], *, driven: bool) -> None:
+        """`driven` says that an adapter logs. By hand, `epoch` may well come with every batch."""
         new = known - self._examined if len(known) != len(self._examined) else set()
         self._examined |= new
         for wanted, witnesses in list(self.missing.items()):
             if wanted in known:
                 self.missing.pop(wanted, None)
                 continue
-            witnesses.update((n, set()) for n in new if n == "epoch" or _alike(wanted, n))
+            usual = ("epoch", f"train/{wanted}", f"val/{wanted}") if driven else ()
+            witnesses.update((n, set()) for n in new if n in usual or _alike(wanted, n))
             for name, steps in list(witnesses.items()):
                 if (step := step_of(name)) is not None:
                     steps.add(step)
@@ -63,8 +65,6 @@ class Overdue:
 
 
 def _alike(wanted: str, name: str) -> bool:
-    if name in (f"train/{wanted}", f"val/{wanted}"):
-        return True
     (phases, subject), (other_phases, other) = _parts(wanted), _parts(name)
     if phases != other_phases or not subject or not other:
         return False

@@ -137,6 +137,7 @@ def _texts(value: object, source: str) -> tuple[str, ...]:
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
-        if content.setdefault(key, value) != value:
+        if key in content and content[key] != value:
             raise ValueError(f"the key {key!r} is given twice, with different values")
+        content[key] = value
     return content

@@ -203,7 +203,9 @@ class Run:
                 if reason := self._referee.verdict(self._spent):
                     self.stop(reason)
                 elif self._session and self._referee.overdue.missing:
-                    self._referee.overdue.look(self._recorder.known, self._recorder.step_of)
+                    recorder = self._recorder
+                    driven = recorder.clock is not None
+                    self._referee.overdue.look(recorder.known, recorder.step_of, driven=driven)
         return self._stop_reason is not None
 
     def stop(self, reason: str) -> None:

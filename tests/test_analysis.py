@@ -12,6 +12,7 @@ from mlmetrics._model import Attempt, RunInfo
 from mlmetrics.analysis import summarize, time_to_accuracy
 from mlmetrics.readers._base import view_of
 from tests.support import require, until
+from tests.support.servers import Prometheus
 
 NAN = math.nan
 ACCURACY = [Point(1, 0.2, 0), Point(2, 0.4, 10), Point(3, 0.6, 20)]
@@ -145,6 +146,25 @@ def test_no_metrics_gives_a_warning_and_nothing(warnings_):
     assert "'r' has no metrics" in warnings_()[0]
 
 
+def test_prometheus_gives_the_journals_summary_of_a_resumed_run():
+    with Prometheus("server") as prometheus:
+        for values, resume_step in [([0.2, 0.9], None), ([0.4, 0.6], 1)]:
+            sinks = [f"remote-write={prometheus.write_url}"]
+            with mlmetrics.Run("summary", "r", sinks=sinks, resume_step=resume_step) as run:
+                for value in values:
+                    run.log("accuracy", value)
+        local, remote = (
+            summarize(mlmetrics.read(place).run("r", "summary"), GOAL)
+            for place in (None, prometheus.url)
+        )
+    assert list(remote) == list(local)
+    assert remote["accuracy_max"][:2] == local["accuracy_max"][:2] == (3, 0.6)
+    assert remote["time_to_accuracy"].step == local["time_to_accuracy"].step == 2
+    assert remote["total_wall_time"].value == pytest.approx(
+        local["total_wall_time"].value, abs=0.01
+    )
+
+
 def test_a_gateway_says_where_history_is(gateway):
     with mlmetrics.Run(pushgateway=gateway.url) as run:
         run.log("loss", 1)
@@ -187,6 +207,12 @@ def test_a_file_as_windows_saves_it(encoding):
     summary = summarize(view({"accuracy": ACCURACY, "précision": ACCURACY}), "c.json")
     assert summary["précision_max"] == summary["précision_final"] == ACCURACY[-1]
     assert summary["time_to_accuracy"].value == 15
+
+
+def test_a_threshold_of_nan_in_a_file_is_named_as_such():
+    Path("c.json").write_text(json.dumps(goal(accuracy_threshold=NAN)))
+    with pytest.raises(ValueError, match="accuracy_threshold must be a finite number"):
+        summarize(view({}), "c.json")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import threading
@@ -10,6 +11,7 @@ import mlmetrics
 from mlmetrics import Point, _overdue, _peers
 from mlmetrics.stop import Budget, Diverged, MedianStop, Plateau, Target
 from tests.support import require, until
+from tests.support.servers import Prometheus
 
 NAN, INF = math.nan, math.inf
 
@@ -225,6 +227,21 @@ def test_median_stop_outlives_its_server(gateway, warnings_):
     assert last_run().state == "finished"
 
 
+def test_median_stop_reads_prometheus():
+    with Prometheus("server") as prometheus:
+        train([1, 1], sinks=[f"remote-write={prometheus.write_url}"])
+        with mlmetrics.Run(stop=[median_stop(prometheus.url)]) as run:
+            until(lambda: run.log("m", 2, 2) or run.should_stop())
+
+
+def test_keras_refuses_median_stop_on_several_ranks():
+    model = require("keras").Sequential()
+    callback = require("mlmetrics.adapters.keras").MetricsCallback()
+    callback.set_model(model)
+    with mlmetrics.Run(stop=[median_stop()], rank=1), pytest.raises(ValueError, match="MedianStop"):
+        callback.on_train_begin()
+
+
 class Counting:
     """A user's rule: stops at its third point."""
 
@@ -306,6 +323,8 @@ def test_a_budget_counts_earlier_attempts_but_not_the_time_between(monkeypatch):
 
 
 def epochs(run, count, each_batch, each_epoch):
+    """Logs as an adapter does."""
+    run.drive(itertools.count().__next__)
     for _ in range(count):
         for names in [each_batch] * 20 + [each_epoch]:
             run.log_many(dict.fromkeys(names, 1.0))
@@ -336,6 +355,15 @@ def test_a_name_that_is_merely_late_gives_no_warning(name, each_batch, warnings_
     with mlmetrics.Run(stop=[Diverged(name)]) as run:
         epochs(run, 4, [each_batch], ["epoch"])
         epochs(run, 1, [each_batch], [name])
+    assert not warnings_()
+
+
+def test_what_a_plain_loop_logs_with_each_batch_is_no_evidence(warnings_):
+    with mlmetrics.Run(stop=[Diverged("loss")]) as run:
+        for step in range(50):
+            run.log_many({"epoch": 0, "train/loss": 1.0}, step)
+            run.should_stop()
+        run.log("loss", 1.0)
     assert not warnings_()
 
 
