@@ -33,13 +33,20 @@ servers() {
   rm -rf "$work"
 }
 
-find_python() {
+installed_python() {
   local version=$1 candidate
   for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python \
     "$PWD/.venv/python$version/bin/python"; do
     if "$candidate" -c "import ensurepip" 2>/dev/null; then echo "$candidate" && return; fi
   done
-  if command -v uv >/dev/null && uv python install "$version" >&2; then
+  return 1
+}
+
+get_python() {
+  local version=$1
+  if installed_python "$version"; then
+    return
+  elif command -v uv >/dev/null && uv python install "$version" >&2; then
     uv python find "$version"
   elif command -v micromamba >/dev/null; then
     micromamba create -qy -p "$PWD/.venv/python$version" -c conda-forge "python=$version" >&2
@@ -51,10 +58,13 @@ find_python() {
 }
 
 environment() {
-  local home=.venv/$1 list=tests/requirements/$2.txt python=python3 stamp
+  local home=.venv/$1 list=tests/requirements/$2.txt python stamp
   stamp=$(cat pyproject.toml "$list" $(sed -n 's|^-r |tests/requirements/|p' "$list") | cksum)
   [ "$(cat "$home/stamp" 2>/dev/null)" != "$stamp" ] || return 0
-  if [ -n "${3:-}" ] && ! python=$(find_python "$3"); then
+  if [ -z "${3:-}" ]; then
+    # Graphite's server installs on nothing later than 3.11.
+    python=$(installed_python 3.11) || python=python3
+  elif ! python=$(get_python "$3"); then
     [ -z "${CI:-}" ] || return 1
     echo "What needs Python $3 is skipped." >&2
     return 0
