@@ -76,8 +76,11 @@ class Output:
     def release(self) -> None:
         if self.bound:
             self.bound = False
-            # The end of training also ends the turn of a loop that never said it was done.
-            others = [other for other in self._others() if other.in_epoch or not self.training]
+            others = self._others()
+            if self.training:
+                # One that is between epochs, or writes the same names, ended without saying so.
+                prefix = self.options.prefix
+                others = [o for o in others if o.in_epoch and o.options.prefix != prefix]
             self._drive(others, training=False)
 
     def _others(self) -> list[Output]:

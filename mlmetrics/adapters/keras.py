@@ -14,6 +14,7 @@ from mlmetrics import Run
 from mlmetrics.adapters._optional import needs
 from mlmetrics.adapters._options import AdapterOptions, parse
 from mlmetrics.adapters._recorder import Recorder
+from mlmetrics.stop import MedianStop
 
 with needs("keras"):
     import keras
@@ -80,15 +81,24 @@ class MetricsCallback(keras.callbacks.Callback):
         self._fitting, self._new_call = True, False
         self._trained = self.model  # on JAX, each use of `self.model` copies the state back
         unwrap(self._trained)
-        self._length: int | None = (self.params or {}).get("steps")
+        self._length: int | None = (getattr(self, "params", None) or {}).get("steps")
         self._means: Means | None = None
         self._batches = self._previous_batches = 0
+        self._history = getattr(self._trained, "history", None)
         run = self._recorder.output.choose_run()
+        for progress in _progress.get(run, ()):
+            if progress.model() is self._trained and (earlier := progress.callback()):
+                earlier._recorder.close()  # while the running means are still those of its `fit`
         timed = [r for r in run.rules if r.metric is None and getattr(r, "seconds", True)]
         if run.world_size > 1 and (timed or self._options.every_n_secs):
             raise ValueError(
                 f"Keras cannot make {run.world_size} ranks agree on the time, as every_n_secs "
                 "and Budget(seconds=) need. Use every_n_steps, and rules on a metric or on steps."
+            )
+        if run.world_size > 1 and any(isinstance(rule, MedianStop) for rule in run.rules):
+            raise ValueError(
+                f"Keras cannot make {run.world_size} ranks agree on MedianStop, as each reads the "
+                "other runs at its own time. Use rules that watch only this run."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -104,6 +114,12 @@ class MetricsCallback(keras.callbacks.Callback):
             self._stop_if_due()
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if ON_JAX and self._in_batch:
+            unwrap(self._trained)
+            self._recorder.output.warn(
+                "MetricsCallback missed a batch that did not go through model.train_function. For "
+                "a JAX loop of your own, use mlmetrics.adapters.loop.Loop."
+            )
         self._in_batch, self._first = True, batch
         with self._recorder.guard:
             evaluated = _has_evaluated(self._trained)
@@ -156,13 +172,15 @@ class MetricsCallback(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._fitting = False
+        unwrap(self.model)
         self._recorder.close()
 
     def on_test_begin(self, logs: Logs = None) -> None:
         self._test_logs.clear()
         with self._recorder.guard:
             if self._fitting and not self._new_call:
-                self._end_epoch()  # before validation resets the running means
+                _has_evaluated(self._trained)  # the sign is there, but nothing is reset yet
+                self._end_epoch()
                 self._evaluator = self._recorder
                 self._evaluator.begin_pass("val", self._name)
                 return
@@ -234,6 +252,8 @@ class MetricsCallback(keras.callbacks.Callback):
         if not self._means or not batches:
             return
         self._sync()
+        if _has_evaluated(self._trained) or not self._fitting_still():
+            self._means.skip()
         for key, mean, weight in self._means.take(self._logs, batches):
             self._recorder.add({key: mean}, weight)
             if key == "loss" and self._means.stock:  # its weight is the number of samples
@@ -245,6 +265,11 @@ class MetricsCallback(keras.callbacks.Callback):
                 "train/batch_ values are approximate until the epoch ends. Shorter epochs "
                 "(steps_per_epoch) avoid that."
             )
+
+    def _fitting_still(self) -> bool:
+        """False if an exception ended this callback's `fit`, and the model has trained since."""
+        history = getattr(self._trained, "history", None)
+        return history is self._history or not getattr(history, "epoch", None)
 
     def _rates(self) -> dict[str, float]:
         self._sync()

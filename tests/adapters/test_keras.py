@@ -138,12 +138,13 @@ def test_an_update_that_loss_scaling_skips_is_no_step():
     assert pairs(view.history("learning_rate")) == [(3, 0.25)]
 
 
-def test_a_dataset_of_unknown_length_ends_its_epochs_also_under_early_stopping():
+@pytest.mark.parametrize("validation", [None, data([100])])
+def test_a_dataset_of_unknown_length_ends_its_epochs_also_under_early_stopping(validation):
     tf = require("tensorflow")
     batches = tf.data.Dataset.from_tensor_slices(data([1, 2, 3])).batch(1).filter(lambda *_: True)
     callbacks = [keras.callbacks.EarlyStopping("loss"), MetricsCallback()]
     with capture() as view:
-        echo().fit(batches, epochs=5, verbose=0, callbacks=callbacks)
+        echo().fit(batches, validation_data=validation, epochs=5, verbose=0, callbacks=callbacks)
     assert pairs(view.history("train/loss")) == [(3, 2), (6, 2)]
 
 
@@ -343,3 +344,37 @@ def test_an_evaluation_in_mid_epoch_stays_out_of_the_training_values():
     assert values(view, "train/loss") == [4]
     assert pairs(view.history("val/loss")) == [(2, 100)]
     assert steps(view, "note") == [1, 2, 3, 4]
+
+
+def test_a_loop_that_calls_the_callback_itself_is_recorded_or_on_jax_told_why_not(warnings_):
+    model = echo()
+    fit(model, [1])
+    model.reset_metrics()
+    callbacks = keras.callbacks.CallbackList([MetricsCallback()], model=model)
+    with capture() as view:
+        callbacks.on_train_begin()
+        callbacks.on_epoch_begin(0)
+        for batch in range(2):
+            callbacks.on_train_batch_begin(batch)
+            model.metrics[0].update_state(4.0)
+            callbacks.on_train_batch_end(batch, {"loss": model.metrics[0].result()})
+        callbacks.on_epoch_end(0)
+        callbacks.on_train_end()
+    if BACKEND == "jax":
+        (warning,) = warnings_()
+        assert "Loop" in warning
+    else:
+        assert values(view, "train/loss") == [4]
+
+
+@pytest.mark.parametrize("then", ["the same callback", "another callback", "none"])
+def test_a_fit_after_an_interrupted_one_does_not_mix_with_it(then):
+    crash = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: 1 / (batch - 1))
+    model, first = echo(), MetricsCallback()
+    with capture() as view:
+        with pytest.raises(ZeroDivisionError):
+            fit(model, [1, 3, 5], first, crash)
+        callbacks = {"the same callback": [first], "another callback": [MetricsCallback()]}
+        fit(model, [9, 9, 9], *callbacks.get(then, []))
+    records = pairs(view.histories().get("train/batch_loss", []))
+    assert records == ([] if then == "none" else [(2, 2), (5, 9)])

@@ -289,3 +289,14 @@ def test_the_factory_picks_the_named_tensors_or_else_all_scalars(graph):
         {"loss", "step"},
         {"loss"},
     ]
+
+
+def test_the_hook_of_a_failed_session_writes_nothing_after_its_successor(graph):
+    first, second = (MetricsHook({"loss": graph.loss}) for _ in range(2))
+    with capture() as view:
+        with pytest.raises(KeyError), session(first) as sess:
+            sess.run(graph.train, {graph.x: [1]})
+            raise KeyError
+        with session(second) as sess:
+            sess.run(graph.train, {graph.x: [2]})
+    assert view.metrics["train/batch_loss"].last == 2
