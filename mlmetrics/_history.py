@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import overload
+from itertools import repeat
+from typing import TypeVar, overload
 
 from ._model import Point, Summary
+
+_Key = TypeVar("_Key")
 
 
 class History(Sequence[Point]):
@@ -32,16 +36,25 @@ class History(Sequence[Point]):
     def _add(self, other: History) -> None:
         self._extend(other._steps, other._values, other._times)
 
+    def _rows(self, rows: slice | Sequence[int]) -> History:
+        if isinstance(rows, slice):
+            return self[rows]
+        part = History()
+        part._extend(*(map(c.__getitem__, rows) for c in (self._steps, self._values, self._times)))
+        return part
+
     def by_step(self) -> History:
         """The last point of each step, sorted by step."""
         last = {step: index for index, step in enumerate(self._steps)}
-        return History(self[last[step]] for step in sorted(last))
+        return self._rows([last[step] for step in sorted(last)])
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __iter__(self) -> Iterator[Point]:
-        return map(Point, self._steps, self._values, self._times)
+        # Twice as fast as calling `Point`, whose constructor is Python code.
+        rows = zip(self._steps, self._values, self._times, strict=True)
+        return map(tuple.__new__, repeat(Point), rows)
 
     @overload
     def __getitem__(self, index: int) -> Point: ...
@@ -63,6 +76,48 @@ class History(Sequence[Point]):
         if len(self) <= 4:
             return f"History({list(self)})"
         return f"History([{self[0]}, ..., {self[-1]}], {len(self):,} points)"
+
+
+class Pairs(Sequence[tuple[str, Point]]):
+    """Points of several metrics. Kept in columns: making the pairs costs more than sending them."""
+
+    def __init__(self, names: list[str], points: History) -> None:
+        self._names, self._points = names, points
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[str, Point]]) -> Pairs:
+        if isinstance(pairs, Pairs):
+            return pairs
+        return cls([name for name, _ in pairs], History(point for _, point in pairs))
+
+    def by_name(self) -> dict[str, History]:
+        return {name: self._points._rows(rows) for name, rows in rows_of(self._names)}
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[tuple[str, Point]]:
+        return zip(self._names, self._points, strict=True)
+
+    @overload
+    def __getitem__(self, index: int) -> tuple[str, Point]: ...
+    @overload
+    def __getitem__(self, index: slice) -> Pairs: ...
+    def __getitem__(self, index: int | slice) -> tuple[str, Point] | Pairs:
+        if isinstance(index, slice):
+            return Pairs(self._names[index], self._points[index])
+        return self._names[index], self._points[index]
+
+
+def rows_of(keys: Sequence[_Key]) -> Iterator[tuple[_Key, slice | list[int]]]:
+    """Each key's rows. Loops mostly log the same names in turn, and then the rows are slices."""
+    period = len(set(keys))
+    if keys[period:] == keys[: len(keys) - period]:
+        return ((keys[first], slice(first, None, period)) for first in range(period))
+    rows = defaultdict(list)
+    for index, key in enumerate(keys):
+        rows[key].append(index)
+    return iter(rows.items())
 
 
 def extremes(values: Sequence[float]) -> tuple[int, int] | None:

@@ -13,7 +13,7 @@ from ._diagnostics import logger, without_credentials
 from ._feed import Busy, Feed, Piece, Replaced, Shared
 from ._model import RunInfo, heartbeat_interval
 from ._threads import Worker
-from .sinks._base import BaseSink, Batch, NotYet, PartlyRejected, Rejected, RetryLater
+from .sinks._base import BaseSink, Batch, NotYet, PartlyRejected, Rejected, RetryLater, UserSink
 
 SEND_TIMEOUT = 10.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 15.0
@@ -196,7 +196,7 @@ class Lane:
             run = replace(run, _heartbeat_interval=longest)
         return Batch(
             run=run,
-            points=piece.points,
+            points=list(piece.points) if isinstance(self.sink, UserSink) else piece.points,
             _attempt=piece.attempt,
             _resume_step=piece.resume_step,
             _resent=piece.resent,

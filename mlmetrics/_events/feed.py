@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, repeat
+from itertools import accumulate
 from typing import Any, Protocol
 
 from .._feed import Busy, Piece, Shared
-from .._history import History
-from .._model import Point, RunInfo
+from .._history import History, Pairs
+from .._model import RunInfo
 from .framing import Changed, Window
 from .ledger import Extent, Place
 from .logdir import Snapshot
@@ -222,13 +222,12 @@ def _ahead(extents: Iterable[Extent], progress: _Progress) -> list[Extent]:
     return [e for e in extents if e.place.offset > _reached(e, progress)[0].offset]
 
 
-def _in_order(parts: list[tuple[str, History]]) -> list[tuple[str, Point]]:
+def _in_order(parts: list[tuple[str, History]]) -> Pairs:
     """By time, except that each metric keeps its order when its clock goes back."""
-    pairs: list[tuple[str, Point]] = []
-    times: list[float] = []
+    names, points, times = list[str](), History(), list[float]()
     for name, history in parts:
-        pairs += zip(repeat(name), history)
+        names += [name] * len(history)
+        points._add(history)
         times += list(accumulate(history._times, max, initial=-math.inf))[1:]
-    if len(parts) < 2:
-        return pairs
-    return list(map(pairs.__getitem__, sorted(range(len(pairs)), key=times.__getitem__)))
+    order = sorted(range(len(names)), key=times.__getitem__)
+    return Pairs(list(map(names.__getitem__, order)), points._rows(order))

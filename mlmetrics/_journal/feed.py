@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -173,7 +173,7 @@ class JournalFeed(Shared):
         return sum(e.points - self._place.get(e.name, (0, 0))[1] for e in extents)
 
 
-def _merged(parts: list[list[tuple[str, Point]]]) -> list[tuple[str, Point]]:
+def _merged(parts: Sequence[Sequence[tuple[str, Point]]]) -> Sequence[tuple[str, Point]]:
     if len(parts) == 1:
         return parts[0]
     return list(heapq.merge(*parts, key=lambda pair: pair[1].timestamp))

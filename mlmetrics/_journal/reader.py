@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .._history import History
-from .._model import Point
+from .._history import History, Pairs, rows_of
 from . import format
 
 # (offset, size) to bytes; fewer at the end of the file.
@@ -25,46 +23,25 @@ class Block(NamedTuple):
     def notes(self) -> Iterator[dict[str, Any]]:
         return format.notes_in(self.records)
 
-    def points(self, names: Mapping[int, str]) -> list[tuple[str, Point]]:
-        numbers, *columns = self._columns()
-        pairs = zip(numbers, map(Point, *columns), strict=True)
-        return [(names[number], point) for number, point in pairs if number in names]
+    def points(self, names: Mapping[int, str]) -> Pairs:
+        numbers, points = self._columns()
+        if not names.keys() >= set(numbers):  # Damage has taken a name's note.
+            kept = [index for index, number in enumerate(numbers) if number in names]
+            return Pairs([names[numbers[index]] for index in kept], points._rows(kept))
+        return Pairs(list(map(names.__getitem__, numbers)), points)
 
     def histories(self, names: Mapping[int, str], limit: int | None = None) -> dict[str, History]:
         """The points of each of `names`, up to step `limit`."""
-        numbers, steps, values, times = self._columns()
-        if limit is not None and steps and max(steps) > limit:
-            kept = [index for index, step in enumerate(steps) if step <= limit]
-            numbers, steps, values, times = (
-                array(c.typecode, map(c.__getitem__, kept)) for c in (numbers, steps, values, times)
-            )
-        found = {}
-        for number, rows in _rows_of(numbers):
-            if number in names:
-                found[names[number]] = history = History()
-                history._extend(
-                    *(
-                        c[rows] if isinstance(rows, slice) else map(c.__getitem__, rows)
-                        for c in (steps, values, times)
-                    )
-                )
-        return found
+        numbers, points = self._columns()
+        if limit is not None and points and max(points._steps) > limit:
+            kept = [index for index, step in enumerate(points._steps) if step <= limit]
+            numbers, points = array("H", map(numbers.__getitem__, kept)), points._rows(kept)
+        return {names[n]: points._rows(rows) for n, rows in rows_of(numbers) if n in names}
 
-    def _columns(self) -> list[array[Any]]:
-        points = format.points_in(self.records)
-        fields = ("H", 24), ("q", 16), ("d", 8), ("d", 0)
-        return [format.column(points, *field) for field in fields]
-
-
-def _rows_of(numbers: array[int]) -> Iterator[tuple[int, slice | list[int]]]:
-    """Each name's rows. Loops mostly log the same names in turn, and then the rows are slices."""
-    period = len(set(numbers))
-    if numbers[period:] == numbers[: len(numbers) - period]:
-        return ((numbers[first], slice(first, None, period)) for first in range(period))
-    rows = defaultdict(list)
-    for index, number in enumerate(numbers):
-        rows[number].append(index)
-    return iter(rows.items())
+    def _columns(self) -> tuple[array[int], History]:
+        records, points = format.points_in(self.records), History()
+        points._extend(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
+        return format.column(records, "H", 24), points
 
 
 def scan(read: ReadAt, start: int, stop: int | None = None, most: int = BLOCK) -> Iterator[Block]:

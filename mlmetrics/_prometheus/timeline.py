@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
+from .._history import Pairs
 from .._model import Point
 from .wire import LAST_MILLISECOND
 
@@ -54,17 +53,13 @@ class Timeline:
         gaps = {name: [list(gap) for gap in gaps] for name, gaps in self._gaps.items() if gaps}
         return {"first": self.first, "last": dict(self._last), "gaps": gaps}
 
-    def place(self, points: Iterable[tuple[str, Point]], *, resent: bool) -> list[Column]:
+    def place(self, points: Sequence[tuple[str, Point]], *, resent: bool) -> list[Column]:
         """Changes nothing: `settle` does, once the outcome is known."""
-        grouped: dict[str, list[Point]] = defaultdict(list)
-        for name, point in points:
-            grouped[name].append(point)
         columns = []
-        for name, each in grouped.items():
-            steps, values, stamps = (list(map(itemgetter(field), each)) for field in range(3))
-            last = self._last.get(name, 0)
+        for name, history in Pairs.of(points).by_name().items():
+            stamps, last = history._times, self._last.get(name, 0)
             times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
-            columns.append(Column(name, times, steps, values))
+            columns.append(Column(name, times, history._steps, history._values))
         return columns
 
     def settle(self, columns: Sequence[Column], *, resent: bool, refused: bool) -> None:

@@ -34,10 +34,17 @@ def labels(family: str, named: Mapping[str, str]) -> bytes:
     )
 
 
-def series(identity: bytes, times: Sequence[int], values: Sequence[float]) -> bytes:
-    if math.isnan(sum(values)):  # A logged NaN may have any bits, the end marker's among them.
-        values = [math.nan if math.isnan(value) else value for value in values]
-    return _field(1, identity + _samples(times, struct.pack(f"<{len(values)}d", *values)))
+def series(times: Sequence[int], columns: Mapping[bytes, Sequence[float]]) -> bytes:
+    """Series that share their times, from the values under each one's identity."""
+    samples, parts = _samples(times), []
+    for identity, values in columns.items():
+        if math.isnan(sum(values)):  # A logged NaN may have any bits, the end marker's among them.
+            values = [math.nan if math.isnan(value) else value for value in values]
+        doubles = struct.pack(f"<{len(values)}d", *values)
+        for byte in range(8):
+            samples[_VALUE_AT + byte :: len(_SAMPLE)] = doubles[byte::8]
+        parts.append(_field(1, identity + samples))
+    return b"".join(parts)
 
 
 def single(identity: bytes, time: int, value: float) -> bytes:
@@ -65,21 +72,19 @@ def _single(identity: bytes, time: int, double: bytes) -> bytes:
 
 @lru_cache(maxsize=16)
 def _after_value(time: int) -> bytes:
-    return _samples([time], bytes(8))[_VALUE_AT + 8 :]
+    return bytes(_samples([time])[_VALUE_AT + 8 :])
 
 
-def _samples(times: Sequence[int], doubles: bytes) -> bytes:
+def _samples(times: Sequence[int]) -> bytearray:
     # Filled in one byte position at a time, for all samples at once: no Python loop over points.
     count, size = len(times), len(_SAMPLE)
     samples = bytearray(_SAMPLE * count)
-    for byte in range(8):
-        samples[_VALUE_AT + byte :: size] = doubles[byte::8]
     words = int.from_bytes(struct.pack(f"<{count}Q", *times), "little")
     for group in range(_TIME_GROUPS):
         low_bytes = (words >> 7 * group).to_bytes(8 * count, "little")[::8]
         marks = _CONTINUED if group < _TIME_GROUPS - 1 else _FINAL
         samples[_TIME_AT + group :: size] = low_bytes.translate(marks)
-    return bytes(samples)
+    return samples
 
 
 def _field(number: int, content: bytes) -> bytes:

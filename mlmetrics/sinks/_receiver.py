@@ -166,8 +166,8 @@ class Receiver:
         series = []
         for name, times, steps, values in columns:
             labels = {**self._labels, "metric": name, **more}
-            series.append(wire.series(wire.labels(HISTORY_VALUE, labels), times, values))
-            series.append(wire.series(wire.labels(HISTORY_STEP, labels), times, steps))
+            of_values, of_steps = (wire.labels(f, labels) for f in (HISTORY_VALUE, HISTORY_STEP))
+            series.append(wire.series(times, {of_values: values, of_steps: steps}))
         return wire.request(series)
 
 

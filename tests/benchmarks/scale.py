@@ -105,9 +105,8 @@ def encoder_rate(view):
     for _ in range(25):
         wire.request(
             [
-                wire.series(wire.labels("family", {"metric": column.name}), column.times, numbers)
-                for column in Timeline().place(points, resent=False)
-                for numbers in (column.values, column.steps)
+                wire.series(times, {b"values": values, b"steps": steps})
+                for _, times, steps, values in Timeline().place(points, resent=False)
             ]
         )
     return 25 * len(points) / (time.perf_counter() - began)

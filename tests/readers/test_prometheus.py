@@ -320,7 +320,7 @@ def test_a_run_that_was_last_scraped_days_ago_is_found(prometheus, job):
     target = {"job": job, "run": run.run_id, "instance": "node-1:9400"}
     then = int((time.time() - 8 * DAY) * 1000)
     series = [
-        wire.series(wire.labels(family, {**labels, **target}), [then], [value])
+        wire.single(wire.labels(family, {**labels, **target}), then, value)
         for family, labels, value in schema.encode(local)
     ]
     requests.post(prometheus.write_url, wire.request(series), timeout=60).raise_for_status()
