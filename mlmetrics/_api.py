@@ -156,9 +156,10 @@ def _own() -> Run | None:
 def _parents() -> Run | None:
     """In a child process, a handle on the parent's current run."""
     global _joined
-    from . import _family, _run
+    from . import _run
+    from ._process import family
 
-    addresses = _family.inherited()
+    addresses = family.inherited()
     for run in (_entered(_NO_RUN), _latest):
         if run._is_guest and run._state is None and (not addresses or run._address in addresses):
             return run

@@ -10,14 +10,16 @@ from contextvars import Token
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from . import _config, _context, _family, _lifecycle, _params, _referee, _resume
+from . import _config, _context, _params, _resume
 from ._diagnostics import Once, brief, guard, logger
 from ._model import ENDED, Point
+from ._process import family, lifecycle
 from ._recorder import Destination, Nowhere, Recorder
-from ._sampler import Sampler
 from ._scalars import Unusable, to_step
 from ._session import Session
 from ._shipper import SinkStats
+from ._stopping import referee
+from ._system.sampler import Sampler
 from ._threads import aside
 from .sinks import _kinds
 from .sinks._base import BaseSink
@@ -79,8 +81,8 @@ class Run:
             raise problem.error(f"resume_step: {problem}") from None
         if captured := _context.captured_to:
             settings = replace(settings, root=captured, disabled=False, signals=False)
-        self._prepare(settings, _referee.checked(stop))
-        if _family.is_importing_main():
+        self._prepare(settings, referee.checked(stop))
+        if family.is_importing_main():
             self._join(None)
             return
         if _config.switch(system or False, "system") and settings.records:
@@ -94,16 +96,14 @@ class Run:
         except BaseException as error:
             if self._session:
                 self._session.start()
-            self.finish(_lifecycle.state_after(error), timeout=0)
+            self.finish(lifecycle.state_after(error), timeout=0)
             raise
 
     def _prepare(self, settings: _config.Settings, rules: tuple[Rule, ...]) -> None:
         self._settings, self._rules = settings, rules
-        self._referee = _referee.Referee(rules)
+        self._referee = referee.Referee(rules)
         self._session = None
-        self._address = _family.Address(
-            settings.job, settings.run_id, "", 0, False, settings.strict
-        )
+        self._address = family.Address(settings.job, settings.run_id, "", 0, False, settings.strict)
         self._is_guest = False
         self._state: str | None = None
         self._stop_reason: str | None = None
@@ -111,7 +111,7 @@ class Run:
         self._sampler = None
         self._on_finish: Callable[[], None] | None = None
         self._earlier_time, self._began = 0.0, time.monotonic()
-        self._sigterms = _lifecycle.sigterms()
+        self._sigterms = lifecycle.sigterms()
         self._tokens: list[Token[Run]] = []
         self._once = Once()
         self._record_to(Nowhere())
@@ -250,7 +250,7 @@ class Run:
         with suppress(ValueError):  # A fixture may leave in another context than it entered in.
             _context.entered.reset(token)
         if not self._tokens:
-            state = _lifecycle.state_after(error)
+            state = lifecycle.state_after(error)
             self.finish(None if isinstance(error, SystemExit) and self._terminated() else state)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -269,13 +269,13 @@ class Run:
         """Let child processes find the run."""
         if self._session and not self._session.current:
             self._session.current = True
-            _lifecycle.publish()
+            lifecycle.publish()
 
     def _deadline(self, timeout: float | None) -> float:
         return time.monotonic() + (self._settings.exit_timeout if timeout is None else timeout)
 
     def _terminated(self) -> bool:
-        return _lifecycle.sigterms() > self._sigterms
+        return lifecycle.sigterms() > self._sigterms
 
     def _progress(self) -> Point:
         clock = self._recorder.clock
@@ -290,8 +290,8 @@ class Run:
     def _elsewhere(self) -> Recorder:
         """Where a call goes that the run's own recorder no longer takes."""
         if self._is_guest:
-            parents = _family.inherited() if self._follows_parent else ()
-            return _family.guest(parents[-1] if parents else self._address)
+            parents = family.inherited() if self._follows_parent else ()
+            return family.guest(parents[-1] if parents else self._address)
         if not _context.exiting:
             message = "has finished, so what is logged to it is dropped. Start another with init()."
             self._once.warn("finished", f"Run {self.run_id!r} {message}")
@@ -299,9 +299,9 @@ class Run:
         if self._session and self._session.lanes:
             message = "was logged to after its exit. That is in the journal, but no sink has it."
             self._once.warn("late", f"Run {self.run_id!r} {message}")
-        return _family.guest(self._address)
+        return family.guest(self._address)
 
-    def _join(self, address: _family.Address | None) -> None:
+    def _join(self, address: family.Address | None) -> None:
         """Become a handle on another process's run: by default, the parent's current one."""
         self._is_guest, self._follows_parent = True, address is None
         self._session, self._address = None, address or self._address
@@ -370,11 +370,11 @@ def implicit() -> Run:
     return run
 
 
-def handle_on(address: _family.Address) -> Run:
+def handle_on(address: family.Address) -> Run:
     return _unpickle(_config.resolve(lenient=True), address)
 
 
-def _unpickle(settings: _config.Settings, address: _family.Address) -> Run:
+def _unpickle(settings: _config.Settings, address: family.Address) -> Run:
     run = Run.__new__(Run)
     run._prepare(settings, ())
     run._join(address)

@@ -7,12 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from . import _family, _lifecycle
 from ._config import Settings
 from ._diagnostics import logger
 from ._journal.feed import JournalFeed
 from ._journal.format import NewerFormat
 from ._journal.owner import Journal
+from ._process import family, lifecycle
 from ._shipper import Lane
 from ._threads import Worker, wait_until
 from .sinks._base import BaseSink, UserSink
@@ -37,7 +37,7 @@ class Session:
         self.current = False
         self.on_fork: Callable[[], None] | None = None
         self.journal = journal = _open_journal(settings, lenient)
-        self.address = _family.Address(
+        self.address = family.Address(
             settings.job,
             journal.run_id,
             str(journal.directory or ""),
@@ -61,7 +61,7 @@ class Session:
                 logger.warning("The sink %s cannot start, and is left out: %s", sink._spec, error)
 
     def start(self) -> None:
-        _lifecycle.register(self, signals=self._settings.signals)
+        lifecycle.register(self, signals=self._settings.signals)
         for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
             worker.start()
 
@@ -128,7 +128,7 @@ class Session:
         for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
             worker.join()
         self.on_fork = None
-        _lifecycle.unregister(self)
+        lifecycle.unregister(self)
 
     def _report_undelivered(self, lane: Lane) -> None:
         stats, address = lane.stats(), self.address
@@ -153,18 +153,18 @@ class Session:
 
 
 def _open_journal(settings: Settings, lenient: bool) -> Journal:
-    run_id, family = settings.run_id, ""
+    run_id, kin = settings.run_id, ""
     if settings.id_source == "environment":
         key = str(settings.root), run_id
         _uses[key] += 1
         # Children do not count for themselves: they would resume one another's runs.
-        family = _family.token()
-        if _uses[key] > 1 and not _family.is_child():
+        kin = family.token()
+        if _uses[key] > 1 and not family.is_child():
             run_id = f"{run_id}.{_uses[key]}"
     if settings.group.rank:
         run_id = f"{run_id}.rank{settings.group.rank}"
     try:
-        return Journal(settings, run_id, family=family)
+        return Journal(settings, run_id, family=kin)
     except NewerFormat as error:
         if not lenient:
             raise

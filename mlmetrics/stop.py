@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ._diagnostics import brief, logger
 from ._goals import beats, checked_mode, finite, reaches, whole
 from ._model import Point
-from ._peers import Peers
-from ._referee import ERRANDS
 from ._scalars import Unusable, to_name
+from ._stopping.peers import Peers
+from ._stopping.referee import ERRANDS
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from . import _probes
 from ._diagnostics import brief
+from ._system import probes
 
 __all__ = ["MaxResidentMemory", "ResidentMemory"]
 
@@ -15,7 +15,7 @@ class _Memory:
         if not isinstance(unit, str) or unit.lower() not in _UNITS:
             raise ValueError(f"unit must be one of {', '.join(_UNITS)}, not {brief(unit)}")
         self._unit = unit.lower()
-        _probes.psutil()  # If it is missing, that shows before training has begun.
+        probes.psutil()  # If it is missing, that shows before training has begun.
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._unit!r})"
@@ -25,11 +25,11 @@ class ResidentMemory(_Memory):
     """Gives the calling process's resident memory, in "kb", "mb" or "gb" (powers of 1,024)."""
 
     def __call__(self) -> float:
-        return _probes.resident() / _UNITS[self._unit]
+        return probes.resident() / _UNITS[self._unit]
 
 
 class MaxResidentMemory(_Memory):
     """Gives the most resident memory that the calling process has had, between calls too."""
 
     def __call__(self) -> float:
-        return _probes.resident_peak() / _UNITS[self._unit]
+        return probes.resident_peak() / _UNITS[self._unit]

@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import _api, _context, _lifecycle
+from . import _api, _context
 from ._history import History, Tally
 from ._model import Metrics, RunInfo
+from ._process import lifecycle
 from .readers._base import RunView, view_of
 from .readers._directory import DirectoryReader
 
@@ -31,7 +32,7 @@ def capture() -> Iterator[RunView]:
         reader = DirectoryReader(root)
 
         def latest() -> RunView:
-            for run in _lifecycle.open_under(root):
+            for run in lifecycle.open_under(root):
                 run.flush(float("inf"))
             return _joined(reader.runs())
 
@@ -40,11 +41,11 @@ def capture() -> Iterator[RunView]:
             _api.current_run()  # So that child processes have a run to join.
             yield view
         except BaseException as error:
-            state = _lifecycle.state_after(error)
+            state = lifecycle.state_after(error)
             raise
         finally:
             _context.captured_to = outer
-            _lifecycle.finish(_lifecycle.open_under(root), state)
+            lifecycle.finish(lifecycle.open_under(root), state)
             final = latest()
             vars(view)["_latest"] = lambda: final
 

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
-from mlmetrics import Point, _overdue, _peers
+from mlmetrics import Point
+from mlmetrics._stopping import overdue, peers
 from mlmetrics.stop import Budget, Diverged, MedianStop, Plateau, Target
 from tests.support import require, until
 from tests.support.servers import Prometheus
@@ -184,7 +185,7 @@ def test_runs_that_evaluate_at_other_steps_are_aligned_on_request(warnings_):
 
 
 def test_median_stop_notices_runs_that_finish_later_and_leaves_no_thread(monkeypatch):
-    monkeypatch.setattr(_peers, "INTERVAL", 0.01)
+    monkeypatch.setattr(peers, "INTERVAL", 0.01)
     with mlmetrics.Run(stop=[median_stop()]) as run:
         run.log("m", 2, 1)
         assert not run.should_stop()
@@ -369,7 +370,7 @@ def test_what_a_plain_loop_logs_with_each_batch_is_no_evidence(warnings_):
 
 def test_a_name_like_no_other_warns_after_ten_epochs_an_hour_or_at_the_end(warnings_, monkeypatch):
     for count, seconds in [(10, 3600), (1, 3600), (1, -1)]:
-        monkeypatch.setattr(_overdue, "_SECONDS", seconds)
+        monkeypatch.setattr(overdue, "_SECONDS", seconds)
         with mlmetrics.Run(stop=[Diverged("bleu")]) as run:
             epochs(run, count, ["loss"], ["epoch"])
     assert [warning.partition("which ")[2].partition(";")[0] for warning in warnings_()] == [

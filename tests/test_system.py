@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
-from mlmetrics import _probes, _sampler
 from mlmetrics._diagnostics import Once
+from mlmetrics._system import probes, sampler
 from mlmetrics.system import MaxResidentMemory, ResidentMemory
 from tests.support import pairs, require, run_script, start_script, until, wait_for
 
@@ -25,7 +25,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 @pytest.fixture(autouse=True)
 def unwarned(monkeypatch):
-    monkeypatch.setattr(_probes, "_once", Once())
+    monkeypatch.setattr(probes, "_once", Once())
 
 
 def view():
@@ -218,7 +218,7 @@ def test_container_memory_is_read_from_either_kind_of_control_group(tmp_path, fi
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     names = [f"container/memory{kind}_bytes" for kind in ("", "_peak", "_limit")]
-    assert _probes.container_memory(tmp_path) == dict(zip(names, expected, strict=False))
+    assert probes.container_memory(tmp_path) == dict(zip(names, expected, strict=False))
 
 
 class Driver:
@@ -303,7 +303,7 @@ def test_gpus_are_those_that_cuda_shows(driver, monkeypatch, visible, used):
 
 def test_a_gpus_peak_is_watched_between_samples(driver, monkeypatch):
     monkeypatch.setenv("MLMETRICS_INTERVAL", "3600")
-    monkeypatch.setattr(_sampler, "_GLANCE", 0.01)
+    monkeypatch.setattr(sampler, "_GLANCE", 0.01)
     del driver.gpus[1:]
     driver.nvmlDeviceGetMemoryInfo_v2 = driver.nvmlDeviceGetMemoryInfo
     with mlmetrics.init(system=True):
@@ -351,7 +351,7 @@ def test_a_hung_driver_holds_up_neither_the_run_nor_its_end(driver):
 @pytest.mark.parametrize("tool", [None, "/usr/bin/nvidia-smi"])
 def test_a_missing_nvidia_ml_py_is_named_only_beside_a_driver(monkeypatch, warnings_, tool):
     monkeypatch.setitem(sys.modules, "pynvml", None)
-    monkeypatch.setattr(_probes.shutil, "which", lambda name: tool)
+    monkeypatch.setattr(probes.shutil, "which", lambda name: tool)
     mlmetrics.init(system=True).finish()
     assert ["pip install nvidia-ml-py" in text for text in warnings_()] == [True] * bool(tool)
     assert "system/memory_bytes" in view().metrics

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ._diagnostics import Once, optional
+from .._diagnostics import Once, optional
 
 _once = Once()
 

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from ._diagnostics import Once, without_credentials
-from ._threads import Worker, wait_until
+from .._diagnostics import Once, without_credentials
+from .._threads import Worker, wait_until
 
 if TYPE_CHECKING:
-    from .readers import Reader, RunView
+    from ..readers import Reader, RunView
 
 INTERVAL = 5.0
 # How long a run's start waits for the first reading, so that its first points are judged too.

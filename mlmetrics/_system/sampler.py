@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
-from . import _probes
-from ._diagnostics import guard
-from ._threads import Worker, wait_until
+from .._diagnostics import guard
+from .._threads import Worker, wait_until
+from . import probes
 
 Record = Callable[[Mapping[str, float]], None]
 
@@ -22,7 +22,7 @@ class Sampler:
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
-        self._cpu, self._gpus = _probes.Cpu(), _probes.Gpus()
+        self._cpu, self._gpus = probes.Cpu(), probes.Gpus()
         self._peaks: dict[str, float] = {}
         self._due = 0.0
         self._stopping = False
@@ -59,7 +59,7 @@ class Sampler:
     def _sample(self, record: Record | None) -> bool:
         if record:
             # Before the GPUs, so that a slow driver costs none of these.
-            host = self._cpu.read() | _probes.process_memory() | _probes.container_memory()
+            host = self._cpu.read() | probes.process_memory() | probes.container_memory()
             record(self._named(host))
         gpus = self._named(self._gpus.read())
         if record and gpus:

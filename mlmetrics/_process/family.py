@@ -18,11 +18,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _config, _context
-from ._diagnostics import Once
-from ._journal import files
-from ._journal.writer import Appender
-from ._recorder import Nowhere, Recorder
+from .. import _config, _context
+from .._diagnostics import Once
+from .._journal import files
+from .._journal.writer import Appender
+from .._recorder import Nowhere, Recorder
 
 
 class Address(NamedTuple):

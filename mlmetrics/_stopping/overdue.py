@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from difflib import SequenceMatcher
 
-from ._diagnostics import logger
-from ._model import listing
+from .._diagnostics import logger
+from .._model import listing
 
 _EPOCHS, _SECONDS = 10, 3600.0
 # Words that say when a metric is logged. Names that differ in them come at different times.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
-from ._diagnostics import brief, logger
-from ._model import Point
-from ._overdue import Overdue
+from .._diagnostics import brief, logger
+from .._model import Point
+from .overdue import Overdue
 
 # A key of the memo that rules are deep-copied with. A rule puts its `Errand` in the dict there,
 # under its own id, which works also for a rule inside a user's rule.

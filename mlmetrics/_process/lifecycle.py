@@ -11,13 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from . import _context, _family
-from ._diagnostics import guard
-from ._sigterm import Watch
+from .. import _context
+from .._diagnostics import guard
+from . import family
+from .sigterm import Watch
 
 
 class OpenRun(Protocol):
-    address: _family.Address
+    address: family.Address
     exit_timeout: float
     # Whether a child that calls the module's functions may join it.
     current: bool
@@ -60,7 +61,7 @@ def unregister(run: OpenRun) -> None:
 
 def publish() -> None:
     with _lock:
-        _family.publish([run.address for run in _open if run.current])
+        family.publish([run.address for run in _open if run.current])
 
 
 def sigterms() -> int:
@@ -108,7 +109,7 @@ def _at_exit() -> None:
 def _finish_with_child() -> None:
     """A multiprocessing child leaves by os._exit, which runs finalizers but not atexit."""
     global _finalizer_for
-    if _family.is_child() and _finalizer_for != os.getpid():
+    if family.is_child() and _finalizer_for != os.getpid():
         from multiprocessing.util import Finalize
 
         _finalizer_for = os.getpid()

@@ -1,0 +1,1 @@
+"""What exit, SIGTERM, forks and child processes mean for a run."""

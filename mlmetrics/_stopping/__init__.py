@@ -1,0 +1,1 @@
+"""The machinery behind the stop rules of `mlmetrics.stop`."""

@@ -1,0 +1,1 @@
+"""The machinery behind `init(system=True)` and `mlmetrics.system`."""
