@@ -226,7 +226,8 @@ class Lane:
             self._took = self._sent_at - started
             self._state_refused = False
             self._commit(piece, refused=False)
-            self._voice.recovered()
+            if piece.points or not self._given_up:  # It may take the state, and still no point.
+                self._voice.recovered()
         self.sending, self.stalled_since = False, None
         self._voice.answered_at = time.monotonic()
 
@@ -244,7 +245,8 @@ class Lane:
 
     def _consequence(self, refused: int) -> str:
         if refused:
-            return f"{refused:,} points are given up for this sink; they stay in the journal."
+            where = "journal" if self._live else "source"
+            return f"{refused:,} points are given up for this sink; they stay in the {where}."
         return "The state will be offered again."
 
     def _pause(self) -> float:

@@ -186,6 +186,18 @@ def test_a_retry_is_the_same_bytes_though_more_was_logged(prometheus, proxy, war
     assert "HTTP 503" in warnings_()[0] and "works again" in warnings_()[1]
 
 
+def test_a_server_that_takes_only_the_state_is_not_said_to_work_again(tmp_path, warnings_):
+    with Prometheus(tmp_path / "prometheus") as server:
+        with mlmetrics.Run(sinks=[sink(server)]) as run:
+            run.log("loss", 1)
+        with mlmetrics.Run(sinks=[sink(server)]) as run:
+            with logged_ago(DAY):
+                run.log("loss", 1)
+            assert not run.flush()
+    assert "older than the server accepts" in warnings_()[0]
+    assert not any("works again" in warning for warning in warnings_())
+
+
 @pytest.mark.parametrize("can_ask", [True, False])
 def test_a_try_that_was_applied_but_not_answered_gives_no_double(prometheus, proxy, can_ask):
     run = mlmetrics.Run(sinks=[RemoteWrite(write_url(proxy, can_ask), interval=60)])
