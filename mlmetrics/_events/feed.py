@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
+from operator import attrgetter
 from typing import Any, Protocol
 
 from .._feed import Busy, Piece, Shared
@@ -14,7 +16,7 @@ from .._model import RunInfo
 from .framing import Changed, Window
 from .ledger import Extent, Place
 from .logdir import Snapshot
-from .scan import Block, Scanner
+from .scan import MARGIN, Block, Scanner
 
 # A scalar takes about this many bytes.
 _RECORD = 48
@@ -159,16 +161,27 @@ class EventFeed(Shared):
         attempt, resume_step, progress.resume_step = progress.attempt, progress.resume_step, None
         ready = [extent for extent in snapshot.extents if extent.folder not in snapshot.unready]
         # Directories were written side by side, and the files of each one after another.
-        firsts: dict[str, Extent] = {}
-        for extent in _ahead(ready, progress):
-            firsts.setdefault(extent.folder, extent)
-        extents = list(firsts.values())[:_SIDE_BY_SIDE]
+        folders = groupby(_ahead(ready, progress), attrgetter("folder"))
+        queues = [deque(extents) for _, extents in islice(folders, _SIDE_BY_SIDE)]
         parts: list[tuple[str, History]] = []
-        for extent in extents:
-            parts += self._advance(snapshot, extent, max(most * _RECORD // len(extents), 1024))
+        for queue in queues:
+            left = most * _RECORD // len(queues) or 1
+            while queue and left > 0 and progress.resume_step is None:
+                start = _reached(queue[0], progress)[0].offset
+                parts += self._advance(snapshot, queue[0], max(left, 1024))
+                # A block stops a little short of its size.
+                left -= max(_reached(queue[0], progress)[0].offset - start, 0) + MARGIN
+                if not _ahead([queue[0]], progress):
+                    queue.popleft()
+        if parts and not any(_reached(extent, self._progress)[1] for extent in snapshot.extents):
+            # Whatever has been sent is of files that are gone, so this is training begun again.
+            first = min(min(history._steps) for _, history in parts)
+            if any(top >= first for top in self._progress.tops.values()):
+                attempt, resume_step = attempt + 1, first - 1
+                progress.attempt += 1
         last = not _ahead(ready, progress) and progress.resume_step is None
         points = _in_order(parts)
-        return Piece(points, len(points), last, bool(extents), attempt, resume_step)
+        return Piece(points, len(points), last, bool(queues), attempt, resume_step)
 
     def _advance(self, snapshot: Snapshot, extent: Extent, size: int) -> list[tuple[str, History]]:
         progress, end = self._next, extent.place.offset
@@ -191,10 +204,10 @@ class EventFeed(Shared):
             progress.tops[extent.folder] = max(progress.tops.get(extent.folder, top), top)
         # A sink can withdraw points only from the whole run, which must not hit other directories.
         if purge := block.purge:
-            hit = [folder for folder, top in progress.tops.items() if top >= purge.step]
-            if hit == [extent.folder]:
+            kept = snapshot.step_before(extent, purge)
+            if [folder for folder, top in progress.tops.items() if top > kept] == [extent.folder]:
                 progress.attempt += 1
-                progress.resume_step = progress.tops[extent.folder] = purge.step - 1
+                progress.resume_step = progress.tops[extent.folder] = kept
         return parts
 
     def _take_refused(self, snapshot: Snapshot, span: Span) -> Piece:
@@ -225,9 +238,12 @@ def _ahead(extents: Iterable[Extent], progress: _Progress) -> list[Extent]:
 def _in_order(parts: list[tuple[str, History]]) -> Pairs:
     """By time, except that each metric keeps its order when its clock goes back."""
     names, points, times = list[str](), History(), list[float]()
+    latest: dict[str, float] = {}
     for name, history in parts:
         names += [name] * len(history)
         points._add(history)
-        times += list(accumulate(history._times, max, initial=-math.inf))[1:]
+        rising = list(accumulate(history._times, max, initial=latest.get(name, -math.inf)))
+        times += rising[1:]
+        latest[name] = rising[-1]
     order = sorted(range(len(names)), key=times.__getitem__)
     return Pairs(list(map(names.__getitem__, order)), points._rows(order))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
@@ -205,10 +204,8 @@ class FileLedger:
             _tally(self.tallies, [(tag, history)] if history else [])
         if purge := block.purge:
             # Code may give events any time, but a marker is no older than the name of its file.
-            if purge.time > 0 and (
-                made := re.search(r"tfevents\.(\d{1,12})[^/]*$", self.entry.name)
-            ):
-                purge = purge._replace(time=max(purge.time, int(made[1])))
+            if purge.time > 0:
+                purge = purge._replace(time=max(purge.time, self.entry.made or 0))
             self._stale |= purge.step <= self.top_step
             self.purges = [*(p for p in self.purges if p.step < purge.step), purge]
         self._keep(block.end, block.series)

@@ -38,8 +38,10 @@ class Liveness:
         if file.farewell is not None or file.other:
             return False
         # A copy of an old file is new to the file system, but its events are old.
-        written = min(file.entry.modified, file.last_time if file.last_time > 0 else now)
-        silent = now - max(written, file.grew)
+        dated = file.last_time if file.last_time > 0 else now
+        if not file.entry.size:
+            dated = file.entry.made or now
+        silent = now - max(min(file.entry.modified, dated), file.grew)
         pid = self._writer(file.entry.name) if silent < _IDLE_AT_MOST else None
         if pid and _is_alive(pid):
             self._seen_alive.add(pid)

@@ -49,6 +49,13 @@ class Snapshot:
             if target := self.targets.get((extent.folder, tag)):
                 yield target.name, _stepped(history, target, self.clocks.get(extent.folder))
 
+    def step_before(self, extent: Extent, purge: Purge) -> int:
+        """The last step that a marker spares, as the run counts steps."""
+        step = max(purge.step - 1, -(2**63))
+        spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(extent.folder)
+        own = (target for (folder, _), target in self.targets.items() if folder == extent.folder)
+        return max((_stepped(spared, target, clock)[0].step for target in own), default=step)
+
     def count(self, extent: Extent) -> int:
         return sum(n for tag, n in extent.tags.items() if (extent.folder, tag) in self.targets)
 

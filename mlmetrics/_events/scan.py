@@ -15,7 +15,7 @@ from .shapes import KEY, Mismatch, Shape
 
 _SEAM = 24
 # A block stops this short of its chunk, so that its last record seldom needs another read.
-_MARGIN = 256
+MARGIN = 256
 
 
 class Purge(NamedTuple):
@@ -83,7 +83,7 @@ class Scanner:
         self._gathering: dict[Shape, None] = {}
 
     def _block(self, window: Window, at: int, *, fast: bool) -> Block:
-        block, limit = Block(at), min(at + max(window.chunk - _MARGIN, 1), window.size)
+        block, limit = Block(at), min(at + max(window.chunk - MARGIN, 1), window.size)
         while at < limit and block.purge is None and block.farewell is None:
             if fast and (after := self._sort(window, at, limit)) > at:
                 at = after
@@ -104,7 +104,7 @@ class Scanner:
 
     def _sort(self, window: Window, start: int, limit: int) -> int:
         """Put each record under its shape, up to one that has none. This is the hot loop."""
-        at = window.hold(start, _MARGIN)
+        at = window.hold(start, MARGIN)
         held, layouts = window.held, self._layouts
         stop = min(limit - window.base, len(held))
         while at < stop:

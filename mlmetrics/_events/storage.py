@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from .._diagnostics import optional, without_credentials
@@ -29,6 +30,12 @@ class Entry(NamedTuple):
     modified: float
     # Differs whenever the content may.
     stamp: object
+
+    @property
+    def made(self) -> int | None:
+        """When it was begun, if its name says."""
+        match = re.search(r"tfevents\.(\d{1,12})[^/]*$", self.name)
+        return int(match[1]) if match else None
 
     @property
     def folder(self) -> str:
@@ -86,13 +93,8 @@ class Disk:
         if self.kind(root) == "file":
             with suppress(FileNotFoundError):
                 yield _entry(posixpath.basename(root), root, os.stat(root))
-            return
-        for path, prefix, listed in _walk(root):
-            for item in listed:
-                if is_event_file(item.name):
-                    with suppress(OSError):
-                        if stat.S_ISREG((status := item.stat()).st_mode):
-                            yield _entry(prefix + item.name, f"{path}/{item.name}", status)
+        else:
+            yield from _walk(root)
 
     def children(self, root: str) -> list[str]:
         found = [item for item in _listed(root) if _is_directory(item)]
@@ -126,23 +128,28 @@ def _entry(name: str, path: str, status: os.stat_result) -> Entry:
     return Entry(name, path, status.st_size, status.st_mtime, stamp)
 
 
-def _walk(root: str) -> Iterator[tuple[str, str, list[os.DirEntry[str]]]]:
-    """Each directory once, under its own name rather than a link's."""
-    waiting, links, seen = [(root, "")], list[tuple[str, str]](), set[object]()
+def _walk(root: str) -> Iterator[Entry]:
+    """Each event file once, under its own name rather than a link's."""
+    # A link may lead above the root, where other runs are.
+    seen = set(map(str, Path(os.path.realpath(root)).parents))
+    waiting, links = list[tuple[str, str, str]](), [(root, "")]
     while waiting or links:
-        path, prefix = (waiting or links).pop()
-        try:
-            status = os.stat(path)
-        except OSError:
+        path, name, real = waiting.pop() if waiting else (*links.pop(), "")
+        if (real := real or os.path.realpath(path)) in seen:
             continue
-        identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
-        if identity not in seen:
-            seen.add(identity)
-            listed = _listed(path)
-            yield path, prefix, listed
-            for item in filter(_is_directory, listed):
-                below = f"{path}/{item.name}", f"{prefix}{item.name}/"
-                (links if item.is_symlink() else waiting).append(below)
+        seen.add(real)
+        if is_event_file(posixpath.basename(name)):
+            with suppress(OSError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    yield _entry(name, path, status)
+                    continue
+        for item in _listed(path):
+            if is_event_file(item.name) or _is_directory(item):
+                below = f"{path}/{item.name}", posixpath.join(name, item.name)
+                if item.is_symlink():
+                    links.append(below)
+                else:
+                    waiting.append((*below, os.path.join(real, item.name)))
 
 
 def _listed(path: str) -> list[os.DirEntry[str]]:

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     sinks = _sinks(args.to, follow)
     reader = _options.open_reader(args, must_exist=not follow)
     for sink in sinks:
-        _refuse_loop(reader, sink)
+        _refuse_loop(reader, sink, each=args.each)
     _allow_many_files()
     export = Export(
         reader,
@@ -118,13 +118,16 @@ def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
     return list(sinks.values())
 
 
-def _refuse_loop(reader: Reader, sink: BaseSink) -> None:
+def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
     """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
     kind, _, target = sink._spec.partition("=")
     source = reader._location
     if kind == "tensorboard":
+        board, logs = Path(target).resolve(), Path(source).expanduser().resolve()
+        # The sink writes to <job>/<run id>, which are the last two names of a run's own path.
+        depth = 3 if logs.is_file() else 1 if each else 2
+        inside = board.is_relative_to(logs) or board.parts == logs.parts[:-depth]
         # A directory of runs is read as such, whatever else is in it.
-        inside = Path(target).resolve().is_relative_to(Path(source).expanduser().resolve())
         loops = inside and not isinstance(reader, DirectoryReader)
     else:
         loops = kind in ("pushgateway", "remote-write") and (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._diagnostics import Once
 from .._history import History
 from .._http.client import Client, HttpError
-from .._model import heartbeat_ceased
+from .._model import Summary, heartbeat_ceased
 from .._prometheus import pages, query, schema, snapshot
 from .._prometheus.pages import TIMEOUT
 from .._prometheus.snapshot import VIA, Snapshot
@@ -24,6 +24,8 @@ _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 _LOOKBACKS = 3650 * _DAY, 30 * _DAY
 # Runs whose states are this close in time are fetched together, within these limits.
 _CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
+# Of a time in seconds, by VictoriaMetrics.
+_ROUNDING = 0.02
 
 
 class _Copy(NamedTuple):
@@ -187,16 +189,23 @@ class PrometheusReader(Reader):
         """Without points that came after the state. Warns of those that never came."""
         run = chosen.run
         counts = {n: s.count for n, s in run.metrics.items() if names is None or n in names}
-        kept = {
-            name: history if len(history) <= counts[name] else history[: counts[name]]
-            for name, history in found.items()
-            if name in counts
-        }
+        kept = {name: _up_to(h, run.metrics[name]) for name, h in found.items() if name in counts}
         has, logged = sum(map(len, kept.values())), sum(counts.values())
         if has < logged and run.state != "running":
             message = _INCOMPLETE.format(self._location, has, logged, run.run_id)
             self._once.warn((run.job, run.run_id), message)
         return kept
+
+
+def _up_to(history: History, summary: Summary) -> History:
+    """Its last point may lie beyond its count: event files can withdraw what has been sent."""
+    if len(history) <= summary.count:
+        return history
+    since = summary.timestamp - _ROUNDING
+    for end, point in enumerate(history[summary.count - 1 :], summary.count):
+        if point.step == summary.step and point.timestamp >= since:
+            return history[:end]
+    return history[: summary.count]
 
 
 def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float, ...]:

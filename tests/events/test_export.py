@@ -1,7 +1,9 @@
 """Event files through `mlmetrics export`: every point once, whatever happens to the files."""
 
+import itertools
 import json
 import os
+import random
 import re
 import signal
 import sys
@@ -14,6 +16,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics._events import storage
+from mlmetrics.cli import main
 from mlmetrics.readers import _events
 from tests.support import need, pairs, start_script, until, wait_for
 from tests.support.cli import cli, start_cli
@@ -140,6 +143,57 @@ def test_remote_write_gets_the_curves_and_a_later_purge(tmp_path):
         assert theirs.metrics == ours.metrics and theirs.metrics["loss"].count == 6
 
 
+def test_training_again_in_an_emptied_directory_supersedes_what_a_sink_has(tmp_path):
+    start = time.time() - 60
+    write("logs", *(scalar("loss", step, at=start + step) for step in range(1, 9)))
+    with Prometheus(tmp_path / "prometheus") as server:
+        arguments = "export", "logs", f"--to=remote-write={server.url}", "--to=tensorboard=board"
+        cli(*arguments)
+        Path("logs", NAME).unlink()
+        again = (scalar("loss", step, -step, at=start + 20 + step) for step in (1, 2))
+        write("logs", *again, name=NAME + "1")
+        cli(*arguments)
+        for copy in (server.url, *Path("board").glob("*/logs")):
+            assert pairs(only_run(copy).history("loss")) == [(1, -1), (2, -2)]
+            assert len(only_run(copy).history("loss", superseded=True)) == 10
+
+
+@pytest.mark.parametrize(("first", "resume_step"), [(9, None), (6, 5)])
+def test_training_that_goes_on_in_an_emptied_directory_keeps_its_earlier_steps(first, resume_step):
+    file = write("logs", curve("loss", range(9)))
+    feed = feed_of("logs")
+    drain(feed)
+    file.unlink()
+    write("logs", name=NAME + "1")
+    drain(feed)
+    for step, due in ((first, resume_step), (first + 1, None)):
+        write("logs", curve("loss", [step]), name=NAME + "1")
+        assert [piece.resume_step for piece in drain(feed)] == [due]
+
+
+def test_a_purge_that_cannot_be_passed_on_hides_no_later_point_in_prometheus(tmp_path):
+    start = time.time() - 60
+    for folder in ("logs/a", "logs/b"):
+        write(folder, *(scalar("loss", step, at=start + step) for step in range(1, 5)))
+    with Prometheus(tmp_path / "prometheus") as server:
+        arguments = "export", "logs", "--to", f"remote-write={server.url}"
+        cli(*arguments)
+        again = (scalar("loss", step, -step, at=start + 20 + step) for step in (3, 4, 5))
+        write("logs/a", purge(3, at=start + 20), *again)
+        cli(*arguments)
+        theirs = only_run(server.url).history("a/loss").by_step()
+        assert pairs(theirs) == pairs(only_run("logs").history("a/loss"))
+
+
+def test_a_purge_is_passed_on_in_canonical_steps():
+    write("version_0", curve("val_loss", range(9)))
+    feed = feed_of("version_0", canonical=True)
+    drain(feed)
+    write("version_0", purge(5))
+    assert steps_in("version_0", canonical=True) == {"val/loss": [1, 2, 3, 4, 5]}
+    assert [piece.resume_step for piece in drain(feed)] == [None, 5]
+
+
 def test_what_a_sink_refused_is_offered_once_to_a_later_export():
     def feed():
         return mlmetrics.read("logs")._sources(None, None)[0].feed("key")
@@ -182,6 +236,37 @@ def test_a_purge_in_one_directory_withdraws_nothing_of_another_at_a_sink():
     assert {piece.resume_step for piece in drain(feed)} == {None}
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sink_that_follows_files_and_markers_ends_up_with_what_a_reader_sees(seed):
+    draw, clock, step, name = random.Random(seed), itertools.count(THEN), 0, NAME
+    write("logs")
+    feed, held = feed_of("logs"), []
+    for action in [*draw.choices(["file", "marker", "follow", "log", "log"], k=40), "follow"]:
+        if action == "file":
+            name += "1"
+        elif action == "marker":
+            step = draw.randint(0, step)
+            write("logs", purge(step, at=next(clock)), name=name)
+        elif action == "log":
+            steps = range(step, step := step + draw.choice([1, 100]))
+            write("logs", *(scalar("loss", each, at=next(clock)) for each in steps), name=name)
+        for piece in drain(feed, draw.choice([1, 4096])) if action == "follow" else ():
+            if piece.resume_step is not None:
+                held = [point for point in held if point.step <= piece.resume_step]
+            held += [point for _, point in piece.points]
+    assert held == list(only_run("logs").histories().get("loss", ()))
+
+
+@pytest.mark.parametrize(
+    "source", [["board"], ["board/job/run"], ["board/job", "--each"], ["board/job/run/" + NAME]]
+)
+def test_an_export_does_not_write_event_files_among_those_it_reads(source):
+    file = write("board/job/run", curve("loss", [1]))
+    assert main(["export", *source, "--to", "tensorboard=board"]) == 2
+    assert list(file.parent.iterdir()) == [file]
+    assert main(["export", "board/job/run", "--to", "tensorboard=board/job"]) == 0
+
+
 def test_points_come_in_the_order_of_their_times_and_in_small_pieces():
     write("logs/a", *(scalar(tag, step) for step in range(0, 2000, 2) for tag in "xy"))
     write("logs/a", scalar("x", 0))
@@ -190,6 +275,14 @@ def test_points_come_in_the_order_of_their_times_and_in_small_pieces():
     steps = [point.step for piece in pieces for _, point in piece.points]
     assert sorted(steps) == [0, *(step for step in range(0, 2000, 2) for _ in "xy")]
     assert steps[:1900] == sorted(steps[:1900]) and steps.index(0, 2) > steps.index(1998)
+
+
+def test_many_small_files_share_their_pieces_and_keep_their_order():
+    for step in range(200):
+        write("logs", scalar("loss", step, at=THEN - step), name=f"{NAME}.{step:03}")
+    pieces = drain(feed_of("logs"))
+    assert [point.step for piece in pieces for _, point in piece.points] == list(range(200))
+    assert len(pieces) == 1
 
 
 def test_keras_epochs_wait_for_the_validation_file_that_tells_their_steps():

@@ -64,6 +64,11 @@ def test_copies_under_way_links_and_pipes_add_nothing():
         shutil.copy(file, file.parent / name)
     Path("logs/alias").symlink_to("train")
     Path("logs/train/loop").symlink_to("..")
+    Path("logs/wandb").mkdir()
+    Path("logs/wandb", NAME).symlink_to(file.absolute())
+    Path("logs/latest.tfevents").symlink_to(file.absolute())
+    write("another", curve("loss", [3]))
+    Path("logs/project").symlink_to(Path.cwd())
     Path("logs/tfevents.dangling").symlink_to("nowhere")
     if hasattr(os, "mkfifo"):
         os.mkfifo("logs/tfevents.pipe")
@@ -190,6 +195,14 @@ def test_a_run_is_running_until_its_files_have_been_idle(monkeypatch):
     assert mlmetrics.read("logs").best("loss", "min").run_id == "logs"
     monkeypatch.setenv("MLMETRICS_IDLE_TIMEOUT", "0.3")
     assert mlmetrics.read("logs").wait("logs", timeout=30).state == "finished"
+
+
+def test_an_empty_file_keeps_a_run_running_only_if_its_name_is_recent():
+    write("logs", curve("loss", [1, 2]))
+    Path("logs", f"{NAME}.sagemaker-uploaded").touch()
+    assert only_run("logs").state == "finished"
+    Path("logs", f"events.out.tfevents.{time.time():.0f}.elsewhere").touch()
+    assert only_run("logs").state == "running"
 
 
 def test_long_epochs_lengthen_the_idle_time():
