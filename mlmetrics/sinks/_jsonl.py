@@ -22,6 +22,9 @@ from ._times import rfc3339
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+# Not opened again: if one leads to a file, prints would overwrite the lines from their own offset.
+_STANDARD = {"/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
+
 
 class Jsonl(BaseSink):
     # The file's size after the run's last whole batch.
@@ -65,6 +68,9 @@ class Jsonl(BaseSink):
             self._batch, self._unwritten = batch, self._encode(batch)
         if not self._unwritten:
             return
+        if standard := _STANDARD.get(self._path.as_posix()):
+            self._pour(standard)
+            return
         # Opened for each batch, so that the file can be rotated.
         self._path.parent.mkdir(parents=True, exist_ok=True)
         file = files.Descriptor(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -72,11 +78,14 @@ class Jsonl(BaseSink):
             if self._durable:
                 self._append(file, time.monotonic() + timeout)
             else:
-                while self._unwritten:
-                    self._unwritten = self._unwritten[os.write(file.fd, self._unwritten) :]
+                self._pour(file.fd)
         finally:
             files.unlock(file)
             del file  # The traceback of an error would keep it open.
+
+    def _pour(self, stream: int) -> None:
+        while self._unwritten:
+            self._unwritten = self._unwritten[os.write(stream, self._unwritten) :]
 
     def _encode(self, batch: Batch) -> bytes:
         tail = f', "job": {_text(batch.run.job)}, "run_id": {_text(batch.run.run_id)}}}\n'

@@ -2,6 +2,7 @@ import json
 import math
 import os
 import signal
+import subprocess
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -165,3 +166,20 @@ def test_standard_output_can_be_the_file():
     script = "import mlmetrics; mlmetrics.log('loss', 0.5)"
     output = run_script(script, env={"MLMETRICS_SINKS": "jsonl=/dev/stdout"}).stdout
     assert [row["value"] for row in parse(output)] == [0.5]
+
+
+@posix
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_stream_that_is_sent_to_a_file_keeps_both_its_prints_and_its_points(stream):
+    script = f"""if True:
+        import sys, mlmetrics
+        mlmetrics.init(sinks=["jsonl=/dev/{stream}"])
+        for value in range(3):
+            mlmetrics.log("loss", value), mlmetrics.flush()
+            print("printed", file=sys.{stream}, flush=True)
+    """
+    with open("log", "w") as log:
+        subprocess.run([sys.executable, "-c", script], check=True, **{stream: log})
+    lines = Path("log").read_text().splitlines()
+    assert lines[1::2] == ["printed"] * 3
+    assert [json.loads(line)["value"] for line in lines[::2]] == [0, 1, 2]
