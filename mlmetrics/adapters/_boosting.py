@@ -24,7 +24,7 @@ _PHASES = {
     "test": "test/",
 }
 # What the libraries call a set that has been given no name.
-_NUMBERED = re.compile(r"valid(ation)?_\d+")
+NUMBERED = re.compile(r"valid(ation)?_\d+")
 
 
 class BoostingCallback(Attached):
@@ -96,7 +96,7 @@ def _scopes(names: Mapping[str, str]) -> dict[str, str]:
     scopes: dict[str, str] = {}
     validation = [name for name in names.values() if _PHASES.get(name.lower(), "val/") == "val/"]
     for original, name in names.items():
-        alone = validation == [name] and _NUMBERED.fullmatch(name)
+        alone = validation == [name] and NUMBERED.fullmatch(name)
         scope = "val/" if alone else _PHASES.get(name.lower(), f"val/{name}/")
         scopes[original] = f"{scope}{original}/" if scope in scopes.values() else scope
     return scopes

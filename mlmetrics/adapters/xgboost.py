@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import re
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mlmetrics.adapters._boosting import BoostingCallback
+from mlmetrics.adapters._boosting import NUMBERED, BoostingCallback
 from mlmetrics.adapters._optional import needs
 
 with needs("xgboost"):
@@ -21,7 +23,7 @@ _RATE = re.compile(r'"learning_rate": ?"([^"]+)"')
 class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
     """Records each round's evaluation as `train/<m>`, `val/<m>` or `val/<set>/<m>`.
 
-    `sets` renames data sets, as in `{"validation_0": "train"}`. docs/metrics.md describes the
+    `sets` renames data sets, as in `{"validation_1": "holdout"}`. docs/metrics.md describes the
     options that all adapters share.
     """
 
@@ -29,13 +31,18 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
         # XGBoost's `epoch` starts from 0 again when it continues a model.
         self._first = self._step = model.num_boosted_rounds()
         # In cv(), "test" is the fold that is held out.
-        rounds = self._begin(self._first, {"test": "val"} if hasattr(model, "cvfolds") else None)
-        rounds.start_timing(self._first)
+        sets = {"test": "val"} if hasattr(model, "cvfolds") else _unnamed_training_sets()
+        self._begin(self._first, sets).start_timing(self._first)
         self._log: _Log = {}
+        self._stopping = False
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: _Log) -> bool:
         assert self._at_work
+        # Stopping after a round would hide that round from XGBoost's own early stopping and
+        # checkpoints, and makes cv() fail for want of a best iteration.
+        if self._stopping:
+            return True
         self._log = evals_log
         with self._at_work.recorder.guard:
             # Read now: after the round, a scheduler has set the next one's rate.
@@ -53,7 +60,8 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
             for name, metrics in evals_log.items()
             for metric, values in metrics.items()
         )
-        return self._at_work.finish_round(self._step, results)
+        self._stopping = self._at_work.finish_round(self._step, results)
+        return False
 
     def after_training(self, model: Any) -> Any:
         # When a callback ahead of this one stops training, XGBoost keeps that round from the rest.
@@ -63,3 +71,12 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
             self.after_iteration(model, done - 1, log)
         self._end()
         return model
+
+
+def _unnamed_training_sets() -> dict[str, str]:
+    """An estimator calls its training set `validation_N` too. Only `train` can tell them apart."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") == "xgboost.training":
+            training, sets = frame.f_locals.get("dtrain"), frame.f_locals.get("evals") or ()
+            return {n: "train" for data, n in sets if data is training and NUMBERED.fullmatch(n)}
+    return {}

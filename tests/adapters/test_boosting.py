@@ -197,3 +197,26 @@ def test_the_common_options_work_and_bad_ones_are_refused(library):
         library.callback(sets=["train"])
     with pytest.raises(TypeError, match="Unknown option 'period'"):
         library.callback(period=3)
+
+
+def test_a_rule_ends_cross_validation(library):
+    with mlmetrics.init(stop=[Budget(steps=2)]):
+        assert len(library.cv(9, [library.callback()])) == 2
+
+
+def test_the_round_at_which_a_rule_stops_counts_for_xgboosts_best_iteration(task):
+    library = XGBoost(task)
+    with mlmetrics.init(stop=[Budget(steps=3)]):
+        model, _ = library.train(9, [library.callback(), xgboost.callback.EarlyStopping(rounds=5)])
+    assert (model.num_boosted_rounds(), model.best_iteration) == (3, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*eval_set.*")
+def test_an_estimators_training_set_is_told_from_its_validation_set(library, task):
+    estimator, options = library.estimator(library.callback())
+    train, val = (task.x[:300], task.y[:300]), (task.val_x, task.val_y)
+    with capture() as view:
+        estimator.fit(*train, eval_set=[val, train], **options)
+    losses = {name: s.last for name, s in view.metrics.items() if name.endswith("logloss")}
+    assert losses.keys() == {"train/logloss", "val/logloss"}
+    assert losses["train/logloss"] < losses["val/logloss"]
