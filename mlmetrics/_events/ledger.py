@@ -102,8 +102,8 @@ class FileLedger:
         self._storage, self._kinds, self._allowance = storage, kinds, allowance
         self._stamp: object = None
         self._spent = 0
-        # When it was last seen to grow.
-        self.grew = -math.inf
+        # When it was last seen to grow, and to change at all.
+        self.grew, self.changed = -math.inf, math.inf
         self._start_over()
 
     def _start_over(self) -> None:
@@ -143,7 +143,7 @@ class FileLedger:
                 self._read_on(Window(read, entry.size), head)
         if self._stamp is not None and self.place.offset > before:
             self.grew = time.time()
-        self._stamp = entry.stamp
+        self._stamp, self.changed = entry.stamp, min(entry.modified, time.time())
 
     def settle(self, later: tuple[Purge, ...]) -> None:
         """Apply the markers. Extremes cannot be taken back, so the summaries may start over."""

@@ -41,7 +41,7 @@ class Liveness:
         dated = file.last_time if file.last_time > 0 else now
         if not file.entry.size:
             dated = file.entry.made or now
-        silent = now - max(min(file.entry.modified, dated), file.grew)
+        silent = now - max(min(file.changed, dated), file.grew)
         pid = self._writer(file.entry.name) if silent < _IDLE_AT_MOST else None
         if pid and _is_alive(pid):
             self._seen_alive.add(pid)

@@ -171,7 +171,7 @@ class Logdir:
                         known.add(tally, later=not tally.last.timestamp < known.last.timestamp)
         params = {key: value for file in files for key, value in file.params.items()}
         dated = [file for file in files if file.last_time > 0]
-        undated = min(time.time(), *(file.entry.modified for file in files))
+        undated = min(time.time(), *(file.changed for file in files))
         end = max((file.last_time for file in dated), default=undated)
         farewell = max(dated, key=lambda file: file.last_time).farewell if dated else None
         return RunInfo(

@@ -307,6 +307,15 @@ def test_an_object_store_is_read_and_followed_through_fsspec(tmp_path):
     store.rm(root, recursive=True)
 
 
+@pytest.mark.parametrize("at", [0.0, THEN * 1000])
+def test_a_run_in_an_object_store_ends_whatever_times_its_events_have(at, monkeypatch):
+    require("fsspec")
+    monkeypatch.setenv("MLMETRICS_IDLE_TIMEOUT", "0.2")
+    Path("logs").mkdir()
+    Path("logs", NAME).write_bytes(scalar("loss", 1, at=at))
+    assert mlmetrics.read(Path("logs").absolute().as_uri()).wait("logs", timeout=10).metrics
+
+
 def test_a_url_without_fsspec_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(ImportError, match="pip install fsspec"):
