@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 import mlmetrics
+from mlmetrics._history import Pairs
 from mlmetrics._prometheus import wire
 from mlmetrics._prometheus.timeline import Timeline
 from tests.benchmarks import report
@@ -100,7 +101,7 @@ def by_remote_write(work, count, seconds):
 def encoder_rate(view):
     """Of giving points their times and packing them, without the journal or a server."""
     histories = view.histories()
-    points = [(name, point) for name in histories for point in histories[name][:800]]
+    points = Pairs.of([(name, point) for name in histories for point in histories[name][:800]])
     began = time.perf_counter()
     for _ in range(25):
         wire.request(
