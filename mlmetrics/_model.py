@@ -120,6 +120,12 @@ def _first_few(items: Iterable[str], most: int = 5) -> str:
     return ", ".join(shown + [f"... {len(every) - most:,} more"] * (len(every) > most))
 
 
+def is_other_rank(run: RunInfo) -> bool:
+    """With MLMETRICS_ALL_RANKS, these runs would repeat rank 0's objective."""
+    _, suffix, rank = run.run_id.rpartition(".rank")
+    return bool(suffix) and rank.isdigit()
+
+
 def heartbeat_interval(push_interval: float) -> float:
     return 3 * push_interval
 

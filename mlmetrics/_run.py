@@ -349,7 +349,7 @@ class Run:
         if not self._session or self._state == "failed":
             return
         self._referee.overdue.end(self._recorder.known)
-        if self._referee.reason and self._state == "finished":
+        if self._referee.unheeded and self._state == "finished":
             logger.warning(
                 "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
                 "mlmetrics.should_stop().",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ._diagnostics import brief, logger
 from ._goals import beats, checked_mode, finite, reaches, whole
-from ._model import Point
+from ._model import Point, is_other_rank
 from ._scalars import Unusable, to_name
 from ._stopping.peers import Peers
 from ._stopping.referee import ERRANDS
@@ -212,7 +212,8 @@ class MedianStop(_Shown):
 def _ran_its_course(run: RunView) -> bool:
     # In a sweep whose runs all end by a Plateau, no run is ever "finished".
     by_design = (run.stop_reason or "").startswith(("Plateau:", "Target:", "Budget:"))
-    return run.state == "finished" or (run.state == "stopped" and by_design)
+    ended_well = run.state == "finished" or (run.state == "stopped" and by_design)
+    return ended_well and not is_other_rank(run)
 
 
 def _name(metric: object) -> str:

@@ -10,6 +10,9 @@ import pytest
 import mlmetrics
 from mlmetrics import Point
 from mlmetrics._stopping import overdue, peers
+from mlmetrics.adapters._options import parse
+from mlmetrics.adapters._recorder import Recorder
+from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import Budget, Diverged, MedianStop, Plateau, Target
 from tests.support import require, until
 from tests.support.servers import Prometheus
@@ -161,6 +164,14 @@ def test_median_stop_compares_with_the_jobs_runs_that_ran_their_course():
     assert last_run().stop_reason.endswith("5, is worse than the median of the job's other runs, 1")
 
 
+def test_median_stop_counts_a_run_of_several_ranks_once(monkeypatch):
+    monkeypatch.setenv("MLMETRICS_ALL_RANKS", "1")
+    for rank in range(3):
+        train([1], run_id="wide", rank=rank)
+    assert len(mlmetrics.read().runs()) == 3
+    assert train([2], MedianStop(mlmetrics.read(), "m", "min", min_runs=2)) is None
+
+
 def test_median_stop_works_inside_a_users_rule():
     class Wrapper:
         metric = "m"
@@ -209,6 +220,16 @@ def test_median_stop_reads_only_in_the_background():
     finally:
         release.set()
     until(lambda: not readers[0].is_alive())
+
+
+def test_median_stop_scans_no_curve_once_the_run_has_outlasted_the_others():
+    class Unscannable(dict):
+        __iter__ = None
+
+    rule = median_stop()
+    rule._peers._asked, rule._peers._curves = True, [Unscannable({1: 0.0}), Unscannable()]
+    assert rule.check(Point(2, 1.0, 0.0)) is None
+    assert rule.check(Point(1, 1.0, 0.0))
 
 
 def test_median_stop_says_that_a_gateway_has_no_history(gateway, warnings_):
@@ -279,7 +300,32 @@ def test_a_rule_sees_only_its_metric_and_others_keep_the_fast_path():
 def test_a_loop_that_never_asks_is_told(warnings_):
     with mlmetrics.Run(stop=[Diverged("m")]) as run:
         run.log("m", NAN)
+        run.log("m", NAN)
     assert "must ask mlmetrics.should_stop()" in warnings_()[0]
+
+
+def test_a_verdict_that_no_training_follows_gives_no_warning(warnings_):
+    rules = [Diverged("m"), Diverged("other")]
+    with mlmetrics.Run(run_id="r", stop=rules) as run:
+        run.log_many({"m": NAN, "other": NAN})
+    with mlmetrics.Run(run_id="r", stop=rules) as run:
+        run.log("test/m", 1)
+    assert not warnings_()
+
+
+@pytest.mark.parametrize(
+    ("epochs_of", "metric"), [(lambda loop: range(3), "val/m"), (lambda loop: loop.epochs(3), "m")]
+)
+def test_a_loop_hears_the_verdict_on_its_last_epoch_as_keras_does(epochs_of, metric, warnings_):
+    with mlmetrics.Run(stop=[Plateau(metric, "min", 2)]) as run:
+        loop = Loop()
+        for _ in epochs_of(loop):
+            for _ in loop.train(range(4)):
+                loop.log(m=1.0)
+            for _ in loop.val(range(1)):
+                loop.log(m=1.0)
+            run.log("m", 1.0)
+    assert (last_run().state, warnings_()) == ("stopped", [])
 
 
 def test_a_budget_counts_the_furthest_step_of_a_plain_loop():
@@ -301,6 +347,18 @@ def test_superseded_points_leave_the_rules():
     rule = Plateau("m", "min", 2)
     assert train([5, 4, 0, 1, 1], rule, run_id="r") == 5
     assert train([3, 2, 2, 2], rule, run_id="r", resume_step=2, steps=range(3, 9)) == 6
+
+
+@pytest.mark.parametrize("gather", [None, lambda report: [report]], ids=["alone", "distributed"])
+def test_validating_a_checkpoint_does_not_revive_the_verdict_on_later_steps(gather):
+    assert train([1, NAN], Diverged("m"), run_id="r") == 2
+    with mlmetrics.Run(run_id="r", stop=[Diverged("m")]) as run:
+        recorder = Recorder(parse({}))
+        recorder.start(1, training=False, gather=gather)
+        recorder.begin_pass("val")
+        recorder.end_pass({"loss": 1.0})
+        recorder.start(1, gather=gather)
+        assert not run.should_stop()
 
 
 def test_a_resumed_run_is_judged_by_where_it_stands():

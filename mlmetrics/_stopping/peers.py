@@ -6,7 +6,7 @@ import copy
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._diagnostics import Once, without_credentials
@@ -19,7 +19,7 @@ INTERVAL = 5.0
 # How long a run's start waits for the first reading, so that its first points are judged too.
 _WAIT_FOR_SERVER, _WAIT_FOR_FILES = 1.0, 10.0
 
-Curve = Mapping[int, float]
+Curve = dict[int, float]
 
 
 class Peers:
@@ -71,7 +71,8 @@ class Peers:
     def median(self, at: int) -> float | None:
         curves = self._curves
         values = [curve[at] for curve in curves if at in curve]
-        if not values and any(curve and max(curve) > at for curve in curves):
+        # This is on the training thread, so it looks only at the end of each curve.
+        if not values and any(next(reversed(curve), at) > at for curve in curves):
             self._misses += 1
             if self._misses == 3:
                 self._once.warn(

@@ -51,6 +51,9 @@ class Referee:
         self._lock = threading.RLock()
         self._busy = False
         self.reason: str | None = None
+        self._cause: str | None = None
+        # Whether the metric that gave the reason has been logged again since.
+        self.unheeded = False
         self.observers: dict[str, Callable[[Point], None]] = {
             rule.metric: partial(self._observe, rule.metric) for rule in rules if rule.metric
         }
@@ -79,7 +82,7 @@ class Referee:
                     f"stop: a rule cannot be copied for this run ({error}); "
                     "give it a __deepcopy__ that shares what cannot be copied"
                 ) from error
-            self.reason = None
+            self.reason, self._cause, self.unheeded = None, None, False
             for rule in self._rules:
                 reason = None
                 for point in histories.get(rule.metric, ()):
@@ -94,6 +97,7 @@ class Referee:
         return self.reason
 
     def _observe(self, name: str, point: Point) -> None:
+        self.unheeded |= name == self._cause
         self._waiting.append((name, point))
         self._drain(wait=False)
 
@@ -130,7 +134,8 @@ class Referee:
     def _settle(self, rule: Any, reason: str | None) -> None:
         # The first reason counts. The other rules go on seeing points, as one may report them.
         if reason:
-            self.reason = self.reason or reason
+            if not self.reason:
+                self.reason, self._cause = reason, rule.metric
             self._retire(rule)
 
     def _retire(self, rule: Any) -> None:

@@ -228,7 +228,9 @@ class Recorder:
         if self._gather is None:
             reports = [_Report(self.step, **fields)]
         else:
-            stop = run.stop_reason or "a stop was requested" if run.should_stop() else None
+            # Before a resumed run trains, its rules still judge the points it will supersede.
+            stopping = self.output.training and run.should_stop()
+            stop = run.stop_reason or "a stop was requested" if stopping else None
             reports = self._gather(_Report(self.step, stop, self._watchful, **fields))
             self.output.step = max(report.step for report in reports)
         passes: dict[str, Sums] = {}
@@ -248,9 +250,11 @@ class Recorder:
         return reports
 
     def _agree(self) -> None:
-        """Meet once more, as a rule may have fired on what was just written."""
+        """A rule may have fired on what was just written, and the loop may never ask again."""
         if self._gather and self._watchful:
             self._meet()
+        elif not self._gather and self.output.training:
+            self.should_stop()
 
     def _record(self) -> None:
         window, self._window = self._window, Sums()

@@ -171,6 +171,7 @@ class Loop:
             yield index
             self._abandon(0)
             self._start(training=True)
+        self._should_stop()  # a verdict on the last epoch counts too
         self._recorder.close()
 
     def _train(self, batches: Iterable[T], steps: int | None) -> Generator[T, None, None]:

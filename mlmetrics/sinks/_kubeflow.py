@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._config import variable
 from .._diagnostics import Once, brief
-from .._model import Point, RunInfo, listing
+from .._model import Point, RunInfo, is_other_rank, listing
 from ._base import BaseSink, Batch
 from ._times import rfc3339
 
@@ -27,11 +27,6 @@ _RATE = re.compile(r"(.*)learning_rate(/.*)?")
 
 def safe_name(name: str, longest: int) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:longest]
-
-
-def is_other_rank(run: RunInfo) -> bool:
-    """With MLMETRICS_ALL_RANKS, these runs would repeat rank 0's objective."""
-    return bool(re.search(r"\.rank\d+$", run.run_id))
 
 
 def patterns(metrics: str | Iterable[str] | None, name: str) -> tuple[str, ...] | None:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from .._config import variable
 from .._goals import whole
 from .._http.options import Http, variables_of
-from .._model import Point, RunInfo
+from .._model import Point, RunInfo, is_other_rank
 from ._base import Batch
 from ._findings import Finding
-from ._kubeflow import Selection, is_other_rank, patterns
+from ._kubeflow import Selection, patterns
 from ._times import rfc3339
 from ._web import WebSink
 
