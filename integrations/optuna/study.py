@@ -83,8 +83,11 @@ def main():
         "--enqueue", type=json.loads, action="append", default=[], help="params to try, as JSON"
     )
     args = parser.parse_args()
-    reader = mlmetrics.read(args.gateway)
-    reader.runs()  # Fails now if the gateway cannot be read.
+    try:
+        reader = mlmetrics.read(args.gateway)
+        reader.runs()
+    except (OSError, ValueError) as error:
+        sys.exit(f"The Pushgateway cannot be read: {error}")
 
     study = optuna.create_study(
         study_name=time.strftime("digits-%Y%m%d-%H%M%S"),

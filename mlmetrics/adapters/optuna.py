@@ -29,6 +29,8 @@ def trial_run(
     `align="evaluation"` at its number from 0. With None for `metric`, as a study with several
     objectives needs, nothing is reported. The other arguments are those of `mlmetrics.init`.
     """
+    if not hasattr(trial, "suggest_float"):
+        raise TypeError(f"trial must be an Optuna trial, not a {type(trial).__name__}")
     if align not in ("step", "evaluation"):
         raise ValueError(f"align must be 'step' or 'evaluation', not {align!r}")
     # A FixedTrial, or `study.best_trial` when the objective is run again, has no study.
@@ -103,6 +105,8 @@ class _Reporter:
     def check(self, point: mlmetrics.Point) -> str | None:
         at = point.step if self._align == "step" else self._seen
         self._seen += 1
+        if self.run is None:
+            return None  # An earlier attempt's point, which an adapter may be about to supersede.
         self.record_params()
         # Optuna keeps the first value of a step, and has no steps below 0.
         if at >= 0 and at not in self._reported:

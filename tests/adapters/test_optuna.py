@@ -125,6 +125,25 @@ def test_a_study_made_again_resumes_no_old_run():
         assert trial.intermediate_values == {1: value}
 
 
+@pytest.mark.parametrize(("align", "at"), [("step", 2), ("evaluation", 0)])
+def test_a_run_id_used_again_reports_none_of_the_superseded_points(align, at):
+    def objective(trial):
+        with trial_run(trial, "train/loss", align=align, run_id="same"):
+            loop = Loop()
+            for _ in loop.train(range(2)):
+                loop.log(loss=1 if trial.number else 50)
+        return 0
+
+    first, second = optimize(objective, 2)
+    assert first.state == State.PRUNED
+    assert (second.state, second.intermediate_values) == (State.COMPLETE, {at: 1})
+
+
+def test_a_study_in_place_of_a_trial_is_named():
+    with pytest.raises(TypeError, match="not a Study"), trial_run(optuna.create_study(), "loss"):
+        pass
+
+
 def test_the_objective_can_be_run_again_on_the_best_or_a_fixed_trial():
     (best,) = optimize(log_and_return(1))
     for trial in (best, optuna.trial.FixedTrial({})):

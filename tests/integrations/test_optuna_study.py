@@ -40,6 +40,7 @@ def test_the_study_prunes_survives_a_crash_and_a_kill_and_names_the_best(gateway
     assert study.returncode == 0, out + Path("errors").read_text()
 
     states = re.findall(r"^trial-\d +(complete|pruned|fail) ", out, re.MULTILINE)
+    until(lambda: reader.runs()[0].state != "running")  # Its heartbeat takes seconds to be missed.
     runs = reader.runs()
     assert [run.params["framework"] for run in runs] == [trial[0] for trial in trials]
     assert (states[0], runs[0].state) == ("fail", "lost")
@@ -56,3 +57,12 @@ def test_the_study_prunes_survives_a_crash_and_a_kill_and_names_the_best(gateway
     value = best.metrics["val/loss"].min
     assert value < 0.5
     assert f"The best is {best.run_id} of job {best.job}: val/loss {value:.4f}" in out
+
+
+def test_the_study_says_in_one_line_that_its_gateway_is_down(gateway):
+    need("optuna")
+    gateway.stop()
+    command = [sys.executable, ROOT / "integrations/optuna/study.py", gateway.url]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"The Pushgateway cannot be read: {gateway.url}")
