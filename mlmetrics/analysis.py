@@ -40,6 +40,10 @@ def time_to_accuracy(
     None if it is never reached. The time runs from `start_time`, else from the earliest point of
     any metric. For a resumed run use `summarize`, which leaves out the time between attempts.
     """
+    if not isinstance(histories, Mapping):
+        raise TypeError(
+            f"histories must be a mapping like view.histories(), not a {type(histories).__name__}"
+        )
     mode, threshold = checked_mode(mode), finite(threshold, "threshold")
     start = None if start_time is None else _seconds(start_time, "start_time")
     point = _first_reaching(histories, tag, threshold, mode)
@@ -65,6 +69,10 @@ def summarize(
     `stop_time` replace the run's own in the two times; they select no points. A value is None
     where there is none: an accuracy never reached, or no finite point to aggregate.
     """
+    if not hasattr(view, "histories"):
+        raise TypeError(
+            f"view must be what mlmetrics.read().run(run_id) gives, not a {type(view).__name__}"
+        )
     recipe = _recipe.parse(_recipe.load(config))
     start = view.start_time if start_time is None else _seconds(start_time, "start_time")
     stop = view.end_time if stop_time is None else _seconds(stop_time, "stop_time")

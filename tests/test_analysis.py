@@ -52,6 +52,13 @@ def test_a_start_after_the_point_is_an_error_not_a_negative_time():
         summarize(view({"accuracy": ACCURACY}), start_time=5, stop_time=4)
 
 
+def test_a_run_in_place_of_a_view_or_a_view_in_place_of_histories_is_named():
+    with mlmetrics.Run() as run, pytest.raises(TypeError, match=r"read\(\)\.run.*not a Run"):
+        summarize(run)
+    with pytest.raises(TypeError, match=r"view\.histories\(\)"):
+        time_to_accuracy(view({"accuracy": ACCURACY}), "accuracy", 0.4)
+
+
 def test_the_default_summary():
     assert summarize(view({"loss": series(3, 1, 1, 4, 2)})) == {
         "loss_final": Point(4, 2, 40),

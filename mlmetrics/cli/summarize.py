@@ -76,9 +76,10 @@ def _configuration(args: argparse.Namespace) -> dict[str, Any]:
         flagged.setdefault(tag, []).append(strategies)
     if "" in flagged:
         config[_recipe.DEFAULTS] = flagged.pop("")
-    # The first pattern that matches counts, so the flags' go first.
+    # The first pattern that matches counts, but a tag's own entry would beat it.
     from_file = _recipe.section(config.get(_recipe.PER_TAG), _recipe.PER_TAG)
-    config[_recipe.PER_TAG] = flagged | {k: v for k, v in from_file.items() if k not in flagged}
+    beaten = {key for pattern in flagged for key in _recipe.matching(pattern, from_file)}
+    config[_recipe.PER_TAG] = flagged | {k: v for k, v in from_file.items() if k not in beaten}
     if args.ignored:
         config[_recipe.IGNORED] = args.ignored
     goal = {

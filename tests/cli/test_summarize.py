@@ -34,7 +34,7 @@ def test_json_is_the_librarys_summary():
 def test_flags_beat_the_file():
     config = {
         "default_aggregation_strategies": ["max"],
-        "metric_to_aggregation_strategies": {"val/l*": ["final"]},
+        "metric_to_aggregation_strategies": {"val/l*": ["final"], "val/loss": ["max"]},
         "time_to_accuracy": {"accuracy_tag": "val/loss", "accuracy_threshold": 0, "mode": "min"},
     }
     Path("c.json").write_text(json.dumps(config))
