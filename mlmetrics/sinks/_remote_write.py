@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 # A wait for the clock, in seconds: a short one is slept, and a long one is not a burst's doing.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
-# A full batch of one metric waits four seconds for the clock, and its run must not seem lost.
-_LEAST_HEARTBEAT_INTERVAL = 3.0
+# A full batch of one metric waits eight seconds for the clock, and its run must not seem lost.
+_LEAST_HEARTBEAT_INTERVAL = 5.0
 _STATE_BYTES = 500_000
 
 # A family and its labels.
@@ -42,6 +42,7 @@ class RemoteWrite(WebSink):
     _kind = "remote-write"
     _variables = variables_of(_kind)
     _heartbeat = _paced = _durable = True
+    _most = 8192  # A request costs as much as some 3,000 points.
 
     def __init__(
         self, url: str, *, interval: float | None = None, http: Http | None = None
