@@ -24,10 +24,9 @@ class Logs:
     def __init__(self, trainer: Any, recorder: Recorder, published: Callable[[], None]) -> None:
         self.scope = "train/"
         self.size: int | None = None  # of the current batch
-        self.has_loss = False
         self._trainer, self._recorder, self._published = trainer, recorder, published
         self._phase = _TRAINING if trainer.training else _EVALUATION
-        self._owners: dict[tuple[str, str], str] = {}
+        self._owners: dict[tuple[str, str], object] = {}
         # Lightning's name of each value that it works out itself, and our scope and name.
         self._whole: dict[str, tuple[str, str]] = {}
         self._tap: Tap | None = None
@@ -39,6 +38,13 @@ class Logs:
     def loader(self) -> int | None:
         """The index of the current data loader, if there are several."""
         return self._results.dataloader_idx  # type: ignore[no-any-return]
+
+    def returned(self, loss: Any) -> None:
+        """The loss that a training step returns is recorded unless the module logs one."""
+        if self._owns(self.scope, "loss", "returned"):
+            # Lightning has divided it for accumulation.
+            loss = loss * self._trainer.accumulate_grad_batches
+            self._recorder.add({"loss": loss}, self.size or 1)
 
     def publish_whole(self) -> None:
         """Call this when the epoch or pass is over, on every rank."""
@@ -62,12 +68,18 @@ class Logs:
                 self._sort(hook, name, value, how)
 
     def _sort(self, hook: str, name: str, value: Any, how: Mapping[str, Any]) -> None:
-        metric = self._short(name)
-        self.has_loss |= metric == "loss"
         is_object = hasattr(value, "compute")  # of torchmetrics
         reduction = getattr(how["reduce_fx"], "__name__", how["reduce_fx"]).lower()
         of_batch = "_batch_" in hook or not hook.endswith(("_start", "_end"))
-        if not how["on_epoch"] or (of_batch and reduction in ("mean", "avg") and not is_object):
+        scope = self.scope if of_batch else self.scope.partition("/")[0] + "/"
+        # `val_loss` is the metric `loss`, unless something else has come to mean that.
+        metric = self._phase.sub("", name, count=1)
+        if not self._owns(scope, metric, (name, of_batch)):
+            metric = name if name != metric else f"{name}_2"
+        is_mean = reduction in ("mean", "avg") and not is_object
+        if is_object and (scope, metric) == ("train/", "loss"):  # else there is no curve to watch
+            is_mean = type(value).__name__ == "MeanMetric" and value._forward_cache is not None
+        if not how["on_epoch"] or (of_batch and is_mean):
             value = value._forward_cache if is_object else value
             weight = how["batch_size"] if how["batch_size"] is not None else self.size or 1
             if value is not None:
@@ -76,14 +88,10 @@ class Logs:
         key = name + "_epoch" * how["on_step"]
         if how["add_dataloader_idx"] and self.loader is not None:
             key += f"/dataloader_idx_{self.loader}"
-        self._whole[key] = self.scope if of_batch else self.scope.partition("/")[0] + "/", metric
+        self._whole[key] = scope, metric
         if hook == "on_train_epoch_end":  # no callback's hook follows the module's
             self.publish_whole()
             self._published()
 
-    def _short(self, name: str) -> str:
-        """`val_loss` is the metric `loss`, unless another name has come to mean that."""
-        short = self._phase.sub("", name, count=1)
-        if self._owners.setdefault((self.scope, short), name) == name:
-            return short
-        return name if name != short else f"{name}_2"
+    def _owns(self, scope: str, metric: str, source: object) -> bool:
+        return self._owners.setdefault((scope, metric), source) == source

@@ -36,10 +36,8 @@ class Work:
         trainer, size = self._trainer, self.training.size
         self._at_last_batch = trainer.is_last_batch or index + 1 == trainer.num_training_batches
         with self.recorder.guard:
-            loss = outputs.get("loss") if isinstance(outputs, Mapping) else None
-            if loss is not None and not self.training.has_loss:
-                # Lightning has divided it for accumulation.
-                self.recorder.add({"loss": loss * trainer.accumulate_grad_batches}, size or 1)
+            if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
+                self.training.returned(outputs["loss"])
         self.recorder.advance(step, size)
         self._stop_if_due()
 

@@ -130,6 +130,23 @@ def test_what_is_no_mean_has_lightnings_value_for_the_whole_pass(small):
     assert not {"train/batch_top", "train/batch_seen", "train/hidden"} & set(view.metrics)
 
 
+def test_a_training_loss_kept_in_a_mean_metric_has_batch_records(small):
+    class Kept(Digits):
+        def __init__(self, task):
+            super().__init__(task)
+            self.mean = torchmetrics.MeanMetric()
+
+        def training_step(self, batch, index):
+            loss = self.measure(batch)[0]
+            self.mean(loss)
+            self.log("train/loss", self.mean, on_step=False, on_epoch=True)
+            return loss
+
+    with capture() as view:
+        fit(small, Kept(small))
+    assert_has(view, only(reference(small), "train/loss", "train/batch_loss"))
+
+
 def test_two_spellings_of_a_name_stay_two_metrics(small):
     class Both(Digits):
         def validation_step(self, batch, index):
@@ -139,6 +156,23 @@ def test_two_spellings_of_a_name_stay_two_metrics(small):
         fit(small, Both(small))
     found = {name: s.last for name, s in view.metrics.items() if name.startswith("val/")}
     assert found == {"val/loss": 1, "val/val_loss": 2, "val/score": 3}
+
+
+def test_a_value_of_the_end_is_kept_apart_from_a_mean_of_the_same_name(small):
+    class Averaging(Digits):
+        def training_step(self, batch, index):
+            return self.measure(batch)[0]
+
+        def on_train_epoch_end(self):
+            self.log("train_loss", 7.0)
+
+        def on_validation_epoch_end(self):
+            self.log("val_loss", 8.0)
+
+    with capture() as view:
+        fit(small, Averaging(small))
+    assert_has(view, only(reference(small), "train/loss", "train/batch_loss", "val/loss"))
+    assert_has(view, {"train/train_loss": [(12, 7), (24, 7)], "val/val_loss": [(12, 8), (24, 8)]})
 
 
 def test_several_loaders_are_several_sets(small):
