@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from mlmetrics.adapters._options import AdapterOptions, Options
 from mlmetrics.adapters._recorder import Recorder
 from mlmetrics.adapters._torch_rates import learning_rates
 
-with needs("transformers", "transformers[torch]"), needs("torch", "transformers[torch]"):
+with needs("transformers", '"transformers[torch]"'), needs("torch", '"transformers[torch]"'):
     from transformers import TrainerCallback
 
     from mlmetrics.adapters._tap import Tap
@@ -46,8 +47,7 @@ class MetricsCallback(Attached, TrainerCallback):
         super().__init__(options)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._at_work:  # an exception ended the previous `train`
-            self._at_work.close(failed=True)
+        self._close(failed=True)  # if an exception ended the previous `train`
         self._at_work = _Training(self._options, state)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -71,9 +71,7 @@ class MetricsCallback(Attached, TrainerCallback):
             self._stop_if_due(control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        training, self._at_work = self._at_work, None
-        if training:
-            training.close()
+        self._close()
 
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         logs = given.get("logs") or {}
@@ -91,6 +89,8 @@ class MetricsCallback(Attached, TrainerCallback):
         self._record_pass("test", state, given.get("metrics") or {})
 
     def _record_pass(self, phase: str, state: Any, metrics: Mapping[str, Any]) -> None:
+        if self._at_work and self._at_work.has_failed():
+            self._close(failed=True)
         prefix = _prefix(metrics) or ("eval" if phase == "val" else "test")
         first, _, rest = prefix.partition("_")
         phase, name = (_PHASES[first], rest) if first in _PHASES else (phase, prefix)
@@ -107,6 +107,11 @@ class MetricsCallback(Attached, TrainerCallback):
         recorder.end_pass({key: value for key, value in values.items() if key not in _TIMINGS})
         if not self._at_work:
             recorder.close()
+
+    def _close(self, *, failed: bool = False) -> None:
+        training, self._at_work = self._at_work, None
+        if training:
+            training.close(failed=failed)
 
     def _stop_if_due(self, control: Any) -> None:
         if self._at_work and self._at_work.recorder.should_stop():
@@ -144,7 +149,11 @@ class _Training:
                 self.recorder.add({"loss": sum(losses[1:], losses[0])}, samples or 1)
         self.recorder.advance(step, samples or None)
 
-    def close(self, *, failed: bool = False) -> None:
+    def has_failed(self) -> bool:
+        """No event tells of an exception, but `train` is then no longer among the callers."""
+        return bool(self._tap) and _calling_trainer(self._trainer.state) is None
+
+    def close(self, *, failed: bool) -> None:
         if self._tap:
             self._tap.remove()
         if failed and self._ranks:  # the others may not come
@@ -165,10 +174,9 @@ class _Training:
 
 
 def _calling_trainer(state: Any) -> Any:
-    """A callback is given the Trainer's state, but not the Trainer."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        owner = frame.f_locals.get("self")
+    """The Trainer whose `train` is under way. A callback is given only its state."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        owner = frame.f_locals.get("self") if frame.f_code.co_name == "train" else None
         if hasattr(type(owner), "training_step") and getattr(owner, "state", None) is state:
             return owner
     return None

@@ -178,6 +178,21 @@ def test_a_failed_run_resumes_from_its_checkpoint(small):
     assert_matches(mlmetrics.read().run("a"), expected(small))
 
 
+def test_an_evaluation_after_an_interrupted_training_goes_to_the_current_run(small, warnings_):
+    class Interrupting(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 3:
+                raise KeyboardInterrupt
+
+    trained = trainer(small, [MetricsCallback(), Interrupting()])
+    with pytest.raises(KeyboardInterrupt), mlmetrics.init("job", "a"):
+        trained.train()
+    with capture() as view:
+        theirs = trained.evaluate()
+    assert pairs(view.history("val/loss")) == [(3, theirs["eval_loss"])]
+    assert "training_step" not in vars(trained) and not warnings_()
+
+
 def test_data_without_a_length_has_an_epoch_each_time_it_runs_out(small):
     class Stream(torch.utils.data.IterableDataset):
         def __iter__(self):

@@ -36,7 +36,7 @@ def test_a_boosting_example_learns_until_it_has_converged(name):
     ("name", "package"),
     [
         ("lightning", "lightning"),
-        ("transformers", "transformers[torch]"),
+        ("transformers", '"transformers[torch]"'),
         ("xgboost", "xgboost"),
         ("lightgbm", "lightgbm"),
     ],
