@@ -111,7 +111,8 @@ class Board:
         what = f"{most}{' last' * (objective.by == 'last')} {safe(objective.metric)}"
         run_id = terminal.paint(safe(leader.run_id), BOLD)
         hint = " (--mode max if more is better)" * self._mode_assumed
-        return f"{run_id} has the {what}: {_words.number(value)} at step {step}{hint}"
+        shown = _words.reading(objective.metric, value)
+        return f"{run_id} has the {what}: {shown} at step {step}{hint}"
 
     def _columns(self, rows: Sequence[RunView]) -> Iterator[Column]:
         now = time.time()
@@ -148,7 +149,7 @@ class Board:
         best = _choose.extreme(summary, mode)[0] if mode and self._by == "best" else None
         value = summary.last if best is None else best
         style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
-        return Cell(_words.number(value), style if math.isfinite(value) else RED)
+        return Cell(_words.reading(name, value), style if math.isfinite(value) else RED)
 
 
 def param_names(views: Sequence[RunView]) -> list[str]:

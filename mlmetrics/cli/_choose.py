@@ -19,8 +19,9 @@ _LOWER = re.compile(
     r"|\w*crossentropy|cross entropy|regret|latency)\b"
 )
 _HIGHER = re.compile(
-    r"\b(acc|accuracy|auc|aucpr|auroc|f1|precision|recall|ap|map|ndcg|mrr|m?iou|dice|bleu"
-    r"|rouge\w*|r2|psnr|ssim|reward|returns?|score|exact match)\b"
+    r"\b((acc|top|m?ap)\d+|acc|accuracy|auc|aucpr|auroc|f1|precision|recall|m?ap|ndcg|mrr|m?iou"
+    r"|dice|jaccard|bleu|rouge\w*|r2|psnr|ssim|rewards?|returns?|score|exact match|mcc|matthews"
+    r"|pearson\w*|spearman\w*)\b"
 )
 _BOOKKEEPING = re.compile(
     r"^(perf|system)/|(^|[/_])(epoch|step|lr|learning_rate|hp_metric)$|(^|/)(learning_rate|lr)[/-]"
@@ -30,7 +31,9 @@ _VALIDATION = re.compile(r"\b(val|valid|validation|eval|dev)\b")
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall(r"[a-z0-9]+", name.lower()))
+    """A capital may begin a word, as in torchmetrics' `BinaryAUROC`, or not, as in `mIoU`."""
+    split = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[a-z0-9]+", f"{name} {split}".lower()))
 
 
 def mode_of(name: str) -> str | None:

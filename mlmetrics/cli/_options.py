@@ -84,8 +84,11 @@ def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
     location = str(default_root()) if args.location is None else args.location
     is_local = "://" not in location and not _is_url(location)
     if must_exist and is_local and not os.path.exists(os.path.expanduser(location)):
-        advice = "; name a location, or set MLMETRICS_DIR" if args.location is None else ""
-        raise Failure(f"there is no directory {location}{advice}")
+        advice = "name a location, or set MLMETRICS_DIR"
+        if args.location is not None:
+            metric = ", and a metric with -m" * hasattr(args, "metric")
+            advice = f"a run is chosen with --run, a job with --job{metric}"
+        raise Failure(f"there is no directory {location}; {advice}")
     names = ("each", "canonical", "tags", "ignore")
     given: dict[str, Any] = {name: getattr(args, name, None) for name in names}
     return read(location, **{name: value for name, value in given.items() if value})

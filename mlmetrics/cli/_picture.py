@@ -25,6 +25,7 @@ _COLOURS = (
 _DASHES = ("-", (0, (5, 3)), (0, (1.2, 2.2)), (0, (7, 2, 1.5, 2)))
 _STYLE = {
     "axes.edgecolor": "#999999",
+    "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,

@@ -28,6 +28,13 @@ def number(value: float) -> str:
     return f"{value:#.4g}" if 1e-3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def reading(metric: str, amount: float) -> str:
+    """A number, or for a metric that counts bytes a size."""
+    if metric.endswith("_bytes") and 2**20 <= amount < math.inf:
+        return f"{amount / 2**30:.2f} GiB" if amount >= 2**30 else f"{amount / 2**20:.1f} MiB"
+    return number(amount)
+
+
 def duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:

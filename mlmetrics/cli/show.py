@@ -85,8 +85,10 @@ def _metrics(
     rows: list[list[Cell]] = []
     for name in names:
         summary = view.metrics[name]
-        last = Cell(_words.number(summary.last), "" if math.isfinite(summary.last) else RED)
-        first, *more = [_best(summary, mode) for mode in _modes(name, args)] or [[Cell("")] * 2]
+        last = Cell(_words.reading(name, summary.last), RED * (not math.isfinite(summary.last)))
+        first, *more = [_best(name, summary, mode) for mode in _modes(name, args)] or [
+            [Cell("")] * 2
+        ]
         rows.append([Cell(name), last, Cell(str(summary.step)), *first])
         rows += ([Cell("")] * 3 + cells for cells in more)
     headers = ("metric", "last", "step", "best", "at step")
@@ -113,11 +115,11 @@ def _modes(name: str, args: argparse.Namespace) -> tuple[str, ...]:
     return (mode,) if mode else ("min", "max")
 
 
-def _best(summary: Summary, mode: str) -> list[Cell]:
+def _best(name: str, summary: Summary, mode: str) -> list[Cell]:
     value, step = _choose.extreme(summary, mode)
     if value is None:
         return [Cell("-", DIM)] * 2
-    return [Cell(f"{_words.number(value)} {mode}"), Cell(str(step))]
+    return [Cell(f"{_words.reading(name, value)} {mode}"), Cell(str(step))]
 
 
 def _pairs(terminal: Terminal, title: str, values: Mapping[str, object]) -> list[str]:

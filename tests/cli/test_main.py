@@ -45,6 +45,7 @@ def test_the_examples_in_help_are_valid_and_nothing_else_is_public(name):
         ("plot --top inf", 2, "not a whole number"),
         ("plot -o loss.jpg", 2, "must end in .png or .svg"),
         ("runs typo", 1, "there is no directory typo"),
+        ("show wins", 1, "a run is chosen with --run"),
         ("runs --job swep", 1, "no job 'swep'; the jobs are 'sweep'"),
         ("runs --run lost", 1, "no run 'lost'; the runs are 'diverges', 'overfits'"),
         ("runs --sort loss", 1, "no metric 'loss'; the metrics are 'epoch', 'val/accuracy'"),

@@ -132,3 +132,10 @@ def test_names_are_drawn_as_they_are():
 def test_a_file_that_cannot_be_written_is_named(sweep):
     require("matplotlib")
     assert "nowhere" in cli("plot", "-o", Path("nowhere/a.svg"), status=1).err
+
+
+def test_values_that_lie_close_together_are_written_out_on_the_axis():
+    require("matplotlib")
+    log([0.99991, 0.99995, 0.99999])
+    cli("plot", "-o", "a.svg")
+    assert "0.99995" in svg_texts("a.svg")

@@ -91,6 +91,8 @@ def test_runs_without_any_finite_value_have_no_winner():
     [
         ("min", "val/loss validation/epoch_loss val/logloss rmse val/mae test/wer top5_error"),
         ("max", "val/accuracy val_acc eval/f1 val/auc mAP episode_reward top_1_accuracy"),
+        ("min", "val/MeanSquaredError val/CrossEntropyLoss"),
+        ("max", "val/MulticlassAccuracy BinaryAUROC BinaryF1Score val/mIoU acc1 val/top5 mAP50"),
         (None, "epoch learning_rate lr-SGD grad_norm perf/steps_per_second system/cpu vaccine"),
     ],
 )

@@ -52,3 +52,10 @@ def test_a_run_id_in_two_jobs_needs_the_job(sweep):
     mlmetrics.Run("other", "wins").finish()
     assert "name the job" in cli("show", "--run", "wins", status=1).err
     assert cli("show", "--run", "wins", "--job", "other", "--json").json()["metrics"] == {}
+
+
+def test_bytes_are_shown_as_sizes():
+    with mlmetrics.Run() as run:
+        run.log_many({"system/memory_bytes": 26_599_424, "system/gpu0/memory_bytes": 12.5 * 2**30})
+    for out in (cli("show").out, cli("runs").out):
+        assert "25.4 MiB" in out and "12.50 GiB" in out
