@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import schema, wire
+from .. import _protobuf as wire
+from . import schema
 from .tensors import Number, number_in, stored
 
 _LONGEST_TEXT = 1 << 16

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._model import Point
+from .._protobuf import double, integer, sized, varint
 from . import schema
 from .framing import frame
-from .wire import double, integer, sized, varint
 
 
 def version(time: float) -> bytes:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .. import _protobuf as wire
 from .._history import History
-from . import schema, wire
+from . import schema
 from .decode import Event, Kinds, decode
 from .framing import CHUNK, FOOTER, HEADER, Window, record_size
 from .shapes import KEY, Mismatch, Shape

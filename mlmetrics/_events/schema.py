@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .wire import FIXED32, FIXED64, SIZED, VARINT, key
+from .._protobuf import FIXED32, FIXED64, SIZED, VARINT, key
 
 # Event
 WALL_TIME = key(1, FIXED64)

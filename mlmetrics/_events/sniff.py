@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from .._protobuf import Malformed
 from .decode import decode
 from .framing import FOOTER, HEADER, Window, record_size
-from .wire import Malformed
 
 
 def other_kind(window: Window, *, named: bool) -> str | None:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from . import schema, wire
+from .. import _protobuf as wire
+from . import schema
 
 
 class Number(NamedTuple):

@@ -7,12 +7,15 @@ import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from .._protobuf import SIZED, key, sized, varint
+
 HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
     "X-Prometheus-Remote-Write-Version": "0.1.0",
 }
 
+_FIRST, _SECOND = key(1, SIZED), key(2, SIZED)
 # The one NaN that tells Prometheus that a series has ended.
 _STALE = struct.pack("<Q", 0x7FF0000000000002)
 # A sample is always 18 bytes: its field and length, a double, and a time in six groups of 7 bits.
@@ -28,7 +31,7 @@ def labels(family: str, named: Mapping[str, str]) -> bytes:
     """What identifies a series. Receivers want the labels sorted, and none empty."""
     pairs = sorted({"__name__": family, **named}.items())
     return b"".join(
-        _field(1, _field(1, name.encode()) + _field(2, text.encode(errors="replace")))
+        sized(_FIRST, sized(_FIRST, name.encode()) + sized(_SECOND, text.encode(errors="replace")))
         for name, text in pairs
         if text
     )
@@ -43,7 +46,7 @@ def series(times: Sequence[int], columns: Mapping[bytes, Sequence[float]]) -> by
         doubles = struct.pack(f"<{len(values)}d", *values)
         for byte in range(8):
             samples[_VALUE_AT + byte :: len(_SAMPLE)] = doubles[byte::8]
-        parts.append(_field(1, identity + samples))
+        parts.append(sized(_FIRST, identity + samples))
     return b"".join(parts)
 
 
@@ -59,7 +62,7 @@ def end_of_series(identity: bytes, time: int) -> bytes:
 def request(parts: Sequence[bytes]) -> bytes:
     """The body for these series. Nothing is compressed, which the snappy format allows."""
     message = b"".join(parts)
-    body = [_varint(len(message))]
+    body = [varint(len(message))]
     for start in range(0, len(message), _LITERAL):
         literal = message[start : start + _LITERAL]
         body += [struct.pack("<BH", 61 << 2, len(literal) - 1), literal]
@@ -67,7 +70,7 @@ def request(parts: Sequence[bytes]) -> bytes:
 
 
 def _single(identity: bytes, time: int, double: bytes) -> bytes:
-    return _field(1, identity + _SAMPLE[:_VALUE_AT] + double + _after_value(time))
+    return sized(_FIRST, identity + _SAMPLE[:_VALUE_AT] + double + _after_value(time))
 
 
 @lru_cache(maxsize=16)
@@ -85,16 +88,3 @@ def _samples(times: Sequence[int]) -> bytearray:
         marks = _CONTINUED if group < _TIME_GROUPS - 1 else _FINAL
         samples[_TIME_AT + group :: size] = low_bytes.translate(marks)
     return samples
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
-
-
-def _varint(number: int) -> bytes:
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)

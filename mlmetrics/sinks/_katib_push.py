@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .._config import variable
-from .._events.wire import sized
 from .._http.grpc import Channel, GrpcError
+from .._protobuf import sized
 from ._base import Batch, Rejected, RetryLater
 from ._findings import Finding, unreachable
 from ._kubeflow import KatibSink

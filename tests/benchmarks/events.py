@@ -13,8 +13,8 @@ from pathlib import Path
 import mlmetrics
 from mlmetrics._events import encode, schema
 from mlmetrics._events.framing import frame
-from mlmetrics._events.wire import double, integer, sized
 from mlmetrics._model import Point
+from mlmetrics._protobuf import double, integer, sized
 from tests.benchmarks import report
 from tests.support.servers import Gateway
 

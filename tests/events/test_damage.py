@@ -12,7 +12,7 @@ import mlmetrics
 from mlmetrics._events import crc, encode, schema, shapes
 from mlmetrics._events.framing import Window, frame
 from mlmetrics._events.scan import Scanner
-from mlmetrics._events.wire import double, integer, sized, varint
+from mlmetrics._protobuf import double, integer, sized, varint
 from tests.support import require
 from tests.support.events import (
     LFS_POINTER,

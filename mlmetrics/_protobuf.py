@@ -1,4 +1,4 @@
-"""As much of protobuf's wire format as event files need."""
+"""As much of protobuf's wire format as event files, remote write and Katib need."""
 
 from __future__ import annotations
 
