@@ -169,9 +169,13 @@ CASES = {
 def calibrated(make):
     """`make` with the batch size at which a step takes about STEP_SECONDS."""
     size = 256
-    for _ in range(4):
+    for _ in range(8):
         train = make(size)
-        seconds = min(train(False) for _ in range(3))
+        # The best of a few seconds, as a busy moment would choose too small a batch.
+        seconds, deadline = math.inf, time.monotonic() + 3
+        train(False)
+        while time.monotonic() < deadline:
+            seconds = min(seconds, train(False))
         if abs(seconds / STEP_SECONDS - 1) < 0.1:
             break
         size = max(1, round(size * STEP_SECONDS / seconds))
