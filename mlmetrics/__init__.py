@@ -28,6 +28,11 @@ else:
         },
     )
 
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "Point",
     "Reader",

@@ -78,7 +78,7 @@ def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str
         return f"there are no {kind}s"
     if len(names) <= most:
         return f"the {kind}s are {', '.join(map(repr, names))}"
-    nearest = get_close_matches(wanted, names, n=most, cutoff=0)
+    nearest = get_close_matches(wanted, names, n=10, cutoff=0)
     return f"the nearest of {len(names)} {kind}s are {', '.join(map(repr, nearest))}"
 
 

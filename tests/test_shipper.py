@@ -2,13 +2,14 @@ import asyncio
 import random
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 import requests
 
 import mlmetrics
 from mlmetrics import _shipper
-from mlmetrics.sinks import Pushgateway, Rejected
+from mlmetrics.sinks import Katib, KatibFile, Pushgateway, Rejected
 from tests.support import until
 from tests.support.faults import Memory, Proxy
 
@@ -206,3 +207,16 @@ def test_the_trainings_random_numbers_are_not_disturbed(gateway):
         run.log("m", 1.0)
         run.flush()
     assert random.getstate() == state
+
+
+def test_a_users_sink_can_wrap_the_packages_own(gateway, capfd):
+    class Wrapper:
+        def __init__(self, inner):
+            self.send, self.close = inner.send, inner.close
+
+    inner = [Pushgateway(gateway.url), Katib(), KatibFile("katib.log")]
+    run = mlmetrics.init(sinks=map(Wrapper, inner))
+    run.log("m", 0.5)
+    assert run.finish(timeout=10)
+    assert mlmetrics.read(gateway.url).runs()[0].metrics["m"].last == 0.5
+    assert "m=0.5" in capfd.readouterr().out and "m=0.5" in Path("katib.log").read_text()

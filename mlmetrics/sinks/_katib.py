@@ -120,7 +120,6 @@ class KatibFile(_Lines):
         metrics: Iterable[str] | None = None,
         format: str | None = None,
     ) -> None:
-        super().__init__(metrics)
         self._path = Path(path).expanduser().absolute()
         if self._path.is_dir():
             raise ValueError(f"{self._path} is a directory; name the file that Katib collects")
@@ -130,6 +129,7 @@ class KatibFile(_Lines):
             raise ValueError(f"format must be 'TEXT' or 'JSON', not {brief(format)}")
         self._json = format.upper() == "JSON"
         self._spec = f"katib-file={self._path}"
+        super().__init__(metrics)
 
     @classmethod
     def _from_target(cls, target: str | None) -> Self:
@@ -137,11 +137,10 @@ class KatibFile(_Lines):
             raise ValueError("it needs a path, as in katib-file=/var/log/katib/metrics.log")
         return cls(target)
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
+    def _begin(self) -> None:
+        super()._begin()
         if self._json:
-            own._selection.owners["timestamp"] = "the time of each line"
-        return own
+            self._selection.owners["timestamp"] = "the time of each line"
 
     def _examine(self, timeout: float) -> Finding:
         return writable(self._path, directory=False)

@@ -108,14 +108,18 @@ class KatibSink(BaseSink):
 
     _interval = 0.5
     _variables = ("MLMETRICS_KATIB_METRICS",)
-    _selection: Selection
 
     def __init__(self, metrics: str | Iterable[str] | None) -> None:
         self._metrics = patterns(metrics, *self._variables)
+        self._begin()
+
+    def _begin(self) -> None:
+        """Make what belongs to one run. The original has it too, as a user's sink may wrap it."""
+        self._selection = Selection(self._metrics, "Katib", 255)
 
     def _for_run(self, memo: Any) -> Self:
         own = super()._for_run(memo)
-        own._selection = Selection(self._metrics, "Katib", 255)
+        own._begin()
         return own
 
     def _observations(self, batch: Batch) -> list[tuple[str, str, str]]:

@@ -32,7 +32,6 @@ class TrainJob(WebSink):
     _kind = "trainjob"
     _variables = ("MLMETRICS_TRAINJOB_METRICS", *variables_of(_kind))
     _most = 0
-    _selection: Selection
     _reported: dict[str, Any] | None = None
 
     def __init__(
@@ -44,6 +43,10 @@ class TrainJob(WebSink):
         http = Http(auth=token, ca_bundle=variable(_SERVER + "CA_CERT"))
         super().__init__(url, interval=_INTERVAL, http=http)
         self._spec = "trainjob"
+        self._begin()
+
+    def _begin(self) -> None:
+        self._selection = Selection(self._metrics, "Kubeflow Trainer", _LONGEST_NAME)
 
     @classmethod
     def _from_target(cls, target: str | None) -> Self:
@@ -53,7 +56,7 @@ class TrainJob(WebSink):
 
     def _for_run(self, memo: Any) -> Self:
         own = super()._for_run(memo)
-        own._selection = Selection(self._metrics, "Kubeflow Trainer", _LONGEST_NAME)
+        own._begin()
         return own
 
     def send(self, batch: Batch, timeout: float) -> None:
