@@ -96,6 +96,8 @@ class Batches:
     def _read(self) -> None:
         held, self._held = self._held, []
         counts, self._counts = self._counts, []
+        if held:
+            number(held[-1][1])  # one wait for the newest, rather than one for each in turn
         self._sums.samples += sum(n for n in map(number, counts) if n and 0 < n < math.inf)
         for metric, kept, kept_weight in held:
             value, weight = number(kept), number(kept_weight)
