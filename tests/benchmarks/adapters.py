@@ -109,7 +109,9 @@ def session(size):
             loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
             accuracy = tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), y), tf.float32))
             step = v1.train.get_or_create_global_step()
-            train_op = v1.train.GradientDescentOptimizer(1e-3).minimize(loss, step)
+            update = v1.train.GradientDescentOptimizer(1e-3).minimize(loss, step)
+            # Both sides work out the metrics, as they do in the other frameworks.
+            train_op = tf.group(update, loss, accuracy)
             hook = MetricsHook(
                 {"loss": loss, "accuracy": accuracy},
                 train_op=train_op,
