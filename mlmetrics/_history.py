@@ -40,7 +40,8 @@ class History(Sequence[Point]):
         if isinstance(rows, slice):
             return self[rows]
         part = History()
-        part._extend(*(map(c.__getitem__, rows) for c in (self._steps, self._values, self._times)))
+        floats = (map(column.__getitem__, rows) for column in (self._values, self._times))
+        part._extend(map(self._steps.__getitem__, rows), *floats)
         return part
 
     def by_step(self) -> History:

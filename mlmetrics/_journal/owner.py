@@ -69,6 +69,7 @@ class Journal:
             host=files.host(),
         )
         self.workers = [self.writer.worker, Worker("checkpoints", self._turn)]
+        self.writer.wants_folding = self.workers[1].wake
 
     def note(self, kind: str, **fields: object) -> None:
         self.writer.append(format.pack_note(kind, **fields))
@@ -152,8 +153,8 @@ class Journal:
                 self.ledger.save()
             except OSError as error:
                 self._trouble(error)
-        rest = 0.1 if self.writer.in_memory else min(1.0, self._heartbeat_interval / 2)
-        return None if closing else rest
+        due = min(self._saved + self._heartbeat_interval, self._synced + _SYNC_INTERVAL)
+        return None if closing else due - time.monotonic()
 
     def _trouble(self, error: OSError) -> None:
         self._once.warn(

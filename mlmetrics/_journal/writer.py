@@ -86,6 +86,7 @@ class Writer:
         self._synced = 0
         # Up to here the summaries have taken the records in, so memory may let go of them.
         self.folded = 0
+        self.wants_folding: Callable[[], None] = lambda: None
         self.worker = Worker("journal", self._turn)
         self.append(format.header())
 
@@ -220,6 +221,8 @@ class Writer:
             segment.seal()
             self._store(segment)
             self._let_go()
+        if current.offset - self.folded >= _LARGEST:
+            self.wants_folding()
         self._turns += 1
         if frozen:
             if file := self._file:

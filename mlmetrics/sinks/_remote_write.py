@@ -74,7 +74,16 @@ class RemoteWrite(WebSink):
         return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
 
     def send(self, batch: Batch, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+        keep = False
+        try:
+            self._deliver(batch, time.monotonic() + timeout)
+            keep = batch._more
+        finally:
+            # Prometheus serves 512 connections, idle ones included, and leaves the rest waiting.
+            if not keep:
+                self._receiver.close()
+
+    def _deliver(self, batch: Batch, deadline: float) -> None:
         if batch is not self._batch:
             self._batch = batch
             self._columns = self._timeline.place(batch.points, resent=batch._resent)

@@ -5,6 +5,7 @@
 Short stretches of training with and without the adapter alternate, and the figure is the median
 ratio of neighbours, so that a slow moment of the machine falls on both. It includes what the
 framework itself does differently once it has a hook. A Pushgateway is attached throughout.
+The process has one core: on several, where the framework's threads land matters more than any hook.
 """
 
 import argparse
@@ -211,6 +212,8 @@ def main():
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         return measure(*arguments.names, arguments.seconds)
     with tempfile.TemporaryDirectory() as directory, Gateway(directory) as gateway:
         for name in arguments.names or CASES:

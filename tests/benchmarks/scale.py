@@ -39,6 +39,8 @@ def in_processes(function, *arguments):
 def train(setting):
     """Runs that log each metric once a second. Gives how long each took to finish, if it did."""
     directory, sink, count, seconds, barrier = setting
+    # This process stands for a hundred. Its 300 threads would each poll for the GIL every 5 ms.
+    sys.setswitchinterval(1)
     runs = [mlmetrics.Run("sweep", dir=directory, sinks=[sink]) for _ in range(count)]
     barrier.wait(120)
     began, draw = time.monotonic(), random.Random().random

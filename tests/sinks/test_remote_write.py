@@ -419,3 +419,12 @@ def test_a_run_is_exported_from_one_server_to_another(prometheus, tmp_path):
     with Prometheus(tmp_path / "server") as second:
         assert export(second, "--job", "moved", source=prometheus.url) == 0
         assert_same(second, run)
+
+
+def test_more_runs_than_the_server_has_connections_are_all_served(tmp_path):
+    with Prometheus(tmp_path / "few", "--web.max-connections=3") as server:
+        runs = [mlmetrics.Run(sinks=[f"remote-write={server.url}"]) for _ in range(8)]
+        for run in runs:
+            run.log("m", 1.0)
+        flushed = [run.flush(30) for run in runs]
+        assert all([run.finish(timeout=30) for run in runs] + flushed)
