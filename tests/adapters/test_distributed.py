@@ -10,7 +10,6 @@ import pytest
 import mlmetrics
 from tests.adapters.digits import assert_matches, reference, steps
 from tests.support import ROOT, need, pairs
-from tests.support.servers import free_port
 
 need("torch", "keras", "sklearn")
 
@@ -29,10 +28,12 @@ class Outcome:
 def outcome(tmp_path_factory):
     directory = tmp_path_factory.mktemp("ranks")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    # They meet through files, since torch's TCP store listens on every address.
+    address = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+    address.append(f"--rdzv-endpoint={directory / 'agents'}")
     env = {name: value for name, value in os.environ.items() if not name.startswith("MLMETRICS_")}
     env.update(PYTHONPATH=str(ROOT), GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
-    env["KERAS_BACKEND"] = "torch"
+    env.update(KERAS_BACKEND="torch", TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
     command = [*torchrun, *address, "-m", "tests.adapters.two_ranks"]
     with subprocess.Popen(
         command, cwd=directory, env=env, stderr=subprocess.PIPE, text=True

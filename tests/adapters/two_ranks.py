@@ -13,8 +13,10 @@ from mlmetrics.adapters.torch import Loop
 from tests.adapters.digits import DECAY, RATE, Task
 from tests.adapters.trainers import torch_model
 
-torch.distributed.init_process_group("gloo")
-RANK = torch.distributed.get_rank()
+RANK = int(os.environ["RANK"])
+torch.distributed.init_process_group(
+    "gloo", Path("ranks").resolve().as_uri(), rank=RANK, world_size=2
+)
 seen = {}
 
 
