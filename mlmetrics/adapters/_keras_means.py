@@ -115,19 +115,20 @@ def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[
     """The metric whose result each key of `logs` is. A custom step may choose any keys."""
     results = list(_results(model))
     sources: dict[str, Any] = {}
-    for key, value in logs.items():
+    taken: set[int] = set()
+    # Values often coincide in the first batch, so keys that name a metric choose first.
+    names = {name for name, _, _ in results}
+    for key, value in sorted(logs.items(), key=lambda item: item[0] not in names):
         equal = [
-            (name, metric)
-            for name, metric, result in results
-            if (name == key if by_name else _same(result, value))
+            (index, name, metric)
+            for index, (name, metric, result) in enumerate(results)
+            if index not in taken and (name == key if by_name else _same(result, value))
         ]
         # A GAN has an unused tracker called "loss", and any unused tracker gives 0.
-        used = [(name, m) for name, m in equal if not _is_mean(m) or read(m.count)]
-        for candidates in ([m for name, m in used + equal if name == key], [m for _, m in used]):
-            fresh = [m for m in candidates if not any(m is known for known in sources.values())]
-            if fresh or (candidates and not _is_mean(candidates[0])):
-                sources[key] = (fresh or candidates)[0]
-                break
+        used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or read(m.count)]
+        if candidates := [each for each in used + equal if each[1] == key] or used:
+            index, _, sources[key] = candidates[0]
+            taken.add(index)
     return sources
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import dis
+import inspect
+from itertools import pairwise
+from types import CodeType
 from typing import Any
 
 import keras
@@ -40,8 +44,7 @@ class Optimizers:
         # Reading a variable at every batch is slow, so count instead where that must agree.
         self._predictable = stock and self._inner is self.own
         # A step that accumulates gradients by hand leaves the count alone at first, as a GAN does.
-        code = getattr(model.train_step, "__code__", None)
-        self.used = stock or (self.own is not None and "optimizer" in getattr(code, "co_names", ()))
+        self.used = stock or (self.own is not None and "optimizer" in _used_by_step(type(model)))
 
     @property
     def updates(self) -> int:
@@ -93,6 +96,28 @@ class Optimizers:
         counter = getattr(optimizer, "_iterations", None)
         counter = getattr(optimizer, "iterations", 0) if counter is None else counter
         return int(read(counter))
+
+
+def _used_by_step(kind: type) -> set[str]:
+    """Each `self.<name>` in a model's `train_step`, and in the user's methods that it calls."""
+
+    def code_of(name: str) -> list[CodeType]:
+        method = getattr(kind, name, None)
+        code = getattr(inspect.unwrap(method), "__code__", None) if callable(method) else None
+        return [code] if code and method is not getattr(keras.Model, name, None) else []
+
+    names, pending = {"train_step"}, code_of("train_step")
+    while pending:
+        code = pending.pop()
+        pending += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        loads = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+        for owner, load in pairwise(loads):
+            # From Python 3.13, one instruction may load two locals.
+            on_self = owner.argrepr.rpartition(" ")[2] == "self"
+            if on_self and load.opcode in dis.hasname and load.argval not in names:
+                names.add(load.argval)
+                pending += code_of(load.argval)
+    return names
 
 
 def _is_optimizer(value: object) -> bool:

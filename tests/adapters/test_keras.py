@@ -378,3 +378,64 @@ def test_a_fit_after_an_interrupted_one_does_not_mix_with_it(then):
         fit(model, [9, 9, 9], *callbacks.get(then, []))
     records = pairs(view.histories().get("train/batch_loss", []))
     assert records == ([] if then == "none" else [(2, 2), (5, 9)])
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="a step that assigns to variables")
+def test_a_step_that_accumulates_by_hand_in_a_helper_counts_updates():
+    class Accumulating(keras.Model):
+        calls = 0
+
+        def train_step(self, batch):
+            self.calls += 1
+            if self.calls % 4 == 0:
+                self.update()
+            return {"loss": ops.mean(batch[1])}
+
+        def update(self):
+            self.optimizer.apply_gradients([(ops.ones_like(w), w) for w in self.trainable_weights])
+
+    with capture() as view:
+        model = echo(kind=Accumulating, run_eagerly=True)
+        fit(model, range(1, 17), MetricsCallback(every_n_steps=2))
+    assert pairs(view.history("train/batch_loss")) == [(2, 4.5), (4, 12.5)]
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="a step that assigns to variables")
+def test_a_gan_that_uses_the_optimizers_of_its_parts_counts_batches():
+    class Parts(keras.Model):
+        def train_step(self, batch):
+            critic.optimizer.apply_gradients([(ops.ones_like(w), w) for w in critic.weights])
+            return {"loss": ops.mean(batch[1])}
+
+    critic = echo()
+    with capture() as view:
+        fit(echo(kind=Parts), [1, 3, 8], MetricsCallback(every_n_steps=2))
+    assert pairs(view.history("train/batch_loss")) == [(2, 2), (3, 8)]
+
+
+def test_values_that_are_equal_in_the_first_batch_are_not_taken_for_one_another():
+    class Annealed(Gan):
+        def measure(self, batch):
+            self.tracker.update_state(ops.mean(batch[1]))
+            return {"a_square": ops.mean(batch[1]) ** 2, "generator_loss": self.tracker.result()}
+
+    model = Annealed()
+    model.compile()
+    with capture() as view:
+        fit(model, [1, 3, 8], MetricsCallback(every_n_steps=1))
+    assert values(view, "train/batch_generator_loss") == [1, 3, 8]
+    assert values(view, "train/batch_a_square") == [1, 9, 64]
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="a step that returns no state")
+def test_a_value_that_begins_at_zero_is_not_taken_for_a_precision_of_zero():
+    class Warming(keras.Model):
+        def train_step(self, batch):
+            return {"warmth": ops.mean(batch[1]), **super().train_step(batch)}
+
+    with capture() as view:
+        fit(
+            echo(kind=Warming, metrics=[keras.metrics.Precision()]), [0, 1, 1, 1], MetricsCallback()
+        )
+    assert values(view, "train/warmth") == [0.75]
+    assert values(view, "train/precision") == [0]
