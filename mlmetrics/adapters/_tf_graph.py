@@ -25,7 +25,7 @@ class Call:
 
 
 class Graph:
-    """Made in a hook's `begin`, while the default graph can still take ops."""
+    """Made in a hook's `begin`, when the default graph can usually still take ops."""
 
     def __init__(self, hook: str, train_op: Any = None) -> None:
         self._graph = tf.compat.v1.get_default_graph()
@@ -41,6 +41,7 @@ class Graph:
         users = [user for op in self._step_ops for user in op.outputs[0].consumers()]
         initializers = {getattr(part, "initializer", None) for part in parts}
         writers = [op for op in users if op.type.startswith(_WRITES) and op not in initializers]
+        writers = [op for op in writers if not _restores(op)]
         if train_op is not None:
             writers = [_op(self.element(each)) for each in tf.nest.flatten(train_op)]
         # A step fetched beside the train op races with it, and a run of its own is slow.
@@ -51,6 +52,8 @@ class Graph:
     def _read_after(self, op: Any, variable: Any) -> Any:
         if op._control_flow_context is not None or not hasattr(variable, "read_value"):
             return None
+        if self._graph.finalized:
+            return None
         with tf.compat.v1.name_scope("mlmetrics"), tf.control_dependencies([op]):
             return variable.read_value()
 
@@ -59,7 +62,7 @@ class Graph:
 
         A session takes far longer over several fetches than over one.
         """
-        if not all(t.shape.rank == 0 and is_real(t) for t in tensors):
+        if self._graph.finalized or not all(t.shape.rank == 0 and is_real(t) for t in tensors):
             return {}
         with tf.compat.v1.name_scope("mlmetrics"):
             parts = [tf.cast(tensor, tf.float64) for tensor in tensors]
@@ -80,10 +83,7 @@ class Graph:
     def is_step(self, tensor: Any) -> bool:
         if tensor is self.global_step:
             return True
-        op = _op(tensor)
-        while op.type in ("Identity", "ReadVariableOp") and not op.control_inputs:
-            op = op.inputs[0].op
-        return op in self._step_ops
+        return _origin(tensor) in self._step_ops
 
     def call(self, fetches: Any, feeds: Any) -> Call:
         fed = frozenset(tensor.name for tensor in self._tensors(list(feeds or ())))
@@ -145,6 +145,18 @@ def _item(value: Any) -> Any:
 
 def _op(element: Any) -> Any:
     return element if isinstance(element, tf.Operation) else element.op
+
+
+def _origin(tensor: Any) -> Any:
+    op = _op(tensor)
+    while op.type in ("Identity", "ReadVariableOp") and not op.control_inputs:
+        op = op.inputs[0].op
+    return op
+
+
+def _restores(assignment: Any) -> bool:
+    """Whether it is a `Saver`'s, which writes the global step but does not train."""
+    return any(_origin(tensor).type.startswith("Restore") for tensor in assignment.inputs)
 
 
 def _is_input(op: Any) -> bool:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
+from mlmetrics.stop import Budget
 from mlmetrics.testing import capture
 from tests.adapters.digits import steps, values
 from tests.support import pairs, require
@@ -300,3 +301,35 @@ def test_the_hook_of_a_failed_session_writes_nothing_after_its_successor(graph):
         with session(second) as sess:
             sess.run(graph.train, {graph.x: [2]})
     assert view.metrics["train/batch_loss"].last == 2
+
+
+@pytest.mark.parametrize("make", [MetricsHook, lambda t: LoggingMetricHook(t, every_n_iter=1)])
+def test_a_saver_does_not_hide_a_train_op_inside_a_condition(make):
+    mlmetrics.init(stop=[Budget(steps=3)])
+    with tf.Graph().as_default():
+        step = v1.train.get_or_create_global_step()
+        loss = v1.placeholder(tf.float32, ())
+        train = tf.cond(loss > 0, lambda: tf.identity(step.assign_add(1)), step.read_value)
+        v1.train.Saver()
+        done = 0
+        with session(make({"loss": loss + 0})) as sess:
+            for _ in range(9):
+                done = sess.run(train, {loss: 1})
+    assert done == 3
+
+
+def test_a_saver_does_not_pass_for_training():
+    with tf.Graph().as_default(), pytest.raises(RuntimeError, match="Pass global_step"):
+        v1.train.get_or_create_global_step()
+        v1.train.Saver()
+        session(MetricsHook({"loss": tf.constant(1.0)}))
+
+
+def test_a_second_session_on_the_finalized_graph_can_have_hooks(graph):
+    tensors = {"loss": graph.loss}
+    with capture() as view, session(MetricsHook(tensors)) as sess:
+        sess.run(graph.train, {graph.x: [1]})
+        inner = [MetricsHook(tensors, phase="val"), LoggingMetricHook(tensors, every_n_iter=1)]
+        with v1.train.MonitoredSession(hooks=inner) as evaluation:
+            evaluation.run(graph.loss, {graph.x: [5]})
+    assert values(view, "val/loss") == values(view, "loss") == [5]
