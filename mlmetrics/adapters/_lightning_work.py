@@ -17,7 +17,7 @@ class Work:
         self.rates: dict[str, Any] = {}
         self.recorder = Recorder(options, rates=self.rates.copy)
         self._trainer = trainer
-        self._ranks = ranks = _ranks.connect() if trainer.world_size > 1 else None
+        ranks = _ranks.connect() if trainer.world_size > 1 else None
         self.recorder.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
         self.training = self._listen() if trainer.training else None
         self._evaluation: Logs | None = None
@@ -87,10 +87,7 @@ class Work:
     def close(self, *, failed: bool) -> None:
         for logs in filter(None, (self.training, self._evaluation)):
             logs.close()
-        if failed and self._ranks:  # the others may not come
-            self.recorder.output.release()
-        else:
-            self.recorder.close()
+        self.recorder.close(failed=failed)
 
     def _listen(self) -> Logs:
         return Logs(self._trainer, self.recorder, self._stop_if_due)

@@ -56,6 +56,7 @@ class Output:
         self.guard = Guard()
         self.step = 0
         self.bound = self.training = self.in_epoch = False
+        self.ended = False  # the run has, while this was bound to it
         self.names = Names(options.rename, options.prefix, self.warn)
         self._warned: set[str] = set()
 
@@ -65,7 +66,7 @@ class Output:
 
     def bind(self, step: int, *, training: bool) -> None:
         if not self.bound:
-            self.run = self.choose_run()
+            self.run, self.ended = self.choose_run(), False
             self.names = Names(self.options.rename, self.options.prefix, self.warn)
         self.step, self.bound, self.training = step, True, training
         self.drive(training=training)
@@ -97,6 +98,7 @@ class Output:
         def on_finish() -> None:
             for reference in references:
                 if output := reference():
+                    output.ended = True
                     output.on_finish()
 
         self.run.drive(lambda: driver.step, training=training, on_finish=on_finish)

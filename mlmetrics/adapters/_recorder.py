@@ -17,16 +17,20 @@ puts its own work inside `with recorder.guard:`.
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mlmetrics import Run
 from mlmetrics.adapters._means import Batches, Sums, hold
 from mlmetrics.adapters._options import Options
 from mlmetrics.adapters._output import Output
 
 # Gives every rank the list of what each rank passed, as `all_gather_object` does.
 Gather = Callable[[Any], list[Any]]
+
+_told_of_stop: weakref.WeakSet[Run] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -114,11 +118,25 @@ class Recorder:
         self._advanced = self._recorded = step
         self._window = Sums()
         self._since = self._paused = time.perf_counter()
+        if training:  # after `bind`, when the rules no longer judge superseded points
+            self.warn_if_stopped()
 
-    def close(self) -> None:
+    def warn_if_stopped(self) -> None:
+        """Training is about to begin, and in a run that has stopped it will do nothing."""
+        run = self.output.run
+        if run.should_stop() and run not in _told_of_stop:
+            _told_of_stop.add(run)
+            self.output.warn(
+                f"Run {run.run_id!r} has already stopped ({run.stop_reason}), so further training "
+                "in it ends at once. Give each training a run of its own with mlmetrics.init(), "
+                "and leave a loop of your own when mlmetrics.should_stop() is true."
+            )
+
+    def close(self, *, failed: bool = False) -> None:
         """Training is over. An epoch that is still open was interrupted."""
         self._pass = None
-        self.end_epoch(complete=False)
+        if not (failed and self._gather):  # the other ranks may not come
+            self.end_epoch(complete=False)
         self.output.release()
 
     def begin_epoch(self, length: int | None = None) -> list[int | None]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
-from typing import Any, Generic, TypeVar
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from typing_extensions import Unpack
 
@@ -12,6 +12,7 @@ from mlmetrics.adapters import _ranks
 from mlmetrics.adapters._batch import batch_size
 from mlmetrics.adapters._means import hold
 from mlmetrics.adapters._options import AdapterOptions, parse, whole
+from mlmetrics.adapters._passes import Open, Pass, length_of
 from mlmetrics.adapters._recorder import Recorder
 
 __all__ = ["Loop"]
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 _END: Any = object()
 _RATES = ("learning_rate", "lr")
+# Batches without an update, after which an epoch of `steps` is taken to be stuck.
+_STUCK = 1000
 
 
 class Loop:
@@ -56,8 +59,9 @@ class Loop:
         self._accumulated = 0
         self._distributed = distributed
         self._ranks: _ranks.Ranks | None = None
-        self._open: list[_Open] = []  # a training pass, an evaluation, or one inside the other
+        self._open: list[Open] = []  # a training pass, an evaluation, or one inside the other
         self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
+        self._in_epochs = self._left_early = False
 
     @property
     def step(self) -> int:
@@ -75,20 +79,20 @@ class Loop:
             return self._epochs(itertools.count(self.epoch))
         return self._epochs(range(self.epoch, whole("count", count, least=0)))
 
-    def train(self, batches: Iterable[T], *, steps: int | None = None) -> _Pass[T]:
+    def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
         limit = _limit(steps)
-        return _Pass(lambda: self._train(batches, limit), batches, limit)
+        return Pass(lambda: self._train(batches, limit), batches, limit)
 
     def val(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
-    ) -> _Pass[T]:
+    ) -> Pass[T]:
         """One pass for `val/<m>` or `val/<name>/<m>`, over at most `steps` batches."""
         return self._evaluation("val", batches, name, _limit(steps))
 
     def test(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
-    ) -> _Pass[T]:
+    ) -> Pass[T]:
         """As `val`, for `test/<m>`."""
         return self._evaluation("test", batches, name, _limit(steps))
 
@@ -137,6 +141,7 @@ class Loop:
 
     def _log_plainly(self, metrics: Mapping[str, Any]) -> None:
         # Not `_start`, which waits for the other ranks: they may not be making this call.
+        self._leave_ended_run()
         idle = not self._output.bound
         if idle:
             self._output.bind(self.step, training=False)
@@ -144,9 +149,18 @@ class Loop:
         if idle:
             self._output.release()
 
-    def _start(self, *, training: bool) -> None:
+    def _leave_ended_run(self) -> None:
+        """Without `epochs()`, nothing else tells that a training is over."""
+        if self._output.ended and not self._open:
+            self._output.release()
+
+    def _settle(self) -> None:
         if self._ranks:
             self._ranks.settle()
+
+    def _start(self, *, training: bool) -> None:
+        self._settle()
+        self._leave_ended_run()
         if self._output.bound and (self._output.training or not training):
             return
         self._ranks = _ranks.connect() if self._distributed else None
@@ -165,12 +179,16 @@ class Loop:
 
     def _epochs(self, indices: Iterable[int]) -> Generator[int, None, None]:
         self._start(training=True)
-        for index in indices:
-            if self._should_stop():
-                break
-            yield index
-            self._abandon(0)
-            self._start(training=True)
+        self._in_epochs = True
+        try:
+            for index in indices:
+                if self._should_stop():
+                    break
+                yield index
+                self._abandon(0)
+                self._settle()
+        finally:
+            self._in_epochs = False
         self._should_stop()  # a verdict on the last epoch counts too
         self._recorder.close()
 
@@ -178,13 +196,20 @@ class Loop:
         self._abandon(0)
         self._start(training=True)
         recorder, first, count = self._recorder, self.step, 0
-        length = None if steps else _length(batches)
+        length = None if steps else length_of(batches)
         lengths = recorder.begin_epoch(steps or length)
-        current = _Open(training=True, even=None not in lengths and len(set(lengths)) == 1)
+        current = Open(training=True, even=None not in lengths and len(set(lengths)) == 1)
         self._open.append(current)
         try:
             if self._should_stop():
+                if not self._in_epochs:
+                    recorder.warn_if_stopped()
                 return
+            if self._left_early:
+                self._output.warn(
+                    "loop.train() was left before its end, so that epoch has no train/ means and "
+                    "is not counted. To use only some batches, pass steps= to it."
+                )
             for batch in self._continue(batches) if steps else batches:
                 self._enter(current, batch)
                 yield batch
@@ -196,6 +221,8 @@ class Loop:
                 recorder.advance(self.step, current.size)
                 if steps and self.step - first >= steps:
                     break
+                if steps and count == _STUCK:
+                    self._warn_if_still_at(first)
                 if self._should_stop() and count != length:
                     return
             current.complete = count > 0 or self._ranks is not None
@@ -204,16 +231,20 @@ class Loop:
                     "loop.train() got no batches. A generator can be read only once: make a new "
                     "one for each epoch."
                 )
-            elif count > 1 and self.step == first and self._batches_per_step is None:
-                self._output.warn(
-                    "The optimizer took no step in a whole epoch, so the step did not advance. "
-                    "Give Loop the optimizer whose step() the loop calls."
-                )
+            elif count > 1:
+                self._warn_if_still_at(first)
         finally:
             if not current.closed:
                 self._abandon(0)
 
-    def _enter(self, current: _Open, batch: object) -> None:
+    def _warn_if_still_at(self, step: int) -> None:
+        if self.step == step and self._batches_per_step is None:
+            self._output.warn(
+                f"The optimizer took no step in a whole epoch or in {_STUCK:,} batches, so the "
+                "step does not advance. Give Loop the optimizer whose step() the loop calls."
+            )
+
+    def _enter(self, current: Open, batch: object) -> None:
         current.in_batch, current.logged, current.size = True, False, None
         current.counter = batch is None or isinstance(batch, int)
         with self._recorder.guard:
@@ -243,13 +274,13 @@ class Loop:
 
     def _evaluation(
         self, phase: str, batches: Iterable[T], name: str | None, steps: int | None
-    ) -> _Pass[T]:
+    ) -> Pass[T]:
         def iterate() -> Generator[T, None, None]:
             depth = int(bool(self._open) and self._open[0].training)
             self._abandon(depth)
             self._start(training=False)
             self._recorder.begin_pass(phase, name)
-            current = _Open(training=False)
+            current = Open(training=False)
             self._open.append(current)
             try:
                 for batch in itertools.islice(batches, steps):
@@ -262,8 +293,8 @@ class Loop:
                 if not current.closed:
                     self._abandon(depth)
 
-        length = _length(batches)
-        return _Pass(iterate, batches, min(steps, length) if steps and length else steps)
+        length = length_of(batches)
+        return Pass(iterate, batches, min(steps, length) if steps and length else steps)
 
     def _abandon(self, depth: int) -> None:
         """Close the passes beyond `depth`. A `break` on an iterator that is held closes nothing."""
@@ -280,7 +311,8 @@ class Loop:
                 )
             self._recorder.end_pass(complete=current.complete)
 
-    def _end_epoch(self, current: _Open) -> None:
+    def _end_epoch(self, current: Open) -> None:
+        self._left_early = current.in_batch
         if current.in_batch and current.logged:
             self._recorder.count(current.size)
         elif current.in_batch:
@@ -295,46 +327,8 @@ class Loop:
             end()
 
 
-class _Open:
-    """A pass that is under way."""
-
-    def __init__(self, *, training: bool, even: bool = True) -> None:
-        self.training = training
-        self.even = even  # all ranks are known to have as many batches
-        self.complete = self.closed = self.in_batch = self.logged = False
-        self.counter = False  # the batch is an index, as from range(), and has no size to find
-        self.size: Any = None
-
-
-class _Pass(Generic[T]):
-    """An iterable that keeps `len()`, for progress bars."""
-
-    def __init__(
-        self, iterate: Callable[[], Iterator[T]], batches: Iterable[T], length: int | None
-    ) -> None:
-        self._iterate = iterate
-        self._batches = batches
-        self._length = length
-
-    def __iter__(self) -> Iterator[T]:
-        return self._iterate()
-
-    def __len__(self) -> int:
-        return self._length or len(self._batches)  # type: ignore[arg-type]
-
-    def __bool__(self) -> bool:
-        return True
-
-
 def _limit(steps: int | None) -> int | None:
     return None if steps is None else whole("steps", steps, least=1)
-
-
-def _length(batches: object) -> int | None:
-    try:
-        return len(batches) if isinstance(batches, Sized) else None
-    except (TypeError, NotImplementedError):  # a DataLoader over an IterableDataset
-        return None
 
 
 def _flatten(mapping: Mapping[str, Any]) -> dict[str, Any]:

@@ -126,7 +126,7 @@ class _Training:
         self._rates: dict[str, Any] = {}
         self._losses: list[Any] = []
         self._samples = 0
-        self._ranks = ranks = _ranks.connect()
+        ranks = _ranks.connect()
         self.recorder = Recorder(options, rates=self._distinct_rates)
         self.recorder.epoch = int(state.epoch or 0)
         self.recorder.start(state.global_step, gather=ranks.gather if ranks else None)
@@ -156,10 +156,7 @@ class _Training:
     def close(self, *, failed: bool) -> None:
         if self._tap:
             self._tap.remove()
-        if failed and self._ranks:  # the others may not come
-            self.recorder.output.release()
-        else:
-            self.recorder.close()
+        self.recorder.close(failed=failed)
 
     def _after_batch(self, loss: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> None:
         with self.recorder.guard:

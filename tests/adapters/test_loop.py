@@ -432,3 +432,63 @@ def test_a_run_that_ends_under_a_held_iterator_gets_the_last_batch_record():
             loop.log(loss=loss, n=1)
     assert pairs(view.history("train/batch_loss")) == [(2, 2)]
     assert "train/loss" not in view.metrics
+
+
+def test_further_trainings_in_a_stopped_run_say_once_why_they_end_at_once(warnings_):
+    mlmetrics.init(stop=[AtLeast()])
+    seen = []
+    for _fold in range(3):
+        loop = Loop()
+        for _ in loop.epochs(5):
+            epoch(loop, [1.0] * 10)
+            epoch(loop, [1.0] * 10)
+        seen.append((loop.step, len(warnings_())))
+    assert seen == [(10, 0), (0, 1), (0, 1)]
+    assert "reached" in warnings_()[0]
+    assert "init()" in warnings_()[0]
+
+
+def test_a_plain_range_of_epochs_is_told_that_it_no_longer_trains(warnings_):
+    mlmetrics.init(stop=[AtLeast()])
+    loop = Loop()
+    for _ in range(4):
+        epoch(loop, [1.0] * 10)
+    assert loop.step == 10
+    (warning,) = warnings_()
+    assert "should_stop()" in warning
+
+
+@pytest.mark.parametrize("first", ["train", "test"])
+def test_a_loop_whose_run_has_ended_goes_on_in_the_next(first, warnings_):
+    loop = Loop()
+    with mlmetrics.init("job", "first"):
+        for _ in getattr(loop, first)(range(2)):
+            loop.log(loss=1)
+    with mlmetrics.init("job", "second"):
+        loop.log(note=1)
+        epoch(loop, [3.0])
+    with mlmetrics.init("job", "third"):
+        for _ in loop.test(range(1)):
+            loop.log(loss=5)
+    reader = mlmetrics.read()
+    assert values(reader.run("second"), "note") == [1]
+    assert values(reader.run("second"), "train/loss") == [3]
+    assert values(reader.run("third"), "test/loss") == [5]
+    assert not [warning for warning in warnings_() if "dropped" in warning]
+
+
+def test_finishing_the_run_in_the_last_epoch_starts_no_other():
+    loop = Loop()
+    for _ in loop.epochs(1):
+        epoch(loop, [1.0])
+        mlmetrics.finish()
+    assert len(mlmetrics.read().runs()) == 1
+
+
+def test_epochs_that_are_cut_short_say_how_to_get_their_means(warnings_):
+    loop = Loop()
+    for index in loop.epochs(3):
+        for _ in itertools.islice(loop.train(range(9)), 4):
+            loop.log(loss=1)
+        assert len(warnings_()) == min(index, 1)
+    assert "steps=" in warnings_()[0]

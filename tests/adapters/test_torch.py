@@ -177,3 +177,30 @@ def test_points_from_loader_workers_join_the_run_once_each(method):
     assert sorted(pairs(view.history("sample"))) == [(i, i) for i in range(40)]
     assert values(view, "train/loss") == [19.5]
     assert values(view, "after") == [1]
+
+
+def test_an_epoch_of_steps_that_would_never_end_is_reported(warnings_):
+    loop = Loop(sgd())
+    for _ in itertools.islice(loop.train(range(7), steps=5), 2000):
+        pass
+    (warning,) = warnings_()
+    assert "took no step" in warning
+
+
+def test_a_compiled_update_is_counted_and_not_compiled_again_for_each_step():
+    def graphs(*, watched):
+        torch.compiler.reset()
+        optimizer = sgd(kind=torch.optim.Adam)
+        optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
+        compiled = []
+        update = torch.compile(
+            lambda: optimizer.step(), backend=lambda graph, _: compiled.append(graph) or graph
+        )
+        loop = Loop(optimizer if watched else None)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            for _ in loop.train(range(12)):
+                update()
+        assert loop.step == 12
+        return len(compiled)
+
+    assert graphs(watched=False) == graphs(watched=True)
