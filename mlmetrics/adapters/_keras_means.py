@@ -126,7 +126,8 @@ def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[
         ]
         # A GAN has an unused tracker called "loss", and any unused tracker gives 0.
         used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or read(m.count)]
-        if candidates := [each for each in used + equal if each[1] == key] or used:
+        named = used + equal if by_name or key != "loss" else used
+        if candidates := [each for each in named if each[1] == key] or used:
             index, _, sources[key] = candidates[0]
             taken.add(index)
     return sources

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,15 @@ class WebSink(BaseSink):
         with closing(Client(self._endpoint)) as client:
             try:
                 answer = client.request(method, path, data=body, headers=headers, timeout=timeout)
-            except HttpError as error:
+            except HttpError as first:
+                error = first
+                # A TLS server resets a plain request whose body it has not read, and its
+                # explanation is lost. A request without a body gets it.
+                if error.status is None and re.search("reset|pipe", str(error)):
+                    try:
+                        client.request("GET", timeout=timeout)
+                    except HttpError as second:
+                        error = second if "HTTPS" in str(second) else error
                 return http_fault(error, prefix_of(self._kind)) or (error.status or 0, str(error))
         return answer.status_code, answer.text
 

@@ -428,6 +428,17 @@ def test_values_that_are_equal_in_the_first_batch_are_not_taken_for_one_another(
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="a step that returns no state")
+def test_a_loss_that_begins_at_zero_is_not_taken_for_the_unused_tracker():
+    class Plain(keras.Model):
+        def train_step(self, batch):
+            return {"loss": ops.mean(batch[1])}
+
+    with capture() as view:
+        fit(echo(kind=Plain), [0, 1, 2], MetricsCallback(every_n_steps=1))
+    assert values(view, "train/batch_loss") == [0, 1, 2]
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="a step that returns no state")
 def test_a_value_that_begins_at_zero_is_not_taken_for_a_precision_of_zero():
     class Warming(keras.Model):
         def train_step(self, batch):
