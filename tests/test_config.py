@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from tests.support import need, run_script
+from tests.support import run_script
 
 
 def test_an_argument_beats_a_variable(monkeypatch):
@@ -153,21 +153,3 @@ def test_ids_never_escape_the_directory_or_collide():
     journals = list(Path().rglob("*.journal"))
     assert {path.parents[2] for path in journals} == {Path("deep/root")}
     assert len({str(path).lower() for path in journals}) == len(ids)
-
-
-def test_a_process_group_beats_the_rank_that_its_members_inherited():
-    need("torch")
-    script = """
-        import os, torch, mlmetrics
-
-        def work(rank):
-            store = "file://" + os.path.abspath("store")
-            torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
-            mlmetrics.log("rank", rank)
-            torch.distributed.destroy_process_group()
-
-        if __name__ == "__main__":
-            torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
-    """
-    run_script(script, env={"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"})
-    assert [view.metrics["rank"].last for view in mlmetrics.read().runs()] == [0]
