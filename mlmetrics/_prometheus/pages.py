@@ -13,6 +13,8 @@ from .snapshot import HISTORY_STEP, HISTORY_VALUE
 
 TIMEOUT = 60.0
 PAGE = 25_000
+# The largest step of an event file. As a float it is rounded up, beyond what a history holds.
+_LAST_STEP = 2**63 - 1
 
 # (millisecond, step, value)
 _Row = tuple[int, float, float]
@@ -64,6 +66,8 @@ def _rows(
         if value_times != times:  # VictoriaMetrics drops a NaN, but has its step.
             by_time = dict(zip(value_times, values, strict=True))
             values = [by_time.get(time, math.nan) for time in times]
+        if max(steps, default=0) > _LAST_STEP:
+            steps = [min(step, _LAST_STEP) for step in steps]
         rows = list(zip(times, steps, values, strict=True))
         limit = None if superseded else cutoff(run._attempts, int(labels.get("attempt", 1)))
         if rows := rows if limit is None else [row for row in rows if row[1] <= limit]:

@@ -143,6 +143,14 @@ def test_remote_write_gets_the_curves_and_a_later_purge(tmp_path):
         assert theirs.metrics == ours.metrics and theirs.metrics["loss"].count == 6
 
 
+def test_the_extreme_steps_of_an_event_file_come_back_from_prometheus(tmp_path):
+    steps, start = [-(2**63), 1, 2**63 - 1], time.time() - 60
+    write("logs", *(scalar("loss", step, 0.5, at=start + n) for n, step in enumerate(steps)))
+    with Prometheus(tmp_path / "prometheus") as server:
+        cli("export", "logs", "--to", f"remote-write={server.write_url}")
+        assert steps_in(server.url) == {"loss": steps}
+
+
 def test_training_again_in_an_emptied_directory_supersedes_what_a_sink_has(tmp_path):
     start = time.time() - 60
     write("logs", *(scalar("loss", step, at=start + step) for step in range(1, 9)))
