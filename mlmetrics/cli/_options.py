@@ -13,6 +13,7 @@ from .._config import default_root
 from .._model import NotFound
 from ..readers import Reader, RunView, read
 from ..readers._detect import _is_url
+from ..readers._explaining import ExplainingReader
 from ._choose import abbreviates
 from ._errors import Failure
 
@@ -121,5 +122,7 @@ def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
 
 
 def no_runs(reader: Reader, args: argparse.Namespace) -> str:
+    if isinstance(reader, ExplainingReader) and reader._explained:
+        return "nothing to read"  # A warning has just said why.
     states = " or ".join(getattr(args, "state", None) or ())
     return f"there are no {states}{' ' * bool(states)}runs at {reader._location}"

@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         if not follow and not export.scan():
             _options.chosen_runs(reader, args)
-            raise Failure(f"there are no runs at {reader._location}; --follow waits for them")
+            raise Failure(f"{_options.no_runs(reader, args)}; --follow waits for runs")
         with _on_signals(export.stop):
             if follow:
                 export.follow(until_end=args.until_end)

@@ -368,7 +368,7 @@ def test_event_options_reach_the_reader(gateway):
         (".mlmetrics --to console --run typo", 1, "the runs are 'one'"),
         (".mlmetrics --to console --job typo", 1, "the jobs are 'job'"),
         ("typo --to console", 1, "there is no directory typo"),
-        ("empty --to console", 1, "there are no runs at empty"),
+        ("empty --to console", 1, "nothing to read; --follow waits for runs"),
         ("{dead} --to console", 1, "refused"),
         ("{dead} --to pushgateway={dead}", 2, "writes into the source"),
     ],

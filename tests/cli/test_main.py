@@ -66,6 +66,14 @@ def test_with_no_runs_yet_the_message_says_how_to_name_a_place():
     assert "set MLMETRICS_DIR" in cli("runs", status=1).err
 
 
+@pytest.mark.parametrize("command", ["runs", "show", "plot", "summarize", "export --to console"])
+def test_an_empty_directory_is_explained_once(command):
+    Path("empty").mkdir()
+    err = cli(*command.split(), "empty", status=int(command != "runs")).err
+    assert "no runs at empty: the directory is empty" in err
+    assert err.count("no runs") == 1
+
+
 @pytest.mark.parametrize("command", ["runs", "show", "plot", "watch"])
 def test_a_dead_server_is_named_without_its_password(command):
     address = f"127.0.0.1:{free_port()}"
