@@ -4,7 +4,8 @@
 
 Short stretches of training with and without the adapter alternate, and the figure is the median
 ratio of neighbours, so that a slow moment of the machine falls on both. It includes what the
-framework itself does differently once it has a hook. A Pushgateway is attached throughout.
+framework itself does differently once it has a hook, which the `bare` cases show alone.
+A Pushgateway is attached throughout.
 The process has one core: on several, where the framework's threads land matters more than any hook.
 """
 
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 
@@ -96,12 +98,20 @@ def jax_loop(size):
     return train
 
 
-def session(size):
+def session(size, bare=False):
     import tensorflow as tf
 
     from mlmetrics.adapters.tensorflow import MetricsHook
 
     v1, sessions = tf.compat.v1, []
+
+    class Fetcher(v1.train.SessionRunHook):
+        def __init__(self, *tensors):
+            self.tensors = tensors
+
+        def before_run(self, run_context):
+            return v1.train.SessionRunArgs(self.tensors)
+
     for adapter in (False, True):
         with tf.Graph().as_default():
             x, y = v1.placeholder(tf.float32, (None, WIDTH)), v1.placeholder(tf.int64, (None,))
@@ -113,13 +123,16 @@ def session(size):
             update = v1.train.GradientDescentOptimizer(1e-3).minimize(loss, step)
             # Both sides work out the metrics, as they do in the other frameworks.
             train_op = tf.group(update, loss, accuracy)
-            hook = MetricsHook(
-                {"loss": loss, "accuracy": accuracy},
-                train_op=train_op,
-                batch_size=tf.shape(x)[0],
-                steps_per_epoch=STEPS,
-                learning_rate=1e-3,
-            )
+            if bare:
+                hook = Fetcher(loss, accuracy, tf.shape(x)[0], step)
+            else:
+                hook = MetricsHook(
+                    {"loss": loss, "accuracy": accuracy},
+                    train_op=train_op,
+                    batch_size=tf.shape(x)[0],
+                    steps_per_epoch=STEPS,
+                    learning_rate=1e-3,
+                )
             monitored = v1.train.MonitoredSession(hooks=[hook] if adapter else [])
             sessions.append((monitored, train_op, dict(zip((x, y), batch(size), strict=True))))
 
@@ -133,7 +146,7 @@ def session(size):
     return train
 
 
-def keras_fit(size):
+def keras_fit(size, bare=False):
     import keras
 
     from mlmetrics.adapters.keras import MetricsCallback
@@ -148,10 +161,16 @@ def keras_fit(size):
         def on_epoch_end(self, epoch, logs=None):
             ends.append(time.perf_counter())
 
+    class Empty(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            pass
+
+    callback = Empty if bare else MetricsCallback
+
     def train(adapter):
         # The first epoch is left out: it has what happens once in a fit.
         ends.clear()
-        callbacks = [MetricsCallback(), Timer()] if adapter else [Timer()]
+        callbacks = [callback(), Timer()] if adapter else [Timer()]
         model.fit(x, y, size, epochs=3, shuffle=False, verbose=0, callbacks=callbacks)
         return (ends[-1] - ends[0]) / (2 * STEPS)
 
@@ -163,7 +182,9 @@ CASES = {
     "pytorch": ("PyTorch Loop", pytorch),
     "jax": ("Loop in JAX", jax_loop),
     "tensorflow": ("TensorFlow MetricsHook", session),
+    "bare-tensorflow": ("  a hook that only fetches", partial(session, bare=True)),
     "keras-tensorflow": ("Keras on TensorFlow", keras_fit),
+    "bare-keras-tensorflow": ("  an empty batch callback", partial(keras_fit, bare=True)),
     "keras-jax": ("Keras on JAX", keras_fit),
     "keras-torch": ("Keras on torch", keras_fit),
 }
@@ -195,14 +216,15 @@ def measure(name, seconds):
         times = {adapter: train(adapter) for adapter in (first, not first)}
         ratios.append(100 * (times[True] / times[False] - 1))
         plain.append(times[False])
-    assert mlmetrics.current_run().stats().logged > 2 * len(ratios)
+    bare = name.startswith("bare-")
+    assert bare or mlmetrics.current_run().stats().logged > 2 * len(ratios)
     # The order statistics that hold the median with 95% confidence.
     ratios.sort()
     outside = max(0, round(len(ratios) / 2 - math.sqrt(len(ratios))) - 1)
     margin = (ratios[-1 - outside] - ratios[outside]) / 2
     step = 1000 * statistics.median(plain)
     label = f"{title}: added to a {step:.1f} ms step (+/- {margin:.1f})"
-    report(label, statistics.median(ratios), "%", at_most=2)
+    report(label, statistics.median(ratios), "%", at_most=None if bare else 2)
 
 
 def main():

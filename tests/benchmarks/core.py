@@ -191,7 +191,13 @@ def main(url, stop_gateway):
 
     counts = {"trackio": 50_000, "SummaryWriter": 50_000, "tensorboardX": 50_000}
     counts |= {"wandb": 20_000, "mlflow": 2_000, "mlmetrics": 3_000_000}
-    found = {name: apart(peer, name, count, gateway=url) for name, count in counts.items()}
+    # In turn, and each at its best: a shared machine can run at half speed for minutes.
+    turns = [
+        {name: apart(peer, name, n, gateway=url) for name, n in counts.items()} for _ in range(5)
+    ]
+    found = {
+        name: (min(t[name][0] for t in turns), max(t[name][1] for t in turns)) for name in counts
+    }
     for name, (call, rate) in found.items():
         report(f"{name}: a call", call, "µs")
         report(f"{name}: sustained, with closing", rate, "points/s")
