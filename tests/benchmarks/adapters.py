@@ -1,12 +1,12 @@
 """The time that each adapter, at its defaults, adds to a real training step of about 10 ms.
 
-    python -m tests.benchmarks.adapters [--seconds 40] [NAME ...]
+    python -m tests.benchmarks.adapters [--seconds 15] [--processes 7] [NAME ...]
 
-Short stretches of training with and without the adapter alternate, and the figure is the median
-ratio of neighbours, so that a slow moment of the machine falls on both. It includes what the
-framework itself does differently once it has a hook, which the `bare` cases show alone.
-A Pushgateway is attached throughout.
-The process has one core: on several, where the framework's threads land matters more than any hook.
+Short stretches of training with and without the adapter alternate, and a process gives the median
+ratio of neighbours, so that a slow moment of the machine falls on both. Processes differ by more
+than an adapter costs, so the figure is the median of several. It includes what the framework itself
+does differently once it has a hook, which the `bare` cases show alone. A Pushgateway is attached.
+A process has one core: on several, where the framework's threads land matters more than any hook.
 """
 
 import argparse
@@ -207,8 +207,8 @@ def calibrated(make):
 
 
 def measure(name, seconds):
-    title, make = CASES[name]
-    train = calibrated(make)
+    """The percentage added, and the milliseconds of a step without the adapter."""
+    train = calibrated(CASES[name][1])
     train(True)
     ratios, plain, deadline = [], [], time.monotonic() + seconds
     while len(ratios) < 6 or time.monotonic() < deadline:
@@ -216,38 +216,41 @@ def measure(name, seconds):
         times = {adapter: train(adapter) for adapter in (first, not first)}
         ratios.append(100 * (times[True] / times[False] - 1))
         plain.append(times[False])
-    bare = name.startswith("bare-")
-    assert bare or mlmetrics.current_run().stats().logged > 2 * len(ratios)
-    # The order statistics that hold the median with 95% confidence.
-    ratios.sort()
-    outside = max(0, round(len(ratios) / 2 - math.sqrt(len(ratios))) - 1)
-    margin = (ratios[-1 - outside] - ratios[outside]) / 2
-    step = 1000 * statistics.median(plain)
-    label = f"{title}: added to a {step:.1f} ms step (+/- {margin:.1f})"
-    report(label, statistics.median(ratios), "%", at_most=None if bare else 2)
+    assert name.startswith("bare-") or mlmetrics.current_run().stats().logged > 2 * len(ratios)
+    return statistics.median(ratios), 1000 * statistics.median(plain)
+
+
+def apart(name, seconds, directory, gateway):
+    env = {"MLMETRICS_DIR": directory, "MLMETRICS_PUSHGATEWAY": gateway.url}
+    env["KERAS_BACKEND"] = name.partition("keras-")[2] or "tensorflow"
+    command = [sys.executable, "-m", __spec__.name, name, "--here", f"--seconds={seconds}"]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [float(figure) for figure in done.stdout.split()[-2:]]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
-    parser.add_argument("--seconds", type=float, default=40, help="for each adapter")
+    parser.add_argument("--seconds", type=float, default=15, help="for each process")
+    parser.add_argument("--processes", type=int, default=7, help="for each adapter")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        return measure(*arguments.names, arguments.seconds)
+        return print(*measure(*arguments.names, arguments.seconds))
     with tempfile.TemporaryDirectory() as directory, Gateway(directory) as gateway:
         for name in arguments.names or CASES:
-            env = {"MLMETRICS_DIR": directory, "MLMETRICS_PUSHGATEWAY": gateway.url}
-            env["KERAS_BACKEND"] = name.partition("keras-")[2] or "tensorflow"
-            command = [sys.executable, "-m", "tests.benchmarks.adapters", name, "--here"]
-            command.append(f"--seconds={arguments.seconds}")
-            result = subprocess.run(
-                command, cwd=ROOT, env={**os.environ, **env}, stderr=subprocess.PIPE, text=True
-            )
-            if result.returncode:
-                sys.exit(result.stderr)
+            each = [
+                apart(name, arguments.seconds, directory, gateway)
+                for _ in range(arguments.processes)
+            ]
+            added, steps = zip(*each, strict=True)
+            step, spread = statistics.median(steps), f"{min(added):.1f} to {max(added):.1f}"
+            label = f"{CASES[name][0]}: added to a {step:.1f} ms step ({spread})"
+            target = None if name.startswith("bare-") else 2
+            report(label, statistics.median(added), "%", at_most=target)
 
 
 if __name__ == "__main__":
