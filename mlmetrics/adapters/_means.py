@@ -41,6 +41,34 @@ def hold(value: Any) -> Any:
     return number(value)
 
 
+class _Spares:
+    """`hold`, into PyTorch's CPU tensors that were held before and have been read.
+
+    A new small tensor that outlives each step splits the heap that the step's large tensors reuse,
+    and the page faults that follow cost more than the adapter itself.
+    """
+
+    def __init__(self) -> None:
+        self._by_dtype: dict[object, list[Any]] = {}
+
+    def hold(self, value: Any) -> Any:
+        if _is_cpu_scalar(value) and (spares := self._by_dtype.get(value.dtype)):
+            try:
+                return spares.pop().copy_(value.detach() if value.requires_grad else value)
+            except RuntimeError:  # inference mode and torch.func restrict what may be written to
+                pass
+        return hold(value)
+
+    def give_back(self, kept: Any) -> None:
+        if _is_cpu_scalar(kept):
+            self._by_dtype.setdefault(kept.dtype, []).append(kept)
+
+
+def _is_cpu_scalar(value: Any) -> bool:
+    is_plain = type(value).__name__ == "Tensor" and type(value).__module__ == "torch"
+    return is_plain and value.is_cpu and not value.ndim
+
+
 class Sums:
     """For each metric, its weighted total and its weight, in float64."""
 
@@ -72,10 +100,11 @@ class Batches:
         self._warn = warn
         self._held: list[tuple[str, Any, Any]] = []
         self._counts: list[Any] = []
+        self._spares = _Spares()
         self._sums = Sums()
 
     def add(self, metric: str, value: Any, weight: Any) -> None:
-        kept = hold(value)
+        kept = self._spares.hold(value)
         if kept is None or not isinstance(metric, str) or not metric:
             self._reject(self.scope, metric, value)
             return
@@ -103,7 +132,9 @@ class Batches:
             value, weight = number(kept), number(kept_weight)
             if value is None:
                 self._reject(self.scope, metric, kept)
-            elif weight is None or not 0 <= weight < math.inf:
+                continue
+            self._spares.give_back(kept)
+            if weight is None or not 0 <= weight < math.inf:
                 self._warn(
                     f"A batch was left out of {self.scope + metric!r}: its size or weight must be "
                     "one finite number, 0 or more."

@@ -139,6 +139,41 @@ def test_no_value_is_read_between_records_and_no_graph_is_kept():
     assert values(view, "train/loss") == [4]
 
 
+def test_later_records_reuse_the_copies_of_the_first():
+    clones = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ == "clone":
+                clones.append(loop.step)
+            return function(*args, **(kwargs or {}))
+
+    with capture() as view, Watch():
+        loop = Loop(every_n_steps=2)
+        for number in loop.train(range(6)):
+            loss = torch.tensor(number + 0.5, requires_grad=True) * 1
+            loop.log(loss=loss, tokens=torch.tensor(2**40 + number))
+            loss /= 4
+    assert clones == [1, 1, 2, 2]
+    assert values(view, "train/batch_loss") == [1, 3, 5]
+    assert values(view, "train/batch_tokens") == [2**40 + n for n in (0.5, 2.5, 4.5)]
+
+
+def test_values_may_come_from_inference_mode_and_from_inside_a_gradient_transform(warnings_):
+    def loss(x):
+        loop.log(loss=x * 1)
+        return x * x
+
+    with capture() as view:
+        loop = Loop(every_n_steps=1)
+        for number in loop.train(range(9)):
+            x = torch.tensor(float(number))
+            with torch.inference_mode(number in (0, 2, 3, 6)):
+                torch.func.grad(loss)(x) if number in (4, 5, 8) else loss(x)
+    assert values(view, "train/batch_loss") == list(range(9))
+    assert not warnings_()
+
+
 def test_half_precision_losses_are_summed_in_full_precision():
     with capture() as view:
         loop = Loop()
