@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,9 @@ os.environ.update(
     OMP_NUM_THREADS="1",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
+
+# A shell's background job ignores SIGINT, and so would every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SETTINGS = ("MLMETRICS_", "KATIB_", "KUBEFLOW_", "SLURM_", "OMPI_", "PMI_", "TF_CONFIG")
 

@@ -41,6 +41,38 @@ def test_a_thousand_forks_while_logging_never_deadlock():
     )
 
 
+def test_a_child_can_import_what_a_sink_was_importing_at_the_fork():
+    Path("slow.py").write_text("import __main__\n__main__.pause()\nwhole = True\n")
+    Path("forks.py").write_text("import os\nchild = os.fork()\n")
+    script = """
+        import os, signal, sys, threading, mlmetrics
+        begun, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+        def pause():
+            if os.getpid() == parent:
+                begun.set()
+                forked.wait()
+
+        class Sink:
+            def send(self, batch, timeout):
+                import slow
+
+            def close(self):
+                pass
+
+        mlmetrics.init(sinks=[Sink()])
+        begun.wait()
+        import forks  # The import that forks goes on in both.
+        if forks.child == 0:
+            signal.alarm(60)
+            import slow
+            os._exit(0 if slow.whole and sys.modules["forks"] is forks else 1)
+        forked.set()
+        assert os.waitpid(forks.child, 0)[1] == 0
+    """
+    assert run_script(script, env=QUIET).stderr == ""
+
+
 @each_method
 def test_a_pools_workers_join_whichever_run_is_current(method, gateway):
     script = f"""

@@ -34,8 +34,7 @@ def on_gateway(gateway, monkeypatch):
     ],
 )
 def test_a_script_that_logs_once_is_on_the_gateway(on_gateway, ending, status, state):
-    interruptible = "import signal; signal.signal(2, signal.default_int_handler)"
-    script = f"{interruptible}\nimport mlmetrics\nmlmetrics.log('m', 1.0)\n{ending}"
+    script = f"import mlmetrics\nmlmetrics.log('m', 1.0)\n{ending}"
     run_script(script, status=status)
     assert on_gateway() == (state, 1)
 

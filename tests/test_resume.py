@@ -122,11 +122,9 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
             time.sleep(0.1)
         tally(*arguments)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
         patch.setattr(Ledger, "_tally", interrupt_midway)
         mlmetrics.init("job", "r", resume_step=29_000)
-    signal.signal(signal.SIGINT, handler)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
     summary = attempt([None]).metrics["m"]
     assert (summary.count, summary.step, kept.type) == (29_001, 29_001, KeyboardInterrupt)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from .. import _context
 from .._diagnostics import guard
-from . import family
+from . import family, imports
 from .sigterm import Watch
 
 
@@ -136,6 +136,7 @@ def _hurry() -> None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    imports.abandon_those_of_other_threads()
     while _open:
         _open.pop().disown()
 
