@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ._diagnostics import logger, without_credentials
 from ._feed import Busy, Feed, Piece, Replaced, Shared
+from ._forks import apart_from_forks
 from ._model import RunInfo, heartbeat_interval
 from ._threads import Worker
 from .sinks._base import BaseSink, Batch, NotYet, PartlyRejected, Rejected, RetryLater, UserSink
@@ -212,7 +213,8 @@ class Lane:
         if self._opened is None:
             self._opened = self.sink._for_run(self._feed.memo)
         try:
-            self._opened.send(batch, max(min(SEND_TIMEOUT, self._deadline - started), 0.05))
+            with apart_from_forks():
+                self._opened.send(batch, max(min(SEND_TIMEOUT, self._deadline - started), 0.05))
         except Rejected as error:
             taken = error.taken if isinstance(error, PartlyRejected) else 0
             self._voice.failed(error, self._consequence(len(piece.points) - taken))

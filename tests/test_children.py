@@ -73,6 +73,40 @@ def test_a_child_can_import_what_a_sink_was_importing_at_the_fork():
     assert run_script(script, env=QUIET).stderr == ""
 
 
+def test_a_fork_waits_for_a_send_that_has_just_begun_but_not_for_one_that_hangs():
+    script = """
+        import os, threading, time, mlmetrics
+        from mlmetrics import _forks
+        lock, holding, forked = threading.Lock(), threading.Event(), threading.Event()
+
+        class Sink:
+            def send(self, batch, timeout):
+                with lock:
+                    holding.set()
+                    forked.wait(None if batch.points else 0.2)
+
+            def close(self):
+                pass
+
+        def child_finds_it_locked():
+            holding.wait()
+            if (pid := os.fork()) == 0:
+                os._exit(lock.locked())
+            return os.waitpid(pid, 0)[1] != 0
+
+        grace, _forks._GRACE = _forks._GRACE, 60
+        mlmetrics.init(sinks=[Sink()])
+        assert not child_finds_it_locked()
+        mlmetrics.flush()
+        holding.clear()
+        _forks._GRACE = grace
+        mlmetrics.log("m", 1)
+        assert child_finds_it_locked()
+        forked.set()
+    """
+    assert run_script(script, env={**QUIET, "MLMETRICS_INTERVAL": "0.5"}).stderr == ""
+
+
 @each_method
 def test_a_pools_workers_join_whichever_run_is_current(method, gateway):
     script = f"""

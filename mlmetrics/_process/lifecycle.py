@@ -13,7 +13,7 @@ from typing import Protocol
 
 from .. import _context
 from .._diagnostics import guard
-from . import family, imports
+from . import family
 from .sigterm import Watch
 
 
@@ -136,7 +136,6 @@ def _hurry() -> None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    imports.abandon_those_of_other_threads()
     while _open:
         _open.pop().disown()
 

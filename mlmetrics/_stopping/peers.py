@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._diagnostics import Once, without_credentials
+from .._forks import apart_from_forks
 from .._threads import Worker, wait_until
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ class Peers:
         began = time.monotonic()
         try:
             if not self._stopping:
-                self._read()
+                with apart_from_forks():
+                    self._read()
         except Exception as error:
             if not self._stopping:
                 self._once.warn(
