@@ -33,17 +33,14 @@ class _Segment:
         self.offset, self.size, self.memory, self.mapped = offset, len(memory), memory, mapped
         # The first entry is the successor; None ends the chain.
         self.claims: list[_Segment | None] = []
-        self.frozen_at: int | None = None
+        # The first entry is the room that was left when the segment froze.
+        self._unused: list[int] = []
         self.sealed = self.stored = 0
 
     def used(self) -> int:
+        """Never looks at the records: past the end of a trimmed file, that would be SIGBUS."""
         position = self.memory.tell()
-        if self.frozen_at is None:
-            return position
-        position = self.frozen_at  # Writes may have slipped in after this was noted.
-        while position < self.size and self.memory[position + format.KIND_AT]:
-            position += format.SIZE
-        return position
+        return self.size - self._unused[0] if self._unused else position
 
     def pad(self) -> None:
         while left := self.size - self.memory.tell():
@@ -51,9 +48,8 @@ class _Segment:
                 self.memory.write(format.PAD * (left // format.SIZE))
 
     def freeze(self) -> None:
-        if self.frozen_at is None:
-            self.frozen_at = self.memory.tell()
-        self.memory.seek(0, os.SEEK_END)
+        # Reading takes up the room. All of this is one call, so no write can come in between.
+        self._unused.extend(map(len, map(mmap.mmap.read, [self.memory])))
 
     def seal(self) -> None:
         used = self.used()
@@ -172,11 +168,13 @@ class Writer:
 
     def freeze(self) -> None:
         """Take no more records. The thread then stores the rest, trims the file and ends."""
-        segment: _Segment | None = self._oldest
-        while segment:
+        chain = []
+        for segment in self._segments():
             segment.claims.append(None)
+            chain.append(segment)
+        # Last first, or an append could pass a frozen segment and land beyond the end.
+        for segment in reversed(chain):
             segment.freeze()
-            segment = segment.claims[0]
         self._frozen = True
         self.worker.wake()
 
