@@ -223,9 +223,10 @@ def measure(name, seconds):
 def apart(name, seconds, directory, gateway):
     env = {"MLMETRICS_DIR": directory, "MLMETRICS_PUSHGATEWAY": gateway.url}
     env["KERAS_BACKEND"] = name.partition("keras-")[2] or "tensorflow"
+    env["PYTHONFAULTHANDLER"] = "1"
     command = [sys.executable, "-m", __spec__.name, name, "--here", f"--seconds={seconds}"]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, f"{name}: status {done.returncode}\n{done.stdout}{done.stderr}"
     return [float(figure) for figure in done.stdout.split()[-2:]]
 
 
