@@ -7,26 +7,23 @@ import pytest
 
 import mlmetrics
 from mlmetrics._journal import format, writer
-from tests.support import pairs, run_script, until
+from tests.support import ROOT, pairs, run_script, until
 
 PAGE = mmap.PAGESIZE // format.SIZE
 SEGMENT = writer._FIRST // format.SIZE
+WITH_SUPPORT = {"PYTHONPATH": str(ROOT)}
 
 # In a process of its own, since reading past the end of the file is SIGBUS.
 EVERY_LENGTH = """
     import sys, mlmetrics
-
-    class Counting:
-        points = 0
-        def send(self, batch, timeout): self.points += len(batch.points)
-        def close(self): pass
+    from tests.support.faults import Memory
 
     for points in range(*map(int, sys.argv[1:])):
-        sink = Counting()
+        sink = Memory()
         run = mlmetrics.Run("job", str(points), sinks=[sink])
         for step in range(1, points + 1):
             run.log("m", step, step)
-        assert run.finish(timeout=60) and sink.points == points
+        assert run.finish(timeout=60) and len(sink.points) == points
 """
 
 
@@ -38,7 +35,7 @@ EVERY_LENGTH = """
 def test_a_journal_may_end_at_any_length(first, boundary):
     # Notes hold times, whose digits can add a record, so the range passes the boundary by some.
     lengths = range(first, first + PAGE + 8)
-    assert not run_script(EVERY_LENGTH, lengths.start, lengths.stop).stderr
+    assert not run_script(EVERY_LENGTH, lengths.start, lengths.stop, env=WITH_SUPPORT).stderr
     sizes = [path.stat().st_size // format.SIZE for path in Path().rglob("*.journal")]
     assert min(sizes) < boundary < max(sizes)
     reader = mlmetrics.read()
@@ -48,10 +45,11 @@ def test_a_journal_may_end_at_any_length(first, boundary):
 
 
 TRIMMED = """
-    import sys, time
+    import sys
     from pathlib import Path
     from mlmetrics._journal import format
     from mlmetrics._journal.writer import Writer
+    from tests.support import until
 
     size, path = int(sys.argv[1]), Path("0001.journal")
     writer = Writer(path, print)
@@ -59,8 +57,7 @@ TRIMMED = """
     while writer.end() < size:
         writer.append(format.PAD)
     writer.freeze()
-    while not writer.worker.done:
-        time.sleep(0.001)
+    until(lambda: writer.worker.done)
     assert writer.end() == path.stat().st_size == size
     assert writer.read(0, 4 * size) == path.read_bytes()
 """
@@ -68,7 +65,7 @@ TRIMMED = """
 
 @pytest.mark.parametrize("records", [PAGE - 1, PAGE, PAGE + 1, SEGMENT, 3 * SEGMENT])
 def test_a_trimmed_journal_is_not_read_past_its_end(records):
-    assert not run_script(TRIMMED, records * format.SIZE).stdout
+    assert not run_script(TRIMMED, records * format.SIZE, env=WITH_SUPPORT).stdout
 
 
 def test_an_append_that_interrupts_the_end_is_kept_or_refused(monkeypatch):
