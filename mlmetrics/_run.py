@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from . import _config, _context, _params, _resume
-from ._diagnostics import Once, brief, guard, logger
+from ._diagnostics import Once, brief, guard
 from ._model import ENDED, Point
 from ._process import family, lifecycle
 from ._recorder import Destination, Nowhere, Recorder
@@ -342,19 +342,9 @@ class Run:
                 self._sampler.stop()
             self._recorder.close()
             self._referee.end()
-            self._warn_of_idle_rules()
+            if self._session:
+                self._referee.warn_of_idle_rules(self._state, self._recorder.known)
         return self._state
-
-    def _warn_of_idle_rules(self) -> None:
-        if not self._session or self._state == "failed":
-            return
-        self._referee.overdue.end(self._recorder.known)
-        if self._referee.unheeded and self._state == "finished":
-            logger.warning(
-                "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
-                "mlmetrics.should_stop().",
-                self._referee.reason,
-            )
 
 
 class _ImplicitRun(Run):

@@ -53,7 +53,7 @@ class Referee:
         self.reason: str | None = None
         self._cause: str | None = None
         # Whether the metric that gave the reason has been logged again since.
-        self.unheeded = False
+        self._unheeded = False
         self.observers: dict[str, Callable[[Point], None]] = {
             rule.metric: partial(self._observe, rule.metric) for rule in rules if rule.metric
         }
@@ -67,6 +67,18 @@ class Referee:
     def end(self) -> None:
         for errand in self._errands.values():
             errand.stop()
+
+    def warn_of_idle_rules(self, state: str, known: set[str]) -> None:
+        """For a run that has ended in `state`, having logged the names `known`."""
+        if state == "failed":
+            return
+        self.overdue.end(known)
+        if self._unheeded and state == "finished":
+            logger.warning(
+                "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
+                "mlmetrics.should_stop().",
+                self.reason,
+            )
 
     def replay(self, histories: Mapping[str, Iterable[Point]]) -> None:
         """Start over, from the points that the run already has.
@@ -82,7 +94,7 @@ class Referee:
                     f"stop: a rule cannot be copied for this run ({error}); "
                     "give it a __deepcopy__ that shares what cannot be copied"
                 ) from error
-            self.reason, self._cause, self.unheeded = None, None, False
+            self.reason, self._cause, self._unheeded = None, None, False
             for rule in self._rules:
                 reason = None
                 for point in histories.get(rule.metric, ()):
@@ -97,7 +109,7 @@ class Referee:
         return self.reason
 
     def _observe(self, name: str, point: Point) -> None:
-        self.unheeded |= name == self._cause
+        self._unheeded |= name == self._cause
         self._waiting.append((name, point))
         self._drain(wait=False)
 
