@@ -2,10 +2,10 @@
 SETUP = bash tests/setup.sh
 PYTEST = -m pytest -n 2 --dist loadfile
 # The core's tests. They need no framework.
-CORE = $(addprefix tests/test_,$(addsuffix .py,children concurrency config exit logging params \
-	resume shipper testing)) tests/journal tests/readers/test_reader.py tests/sinks/test_pushgateway.py
+CORE = $(addprefix tests/,core delivery journal model process testing readers/test_reader.py \
+	sinks/test_pushgateway.py)
 # Those that depend on the version of Python.
-PROCESSES = tests/test_children.py tests/test_concurrency.py tests/test_exit.py
+PROCESSES = tests/process tests/core/test_concurrency.py
 BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
 
 .PHONY: demo test quick lint bench servers full
@@ -13,14 +13,14 @@ BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmar
 
 demo:
 	@$(SETUP) env demo demo
-	@.venv/demo/bin/python integrations/demo.py
+	@.venv/demo/bin/python integrations/examples/demo.py
 
 test: servers full lint
 	.venv/full/bin/python $(PYTEST)
 	$(call other,legacy,legacy,3.11,tests/legacy)
 	$(call other,lowest,lowest,3.10,$(CORE))
 	$(call other,py312,minimal,3.12,$(PROCESSES))
-	$(call other,py313,minimal,3.13,$(PROCESSES) tests/test_logging.py)
+	$(call other,py313,minimal,3.13,$(PROCESSES) tests/core/test_logging.py)
 
 quick: servers
 	@$(SETUP) env quick minimal

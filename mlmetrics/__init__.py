@@ -2,25 +2,25 @@
 
 from typing import TYPE_CHECKING
 
-from . import _lazy
-from ._api import current_run, finish, flush, init, log, log_many, log_params, should_stop
+from mlmetrics._api import current_run, finish, flush, init, log, log_many, log_params, should_stop
+from mlmetrics._util import lazy
 
 if TYPE_CHECKING:
-    from . import analysis as analysis
-    from . import sinks as sinks
-    from . import stop as stop
-    from . import system as system
-    from . import testing as testing
-    from ._model import Point, Summary
-    from ._run import Run
-    from .readers import Reader, RunView, read
+    from mlmetrics import analysis as analysis
+    from mlmetrics import sinks as sinks
+    from mlmetrics import stop as stop
+    from mlmetrics import system as system
+    from mlmetrics import testing as testing
+    from mlmetrics._core.run import Run
+    from mlmetrics._model import Point, Summary
+    from mlmetrics.readers import Reader, RunView, read
 else:
-    __getattr__ = _lazy.exports(
+    __getattr__ = lazy.exports(
         __name__,
         {
             "Point": "._model",
             "Reader": ".readers",
-            "Run": "._run",
+            "Run": "._core.run",
             "RunView": ".readers",
             "Summary": "._model",
             "read": ".readers",

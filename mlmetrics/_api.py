@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _context
+from mlmetrics._process import context
 
 if TYPE_CHECKING:
-    from ._run import Run
-    from .sinks import Sink
-    from .stop import Rule
+    from mlmetrics._core.run import Run
+    from mlmetrics.sinks import Sink
+    from mlmetrics.stop import Rule
 
 
 class _NoRun:
@@ -36,7 +36,7 @@ class _NoRun:
 
 _NO_RUN = cast("Run", _NoRun())
 _latest = _NO_RUN
-_entered = _context.entered.get
+_entered = context.entered.get
 # Held while a run is being started, so that threads which log at once share one.
 _starting = threading.RLock()
 # What a signal handler logs while its own thread is starting the run.
@@ -93,7 +93,7 @@ def init(
     if previous is not None and not previous._tokens:
         previous.finish()
     with _start():
-        from ._run import Run
+        from mlmetrics._core.run import Run
 
         return _make_current(
             Run(
@@ -118,7 +118,7 @@ def current_run() -> Run:
     if run := _own():
         return run
     with _start():
-        from ._run import implicit
+        from mlmetrics._core.run import implicit
 
         return _own() or _parents() or _make_current(implicit())
 
@@ -150,21 +150,21 @@ def _own() -> Run | None:
         if run._is_open():
             return run
     last = _entered(_latest)
-    return last if _context.exiting and last is not _NO_RUN and not last._is_guest else None
+    return last if context.exiting and last is not _NO_RUN and not last._is_guest else None
 
 
 def _parents() -> Run | None:
     """In a child process, a handle on the parent's current run."""
     global _joined
-    from . import _run
-    from ._process import family
+    from mlmetrics._core.run import handle_on
+    from mlmetrics._process import children
 
-    addresses = family.inherited()
+    addresses = children.inherited()
     for run in (_entered(_NO_RUN), _latest):
         if run._is_guest and run._state is None and (not addresses or run._address in addresses):
             return run
     if addresses and (_joined is _NO_RUN or _joined._address != addresses[-1]):
-        _joined = _run.handle_on(addresses[-1])
+        _joined = handle_on(addresses[-1])
     # When the parent's run has ended, a straggler still adds to that, and starts no stray one.
     return None if _joined is _NO_RUN else _joined
 
@@ -178,7 +178,7 @@ def _call(method: str, *arguments: Any) -> None:
                 return _deferred.append((method, arguments))
             run = current_run()
     getattr(run, method)(*arguments)
-    if _context.exiting and run._is_open():
+    if context.exiting and run._is_open():
         run.finish()  # It began after the exit handler, so nobody else will finish it.
 
 
@@ -207,13 +207,13 @@ def set_aside() -> Iterator[None]:
     """Run a block as if no run had been started, and bring the current one back afterwards."""
     global _latest
     saved = _latest, getattr(_thread, "run", None)
-    token = _context.entered.set(_NO_RUN)
+    token = context.entered.set(_NO_RUN)
     _latest, _thread.run = _NO_RUN, None
     try:
         yield
     finally:
         _latest, _thread.run = saved
-        _context.entered.reset(token)
+        context.entered.reset(token)
 
 
 def _after_fork() -> None:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import _api, _context
-from ._history import History, Tally
-from ._model import Metrics, RunInfo
-from ._process import lifecycle
-from .readers._base import RunView, view_of
-from .readers._directory import DirectoryReader
+from mlmetrics import _api
+from mlmetrics._model import Metrics, RunInfo
+from mlmetrics._model.history import History, Tally
+from mlmetrics._process import context, lifecycle
+from mlmetrics.readers._base import RunView, view_of
+from mlmetrics.readers._directory import DirectoryReader
 
 __all__ = ["capture"]
 
@@ -28,7 +28,7 @@ def capture() -> Iterator[RunView]:
     """
     with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, _api.set_aside():
         root = Path(scratch)
-        outer, _context.captured_to = _context.captured_to, root
+        outer, context.captured_to = context.captured_to, root
         reader = DirectoryReader(root)
 
         def latest() -> RunView:
@@ -44,7 +44,7 @@ def capture() -> Iterator[RunView]:
             state = lifecycle.state_after(error)
             raise
         finally:
-            _context.captured_to = outer
+            context.captured_to = outer
             lifecycle.finish(lifecycle.open_under(root), state)
             final = latest()
             vars(view)["_latest"] = lambda: final

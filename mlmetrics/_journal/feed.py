@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._feed import Busy, Piece, Shared
-from .._model import Point, RunInfo
-from .ledger import Extent, Ledger
-from .place import PlaceFile
-from .reader import Block
+from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._delivery.feed import Busy, Piece, Shared
+from mlmetrics._journal.reader import Block
+from mlmetrics._journal.state import Extent, Ledger
+from mlmetrics._model import Point, RunInfo
 
 # For each file, the offset reached and the points before it.
 Place = dict[str, tuple[int, int]]

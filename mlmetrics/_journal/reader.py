@@ -6,8 +6,8 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .._history import History, Pairs, rows_of
-from . import format
+from mlmetrics._journal import format
+from mlmetrics._model.history import History, Pairs, rows_of
 
 # (offset, size) to bytes; fewer at the end of the file.
 ReadAt = Callable[[int, int], bytes]

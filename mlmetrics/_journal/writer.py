@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._threads import Worker
-from . import files, format
+from mlmetrics._journal import files, format
+from mlmetrics._util.files import Descriptor
+from mlmetrics._util.threads import Worker
 
 Write = Callable[[bytes], object]
 
@@ -68,11 +69,11 @@ class Writer:
 
     def __init__(self, path: Path | None, trouble: Callable[[OSError], None]) -> None:
         self._trouble = trouble
-        self._file: files.Descriptor | None = None
+        self._file: Descriptor | None = None
         self._mappable = False
         if path is not None:
             try:
-                self._file = files.Descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+                self._file = Descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
                 self._mappable = files.can_map(path.parent)
             except OSError as error:
                 trouble(error)
@@ -259,7 +260,7 @@ class Appender:
 
     def __init__(self, path: Path, trouble: Callable[[OSError], None]) -> None:
         self._path, self._trouble = path, trouble
-        self._file: files.Descriptor | None = None
+        self._file: Descriptor | None = None
         self._write(format.header())
 
     def append(self, records: bytes) -> Write | None:
@@ -269,7 +270,7 @@ class Appender:
     def _write(self, records: bytes) -> None:
         try:
             if self._file is None:
-                self._file = files.Descriptor(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                self._file = Descriptor(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             os.write(self._file.fd, format.seal(records))
         except OSError as error:
             self._trouble(error)

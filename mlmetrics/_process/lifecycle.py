@@ -11,14 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from .. import _context
-from .._diagnostics import guard
-from . import family
-from .sigterm import Watch
+from mlmetrics._process import children, context
+from mlmetrics._process.sigterm import Watch
+from mlmetrics._util.log import guard
 
 
 class OpenRun(Protocol):
-    address: family.Address
+    address: children.Address
     exit_timeout: float
     # Whether a child that calls the module's functions may join it.
     current: bool
@@ -61,7 +60,7 @@ def unregister(run: OpenRun) -> None:
 
 def publish() -> None:
     with _lock:
-        family.publish([run.address for run in _open if run.current])
+        children.publish([run.address for run in _open if run.current])
 
 
 def sigterms() -> int:
@@ -91,7 +90,7 @@ def finish(runs: list[OpenRun], state: str | None) -> None:
 
 
 def _finish_all(state: str | None) -> None:
-    _context.exiting = True
+    context.exiting = True
     finish(list(_open), state)
 
 
@@ -109,7 +108,7 @@ def _at_exit() -> None:
 def _finish_with_child() -> None:
     """A multiprocessing child leaves by os._exit, which runs finalizers but not atexit."""
     global _finalizer_for
-    if family.is_child() and _finalizer_for != os.getpid():
+    if children.is_child() and _finalizer_for != os.getpid():
         from multiprocessing.util import Finalize
 
         _finalizer_for = os.getpid()
@@ -141,6 +140,6 @@ def _after_fork() -> None:
 
 
 _watch = Watch(lambda: _finish_all("terminated"), _hurry)
-_context.on_exit = _at_exit
+context.on_exit = _at_exit
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from mlmetrics.adapters._boosting import BoostingCallback
-from mlmetrics.adapters._means import number
-from mlmetrics.adapters._optional import needs
+from mlmetrics.adapters._common.boosting import BoostingCallback
+from mlmetrics.adapters._common.means import number
+from mlmetrics.adapters._common.optional import needs
 
 with needs("lightgbm"):
     import lightgbm

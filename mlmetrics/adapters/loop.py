@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from typing_extensions import Unpack
 
-from mlmetrics.adapters import _ranks
-from mlmetrics.adapters._batch import batch_size
-from mlmetrics.adapters._means import hold
-from mlmetrics.adapters._options import AdapterOptions, parse, whole
-from mlmetrics.adapters._passes import Open, Pass, length_of
-from mlmetrics.adapters._recorder import Recorder
+from mlmetrics.adapters._common import ranks
+from mlmetrics.adapters._common.batch import batch_size
+from mlmetrics.adapters._common.means import hold
+from mlmetrics.adapters._common.options import AdapterOptions, parse, whole
+from mlmetrics.adapters._common.passes import Open, Pass, length_of
+from mlmetrics.adapters._common.tracker import Recorder
 
 __all__ = ["Loop"]
 
@@ -58,7 +58,7 @@ class Loop:
         self._batches_per_step: int | None = whole("batches_per_step", batches_per_step, least=1)
         self._accumulated = 0
         self._distributed = distributed
-        self._ranks: _ranks.Ranks | None = None
+        self._ranks: ranks.Ranks | None = None
         self._open: list[Open] = []  # a training pass, an evaluation, or one inside the other
         self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
         self._in_epochs = self._left_early = False
@@ -163,7 +163,7 @@ class Loop:
         self._leave_ended_run()
         if self._output.bound and (self._output.training or not training):
             return
-        self._ranks = _ranks.connect() if self._distributed else None
+        self._ranks = ranks.connect() if self._distributed else None
         advice = (
             "Call torch.distributed.init_process_group() before the loop."
             if self._distributed

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
-from mlmetrics.adapters._optional import needs
+from mlmetrics.adapters._common.optional import needs
 
 with needs("optuna"):
     import optuna

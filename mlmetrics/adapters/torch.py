@@ -9,9 +9,9 @@ from typing import Any
 from typing_extensions import Unpack
 
 from mlmetrics.adapters import loop
-from mlmetrics.adapters._optional import needs
-from mlmetrics.adapters._options import AdapterOptions
-from mlmetrics.adapters._torch_rates import learning_rates
+from mlmetrics.adapters._common.optional import needs
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.torch_rates import learning_rates
 
 with needs("torch"):
     from torch.optim import Optimizer

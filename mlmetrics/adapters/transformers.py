@@ -9,19 +9,19 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from mlmetrics.adapters import _ranks
-from mlmetrics.adapters._attached import Attached
-from mlmetrics.adapters._batch import batch_size
-from mlmetrics.adapters._means import number
-from mlmetrics.adapters._optional import needs
-from mlmetrics.adapters._options import AdapterOptions, Options
-from mlmetrics.adapters._recorder import Recorder
-from mlmetrics.adapters._torch_rates import learning_rates
+from mlmetrics.adapters._common.batch import batch_size
+from mlmetrics.adapters._common.means import number
+from mlmetrics.adapters._common.optional import needs
+from mlmetrics.adapters._common.options import AdapterOptions, Options
+from mlmetrics.adapters._common.picklable import Attached
+from mlmetrics.adapters._common.ranks import connect
+from mlmetrics.adapters._common.torch_rates import learning_rates
+from mlmetrics.adapters._common.tracker import Recorder
 
 with needs("transformers", '"transformers[torch]"'), needs("torch", '"transformers[torch]"'):
     from transformers import TrainerCallback
 
-    from mlmetrics.adapters._tap import Tap
+    from mlmetrics.adapters._common.method_patch import Tap
 
 __all__ = ["MetricsCallback"]
 
@@ -126,7 +126,7 @@ class _Training:
         self._rates: dict[str, Any] = {}
         self._losses: list[Any] = []
         self._samples = 0
-        ranks = _ranks.connect()
+        ranks = connect()
         self.recorder = Recorder(options, rates=self._distinct_rates)
         self.recorder.epoch = int(state.epoch or 0)
         self.recorder.start(state.global_step, gather=ranks.gather if ranks else None)

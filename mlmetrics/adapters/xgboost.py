@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mlmetrics.adapters._boosting import NUMBERED, BoostingCallback
-from mlmetrics.adapters._optional import needs
+from mlmetrics.adapters._common.boosting import NUMBERED, BoostingCallback
+from mlmetrics.adapters._common.optional import needs
 
 with needs("xgboost"):
     import xgboost

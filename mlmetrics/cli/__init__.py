@@ -12,13 +12,13 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from typing import Any
 
-from .._diagnostics import logger
-from ._errors import UsageError, is_expected
-from ._output import note
+from mlmetrics._util.log import logger
+from mlmetrics.cli._errors import UsageError, is_expected
+from mlmetrics.cli._render.output import note
 
 __all__ = ["main"]
 
-# Each is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit status.
+# Modules of _commands/, with `add_arguments(parser)` and `run(args)`, which gives the exit status.
 # The first line of its docstring is its entry in --help, and the rest follows its own options.
 _COMMANDS: tuple[str, ...] = (
     "runs",
@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name in _COMMANDS:
-        module = import_module(f".{name}", __name__)
+        module = import_module(f"._commands.{name}", __name__)
         summary, _, rest = (module.__doc__ or "").strip().partition("\n")
         command = commands.add_parser(
             name,

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._config import default_root
-from .._model import NotFound
-from ..readers import Reader, RunView, read
-from ..readers._detect import _is_url
-from ..readers._explaining import ExplainingReader
-from ._choose import abbreviates
-from ._errors import Failure
+from mlmetrics._model import NotFound
+from mlmetrics._util.env import default_root
+from mlmetrics.cli._errors import Failure
+from mlmetrics.cli._select import abbreviates
+from mlmetrics.readers import Reader, RunView, read
+from mlmetrics.readers._detect import _is_url
+from mlmetrics.readers._explaining import ExplainingReader
 
 
 def add_location(

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from .._diagnostics import brief
-from .._feed import Source
-from .._history import History
-from .._model import STATES, NotFound, RunInfo, heartbeat_ceased
-from ._frames import points_frame, runs_frame
+from mlmetrics._delivery.feed import Source
+from mlmetrics._model import STATES, NotFound, RunInfo, heartbeat_ceased
+from mlmetrics._model.history import History
+from mlmetrics._util.log import brief
+from mlmetrics.readers._frames import points_frame, runs_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from ._relay import Relay
+    from mlmetrics._delivery.snapshot_feed import Relay
 
 
 class LoadHistories(Protocol):
@@ -179,7 +179,7 @@ class Reader(ABC):
 
     @cached_property
     def _relay(self) -> Relay:
-        from ._relay import Relay
+        from mlmetrics._delivery.snapshot_feed import Relay
 
         return Relay()
 

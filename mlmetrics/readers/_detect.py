@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterable
 
-from .._config import default_root
-from .._diagnostics import brief, without_credentials
-from .._events.options import Options, patterns
-from .._http.options import Http
-from ._base import Reader
-from ._place import open_place, warn_of_unused
+from mlmetrics._formats.tensorboard.options import Options, patterns
+from mlmetrics._net.endpoint import Http
+from mlmetrics._util.env import default_root
+from mlmetrics._util.log import brief, without_credentials
+from mlmetrics.readers._base import Reader
+from mlmetrics.readers._open import open_place, warn_of_unused
 
 
 def read(
@@ -51,6 +51,6 @@ def _is_url(text: str) -> bool:
 
 
 def _server(url: str, http: Http | None) -> Reader:
-    from ._server import ServerReader
+    from mlmetrics.readers._server import ServerReader
 
     return ServerReader(url, http)

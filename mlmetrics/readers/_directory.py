@@ -11,15 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .._diagnostics import Once
-from .._feed import Replaced, Source
-from .._history import History
-from .._journal import files
-from .._journal.feed import JournalFeed
-from .._journal.format import NewerFormat
-from .._journal.ledger import Extent, Ledger
-from .._model import RunInfo
-from ._base import Reader, RunView, view_of
+from mlmetrics._delivery.feed import Replaced, Source
+from mlmetrics._journal import files
+from mlmetrics._journal.feed import JournalFeed
+from mlmetrics._journal.format import NewerFormat
+from mlmetrics._journal.state import Extent, Ledger
+from mlmetrics._model import RunInfo
+from mlmetrics._model.history import History
+from mlmetrics._util.files import component
+from mlmetrics._util.log import Once
+from mlmetrics.readers._base import Reader, RunView, view_of
 
 
 class Found(NamedTuple):
@@ -144,8 +145,8 @@ def run_directories(
     if _is_run(root):
         yield root
         return
-    wanted_job = None if job is None else files.component(job)
-    wanted_run = None if run_id is None else files.component(run_id)
+    wanted_job = None if job is None else component(job)
+    wanted_run = None if run_id is None else component(run_id)
     for child in _subdirectories(root):
         if _is_run(child):
             if wanted_run in (None, child.name):

@@ -6,20 +6,20 @@ import threading
 from dataclasses import replace
 from functools import partial
 
-from .._config import default_root, variable
-from .._diagnostics import Once
-from .._events.feed import EventFeed
-from .._events.framing import Window
-from .._events.ledger import Allowance
-from .._events.logdir import Logdir, Snapshot
-from .._events.options import Options
-from .._events.sniff import other_kind
-from .._events.storage import Storage, is_event_file
-from .._feed import Feed, Source
-from .._journal import files
-from .._journal.place import PlaceFile
-from ._base import RunView, view_of
-from ._explaining import ExplainingReader
+from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._delivery.feed import Feed, Source
+from mlmetrics._formats.tensorboard.file_state import Allowance
+from mlmetrics._formats.tensorboard.framing import Window
+from mlmetrics._formats.tensorboard.logdir import Logdir, Snapshot
+from mlmetrics._formats.tensorboard.options import Options
+from mlmetrics._formats.tensorboard.sniff import other_kind
+from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
+from mlmetrics._journal import files
+from mlmetrics._util.env import default_root, variable
+from mlmetrics._util.log import Once
+from mlmetrics.readers._base import RunView, view_of
+from mlmetrics.readers._event_feed import EventFeed
+from mlmetrics.readers._explaining import ExplainingReader
 
 # At 24 bytes each.
 _KEPT_POINTS = 1_500_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
-from .._diagnostics import logger
-from .._model import NotFound
-from ._base import Reader, RunView
+from mlmetrics._model import NotFound
+from mlmetrics._util.log import logger
+from mlmetrics.readers._base import Reader, RunView
 
 
 class ExplainingReader(Reader):

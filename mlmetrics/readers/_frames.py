@@ -6,9 +6,9 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._diagnostics import optional
-from .._history import History
-from .._model import RunInfo
+from mlmetrics._model import RunInfo
+from mlmetrics._model.history import History
+from mlmetrics._util.log import optional
 
 TIMES = ("start_time", "end_time")
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from requests import Response
 
-from .._diagnostics import Once
-from .._history import History
-from .._http.client import Client, HttpError
-from .._model import RunInfo, heartbeat_ceased
-from .._prometheus import schema
-from ._base import NoHistory, Reader, RunView, view_of
-from ._removal import Removal
+from mlmetrics._formats.prometheus import schema
+from mlmetrics._model import RunInfo, heartbeat_ceased
+from mlmetrics._model.history import History
+from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.log import Once
+from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
+from mlmetrics.readers._removal import Removal
 
 TIMEOUT = 30.0
 

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._diagnostics import Once
-from .._history import History
-from .._http.client import Client, HttpError
-from .._model import Summary, heartbeat_ceased
-from .._prometheus import pages, query, schema, snapshot
-from .._prometheus.pages import TIMEOUT
-from .._prometheus.snapshot import VIA, Snapshot
-from ._base import NoHistory, Reader, RunView, view_of
+from mlmetrics._formats.prometheus import pages, query, schema, snapshot
+from mlmetrics._formats.prometheus.pages import TIMEOUT
+from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
+from mlmetrics._model import Summary, heartbeat_ceased
+from mlmetrics._model.history import History
+from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.log import Once
+from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 # How far back runs are looked for: everywhere, or for a month where queries may not be longer.

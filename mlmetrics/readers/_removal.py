@@ -10,13 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .._diagnostics import Once
-from .._journal import files, format, place
-from .._journal.ledger import Ledger
-from ._base import RunView
-from ._directory import DirectoryReader, Found
+from mlmetrics._delivery import cursor
+from mlmetrics._journal import files, format
+from mlmetrics._journal.state import Ledger
+from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
+from mlmetrics._util.log import Once
+from mlmetrics.readers._base import RunView
+from mlmetrics.readers._directory import DirectoryReader, Found
 
-_RECORDS = re.compile(rf"({place.NAMES}|{re.escape(files.CHECKPOINT)})(\.\d+-\d+\.tmp)?")
+_RECORDS = re.compile(rf"({cursor.NAMES}|{re.escape(files.CHECKPOINT)})(\.\d+-\d+\.tmp)?")
 
 
 class Removal(NamedTuple):
@@ -85,7 +87,7 @@ def _remove(root: Path, found: Found) -> None:
 def _lock(stack: ExitStack, path: Path, otherwise: str) -> None:
     if os.name == "nt":  # There are no locks, and a file that is open cannot be deleted.
         return
-    file = files.Descriptor(path, os.O_RDWR | os.O_CREAT)
-    if not files.wait_for_lock(file):
+    file = Descriptor(path, os.O_RDWR | os.O_CREAT)
+    if not wait_for_lock(file):
         raise InUse(otherwise)
-    stack.callback(files.unlock, file)
+    stack.callback(unlock, file)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from .._config import variable
-from .._feed import Source
-from .._http.client import Client, HttpError
-from .._http.options import Http, endpoint
-from .._prometheus import query
-from ._base import Reader, RunView
-from ._gateway import TIMEOUT, GatewayReader
-from ._prometheus import PrometheusReader
+from mlmetrics._delivery.feed import Source
+from mlmetrics._formats.prometheus import query
+from mlmetrics._net.endpoint import Http, endpoint
+from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.env import variable
+from mlmetrics.readers._base import Reader, RunView
+from mlmetrics.readers._gateway import TIMEOUT, GatewayReader
+from mlmetrics.readers._prometheus import PrometheusReader
 
 _KINDS = "pushgateway", "remote-write"
 

@@ -2,27 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from .. import _lazy
-from .._http.options import Http
-from .._model import RunInfo
-from ._base import Batch, Rejected, Sink
+from mlmetrics._model import RunInfo
+from mlmetrics._net.endpoint import Http
+from mlmetrics._util import lazy
+from mlmetrics.sinks._base import Batch, Rejected, Sink
 
 if TYPE_CHECKING:
-    from ._katib import Katib, KatibFile
-    from ._katib_push import KatibPush
-    from ._pushgateway import Pushgateway
-    from ._remote_write import RemoteWrite
-    from ._trainjob import TrainJob
+    from mlmetrics.sinks._kubeflow.katib import Katib, KatibFile
+    from mlmetrics.sinks._kubeflow.katib_push import KatibPush
+    from mlmetrics.sinks._kubeflow.trainjob import TrainJob
+    from mlmetrics.sinks._prometheus.pushgateway import Pushgateway
+    from mlmetrics.sinks._prometheus.remote_write import RemoteWrite
 else:
-    __getattr__ = _lazy.exports(
+    __getattr__ = lazy.exports(
         __name__,
         {
-            "Katib": "._katib",
-            "KatibFile": "._katib",
-            "KatibPush": "._katib_push",
-            "Pushgateway": "._pushgateway",
-            "RemoteWrite": "._remote_write",
-            "TrainJob": "._trainjob",
+            "Katib": "._kubeflow.katib",
+            "KatibFile": "._kubeflow.katib",
+            "KatibPush": "._kubeflow.katib_push",
+            "Pushgateway": "._prometheus.pushgateway",
+            "RemoteWrite": "._prometheus.remote_write",
+            "TrainJob": "._kubeflow.trainjob",
         },
     )
 

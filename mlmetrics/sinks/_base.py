@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from .._model import Point, RunInfo
+from mlmetrics._model import Point, RunInfo
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ._findings import Finding
+    from mlmetrics.sinks._checks import Finding
 
 
 @dataclass(frozen=True, kw_only=True)

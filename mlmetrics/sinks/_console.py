@@ -8,9 +8,9 @@ import time
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
-from .._model import Point
-from ._base import BaseSink, Batch
-from ._findings import Finding
+from mlmetrics._model import Point
+from mlmetrics.sinks._base import BaseSink, Batch
+from mlmetrics.sinks._checks import Finding
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -14,9 +14,9 @@ import time
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ._base import BaseSink, Batch, RetryLater
-from ._findings import Finding, unreachable
-from ._legal import distinct
+from mlmetrics.sinks._base import BaseSink, Batch, RetryLater
+from mlmetrics.sinks._checks import Finding, unreachable
+from mlmetrics.sinks._text import distinct
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -12,12 +12,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._journal import files
-from .._model import RunInfo
-from .._threads import wait_until
-from ._base import BaseSink, Batch, RetryLater
-from ._findings import Finding, writable
-from ._times import rfc3339
+from mlmetrics._model import RunInfo
+from mlmetrics._util.files import Descriptor, try_lock, unlock
+from mlmetrics._util.threads import wait_until
+from mlmetrics.sinks._base import BaseSink, Batch, RetryLater
+from mlmetrics.sinks._checks import Finding, writable
+from mlmetrics.sinks._times import rfc3339
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -73,14 +73,14 @@ class Jsonl(BaseSink):
             return
         # Opened for each batch, so that the file can be rotated.
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        file = files.Descriptor(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        file = Descriptor(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         try:
             if self._durable:
                 self._append(file, time.monotonic() + timeout)
             else:
                 self._pour(file.fd)
         finally:
-            files.unlock(file)
+            unlock(file)
             del file  # The traceback of an error would keep it open.
 
     def _pour(self, stream: int) -> None:
@@ -111,8 +111,8 @@ class Jsonl(BaseSink):
                         found[hash(line)] += 1
         return found
 
-    def _append(self, file: files.Descriptor, deadline: float) -> None:
-        if not wait_until(lambda: files.try_lock(file) is not False, deadline):
+    def _append(self, file: Descriptor, deadline: float) -> None:
+        if not wait_until(lambda: try_lock(file) is not False, deadline):
             raise RetryLater("another process holds a lock on the file")
         start = os.fstat(file.fd).st_size
         data, done = b"\n" * self._ends_within_a_line(start) + self._unwritten, 0

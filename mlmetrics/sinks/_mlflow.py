@@ -14,12 +14,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._config import variable
-from .._diagnostics import optional, without_credentials
-from .._model import RunInfo
-from ._base import BaseSink, Batch, Rejected, RetryLater
-from ._findings import Finding, unreachable, writable
-from ._legal import distinct
+from mlmetrics._model import RunInfo
+from mlmetrics._util.env import variable
+from mlmetrics._util.log import optional, without_credentials
+from mlmetrics.sinks._base import BaseSink, Batch, Rejected, RetryLater
+from mlmetrics.sinks._checks import Finding, unreachable, writable
+from mlmetrics.sinks._text import distinct
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._events import encode, schema
-from .._events.storage import is_url
-from .._journal.files import run_directory
-from .._model import ENDED
-from ._base import BaseSink, Batch
-from ._findings import Finding, writable
+from mlmetrics._formats.tensorboard import encode, schema
+from mlmetrics._formats.tensorboard.storage import is_url
+from mlmetrics._model import ENDED
+from mlmetrics._util.files import component
+from mlmetrics.sinks._base import BaseSink, Batch
+from mlmetrics.sinks._checks import Finding, writable
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -58,7 +58,7 @@ class TensorBoard(BaseSink):
         if ending and ending == self._ending and not batch.points and batch._resume_step is None:
             return
         if self._path is None or not self._path.exists():
-            self._path = _new_file(run_directory(self._root, run.job, run.run_id))
+            self._path = _new_file(self._root / component(run.job) / component(run.run_id))
             self._size, self._params = 0, {}
         content = b"".join(self._records(batch))
         with self._path.open("r+b") as file:

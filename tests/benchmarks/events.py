@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 
 import mlmetrics
-from mlmetrics._events import encode, schema
-from mlmetrics._events.framing import frame
+from mlmetrics._formats.tensorboard import encode, schema
+from mlmetrics._formats.tensorboard.framing import frame
 from mlmetrics._model import Point
-from mlmetrics._protobuf import double, integer, sized
+from mlmetrics._util.protobuf import double, integer, sized
 from tests.benchmarks import report
 from tests.support.servers import Gateway
 

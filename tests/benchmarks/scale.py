@@ -17,9 +17,9 @@ from pathlib import Path
 import psutil
 
 import mlmetrics
-from mlmetrics._history import Pairs
-from mlmetrics._prometheus import wire
-from mlmetrics._prometheus.timeline import Timeline
+from mlmetrics._formats.prometheus import remote_write
+from mlmetrics._formats.prometheus.timeline import Timeline
+from mlmetrics._model.history import Pairs
 from tests.benchmarks import report
 from tests.support.remote import exact, logged_ago
 from tests.support.servers import Gateway, Prometheus
@@ -106,9 +106,9 @@ def encoder_rate(view):
     points = Pairs.of([(name, point) for name in histories for point in histories[name][:800]])
     began = time.perf_counter()
     for _ in range(25):
-        wire.request(
+        remote_write.request(
             [
-                wire.series(times, {b"values": values, b"steps": steps})
+                remote_write.series(times, {b"values": values, b"steps": steps})
                 for _, times, steps, values in Timeline().place(points, resent=False)
             ]
         )

@@ -8,9 +8,9 @@ import pytest
 import requests
 
 import mlmetrics
-from mlmetrics._journal import files
-from mlmetrics._journal.place import PlaceFile
-from mlmetrics._prometheus.schema import group_path
+from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._formats.prometheus.schema import group_path
+from mlmetrics._journal import journal
 from tests.support import pairs, until
 from tests.support.cli import cli
 from tests.support.runs import killed_run, record
@@ -101,7 +101,7 @@ def test_a_run_that_resumes_while_it_asks_is_kept(monkeypatch, still_open):
 
 def test_a_run_that_starts_during_its_removal_keeps_its_history(monkeypatch, warnings_):
     record("again")
-    unlink, wait_for_lock = Path.unlink, files.wait_for_lock
+    unlink, wait_for_lock = Path.unlink, journal.wait_for_lock
     waiting, removed = threading.Event(), threading.Event()
     starter = threading.Thread(target=record, args=("again", 5))
 
@@ -118,7 +118,7 @@ def test_a_run_that_starts_during_its_removal_keeps_its_history(monkeypatch, war
         return wait_for_lock(lock)
 
     monkeypatch.setattr(Path, "unlink", start_first)
-    monkeypatch.setattr(files, "wait_for_lock", wait_out_the_removal)
+    monkeypatch.setattr(journal, "wait_for_lock", wait_out_the_removal)
     cli("clean", "-y")
     removed.set()
     starter.join()

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import mlmetrics
-from mlmetrics.sinks import _kinds
+from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
 from tests.support import ROOT, require, until
 from tests.support.cli import cli
@@ -102,9 +102,9 @@ def test_a_rank_that_records_nothing_is_pointed_out(monkeypatch):
     assert "this is rank 3 of 4" in cli("doctor").out
 
 
-@pytest.mark.parametrize("kind", _kinds.KINDS)
+@pytest.mark.parametrize("kind", _registry.KINDS)
 def test_every_kind_of_sink_can_be_examined(kind):
-    assert _kinds.class_of(kind)._examine is not BaseSink._examine
+    assert _registry.class_of(kind)._examine is not BaseSink._examine
 
 
 def test_healthy_sinks_pass_and_nothing_is_left_behind(gateway, prometheus, monkeypatch):

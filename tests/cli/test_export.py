@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._journal import files, format
-from mlmetrics._journal.place import PlaceFile
-from mlmetrics.sinks import Rejected, _kinds
+from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._journal import format
+from mlmetrics.sinks import Rejected, _registry
 from mlmetrics.sinks._base import BaseSink, RetryLater
 from tests.support import pairs, run_script, start_script, until, wait_for
 from tests.support.cli import cli, start_cli
@@ -47,8 +47,10 @@ class Probe(BaseSink):
 
 @pytest.fixture
 def probe(monkeypatch):
-    sink, make = Probe(), _kinds.make
-    monkeypatch.setattr(_kinds, "make", lambda d, source: make(sink if d == "probe" else d, source))
+    sink, make = Probe(), _registry.make
+    monkeypatch.setattr(
+        _registry, "make", lambda d, source: make(sink if d == "probe" else d, source)
+    )
     return sink
 
 
@@ -183,7 +185,7 @@ def test_an_export_leaves_a_batch_in_flight_to_its_sender(probe):
 def test_the_orphan_of_a_killed_sender_does_not_keep_its_turn():
     source = """
         import os, pathlib
-        from mlmetrics._journal.place import PlaceFile
+        from mlmetrics._delivery.cursor import PlaceFile
         place = PlaceFile(pathlib.Path(), "key", print)
         place.lock()
         (gone, alive) = os.pipe()
@@ -234,7 +236,7 @@ def test_a_read_only_source_is_sent_with_one_warning(monkeypatch, warnings_):
         raise OSError(errno.EROFS, "Read-only file system")
 
     # Permissions would not do, since they do not stop root.
-    monkeypatch.setattr(files, "store", read_only)
+    monkeypatch.setattr("mlmetrics._delivery.cursor.store", read_only)
     export("--to", "jsonl=out.jsonl")
     assert written() == {"one": steps(3), "two": steps(3)}
     (warning,) = warnings_()

@@ -83,7 +83,7 @@ def test_a_dead_server_is_named_without_its_password(command):
 
 
 def test_a_bug_keeps_its_traceback(sweep, monkeypatch):
-    monkeypatch.setattr("mlmetrics.cli._board.trend", lambda *arguments: {}["missing"])
+    monkeypatch.setattr("mlmetrics.cli._render.runs_table.trend", lambda *arguments: {}["missing"])
     with pytest.raises(KeyError):
         cli("runs")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics.cli import _curves
+from mlmetrics.cli._render.curves import Curve, thinned
 from tests.support import require
 from tests.support.cli import cli
 
@@ -27,7 +27,7 @@ def svg_texts(path):
 
 
 def test_the_terminal_plot_draws_a_line_where_its_values_are(monkeypatch):
-    monkeypatch.setattr("mlmetrics.cli._terminal._draws_unicode", lambda: False)
+    monkeypatch.setattr("mlmetrics.cli._render.terminal._draws_unicode", lambda: False)
     log([4, 0])
     title, *rows, _, x_axis, _, legend = cli("plot").out.splitlines()
     assert (title, x_axis.split(), legend) == ("loss", ["1", "step", "2"], "* run")
@@ -64,7 +64,7 @@ def test_thinning_keeps_every_lone_spike_and_gap(steps):
     spikes = {0: 7.0, 12_345: 50.0, 12_346: -50.0, 77_777: 9.0, 99_998: -3.0}
     for index, value in {**spikes, 12_347: math.nan, 55_555: math.inf}.items():
         ys[index] = value
-    thin = _curves.thinned(_curves.Curve(array("q", xs), ys), 500)
+    thin = thinned(Curve(array("q", xs), ys), 500)
     assert len(thin.xs) <= 2500
     assert {(xs[index], y) for index, y in spikes.items()} <= {*zip(thin.xs, thin.ys, strict=True)}
     assert thin.gaps() == [xs[12_347], xs[55_555]]
@@ -86,9 +86,9 @@ def test_a_log_scale_leaves_gaps_for_what_it_cannot_show():
 
 def test_the_time_axis_leaves_out_the_time_between_attempts(monkeypatch):
     with monkeypatch.context() as patch:
-        real = mlmetrics._run.time.time
+        real = mlmetrics._core.run.time.time
         patch.setattr("time.time", lambda: real() - 5000)
-        patch.setattr("mlmetrics._recorder.time", lambda: real() - 5000)
+        patch.setattr("mlmetrics._core.point_writer.time", lambda: real() - 5000)
         log([3.0])
     log([2.0])
     view = mlmetrics.read().run("run")

@@ -5,7 +5,7 @@ import math
 import pytest
 
 import mlmetrics
-from mlmetrics.cli import _choose
+from mlmetrics.cli import _select
 from tests.support.cli import cli
 
 
@@ -97,7 +97,7 @@ def test_runs_without_any_finite_value_have_no_winner():
     ],
 )
 def test_a_name_says_which_way_is_better(mode, names):
-    assert {name: _choose.mode_of(name) for name in names.split()} == dict.fromkeys(
+    assert {name: _select.mode_of(name) for name in names.split()} == dict.fromkeys(
         names.split(), mode
     )
 

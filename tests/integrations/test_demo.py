@@ -11,7 +11,7 @@ import mlmetrics
 from tests.support import ROOT, need
 from tests.support.servers import binary
 
-DEMO = ROOT / "integrations/demo.py"
+DEMO = ROOT / "integrations/examples/demo.py"
 
 
 def test_the_three_examples_agree_through_the_configured_gateway(gateway, monkeypatch):
@@ -55,7 +55,7 @@ def test_it_starts_an_installed_gateway_and_stops_it(demo, capsys):
 
 def test_it_needs_no_server_and_fails_on_a_difference(demo, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    demo["HERE"], demo["losses"]["keras"] = tmp_path / "integrations", 0.4
+    demo["HERE"], demo["losses"]["keras"] = tmp_path / "integrations/examples", 0.4
     with pytest.raises(SystemExit, match="more than"):
         demo["main"]()
     printed = capsys.readouterr().out

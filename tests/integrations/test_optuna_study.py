@@ -1,4 +1,4 @@
-"""The study in integrations/optuna, with real frameworks and a real Pushgateway."""
+"""The study in integrations/examples/optuna, with real frameworks and a real Pushgateway."""
 
 import json
 import os
@@ -21,7 +21,12 @@ def test_the_study_prunes_survives_a_crash_and_a_kill_and_names_the_best(gateway
         ("tensorflow", 0.02, 64),
         ("pytorch", 1e-6, 256),  # Hardly learns.
     ]
-    command = [sys.executable, ROOT / "integrations/optuna/study.py", gateway.url, "--trials=5"]
+    command = [
+        sys.executable,
+        ROOT / "integrations/examples/optuna/study.py",
+        gateway.url,
+        "--trials=5",
+    ]
     for framework, rate, size in trials:
         params = {"framework": framework, "learning_rate": rate, "batch_size": size}
         command += ["--enqueue", json.dumps(params)]
@@ -62,7 +67,7 @@ def test_the_study_prunes_survives_a_crash_and_a_kill_and_names_the_best(gateway
 def test_the_study_says_in_one_line_that_its_gateway_is_down(gateway):
     need("optuna")
     gateway.stop()
-    command = [sys.executable, ROOT / "integrations/optuna/study.py", gateway.url]
+    command = [sys.executable, ROOT / "integrations/examples/optuna/study.py", gateway.url]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith(f"The Pushgateway cannot be read: {gateway.url}")

@@ -8,7 +8,7 @@ from tests.support import ROOT, need, run_script
 
 def run_example(name):
     need(name, "sklearn")
-    done = run_script((ROOT / "integrations" / name / "train.py").read_text())
+    done = run_script((ROOT / "integrations/examples" / name / "train.py").read_text())
     assert "Traceback" not in done.stderr
     (view,) = mlmetrics.read().runs()
     assert view.params["framework"] == name

@@ -1,4 +1,4 @@
-"""The files in integrations/prometheus and integrations/grafana, on a real Prometheus."""
+"""The Prometheus and Grafana files in integrations/deploy, on a real Prometheus."""
 
 import json
 import math
@@ -16,8 +16,8 @@ from tests.support import ROOT, until
 from tests.support.remote import ago, logged_ago, sink
 from tests.support.servers import Gateway, Prometheus, binary, free_port
 
-FILES = ROOT / "integrations/prometheus"
-DASHBOARD = json.loads((ROOT / "integrations/grafana/dashboard.json").read_text())
+FILES = ROOT / "integrations/deploy/prometheus"
+DASHBOARD = json.loads((ROOT / "integrations/deploy/grafana/dashboard.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"]}
 VARIABLES = {"$job": "sweep", "$run": ".+", "$metric": "train/loss"}
 VARIABLES |= {"$__range": "1h", "$__interval": "1s"}

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._journal import files, format
+from mlmetrics._journal import format
+from mlmetrics._util.files import Descriptor, store
 
 
 @pytest.fixture
@@ -107,14 +108,14 @@ def test_a_record_torn_by_a_kill_is_not_a_point(journal, half):
 
 
 def test_summaries_of_a_finished_run_need_no_point(journal, monkeypatch):
-    monkeypatch.setattr(files.Descriptor, "read", lambda *_: pytest.fail("read the journal"))
+    monkeypatch.setattr(Descriptor, "read", lambda *_: pytest.fail("read the journal"))
     assert mlmetrics.read().run("r").metrics["a"].count == 3000
 
 
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_a_newer_format_is_refused_by_name(journal, checkpoint, warnings_, monkeypatch):
     path = journal.with_name("run.json")
-    files.store(path, {"format": 7}) if checkpoint else path.unlink()
+    store(path, {"format": 7}) if checkpoint else path.unlink()
     journal.write_bytes(format.header(7) + journal.read_bytes()[32:])
     for refused in (lambda: mlmetrics.read().run("r"), lambda: mlmetrics.init("job", "r")):
         with pytest.raises(ValueError, match=r"format 7.*Upgrade mlmetrics"):

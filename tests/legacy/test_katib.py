@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
-from mlmetrics._http.grpc import Channel
+from mlmetrics._net.grpc import Channel
 from tests.support import ROOT, require, run_script, until
 from tests.support.katib import collect_json, collect_text, seconds
 
@@ -24,7 +24,7 @@ katib, kubernetes = require("kubeflow.katib"), require("kubernetes.client")
 messages = require("kubeflow.katib.katib_api_pb2")
 services = require("kubeflow.katib.katib_api_pb2_grpc")
 
-FOLDER = ROOT / "integrations/katib"
+FOLDER = ROOT / "integrations/deploy/katib"
 EXPERIMENTS = {
     path.stem: document
     for path in sorted(FOLDER.glob("*.yaml"))

@@ -7,8 +7,8 @@ import pytest
 import requests
 
 import mlmetrics
-from mlmetrics._prometheus import pages, schema, wire
-from mlmetrics._prometheus.schema import group_path
+from mlmetrics._formats.prometheus import pages, remote_write, schema
+from mlmetrics._formats.prometheus.schema import group_path
 from mlmetrics.sinks import RemoteWrite
 from tests.support import pairs, until
 from tests.support.cli import cli
@@ -320,10 +320,10 @@ def test_a_run_that_was_last_scraped_days_ago_is_found(prometheus, job):
     target = {"job": job, "run": run.run_id, "instance": "node-1:9400"}
     then = int((time.time() - 8 * DAY) * 1000)
     series = [
-        wire.single(wire.labels(family, {**labels, **target}), then, value)
+        remote_write.single(remote_write.labels(family, {**labels, **target}), then, value)
         for family, labels, value in schema.encode(local)
     ]
-    requests.post(prometheus.write_url, wire.request(series), timeout=60).raise_for_status()
+    requests.post(prometheus.write_url, remote_write.request(series), timeout=60).raise_for_status()
     assert_same_state(mlmetrics.read(prometheus.url).run(run.run_id), local)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics import Point
-from mlmetrics.sinks import Batch, RunInfo, _kinds
+from mlmetrics.sinks import Batch, RunInfo, _registry
 from tests.support import need, require, until
 from tests.support.cli import cli
 from tests.support.servers import Server
@@ -99,7 +99,10 @@ def test_a_name_can_neither_inject_a_line_nor_collide(carbon):
 
 
 def test_a_batch_that_is_sent_twice_is_stored_once(carbon):
-    sink, start = _kinds.make(f"graphite={carbon.address}/twice", "sinks"), int(time.time()) - 900
+    sink, start = (
+        _registry.make(f"graphite={carbon.address}/twice", "sinks"),
+        int(time.time()) - 900,
+    )
     run = RunInfo(job="job", run_id="a", state="running", start_time=start)
     points = [("loss", Point(step, step / 7, start + step / 5)) for step in range(4000)]
     for batch in (points, points, [("end", Point(1, 1.0, start))]):
@@ -150,7 +153,7 @@ def test_a_bad_target_is_refused_at_init(target):
     [("localhost", "localhost:2003"), ("[::1]:7/ml.a", "[::1]:7/ml.a")],
 )
 def test_the_description_can_be_given_again(target, shown):
-    assert _kinds.make(f"graphite={target}", "sinks")._spec == f"graphite={shown}"
+    assert _registry.make(f"graphite={target}", "sinks")._spec == f"graphite={shown}"
 
 
 def test_doctor_passes_carbon_and_stores_nothing(carbon):

@@ -14,7 +14,8 @@ import pytest
 
 import mlmetrics
 from mlmetrics.adapters.loop import Loop
-from mlmetrics.sinks import Katib, KatibFile, KatibPush, _katib
+from mlmetrics.sinks import Katib, KatibFile, KatibPush
+from mlmetrics.sinks._kubeflow import katib
 from tests.support import need, start_script, until, wait_for
 from tests.support.katib import FILTER, collect_json, collect_text
 
@@ -166,7 +167,7 @@ def test_a_write_that_fails_midway_is_taken_up_where_it_stopped(monkeypatch):
             raise OSError("No space left on device")
         return os.write(descriptor, data[:300])
 
-    monkeypatch.setattr(_katib, "os", type("os", (), {"write": write}))
+    monkeypatch.setattr(katib, "os", type("os", (), {"write": write}))
     with mlmetrics.Run(sinks=["katib-file=m.json"]) as run:
         run.log_many({f"m{index}": index for index in range(50)})
     found = collect_json(Path("m.json").read_text(), [f"m{index}" for index in range(50)])

@@ -10,7 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 import mlmetrics
-from mlmetrics.sinks import _scrape
+from mlmetrics.sinks._prometheus import scrape
 from tests.support import run_script, until
 from tests.support.servers import Prometheus, binary, free_port
 
@@ -19,7 +19,7 @@ ODD = 'a "b"\\\n# HELP c/é'
 
 @pytest.fixture
 def port(monkeypatch):
-    monkeypatch.setattr(_scrape, "_board", _scrape._Board())
+    monkeypatch.setattr(scrape, "_board", scrape._Board())
     return free_port()
 
 
@@ -94,7 +94,7 @@ scrape_configs:
 @pytest.mark.parametrize("target", [":{}", "{}", "localhost:{}", "127.0.0.1:{}"])
 def test_without_a_host_it_listens_on_loopback(port, target):
     with mlmetrics.Run(sinks=["scrape=" + target.format(port)]) as run:
-        (server,) = _scrape._board.servers.values()
+        (server,) = scrape._board.servers.values()
         assert server._listener.getsockname() == ("127.0.0.1", port)
         assert run.stats().sinks[0].name == f"scrape=127.0.0.1:{port}"
 
@@ -114,7 +114,7 @@ def test_a_port_in_use_is_explained_and_training_goes_on(port, warnings_):
 
 
 def test_a_sweep_shows_its_earlier_runs_within_a_bound(port, monkeypatch):
-    monkeypatch.setattr(_scrape, "_ENDED_BYTES", 4000)
+    monkeypatch.setattr(scrape, "_ENDED_BYTES", 4000)
     for trial in range(8):
         with mlmetrics.Run("sweep", f"t{trial}", sinks=[f"scrape=:{port}"]) as run:
             run.log("loss", trial)

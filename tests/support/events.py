@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import mlmetrics
-from mlmetrics._events import encode, schema
+from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._model import Point
 from tests.support import pairs, require
 

@@ -24,7 +24,7 @@ def scraping(*servers, honor=True):
 def logged_ago(seconds):
     """The points of the block get older times. Sinks still see the true clock."""
     real = time.time
-    with mock.patch("mlmetrics._recorder.time", lambda: real() - seconds) as clock:
+    with mock.patch("mlmetrics._core.point_writer.time", lambda: real() - seconds) as clock:
         yield clock
 
 

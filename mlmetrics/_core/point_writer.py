@@ -1,0 +1,286 @@
+"""Turns calls into journal records. This is the hot path."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from time import time
+from typing import Any, Protocol
+
+from mlmetrics._journal import format
+from mlmetrics._journal.format import pack_point
+from mlmetrics._journal.writer import Write
+from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
+from mlmetrics._model.params import as_mapping, flatten
+from mlmetrics._model.scalars import QUICK, Unusable, to_name, to_step, to_value
+from mlmetrics._util.log import Once, brief, guard
+
+_MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
+_DEEPEST = 20
+
+
+class Destination(Protocol):
+    def append(self, records: bytes) -> Write | None: ...
+
+
+class Nowhere:
+    """The destination of a run that records nothing."""
+
+    def append(self, records: bytes) -> Write | None:
+        return len
+
+
+class _Name:
+    __slots__ = ("name", "step", "tag")
+
+    def __init__(self, name: str, tag: int, step: int) -> None:
+        self.name, self.tag, self.step = name, tag, step
+
+
+def _full(records: bytes) -> None:
+    raise ValueError
+
+
+class Recorder:
+    """Each logging method returns True if it came too late: the recorder is closed.
+
+    `observers` are shown each point of the names that they are keyed by.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        *,
+        strict: bool = False,
+        observers: Mapping[str, Callable[[Point], None]] | None = None,
+    ) -> None:
+        self._destination: Destination | None = destination
+        self._write: Write = _full
+        self._strict = strict
+        self._observers = observers or {}
+        self._names: dict[str, _Name] = {}
+        # The names that need nothing but a record: all that have no observer.
+        self._plain: dict[str, _Name] = {}
+        self._earlier_steps: Mapping[str, int] = {}
+        self.known: set[str] = set()
+        self._numbers = itertools.count()
+        self._param_keys: set[str] = set()
+        self._once = Once()
+        # The open measurement.
+        self.step: int | None = None
+        self._stamp = 0.0
+        self.clock: Callable[[], int] | None = None
+        self.rejected = 0
+
+    def log(self, name: Any, value: Any, step: Any) -> bool | None:
+        # Every call and attribute here shows in the benchmark, so this repeats `_measure` for the
+        # usual case. Anything unusual goes to `_log_carefully`, before anything is changed.
+        try:
+            entry = self._plain[name]
+        except (KeyError, TypeError):
+            return self._log_carefully([(name, value)], step)
+        if type(value) is not float:
+            try:
+                value = (
+                    float(number) if type(number := QUICK[type(value)](value)) is int else number
+                )
+            except (KeyError, ValueError, RuntimeError, OverflowError):
+                return self._log_carefully([(name, value)], step)
+            if type(value) is not float:
+                return self._log_carefully([(name, value)], step)
+        if type(step) is int and -9007199254740992 <= step <= 9007199254740992:
+            entry.step = step
+        elif step is None and self.clock is None and entry.step != MAX_STEP:
+            step = entry.step = entry.step + 1  # No call in between, so no other thread either.
+        else:
+            return self._log_carefully([(name, value)], step)
+        now = time()
+        if step != self.step:
+            self.step = step
+            self._stamp = now
+        elif 0.0 <= now - self._stamp <= 1.0:
+            now = self._stamp
+        else:
+            self._stamp = now
+        record = pack_point(now, value, step, entry.tag)
+        write = self._write
+        try:
+            write(record)
+        except ValueError:
+            return self._append(record)
+        return None
+
+    def log_many(self, values: Any, step: Any) -> bool | None:
+        if type(values) is dict and type(step) is int and -MAX_STEP <= step <= MAX_STEP and values:
+            plain, records = self._plain, []
+            now = self._measure(step)
+            for name, value in values.items():
+                if type(value) is not float or name not in plain:
+                    break
+                entry = plain[name]
+                entry.step = step
+                records.append(pack_point(now, value, step, entry.tag + _MORE))
+            else:
+                records[-1] = pack_point(now, value, step, entry.tag)
+                return self._append(b"".join(records))
+        if self._destination is None:
+            return True
+        if not isinstance(values, Mapping):
+            problem = Unusable(
+                "mapping", "log_many() takes a mapping of names to values", TypeError
+            )
+            self._reject("values", brief(values), problem)
+            return None
+        return self._log_carefully(list(_flatten(values)), step)
+
+    def log_aside(self, values: Mapping[str, float], step: int) -> None:
+        """Record a background sample, leaving the open measurement as it is."""
+        now = time()
+        points = []
+        for name, value in values.items():
+            try:
+                points.append((self._entry(name), Point(step, value, now)))
+            except Unusable as problem:
+                self._once.warn(problem.cause, f"{name!r} is not logged: {problem}.")
+        self._record(points)
+
+    def log_params(self, params: Any) -> bool | None:
+        if self._destination is None:
+            return True
+        mapping = as_mapping(params)
+        if mapping is None:
+            problem = Unusable("mapping", "log_params() takes a mapping", TypeError)
+            self._reject("params", f"A {type(params).__name__}", problem, points=0)
+            return None
+        notes, problems = [], []
+        with guard("reading params"):
+            for key, value in flatten(mapping):
+                try:
+                    notes.append(self._param_note(to_name(key), value))
+                except Unusable as problem:
+                    problems.append((key, problem))
+        closed = self._append(b"".join(notes)) if notes else None
+        for key, fault in problems:
+            self._reject(key, f"The param {brief(key)}", fault, points=0)
+        return closed
+
+    def continue_from(self, steps: Mapping[str, int], param_keys: set[str]) -> None:
+        """Take over each name's last step, and the params, from the run so far."""
+        self._earlier_steps = steps
+        self.known.update(steps)
+        self._param_keys |= param_keys
+        for name, entry in list(self._names.items()):
+            entry.step = steps.get(name, 0)
+
+    def step_of(self, name: str) -> int | None:
+        """The last step of a name that this attempt has logged."""
+        return entry.step if (entry := self._names.get(name)) else None
+
+    def furthest_step(self) -> int:
+        """The greatest last step of any name, since names that count for themselves lag."""
+        if self.step is None:
+            return max(self._earlier_steps.values(), default=0)
+        return max((entry.step for entry in list(self._names.values())), default=0)
+
+    def close(self) -> None:
+        self._destination, self._write, self._plain = None, _full, {}
+
+    def _measure(self, step: int) -> float:
+        """The time of a point: that of the open measurement, if it belongs to it."""
+        now = time()
+        if step == self.step and 0.0 <= now - self._stamp <= 1.0:
+            return self._stamp
+        self.step, self._stamp = step, now
+        return now
+
+    def _append(self, records: bytes) -> bool | None:
+        destination = self._destination
+        write = destination.append(records) if destination else None
+        if write is None:
+            return True
+        self._write = write
+        return None
+
+    def _log_carefully(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
+        if self._destination is None:
+            return True
+        if step is None and (clock := self.clock):
+            with guard("asking an adapter for its step"):
+                step = clock()
+        good, problems, whole = [], [], None
+        for name, value in pairs:
+            try:
+                name, value = to_name(name), to_value(value)
+                if step is not None and whole is None:
+                    whole = to_step(step)
+                entry = self._entry(name)
+                if whole is None:
+                    to_step(entry.step + 1)
+                at = entry.step = entry.step + 1 if whole is None else whole
+                good.append((entry, at, value))
+            except Unusable as problem:
+                problems.append((name, problem))
+        now = self._measure(good[0][1]) if good else 0.0
+        if self._record([(entry, Point(at, value, now)) for entry, at, value in good]):
+            return True
+        self.rejected += len(problems)
+        for name, fault in problems:
+            self._reject(brief(name, 300), f"A point of {brief(name)}", fault, points=0)
+        return None
+
+    def _record(self, points: list[tuple[_Name, Point]]) -> bool | None:
+        last = len(points) - 1
+        records = b"".join(
+            pack_point(point.timestamp, point.value, point.step, entry.tag + _MORE * (index < last))
+            for index, (entry, point) in enumerate(points)
+        )
+        if records and self._append(records):
+            return True
+        for entry, point in points if self._observers else ():
+            if observer := self._observers.get(entry.name):
+                observer(point)
+        return None
+
+    def _entry(self, name: str) -> _Name:
+        if entry := self._names.get(name):
+            return entry
+        if name not in self.known and len(self.known) >= MAX_NAMES:
+            message = f"a run holds at most {MAX_NAMES:,} names; keep steps and ids out of them"
+            raise Unusable("limit", message)
+        self.known.add(name)
+        number = next(self._numbers)
+        # The note comes first, so that no reader meets a number that it does not know.
+        self._append(format.pack_note("name", number=number, name=name))
+        new = _Name(name, format.tag(format.POINT, number), self._earlier_steps.get(name, 0))
+        entry = self._names.setdefault(name, new)
+        if name not in self._observers and self._destination:
+            self._plain[name] = entry
+        return entry
+
+    def _param_note(self, key: str, value: Any) -> bytes:
+        if key not in self._param_keys and len(self._param_keys) >= MAX_PARAMS:
+            raise Unusable("param limit", f"a run holds at most {MAX_PARAMS:,} params")
+        self._param_keys.add(key)
+        return format.pack_note("param", key=key, value=value)
+
+    def _reject(self, key: str, subject: str, problem: Unusable, points: int = 1) -> None:
+        self.rejected += points
+        message = f"{subject} is not logged: {problem}."
+        if self._strict:
+            raise problem.error(message) from None
+        self._once.warn(
+            problem.cause if "limit" in problem.cause else (key, problem.cause), message
+        )
+
+
+def _flatten(
+    values: Mapping[Any, Any], prefix: str = "", depth: int = 0
+) -> Iterator[tuple[Any, Any]]:
+    for key, value in list(values.items()):
+        # Class numbers are usual below the top: {"recall": {0: ..., 1: ...}}.
+        usable = (isinstance(key, str) and key) or (prefix and type(key) is int)
+        name = prefix + (key if isinstance(key, str) else str(key)) if usable else key
+        if usable and isinstance(value, Mapping) and depth < _DEEPEST:
+            yield from _flatten(value, name + "/", depth + 1)
+        else:
+            yield name, value

@@ -1,0 +1,56 @@
+"""What a new attempt takes over from a run's earlier ones."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from mlmetrics._core.config import Settings
+from mlmetrics._journal.journal import Journal
+from mlmetrics._journal.state import Ledger
+from mlmetrics._model import RunInfo
+from mlmetrics._model.history import History
+from mlmetrics._util.log import logger
+
+
+class Past(NamedTuple):
+    run: RunInfo
+    histories: Mapping[str, History]
+
+    @property
+    def training_time(self) -> float:
+        return sum(attempt.end - attempt.start for attempt in self.run._attempts[:-1])
+
+
+def recall(journal: Journal, step: int | None, names: Collection[str]) -> Past:
+    """The run so far, with the histories of `names`, after superseding what lies beyond `step`."""
+    ledger = journal.ledger
+    with ledger.lock:
+        before = _superseded(ledger)
+        if step is not None:
+            journal.note("resume", step=step, time=time.time())
+        count = _superseded(ledger) - before
+        run, horizon = ledger.info(), ledger.horizon()
+    if count:
+        logger.warning(
+            "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
+            "history(name, superseded=True) still gives them.",
+            *(journal.run_id, step, count, "s" * (count != 1)),
+        )
+    return Past(run, ledger.histories(horizon, run._attempts, names))
+
+
+def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
+    logger.warning(
+        "Run %r resumes at step %d, but %s has no journal of it, so its history and summaries "
+        "start here. Keep MLMETRICS_DIR beside the checkpoints, and give the same job and run id "
+        "each time.",
+        *(run_id, step, settings.root),
+    )
+
+
+def _superseded(ledger: Ledger) -> int:
+    ledger.update()
+    logged = sum(extent.points for extent in ledger.extents.values())
+    return logged - sum(tally.count for tally in ledger.tallies.values())

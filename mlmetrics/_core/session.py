@@ -1,0 +1,172 @@
+"""The background of a run that records: its journal, its sinks and their end."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from mlmetrics._core.config import Settings
+from mlmetrics._delivery.sender import Lane
+from mlmetrics._journal.feed import JournalFeed
+from mlmetrics._journal.format import NewerFormat
+from mlmetrics._journal.journal import Journal
+from mlmetrics._process import children, lifecycle
+from mlmetrics._util.log import logger
+from mlmetrics._util.threads import Worker, wait_until
+from mlmetrics.sinks._base import BaseSink, UserSink
+
+# How often each id from the environment has been used.
+_uses: Counter[tuple[str, str]] = Counter()
+
+
+class Session:
+    """`ending(state)` is called as the run ends, and gives the state to record."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        ending: Callable[[str | None], str],
+        *,
+        lenient: bool,
+    ) -> None:
+        self._settings = settings
+        self._ending: Callable[[str | None], str] | None = ending
+        self.exit_timeout = settings.exit_timeout
+        self.current = False
+        self.on_fork: Callable[[], None] | None = None
+        self.journal = journal = _open_journal(settings, lenient)
+        self.address = children.Address(
+            settings.job,
+            journal.run_id,
+            str(journal.directory or ""),
+            journal.attempt,
+            records=True,
+            strict=settings.strict,
+        )
+        self.lanes: list[Lane] = []
+        self.workers: list[Worker] = list(journal.workers)
+        self._tickets: list[int] = []
+        self._outcome: list[bool] = []
+
+    def attach(self, sinks: list[BaseSink]) -> None:
+        journal, settings = self.journal, self._settings
+        for sink in sinks:
+            key = sink._spec if sink._durable else None
+            feed = JournalFeed(journal.ledger, key=key, since=journal.attempt)
+            try:
+                self.lanes.append(Lane(sink, feed, settings.interval))
+            except Exception as error:
+                logger.warning("The sink %s cannot start, and is left out: %s", sink._spec, error)
+
+    def start(self) -> None:
+        lifecycle.register(self, signals=self._settings.signals)
+        for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
+            worker.start()
+
+    def logged(self) -> int:
+        ledger = self.journal.ledger
+        ledger.update()
+        return sum(e.points for e in ledger.horizon() if e.attempt == self.journal.attempt)
+
+    def hurry(self) -> None:
+        for lane in self.lanes:
+            lane.request(time.monotonic() + self.exit_timeout)
+
+    def flush(self, deadline: float) -> bool:
+        if self._tickets or self._outcome:
+            return self.await_finish(deadline)
+        stored = self.journal.writer.request()
+        tickets = [lane.request(deadline) for lane in self.lanes]
+
+        def settled() -> bool:
+            self.journal.writer.worker.stand_in()
+            return self._lanes_settled(tickets, deadline) and stored()
+
+        in_time = wait_until(settled, deadline)
+        return in_time and all(map(Lane.has_all, self.lanes, tickets))
+
+    def begin_finish(self, state: str | None, deadline: float) -> None:
+        # A signal handler can interrupt this and call it again, so each step is safe to repeat.
+        if (ending := self._ending) is not None:
+            self.journal.close(ending(state))
+            self._tickets = [lane.request(deadline, close=True) for lane in self.lanes]
+            self._ending = None
+
+    def await_finish(self, deadline: float) -> bool:
+        def settled() -> bool:
+            for worker in self.workers:
+                worker.stand_in()
+            done = all(worker.done for worker in self.workers)
+            return bool(self._outcome) or (self._lanes_settled(self._tickets, deadline) and done)
+
+        wait_until(settled, deadline)
+        if not self._outcome:
+            self._outcome.append(all(map(Lane.has_all, self.lanes, self._tickets)))
+            self._wind_up()
+        return self._outcome[0]
+
+    def disown(self) -> None:
+        self.journal.disown()
+        if self.on_fork:
+            self.on_fork()
+
+    def _lanes_settled(self, tickets: list[int], deadline: float) -> bool:
+        for lane in self.lanes:
+            lane.worker.stand_in()
+        return all(lane.settled(t, deadline) for lane, t in zip(self.lanes, tickets, strict=False))
+
+    def _wind_up(self) -> None:
+        for lane, ticket in zip(self.lanes, self._tickets, strict=False):
+            lane.abandon()
+            if not lane.has_all(ticket):
+                self._report_undelivered(lane)
+        # Local work is brief, so it gets a moment even when the sinks were given none.
+        if wait_until(lambda: all(worker.done for worker in self.workers), time.monotonic() + 0.25):
+            self.journal.release()
+        for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
+            worker.join()
+        self.on_fork = None
+        lifecycle.unregister(self)
+
+    def _report_undelivered(self, lane: Lane) -> None:
+        stats, address = lane.stats(), self.address
+        count = stats.pending + stats.given_up
+        what = f"{count:,} point{'s' * (count != 1)}" if count else "the final state"
+        if not address.directory:
+            remedy = "There is no journal on disk to send it from later."
+        elif isinstance(lane.sink, UserSink):
+            remedy = f"mlmetrics.read({str(self._settings.root)!r}) still has everything."
+        else:
+            command = ["mlmetrics", "export", str(self._settings.root), f"--job={address.job}"]
+            command += [f"--run={address.run_id}", "--to", stats.name]
+            remedy = f"To send the rest later: {shlex.join(command)}"
+        logger.warning(
+            "Run %r ended without delivering %s to the sink %s (%s). %s",
+            address.run_id,
+            what,
+            stats.name,
+            stats.last_error or "it did not answer in time",
+            remedy,
+        )
+
+
+def _open_journal(settings: Settings, lenient: bool) -> Journal:
+    run_id, kin = settings.run_id, ""
+    if settings.id_source == "environment":
+        key = str(settings.root), run_id
+        _uses[key] += 1
+        # Children do not count for themselves: they would resume one another's runs.
+        kin = children.token()
+        if _uses[key] > 1 and not children.is_child():
+            run_id = f"{run_id}.{_uses[key]}"
+    if settings.group.rank:
+        run_id = f"{run_id}.rank{settings.group.rank}"
+    try:
+        return Journal(settings, run_id, family=kin)
+    except NewerFormat as error:
+        if not lenient:
+            raise
+        logger.warning("%s This attempt is recorded as a run of its own.", error)
+        return Journal(settings, run_id, fresh=True)

@@ -1,0 +1,1 @@
+"""Sends runs to sinks, during training and for `mlmetrics export`."""

@@ -1,1 +1,0 @@
-"""Sends the runs of any source to any sinks. See docs/export.md."""

@@ -1,0 +1,1 @@
+"""Other projects' file and wire formats."""

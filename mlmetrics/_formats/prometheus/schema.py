@@ -1,0 +1,126 @@
+"""A run's state as Prometheus samples, and back."""
+
+from __future__ import annotations
+
+import json
+from base64 import urlsafe_b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from mlmetrics._model import RESERVED_LABELS, STATES, Metrics, RunInfo, Summary
+
+VERSION = "1"
+LONGEST_LABEL = 1024
+
+
+class Sample(NamedTuple):
+    """Without `job` and `run`, which each transport adds in its own way."""
+
+    family: str
+    labels: Mapping[str, str]
+    value: float
+
+
+# family: (the field of Summary, its type, help)
+_SUMMARY = {
+    "mlmetrics_value": ("last", float, "The last value logged."),
+    "mlmetrics_step": ("step", int, "The step of the last value."),
+    "mlmetrics_timestamp_seconds": ("timestamp", float, "When the last value was logged."),
+    "mlmetrics_min": ("min", float, "The least finite value."),
+    "mlmetrics_max": ("max", float, "The greatest finite value."),
+    "mlmetrics_min_step": ("min_step", int, "The step of the least finite value."),
+    "mlmetrics_max_step": ("max_step", int, "The step of the greatest finite value."),
+    "mlmetrics_points_total": ("count", int, "Points logged."),
+}
+STATE = "mlmetrics_run_state"
+START = "mlmetrics_run_start_time_seconds"
+HEARTBEAT = "mlmetrics_run_heartbeat_time_seconds"
+HEARTBEAT_INTERVAL = "mlmetrics_run_heartbeat_interval_seconds"
+INFO = "mlmetrics_run_info"
+PARAM = "mlmetrics_param_info"
+
+HELP = {
+    **{family: text for family, (_, _, text) in _SUMMARY.items()},
+    STATE: "1 for the state that the run is in, 0 for the others.",
+    START: "When the run started.",
+    HEARTBEAT: "When the run last reported; once it has ended, when it ended.",
+    HEARTBEAT_INTERVAL: "The longest that a live run stays silent.",
+    INFO: "The labels of the run, and why it stopped.",
+    PARAM: "A hyper-parameter; the value is JSON text.",
+}
+
+
+def encode(run: RunInfo) -> Iterator[Sample]:
+    for name, summary in run.metrics.items():
+        labels = {"metric": name}
+        for family, (field, _, _) in _SUMMARY.items():
+            if (value := getattr(summary, field)) is not None:
+                yield Sample(family, labels, value)
+    # Only an export says "lost". It is passed on as a heartbeat that has ceased.
+    current = "running" if run.state == "lost" else run.state
+    for state in STATES:
+        yield Sample(STATE, {"state": state}, state == current)
+    yield Sample(START, {}, run.start_time)
+    yield Sample(HEARTBEAT, {}, run._heartbeat if run.end_time is None else run.end_time)
+    yield Sample(HEARTBEAT_INTERVAL, {}, run._heartbeat_interval)
+    about = {**run.labels, **({"stop_reason": run.stop_reason} if run.stop_reason else {})}
+    yield Sample(INFO, {"schema": VERSION, **{k: _cut(v) for k, v in about.items()}}, 1)
+    for key, value in run.params.items():
+        yield Sample(PARAM, {"param": key, "value": _param_text(value)}, 1)
+
+
+def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
+    """None if the samples are not those of a run."""
+    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    single: dict[str, float] = {}
+    params: dict[str, Any] = {}
+    about: Mapping[str, str] = {}
+    state = None
+    for family, labels, value in samples:
+        if family in _SUMMARY:
+            field, kind, _ = _SUMMARY[family]
+            fields[labels["metric"]][field] = kind(value)
+        elif family == STATE and value:
+            state = labels["state"]
+        elif family == PARAM:
+            params[labels["param"]] = json.loads(labels["value"])
+        elif family == INFO:
+            about = labels
+        else:
+            single[family] = value
+    if state is None or START not in single:
+        return None
+    heartbeat = single.get(HEARTBEAT, single[START])
+    return RunInfo(
+        job=job,
+        run_id=run_id,
+        state=state,
+        start_time=single[START],
+        end_time=None if state == "running" else heartbeat,
+        stop_reason=about.get("stop_reason") or None,
+        params=params,
+        labels={k: v for k, v in about.items() if v and k not in RESERVED_LABELS},
+        metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
+        _heartbeat=heartbeat,
+        _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
+    )
+
+
+def group_path(job: str, run_id: str) -> str:
+    """Where a run lies on a Pushgateway."""
+    # Only base64 carries every value: the gateway refuses %2F, and ".." would be resolved.
+    job, run_id = (urlsafe_b64encode(text.encode()).decode() for text in (job, run_id))
+    return f"/metrics/job@base64/{job}/run@base64/{run_id}"
+
+
+def _cut(text: str, most: int = LONGEST_LABEL) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _param_text(value: Any) -> str:
+    """Always JSON: a value that is too long becomes a string of its beginning."""
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > LONGEST_LABEL + 2:
+        text = json.dumps(_cut(value if isinstance(value, str) else text), ensure_ascii=False)
+    return text.encode(errors="replace").decode()

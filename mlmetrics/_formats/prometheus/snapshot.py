@@ -1,0 +1,102 @@
+"""A run's state as a time-series database holds it: samples that share one millisecond.
+
+Only the samples of the newest such millisecond are the state, so a param's old value or an extreme
+that a resume took back is simply not among them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlmetrics._formats.prometheus import schema
+from mlmetrics._formats.prometheus.schema import Sample
+from mlmetrics._model import Attempt, RunInfo
+
+VIA = "remote-write"
+
+HISTORY_VALUE = "mlmetrics_history_value"
+HISTORY_STEP = "mlmetrics_history_step"
+
+# What remote write adds to the state. Whole milliseconds stay exact in VictoriaMetrics.
+WRITTEN = "mlmetrics_run_written_time_milliseconds"
+_SERIES = "mlmetrics_run_series"
+_HISTORY_START = "mlmetrics_run_history_start_time_milliseconds"
+_ATTEMPT_START = "mlmetrics_attempt_start_time_seconds"
+_ATTEMPT_END = "mlmetrics_attempt_end_time_seconds"
+_RESUME_STEP = "mlmetrics_attempt_resume_step"
+
+_ADDED = (WRITTEN, _SERIES, _HISTORY_START, _ATTEMPT_START, _ATTEMPT_END, _RESUME_STEP)
+FAMILIES = (*schema.HELP, *_ADDED)
+
+_VALUE, _STEP = "mlmetrics_value", "mlmetrics_step"
+_OF_EVERY_METRIC = {_STEP, "mlmetrics_timestamp_seconds", "mlmetrics_points_total"}
+
+
+class Snapshot(NamedTuple):
+    run: RunInfo
+    time: int  # Of its samples, in milliseconds.
+    history_start: int | None  # The first point's millisecond.
+    whole: bool  # Whether the server showed every sample that was written.
+
+
+def encode(
+    run: RunInfo, time: int, history_start: int | None, resumes: Mapping[str, int]
+) -> list[Sample]:
+    """`resumes` has each attempt's resume step.
+
+    The samples may go in several requests, so their number comes first, and what readers look for
+    comes last.
+    """
+    samples = list(schema.encode(run))
+    for attempt in run._attempts:
+        samples.append(Sample(_ATTEMPT_START, {"attempt": str(attempt.number)}, attempt.start))
+        samples.append(Sample(_ATTEMPT_END, {"attempt": str(attempt.number)}, attempt.end))
+    samples += (Sample(_RESUME_STEP, {"attempt": number}, step) for number, step in resumes.items())
+    if history_start is not None:
+        samples.append(Sample(_HISTORY_START, {}, history_start))
+    count = sum(not math.isnan(sample.value) for sample in samples) + 2
+    return [Sample(_SERIES, {}, count), *samples, Sample(WRITTEN, {}, time)]
+
+
+def decode(job: str, run_id: str, time: int, given: Iterable[Sample]) -> Snapshot | None:
+    # VictoriaMetrics drops a NaN, and shows the end of a series as one. So none is relied on.
+    samples = [sample for sample in given if not math.isnan(sample.value)]
+    single = {family: value for family, labels, value in samples if "attempt" not in labels}
+    run = schema.decode(job, run_id, _of_the_run(samples))
+    if run is None:
+        return None
+    whole = len(samples) >= single.get(_SERIES, math.inf if WRITTEN in single else 0)
+    start = int(single[_HISTORY_START]) if _HISTORY_START in single else None
+    return Snapshot(replace(run, _attempts=_attempts(run, samples)), time, start, whole)
+
+
+def _of_the_run(samples: list[Sample]) -> Iterator[Sample]:
+    """Without the labels that a scrape added, and the metrics of which only a part shows."""
+    added = next((labels for family, labels, _ in samples if family == schema.HEARTBEAT), {})
+    families: dict[str, set[str]] = {}
+    for family, labels, _ in samples:
+        if "metric" in labels:
+            families.setdefault(labels["metric"], set()).add(family)
+    metrics = [name for name, found in families.items() if found >= _OF_EVERY_METRIC]
+    yield from (Sample(_VALUE, {"metric": name}, math.nan) for name in metrics)
+    for family, labels, value in samples:
+        if family == schema.INFO:
+            yield Sample(family, {k: v for k, v in labels.items() if added.get(k) != v}, value)
+        elif "metric" not in labels or families[labels["metric"]] >= _OF_EVERY_METRIC:
+            yield Sample(family, labels, value)
+
+
+def _attempts(run: RunInfo, samples: list[Sample]) -> tuple[Attempt, ...]:
+    starts, ends, steps = (
+        {int(labels["attempt"]): value for family, labels, value in samples if family == wanted}
+        for wanted in (_ATTEMPT_START, _ATTEMPT_END, _RESUME_STEP)
+    )
+    attempts = []
+    for number in sorted({*starts, *steps}):
+        start = starts.get(number, run.start_time)
+        step = int(steps[number]) if number in steps else None
+        attempts.append(Attempt(number, start, ends.get(number, start), step))
+    return tuple(attempts)

@@ -1,0 +1,105 @@
+"""Gives each point a millisecond of its own, since a series holds no more than one sample in it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mlmetrics._formats.prometheus.remote_write import LAST_MILLISECOND
+from mlmetrics._model import Point
+from mlmetrics._model.history import Pairs
+
+
+class Column(NamedTuple):
+    """Points of one metric, at increasing milliseconds."""
+
+    name: str
+    times: Sequence[int]
+    steps: Sequence[int]
+    values: Sequence[float]
+
+    def since(self, time: int) -> Column:
+        first = bisect_left(self.times, time)
+        return Column(self.name, self.times[first:], self.steps[first:], self.values[first:])
+
+
+def size(columns: Iterable[Column]) -> int:
+    return sum(len(column.times) for column in columns)
+
+
+def span(columns: Sequence[Column]) -> tuple[int, int]:
+    return min(c.times[0] for c in columns), max(c.times[-1] for c in columns)
+
+
+class Timeline:
+    """The milliseconds that a run's metrics have used.
+
+    The same points after the same `memo` get the same times, in any process. Points that were
+    refused keep theirs reserved, as a gap, and get them again when they are sent again.
+    """
+
+    def __init__(self, memo: Any = None) -> None:
+        memo = memo or {}
+        self.first: int | None = memo.get("first")
+        self._last: dict[str, int] = dict(memo.get("last", {}))
+        self._gaps: dict[str, list[tuple[int, int]]] = {
+            name: [(low, high) for low, high in gaps] for name, gaps in memo.get("gaps", {}).items()
+        }
+        # How far this pass over the refused points has come.
+        self._passed: dict[str, int] = {}
+
+    def memo(self) -> Any:
+        gaps = {name: [list(gap) for gap in gaps] for name, gaps in self._gaps.items() if gaps}
+        return {"first": self.first, "last": dict(self._last), "gaps": gaps}
+
+    def place(self, points: Sequence[tuple[str, Point]], *, resent: bool) -> list[Column]:
+        """Changes nothing: `settle` does, once the outcome is known."""
+        columns = []
+        for name, history in Pairs.of(points).by_name().items():
+            stamps, last = history._times, self._last.get(name, 0)
+            times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
+            columns.append(Column(name, times, history._steps, history._values))
+        return columns
+
+    def settle(self, columns: Sequence[Column], *, resent: bool, refused: bool) -> None:
+        for name, times, _, _ in columns:
+            last, gaps = self._last.get(name, 0), self._gaps.get(name, [])
+            if resent:
+                after = self._passed.get(name, times[0] - 1)
+                self._passed[name] = times[-1]
+                if not refused:
+                    self._gaps[name] = list(_without(gaps, after + 1, times[-1]))
+            if refused and times[-1] > last:
+                start = gaps.pop()[0] if gaps and gaps[-1][1] == last else max(times[0], last + 1)
+                self._gaps[name] = [*gaps, (start, times[-1])]
+            self._last[name] = max(last, times[-1])
+            self.first = min(times[0], self.first or times[0])
+
+    def _refill(self, name: str, stamps: Iterable[float], last: int) -> list[int]:
+        # Should the gaps run out, the time after the newest sample is sure to be free.
+        gaps = iter([*self._gaps.get(name, ()), (last + 1, 2 * LAST_MILLISECOND)])
+        low, high = next(gaps)
+        times, time = [], self._passed.get(name, 0)
+        for stamp in stamps:
+            [time] = _spread([stamp], time)
+            while time > high:
+                low, high = next(gaps)
+            times.append(time := max(time, low))
+        return times
+
+
+def _spread(stamps: Iterable[float], last: int) -> list[int]:
+    """Each point's own millisecond, or the next free one if that is taken or is no time."""
+    times = []
+    for stamp in stamps:
+        own = stamp * 1000 + 0.001  # A time that is a whole millisecond may be held as just less.
+        last = int(own) if last + 1 < own < LAST_MILLISECOND else last + 1
+        times.append(last)
+    return times
+
+
+def _without(gaps: Iterable[tuple[int, int]], first: int, last: int) -> Iterable[tuple[int, int]]:
+    for low, high in gaps:
+        parts = (low, min(high, first - 1)), (max(low, last + 1), high)
+        yield from (part for part in parts if part[0] <= part[1])

@@ -1,0 +1,113 @@
+"""One Event message. What is not a scalar, a hyper-parameter or a marker is stepped over."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlmetrics._formats.tensorboard import schema
+from mlmetrics._formats.tensorboard.tensors import Number, number_in, stored
+from mlmetrics._util import protobuf as wire
+
+_LONGEST_TEXT = 1 << 16
+_NOTHING = (0, 0)
+
+# Whether each tag of a directory holds scalars. Some writers say so on a tag's first event only.
+Kinds = dict[str, bool]
+
+
+@dataclass(slots=True)
+class Event:
+    time: float = 0.0
+    step: int = 0
+    scalars: list[tuple[str, Number]] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+    # Of a SessionLog.
+    status: int = 0
+    message: str = ""
+    # Whether it is a time, a step and scalars, in that order, and nothing else.
+    plain: bool = True
+
+
+def decode(data: wire.Bytes, at: int, end: int, kinds: Kinds, *, damaged: bool = False) -> Event:
+    """Raises Malformed. After damage, a tag's first event, and so its kind, may have been lost."""
+    event, order = Event(), []
+    for key, start, stop in wire.fields(data, at, end):
+        order.append(key)
+        if key == schema.WALL_TIME:
+            event.time = stored(data, "d", start).value
+        elif key == schema.STEP:
+            event.step = wire.signed(wire.read_varint(data, start, stop)[0])
+        elif key == schema.SUMMARY:
+            for inner, first, last in wire.fields(data, start, stop):
+                if inner == schema.VALUE:
+                    _add_value(event, data, wire.spans(data, first, last), kinds, damaged)
+        elif key == schema.SESSION_LOG:
+            log = wire.spans(data, start, stop)
+            event.status = _integer(data, log.get(schema.STATUS))
+            event.message = _text(data, log.get(schema.MESSAGE))
+        elif key >> 3 <= 2:  # Such as a tf.train.Example, which has the same framing.
+            raise wire.Malformed
+    event.plain &= order in (
+        [schema.WALL_TIME, schema.STEP, schema.SUMMARY],
+        [schema.WALL_TIME, schema.SUMMARY],
+    )
+    return event
+
+
+def _add_value(
+    event: Event, data: wire.Bytes, value: dict[int, tuple[int, int]], kinds: Kinds, damaged: bool
+) -> None:
+    tag = _text(data, value.get(schema.TAG)) or _text(data, value.get(schema.NODE_NAME))
+    is_scalar = None
+    if schema.METADATA in value:
+        metadata = wire.spans(data, *value[schema.METADATA])
+        plugin = wire.spans(data, *metadata.get(schema.PLUGIN_DATA, _NOTHING))
+        name = _text(data, plugin.get(schema.PLUGIN_NAME))
+        if name == "hparams":
+            event.params.update(_hparams(data, *plugin.get(schema.PLUGIN_CONTENT, _NOTHING)))
+        if _integer(data, metadata.get(schema.DATA_CLASS)) == schema.SCALAR_CLASS:
+            is_scalar = True
+        elif name:
+            is_scalar = name == "scalars"
+    number = None
+    if schema.SIMPLE_VALUE in value:
+        number = stored(data, "f", value[schema.SIMPLE_VALUE][0])
+    elif schema.TENSOR in value:
+        known = kinds.setdefault(tag, damaged if is_scalar is None else is_scalar)
+        if known if is_scalar is None else is_scalar:
+            number = number_in(data, *value[schema.TENSOR])
+    if number is not None and tag:
+        event.scalars.append((tag, number))
+    event.plain &= number is not None and bool(tag and number.code)
+
+
+def _hparams(data: wire.Bytes, at: int, end: int) -> Iterator[tuple[str, Any]]:
+    session = wire.spans(data, at, end).get(schema.SESSION_START_INFO, _NOTHING)
+    for key, start, stop in wire.fields(data, *session):
+        if key == schema.HPARAM:
+            entry = wire.spans(data, start, stop)
+            value = wire.spans(data, *entry.get(schema.HPARAM_VALUE, _NOTHING))
+            yield _text(data, entry.get(schema.HPARAM_NAME)), _hparam(data, value)
+
+
+def _hparam(data: wire.Bytes, value: dict[int, tuple[int, int]]) -> Any:
+    if schema.NUMBER in value:
+        # The plugin has only doubles, and a batch size of 32.0 is of no use to a tuner.
+        number = stored(data, "d", value[schema.NUMBER][0]).value
+        whole = math.isfinite(number) and number.is_integer() and abs(number) <= 2**53
+        return int(number) if whole else number
+    if schema.BOOL in value:
+        return bool(_integer(data, value[schema.BOOL]))
+    return _text(data, value[schema.STRING]) if schema.STRING in value else None
+
+
+def _integer(data: wire.Bytes, span: tuple[int, int] | None) -> int:
+    return wire.read_varint(data, *span)[0] if span else 0
+
+
+def _text(data: wire.Bytes, span: tuple[int, int] | None) -> str:
+    start, stop = span or _NOTHING
+    return data[start : min(stop, start + _LONGEST_TEXT)].decode(errors="replace") if span else ""

@@ -1,0 +1,243 @@
+"""The event files below one directory, as one run."""
+
+from __future__ import annotations
+
+import posixpath
+import threading
+import time
+from array import array
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from mlmetrics._formats.tensorboard.decode import Kinds
+from mlmetrics._formats.tensorboard.dialects import Folder, Steps
+from mlmetrics._formats.tensorboard.epochs import EpochClock
+from mlmetrics._formats.tensorboard.file_state import BY_EPOCH, Allowance, Extent, FileLedger
+from mlmetrics._formats.tensorboard.framing import Changed
+from mlmetrics._formats.tensorboard.liveness import Liveness
+from mlmetrics._formats.tensorboard.naming import Naming, Series, Target
+from mlmetrics._formats.tensorboard.options import Options
+from mlmetrics._formats.tensorboard.scan import Block, Purge
+from mlmetrics._formats.tensorboard.storage import Storage, as_text
+from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
+from mlmetrics._model.history import History, Tally
+from mlmetrics._model.params import flatten
+from mlmetrics._util.env import DEFAULT_INTERVAL
+from mlmetrics._util.log import Once
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A run at one moment, and the means to read its points up to that moment."""
+
+    run: RunInfo
+    # By directory, and then by name, which is the order that TensorBoard reads them in.
+    extents: tuple[Extent, ...]
+    storage: Storage
+    targets: Mapping[Series, Target]
+    # For each directory that has Keras's epochs.
+    clocks: Mapping[str, EpochClock]
+    # Directories whose steps cannot be told until their validation file has been flushed.
+    unready: Collection[str]
+
+    def named(
+        self, extent: Extent, block: Block, *, superseded: bool = False
+    ) -> Iterator[tuple[str, History]]:
+        for tag, history in block.series.items() if superseded else extent.surviving(block):
+            if target := self.targets.get((extent.folder, tag)):
+                yield target.name, _stepped(history, target, self.clocks.get(extent.folder))
+
+    def step_before(self, extent: Extent, purge: Purge) -> int:
+        """The last step that a marker spares, as the run counts steps."""
+        step = max(purge.step - 1, -(2**63))
+        spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(extent.folder)
+        own = (target for (folder, _), target in self.targets.items() if folder == extent.folder)
+        return max((_stepped(spared, target, clock)[0].step for target in own), default=step)
+
+    def count(self, extent: Extent) -> int:
+        return sum(n for tag, n in extent.tags.items() if (extent.folder, tag) in self.targets)
+
+    def histories(self, names: Collection[str] | None, superseded: bool) -> dict[str, History]:
+        wanted = {key for key, t in self.targets.items() if names is None or t.name in names}
+        found: dict[str, History] = {}
+        for extent in self.extents:
+            if any((extent.folder, tag) in wanted for tag in extent.tags):
+                for block in extent.blocks(self.storage):
+                    for name, part in self.named(extent, block, superseded=superseded):
+                        if names is None or name in names:
+                            found.setdefault(name, History())._add(part)
+        return found
+
+
+def _stepped(history: History, target: Target, clock: EpochClock | None) -> History:
+    if target.steps is Steps.UPDATES:
+        return history
+    if target.steps is Steps.EPOCHS and clock:
+        steps = array("q", map(clock.step, history._steps, history._times))
+    else:
+        steps = array("q", [step + (step < 2**63 - 1) for step in history._steps])
+    shifted = History()
+    shifted._extend(steps, history._values, history._times)
+    return shifted
+
+
+class Logdir:
+    """`root` may also be a single file, in `directory`. Threads may share it."""
+
+    def __init__(
+        self, storage: Storage, root: str, options: Options, allowance: Allowance, once: Once
+    ) -> None:
+        self.storage, self.root, self.options = storage, root, options
+        self._directory = posixpath.dirname(root) if storage.kind(root) == "file" else root
+        parent, name = posixpath.split(self._directory)
+        self.job = as_text(posixpath.basename(parent)) or "tensorboard"
+        self.run_id = as_text(name) or "tensorboard"
+        self._allowance, self._once = allowance, once
+        self._lock = threading.Lock()
+        self._files: dict[str, FileLedger] = {}
+        self._kinds: dict[str, Kinds] = {}
+        self._naming = Naming(options, self._folder)
+        self._liveness = Liveness(local=storage.local)
+        self._looked = False
+        # For each file that only has the name of an event file, what it is.
+        self.left_out: list[str] = []
+
+    def snapshot(self, *, following: bool = False, final: bool = False) -> Snapshot | None:
+        """None while there is no event file. With `final`, whatever is there is the whole run."""
+        with self._lock:
+            files = self._update()
+            now = time.time()
+            running = bool(files) and not final and self._liveness.is_running(files, now)
+            # While a file is written, half a record at its end is nothing to speak of.
+            self._report(files, tails=not running or not (following or self._looked))
+            self._looked = True
+            self.left_out = [f"{file.entry.name} is {file.other}" for file in files if file.other]
+            if not (files := [file for file in files if not file.other]):
+                return None
+            self._naming.add((file.entry.folder, tag) for file in files for tag in file.tags)
+            if not running:
+                self._report_selection()
+            clocks = self._clocks(files)
+            return Snapshot(
+                run=self._info(files, clocks, now if running else None),
+                extents=tuple(file.extent() for file in files),
+                storage=self.storage,
+                targets=self._naming.selected,
+                clocks=clocks,
+                unready=self._unready(files, clocks) if running else (),
+            )
+
+    def _update(self) -> list[FileLedger]:
+        """A file that has gone is remembered, since it may be on its way to being replaced."""
+        files = []
+        for entry in sorted(self.storage.files(self.root), key=lambda e: posixpath.split(e.name)):
+            if (file := self._files.get(entry.name)) is None:
+                kinds = self._kinds.setdefault(entry.folder, {})
+                file = FileLedger(entry, self.storage, kinds, self._allowance)
+                self._files[entry.name] = file
+            if self._attempt(file, partial(file.update, entry)):
+                files.append(file)
+        later: dict[str, tuple[Purge, ...]] = {}
+        for file in reversed(files):
+            purges = later.get(file.entry.folder, ())
+            self._attempt(file, partial(file.settle, purges))
+            later[file.entry.folder] = (*file.purges, *purges)
+        return files
+
+    def _attempt(self, file: FileLedger, action: Callable[[], None]) -> bool:
+        """Whether the file has anything to show. One that cannot be read spoils no other."""
+        try:
+            action()
+        except ConnectionError:
+            raise
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError | Changed):
+                self._warn(file, "unreadable", f"cannot be read, and is left out: {error}")
+            return file.place.offset > 0
+        return True
+
+    def _info(
+        self, files: list[FileLedger], clocks: Mapping[str, EpochClock], now: float | None
+    ) -> RunInfo:
+        tallies: dict[str, Tally] = {}
+        for file in files:
+            for tag, tally in file.tallies.items():
+                if target := self._naming.selected.get((file.entry.folder, tag)):
+                    tally = _restepped(tally, target, clocks.get(file.entry.folder))
+                    known = tallies.setdefault(target.name, tally)
+                    if known is not tally:
+                        known.add(tally, later=not tally.last.timestamp < known.last.timestamp)
+        params = {key: value for file in files for key, value in file.params.items()}
+        dated = [file for file in files if file.last_time > 0]
+        undated = min(time.time(), *(file.changed for file in files))
+        end = max((file.last_time for file in dated), default=undated)
+        farewell = max(dated, key=lambda file: file.last_time).farewell if dated else None
+        return RunInfo(
+            job=self.job,
+            run_id=self.run_id,
+            state="running" if now else farewell if farewell in ENDED else "finished",
+            start_time=min((file.first_time for file in dated), default=undated),
+            end_time=None if now else end,
+            params=dict(islice(flatten(params), MAX_PARAMS)),
+            metrics=Metrics({name: tally.summary() for name, tally in tallies.items()}),
+            _heartbeat=now or end,
+            _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
+        )
+
+    def _clocks(self, files: list[FileLedger]) -> dict[str, EpochClock]:
+        folders = {f for (f, _), t in self._naming.selected.items() if t.steps is Steps.EPOCHS}
+        return {
+            folder: EpochClock(file for file in files if file.entry.folder == _validation(folder))
+            for folder in folders
+        }
+
+    def _unready(self, files: list[FileLedger], clocks: Mapping[str, EpochClock]) -> set[str]:
+        unflushed = {file.entry.folder for file in files if BY_EPOCH not in file.tags}
+        return {f for f, clock in clocks.items() if not clock and _validation(f) in unflushed - {f}}
+
+    def _folder(self, name: str) -> Folder:
+        path = posixpath.join(self._directory, name).rstrip("/")
+        tags = {tag for f in self._files.values() if f.entry.folder == name for tag in f.tags}
+        return Folder(
+            name,
+            posixpath.basename(path),
+            tags | self._kinds[name].keys(),
+            lambda file: self.storage.kind(f"{path}/{file}") == "file",
+        )
+
+    def _report(self, files: list[FileLedger], *, tails: bool) -> None:
+        rest = "Every intact record is still read."
+        for file in files:
+            if file.other:
+                self._warn(file, "other", f"is left out. It is {file.other}.")
+            elif file.damage is not None:
+                self._warn(file, "damage", f"is damaged at byte {file.damage}. {rest}")
+            elif file.torn and tails:
+                cause = "truncated, damaged or still being written"
+                self._warn(file, "tail", f"is {cause} at byte {file.place.offset}. {rest}")
+
+    def _report_selection(self) -> None:
+        if self._naming.known and not self._naming.selected:
+            known = listing("metric", " ".join(self.options.tags), self._naming.known.values())
+            message = f"The patterns leave no metric of {self.storage.shown(self.root)}; {known}."
+            self._once.warn("patterns", message + " A pattern must match a whole name or tag.")
+
+    def _warn(self, file: FileLedger, cause: str, message: str) -> None:
+        path = file.entry.path
+        self._once.warn((path, cause), f"{as_text(self.storage.shown(path))} {message}")
+
+
+def _restepped(tally: Tally, target: Target, clock: EpochClock | None) -> Tally:
+    def point(given: Point) -> Point:
+        plain = target.steps is Steps.UPDATES
+        return given if plain else _stepped(History([given]), target, clock)[0]
+
+    ends = (end and point(end) for end in (tally.low, tally.high))
+    return Tally(tally.count, point(tally.last), *ends)
+
+
+def _validation(folder: str) -> str:
+    """The directory beside a Keras one that has the validation files."""
+    return posixpath.join(posixpath.dirname(folder), "validation") if folder else ""

@@ -1,0 +1,33 @@
+"""The arguments of `read` that are for event files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from mlmetrics._util.log import brief
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    each: bool = False
+    canonical: bool = False
+    tags: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+    def selects(self, *spellings: str) -> bool:
+        def matches(patterns: tuple[str, ...]) -> bool:
+            return any(s == p or fnmatchcase(s, p) for p in patterns for s in spellings)
+
+        return (not self.tags or matches(self.tags)) and not matches(self.ignore)
+
+
+def patterns(given: object, argument: str) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    each = tuple(given) if several and isinstance(given, Iterable) else (given,)
+    if not all(isinstance(pattern, str) for pattern in each):
+        raise TypeError(f"{argument} must be patterns such as 'val/*', not {brief(given)}")
+    return tuple(map(str, each))

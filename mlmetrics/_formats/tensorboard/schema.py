@@ -1,0 +1,49 @@
+"""The keys of the fields that are used, from TensorBoard's .proto files."""
+
+from __future__ import annotations
+
+from mlmetrics._util.protobuf import FIXED32, FIXED64, SIZED, VARINT, key
+
+# Event
+WALL_TIME = key(1, FIXED64)
+STEP = key(2, VARINT)
+FILE_VERSION = key(3, SIZED)
+SUMMARY = key(5, SIZED)
+SESSION_LOG = key(7, SIZED)
+
+# SessionLog
+STATUS = key(1, VARINT)
+MESSAGE = key(3, SIZED)
+START, STOP = 1, 2
+
+# Summary, and Summary.Value
+VALUE = key(1, SIZED)
+TAG = key(1, SIZED)
+SIMPLE_VALUE = key(2, FIXED32)
+NODE_NAME = key(7, SIZED)
+TENSOR = key(8, SIZED)
+METADATA = key(9, SIZED)
+
+# SummaryMetadata, and its PluginData
+PLUGIN_DATA = key(1, SIZED)
+DATA_CLASS = key(4, VARINT)
+SCALAR_CLASS = 1
+PLUGIN_NAME = key(1, SIZED)
+PLUGIN_CONTENT = key(2, SIZED)
+
+# TensorProto, and its shape
+DTYPE = key(1, VARINT)
+SHAPE = key(2, SIZED)
+TENSOR_CONTENT = key(4, SIZED)
+DIMENSION = key(2, SIZED)
+DIMENSION_SIZE = key(1, VARINT)
+
+# HParamsPluginData, its SessionStartInfo, an entry of that, and google.protobuf.Value
+SESSION_START_INFO = key(3, SIZED)
+HPARAM = key(1, SIZED)
+SESSION_START_TIME = key(5, FIXED64)
+HPARAM_NAME = key(1, SIZED)
+HPARAM_VALUE = key(2, SIZED)
+NUMBER = key(2, FIXED64)
+STRING = key(3, SIZED)
+BOOL = key(4, VARINT)

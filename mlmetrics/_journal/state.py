@@ -1,0 +1,301 @@
+"""What a run's journal files add up to: its state, params and summaries."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._journal import files, format
+from mlmetrics._journal.reader import BLOCK, Block, ReadAt, scan
+from mlmetrics._journal.writer import Writer
+from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
+from mlmetrics._model.history import History, Tally
+from mlmetrics._util.files import Descriptor, load, store
+from mlmetrics._util.log import Once
+
+
+@dataclass
+class Extent:
+    """How much of one file has been taken in."""
+
+    name: str
+    attempt: int
+    offset: int = 0
+    points: int = 0
+    names: dict[int, str] = field(default_factory=dict)
+
+
+class Ledger:
+    """Follows the files of one run. `run.json` lets it start near their ends."""
+
+    def __init__(self, directory: Path | None, once: Once | None = None) -> None:
+        self.directory = directory
+        self.lock = threading.RLock()
+        self.job = self.run_id = self.host = ""
+        self.state = "running"
+        self.stop_reason: str | None = None
+        self.heartbeat_interval = 0.0
+        self.labels: dict[str, str] = {}
+        self.params: dict[str, Any] = {}
+        self.attempts: dict[int, Attempt] = {}
+        self.extents: dict[str, Extent] = {}
+        self.tallies: dict[str, Tally] = {}
+        # The file that each name's last point came from.
+        self._last_from: dict[str, str] = {}
+        self._local: dict[str, Writer] = {}
+        self._superseding = False
+        self._torn: dict[str, int] = {}
+        self._once = once or Once()
+        self._checkpoint = self._checkpoint_now()
+        if directory is not None:
+            self._restore(directory / files.CHECKPOINT)
+
+    def is_outdated(self) -> bool:
+        """Whether there is another checkpoint by now: a later heartbeat, or another run."""
+        return self._checkpoint is None or self._checkpoint != self._checkpoint_now()
+
+    def _checkpoint_now(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            if self.directory is not None:
+                status = (self.directory / files.CHECKPOINT).stat()
+                return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def attach(self, name: str, writer: Writer) -> None:
+        """Read this file from the process's own writer, which has it even if the disk has not."""
+        self._local[name] = writer
+
+    def update(self) -> None:
+        """Take in what is new."""
+        try:
+            self._update()
+        except BaseException:
+            self._checkpoint = None  # Ctrl-C can leave a block half counted, so this is outdated.
+            raise
+
+    def _update(self) -> None:
+        with self.lock:
+            if any(writer.is_deleted() for writer in self._local.values()):
+                self.directory = None  # What is at that path by now belongs to another run.
+            sizes = dict(files.journals(self.directory)) if self.directory else {}
+            sizes.update({name: writer.end() for name, writer in self._local.items()})
+            for extent in self.extents.values():
+                if sizes.get(extent.name, 0) < extent.offset and not self._local:
+                    self._report(extent.name, sizes.get(extent.name, 0))
+            for name in sorted(sizes, key=lambda name: (files.attempt_of(name), len(name), name)):
+                extent = self.extents.setdefault(name, Extent(name, files.attempt_of(name) or 0))
+                if sizes[name] > extent.offset:
+                    self._take_in(extent, sizes[name] if name in self._local else None)
+            if self._superseding:
+                self._tally_again()
+                self._superseding = False
+
+    def info(self) -> RunInfo:
+        with self.lock:
+            attempts = tuple(self.attempts[number] for number in sorted(self.attempts))
+            alive = attempts[-1].end if attempts else 0.0
+            return RunInfo(
+                job=self.job,
+                run_id=self.run_id,
+                state=self.state,
+                start_time=attempts[0].start if attempts else 0.0,
+                end_time=None if self.state == "running" else alive,
+                stop_reason=self.stop_reason,
+                params=dict(self.params),
+                labels=dict(self.labels),
+                metrics=Metrics({name: t.summary() for name, t in self.tallies.items()}),
+                _heartbeat=alive,
+                _heartbeat_interval=self.heartbeat_interval,
+                _attempts=attempts,
+            )
+
+    def horizon(self) -> list[Extent]:
+        """How far each file has been taken in, earlier attempts first."""
+        with self.lock:
+            return sorted(map(replace, self.extents.values()), key=attrgetter("attempt"))
+
+    def blocks(self, extent: Extent, start: int = 0, most: int = BLOCK) -> Iterator[Block]:
+        """The part of a file that `extent` covers."""
+        for block in scan(self._opened(extent.name), start, extent.offset, most):
+            if block.damage is not None:
+                self._report(extent.name, block.damage)
+            yield block
+
+    def histories(
+        self,
+        horizon: list[Extent],
+        attempts: Collection[Attempt],
+        wanted: Collection[str] | None = None,
+    ) -> dict[str, History]:
+        """The points within `horizon`, less those that `attempts` supersede."""
+        whole: dict[str, History] = {}
+        for number, extents in groupby(horizon, attrgetter("attempt")):
+            parts: dict[str, list[History]] = {}
+            for extent in extents:
+                for name, part in self._read(extent, cutoff(attempts, number), wanted).items():
+                    parts.setdefault(name, []).append(part)
+            for name, each in parts.items():
+                if len(each) > 1:
+                    each = [History(heapq.merge(*each, key=attrgetter("timestamp")))]
+                whole.setdefault(name, History())._add(each[0])
+        return whole
+
+    def beat(self, number: int, now: float) -> None:
+        """Note a sign of life of an attempt that has not ended."""
+        with self.lock:
+            attempt = self.attempts.get(number)
+            if attempt and now > attempt.end and self.state == "running":
+                self.attempts[number] = replace(attempt, end=now)
+
+    def report_torn_tails(self) -> None:
+        """For a run that has no writer. While it has one, a torn tail is a write under way."""
+        for name, offset in self._torn.items():
+            self._report(name, offset)
+
+    def save(self) -> None:
+        with self.lock:
+            content = {
+                "format": format.VERSION,
+                **{key: getattr(self, key) for key in _PLAIN_FIELDS},
+                "params": dict(self.params),
+                "attempts": [astuple(attempt) for attempt in self.attempts.values()],
+                "files": {
+                    e.name: [e.offset, e.points, list(e.names.items())]
+                    for e in self.extents.values()
+                },
+                "metrics": {
+                    name: [self._last_from[name], t.count, t.last, t.low, t.high]
+                    for name, t in self.tallies.items()
+                },
+            }
+        if self.directory is not None:
+            store(self.directory / files.CHECKPOINT, content)
+
+    def _restore(self, path: Path) -> None:
+        try:
+            content = load(path)
+        except OSError:
+            return
+        except ValueError:
+            self._once.warn(path, f"{path} is damaged. The run is read from its journal instead.")
+            return
+        if content["format"] > format.VERSION:
+            raise format.NewerFormat(path, content["format"])
+        for key in (*_PLAIN_FIELDS, "params"):
+            setattr(self, key, content[key])
+        self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
+        for name, (offset, points, names) in content["files"].items():
+            if (attempt := files.attempt_of(name)) is not None:
+                self.extents[name] = Extent(name, attempt, offset, points, dict(names))
+        for name, (source, count, *points) in content["metrics"].items():
+            self._last_from[name] = source
+            self.tallies[name] = Tally(count, *(point and Point(*point) for point in points))
+
+    def _opened(self, name: str) -> ReadAt:
+        if name in self._local:
+            return self._local[name].read
+        if self.directory is not None:
+            with suppress(FileNotFoundError):
+                return Descriptor(self.directory / name, os.O_RDONLY).read
+        return lambda offset, size: b""
+
+    def _take_in(self, extent: Extent, stop: int | None) -> None:
+        read = self._opened(extent.name)
+        if extent.offset == 0:
+            version = format.version_of(read(0, format.SIZE)) or 0
+            if version > format.VERSION:
+                raise format.NewerFormat(Path(self.directory or "", extent.name), version)
+        self._torn.pop(extent.name, None)
+        for block in scan(read, extent.offset, stop):
+            if block.damage is not None and block.end == extent.offset:
+                self._torn[extent.name] = block.damage
+            elif block.damage is not None:
+                self._report(extent.name, block.damage)
+            notes = list(block.notes())
+            extent.names.update((n["number"], n["name"]) for n in notes if n["type"] == "name")
+            for note in notes:
+                self._apply(extent.attempt, note)
+            found = block.histories(extent.names)
+            extent.points += sum(map(len, found.values()))
+            if found and extent.attempt == max(self.attempts, default=0):
+                self.beat(extent.attempt, max(h[-1].timestamp for h in found.values()))
+            if (limit := cutoff(self.attempts.values(), extent.attempt)) is not None:
+                found = block.histories(extent.names, limit)
+            self._tally(extent, found)
+            extent.offset = block.end
+            if writer := self._local.get(extent.name):
+                writer.folded = block.end
+
+    def _apply(self, number: int, note: Mapping[str, Any]) -> None:
+        kind, attempt = note["type"], self.attempts.get(number)
+        if kind == "begin":
+            self.job, self.run_id, self.host = note["job"], note["run_id"], note["host"]
+            self.labels = {**self.labels, **note["labels"]}
+            self.heartbeat_interval = note["heartbeat_interval"]
+            self.state, self.stop_reason = "running", None
+            self.attempts[number] = Attempt(number, note["time"], note["time"])
+        elif kind == "param":
+            self.params[note["key"]] = note["value"]
+        elif kind == "resume":
+            attempt = attempt or Attempt(number, note["time"], note["time"])
+            self.attempts[number] = replace(attempt, resume_step=note["step"])
+            self._superseding = True
+        elif kind == "stop":
+            self.stop_reason = note["reason"]
+        elif kind == "end":
+            self.state = note["state"]
+            self.attempts[number] = replace(
+                attempt or Attempt(number, note["time"], 0), end=note["time"]
+            )
+
+    def _tally(self, extent: Extent, found: Mapping[str, History]) -> None:
+        for name, history in found.items():
+            new, tally = Tally.of(history), self.tallies.get(name)
+            later = True
+            if tally is None:
+                self.tallies[name] = new
+            else:
+                if (source := self._last_from[name]) != extent.name:
+                    before = self.extents[source].attempt, tally.last.timestamp
+                    later = (extent.attempt, new.last.timestamp) >= before
+                tally.add(new, later=later)
+            if later:
+                self._last_from[name] = extent.name
+
+    def _tally_again(self) -> None:
+        """Extremes cannot be taken back, so a resume starts the summaries over."""
+        self.tallies, self._last_from = {}, {}
+        for extent in self.horizon():
+            limit = cutoff(self.attempts.values(), extent.attempt)
+            for block in self.blocks(extent):
+                self._tally(extent, block.histories(extent.names, limit))
+
+    def _read(
+        self, extent: Extent, limit: int | None, wanted: Collection[str] | None
+    ) -> dict[str, History]:
+        with self.lock:
+            names = {
+                k: name for k, name in extent.names.items() if wanted is None or name in wanted
+            }
+        found: dict[str, History] = {}
+        for block in self.blocks(extent) if names else ():
+            for name, part in block.histories(names, limit).items():
+                found.setdefault(name, History())._add(part)
+        return found
+
+    def _report(self, name: str, offset: int) -> None:
+        if name not in self._local:  # The writer has already said what became of its own file.
+            path = Path(self.directory or "", name)
+            message = f"{path} is cut or damaged at byte {offset}."
+            self._once.warn(path, message + " Every intact record is still read.")
+
+
+_PLAIN_FIELDS = ("job", "run_id", "host", "state", "stop_reason", "heartbeat_interval", "labels")

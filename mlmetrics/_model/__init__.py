@@ -1,0 +1,147 @@
+"""The data that every layer shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+ENDED = ("finished", "stopped", "failed", "terminated")
+# What a run can say of itself. Only a reader says "lost".
+STATES = ("running", *ENDED)
+
+MAX_NAMES = 10_000
+MAX_PARAMS = 1_000
+MAX_NAME_LENGTH = 256
+MAX_STEP = 2**53
+
+# The Prometheus schema's own labels, and `instance`, which Prometheus sets.
+RESERVED_LABELS = frozenset(
+    {"job", "run", "metric", "state", "schema", "stop_reason", "param", "value"}
+    | {"via", "attempt", "instance"}
+)
+
+
+class Point(NamedTuple):
+    """One logged value. `timestamp` is in seconds since the epoch."""
+
+    step: int
+    value: float
+    timestamp: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Summary:
+    """A metric's last point, and its extremes over the finite points (None if there are none)."""
+
+    last: float
+    step: int
+    timestamp: float
+    count: int
+    min: float | None = None
+    max: float | None = None
+    min_step: int | None = None
+    max_step: int | None = None
+
+    def __repr__(self) -> str:
+        points = (
+            ("last", self.last, self.step),
+            ("min", self.min, self.min_step),
+            ("max", self.max, self.max_step),
+        )
+        shown = (f"{kind}={v:.6g} at step {step}" for kind, v, step in points if v is not None)
+        return f"Summary({', '.join(shown)}, count={self.count})"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One process's share of a run. `end` is its last sign of life."""
+
+    number: int
+    start: float
+    end: float
+    resume_step: int | None = None
+
+
+class NotFound(KeyError):
+    """An unknown run or metric, with the known ones in its message."""
+
+    def __init__(self, kind: str, wanted: object, known: Iterable[str]) -> None:
+        super().__init__(f"no {kind} {wanted!r}; {listing(kind, str(wanted), known)}")
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyError, self.args
+
+
+def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str:
+    """The known names as a clause. Of many, those most like `wanted`."""
+    names = sorted(set(known))
+    if not names:
+        return f"there are no {kind}s"
+    if len(names) <= most:
+        return f"the {kind}s are {', '.join(map(repr, names))}"
+    nearest = get_close_matches(wanted, names, n=10, cutoff=0)
+    return f"the nearest of {len(names)} {kind}s are {', '.join(map(repr, nearest))}"
+
+
+class Metrics(dict[str, Summary]):
+    def __missing__(self, name: str) -> Summary:
+        raise NotFound("metric", name, self)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RunInfo:
+    """A run's identity, state, params and summaries at one moment."""
+
+    job: str
+    run_id: str
+    state: str
+    start_time: float
+    end_time: float | None = None
+    stop_reason: str | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, Summary] = field(default_factory=Metrics)
+    _heartbeat: float = field(default=0.0, repr=False, compare=False)
+    _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
+    # Empty where the source does not keep them.
+    _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())
+        last = _first_few(f"{name!r}: {each.last:.4g}" for name, each in self.metrics.items())
+        return (
+            f"{type(self).__name__}(job={self.job!r}, run_id={self.run_id!r}, "
+            f"state={self.state!r}, params={{{params}}}, last={{{last}}})"
+        )
+
+
+def _first_few(items: Iterable[str], most: int = 5) -> str:
+    every = list(items)
+    shown = [item if len(item) <= 50 else f"{item[:32]}...{item[-15:]}" for item in every[:most]]
+    return ", ".join(shown + [f"... {len(every) - most:,} more"] * (len(every) > most))
+
+
+def is_other_rank(run: RunInfo) -> bool:
+    """With MLMETRICS_ALL_RANKS, these runs would repeat rank 0's objective."""
+    _, suffix, rank = run.run_id.rpartition(".rank")
+    return bool(suffix) and rank.isdigit()
+
+
+def heartbeat_interval(push_interval: float) -> float:
+    return 3 * push_interval
+
+
+def heartbeat_ceased(run: RunInfo, now: float) -> bool:
+    """Three beats missed, and two seconds more for a busy host."""
+    return now - run._heartbeat > 3 * run._heartbeat_interval + 2
+
+
+def cutoff(attempts: Iterable[Attempt], number: int) -> int | None:
+    """The step beyond which later attempts supersede attempt `number`, if any do."""
+    steps = (a.resume_step for a in attempts if a.number > number)
+    return min((step for step in steps if step is not None), default=None)

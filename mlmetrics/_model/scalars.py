@@ -1,0 +1,125 @@
+"""What counts as a name, a value and a step. No framework is imported to find out."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP
+from mlmetrics._util.log import brief
+
+
+class Unusable(Exception):
+    """A bad argument. `cause` tells kinds of fault apart, and `error` is what `strict` raises."""
+
+    def __init__(self, cause: str, message: str, error: type[Exception] = ValueError) -> None:
+        super().__init__(message)
+        self.cause, self.error = cause, error
+
+
+# For types met before, the quickest call that gives a float. It may fail or give something else
+# for another instance, and `to_value` then has the last word.
+QUICK: dict[type, Callable[[Any], Any]] = {int: float, bool: float}
+
+
+def is_text(text: object) -> bool:
+    """Whether it is a string that UTF-8 can carry: one without lone surrogates."""
+    return isinstance(text, str) and (
+        text.isascii() or text.encode(errors="ignore").decode() == text
+    )
+
+
+def to_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise Unusable("name", "a name must be text", TypeError)
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise Unusable("name", f"a name must have 1 to {MAX_NAME_LENGTH} characters")
+    if not is_text(name):
+        raise Unusable("name", "a name must be valid Unicode")
+    return str.__str__(name)
+
+
+def to_value(value: Any) -> float:
+    number = _number(value, "value")
+    try:
+        converted = float(number)
+    except (OverflowError, ValueError):
+        raise Unusable("value range", "the value does not fit a float") from None
+    _learn(type(value))
+    return converted
+
+
+def to_step(step: Any) -> int:
+    number = _number(step, "step")
+    try:
+        whole = int(number)
+    except (OverflowError, ValueError):
+        whole = None
+    if whole is None or whole != number or isinstance(number, bool):
+        raise Unusable("step", f"the step {brief(number)} is not a whole number; pass an integer")
+    if abs(whole) > MAX_STEP:
+        raise Unusable("step range", "the step must be within ±2^53")
+    return whole
+
+
+def _learn(kind: Any) -> None:
+    library = kind.__module__
+    if library == "numpy" and kind.__name__.startswith(("float", "int", "uint", "bool")):
+        QUICK[kind] = float
+    elif (library, kind.__name__) in (("numpy", "ndarray"), ("torch", "Tensor")):
+        QUICK[kind] = kind.item
+
+
+def _number(thing: Any, role: str) -> Any:
+    """The plain real number that `thing` holds."""
+    if isinstance(thing, int | float):
+        return thing
+    try:
+        number = _unwrap(thing, role)
+    except Unusable:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        message = f"the {role}, a {type(thing).__name__}, gave no number ({reason})"
+        raise Unusable(f"{role} unreadable", message, TypeError) from None
+    if isinstance(number, numbers.Real) or type(number).__name__ == "Decimal":
+        return number
+    advice = "; log_params() takes text" if isinstance(number, str) and role == "value" else ""
+    message = f"the {role} {brief(number)} is not a real number{advice}"
+    raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
+
+
+def _unwrap(thing: Any, role: str) -> Any:
+    if _is_traced(thing):
+        raise Unusable(
+            f"{role} traced",
+            f"the {role} is being traced by tf.function or jax.jit, and holds no number yet; "
+            "return it from the compiled function and log it outside",
+            TypeError,
+        )
+    if not hasattr(thing, "item") and hasattr(thing, "numpy"):
+        thing = thing.numpy()
+    if not hasattr(thing, "item"):
+        if isinstance(thing, list | tuple):
+            message = f"the {role} is a {type(thing).__name__}, not a scalar; pass one number"
+            raise Unusable(f"{role} shape", message, TypeError)
+        return thing
+    shape = tuple(getattr(thing, "shape", ()))
+    if any(size != 1 for size in shape):
+        message = f"the {role} has shape {shape}, not one element; reduce it, with mean() say"
+        raise Unusable(f"{role} shape", message)
+    # item() would give 0.0 for a masked element.
+    if type(thing).__module__.startswith("numpy.ma") and thing.mask.any():
+        raise Unusable(f"{role} masked", f"the {role} is masked; log NaN if that is what it means")
+    return thing.item()
+
+
+def _is_traced(thing: Any) -> bool:
+    for kind in type(thing).__mro__:
+        library, name = kind.__module__.partition(".")[0], kind.__name__
+        if name in ("Tracer", "KerasTensor", "SymbolicTensor") and library != "builtins":
+            return True
+        if (library, name) == ("tensorflow", "Tensor") and not hasattr(thing, "numpy"):
+            return True
+    return False

@@ -1,1 +1,0 @@
-"""The machinery behind the stop rules of `mlmetrics.stop`."""

@@ -1,1 +1,0 @@
-"""The machinery behind `init(system=True)` and `mlmetrics.system`."""

@@ -1,0 +1,46 @@
+"""Environment variables, and the parsing of values that they share with arguments."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._util.log import brief
+
+DEFAULT_DIR = ".mlmetrics"
+DEFAULT_INTERVAL = 5.0
+
+
+def variable(name: str) -> str | None:
+    """An environment variable. Empty counts as unset, as templates often leave it."""
+    value = os.environ.get(name, "")
+    return value if value.strip() else None
+
+
+def default_root() -> Path:
+    return Path(os.path.expanduser(variable("MLMETRICS_DIR") or DEFAULT_DIR))
+
+
+def seconds(value: Any, source: str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{source} must be a number of seconds, such as 5, not {brief(value)}")
+    return number
+
+
+def positive_seconds(value: Any, source: str) -> float:
+    if (number := seconds(value, source)) == 0:
+        raise ValueError(f"{source} must be more than 0 seconds")
+    return number
+
+
+def switch(value: object, source: str) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError(f"{source} must be 1 or 0 (or true or false), not {brief(value)}")
+    return word in ("1", "true", "yes", "on")

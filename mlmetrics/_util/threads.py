@@ -1,0 +1,114 @@
+"""Background threads that a signal handler may wake and wait for.
+
+`threading.Event` takes a lock that the interrupted code may hold, so a handler that used one could
+hang for good. `SimpleQueue.put` is reentrant, and waiting by polling takes no lock.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from mlmetrics._util.log import guard
+
+T = TypeVar("T")
+
+
+class Worker:
+    """Calls `turn()` again and again. It returns the seconds to rest, or None when it is done."""
+
+    def __init__(self, name: str, turn: Callable[[], float | None]) -> None:
+        self._name = name
+        self._turn: Callable[[], float | None] | None = turn
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._due = 0.0
+
+    def start(self) -> None:
+        if self._thread:
+            return
+        thread = threading.Thread(target=self._run, name=f"mlmetrics-{self._name}", daemon=True)
+        # Python 3.12 starts no thread once the main thread has returned. Waiters then do the work.
+        try:
+            self._thread = thread
+            thread.start()
+        except RuntimeError:
+            self._thread = None
+
+    def wake(self) -> None:
+        self._due = 0.0
+        self._bell.put(None)
+
+    @property
+    def done(self) -> bool:
+        return self._turn is None
+
+    def stand_in(self) -> None:
+        """Take a turn on the caller's thread, if there is no other to take it."""
+        if self._thread is None and time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._take_turn()
+
+    def join(self) -> None:
+        """Let a thread that is done vanish, so that none is seen to outlive its run."""
+        if self.done and self._thread and self._thread is not threading.current_thread():
+            self._thread.join(1)
+
+    def _take_turn(self) -> float:
+        rest: float | None = 1.0
+        with guard(f"working in the background ({self._name})"):
+            rest = self._turn() if self._turn else None
+        if rest is None:
+            self._turn = None
+        return min(max(rest or 0.0, 0.0), 3600.0)
+
+    def _run(self) -> None:
+        while True:
+            rest = self._take_turn()
+            if self.done:
+                return
+            with suppress(Empty):
+                self._bell.get(timeout=rest)
+                while True:
+                    self._bell.get_nowait()
+
+
+def aside(work: Callable[[], T]) -> T:
+    """The result of `work()`, done on another thread.
+
+    Ctrl-C then cannot leave it half done, and a signal handler never finds its locks held by the
+    very code that it has interrupted.
+    """
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def turn() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    worker = Worker("aside", turn)
+    worker.start()
+    worker.stand_in()
+    wait_until(lambda: worker.done, math.inf)
+    worker.join()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+def wait_until(condition: Callable[[], bool], deadline: float) -> bool:
+    """Whether `condition()` came true by `deadline`, on the monotonic clock."""
+    pause = 0.0002
+    while not condition():
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return False
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.02)
+    return True

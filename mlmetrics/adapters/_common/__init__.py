@@ -1,0 +1,1 @@
+"""The framework-free code that the adapters share."""

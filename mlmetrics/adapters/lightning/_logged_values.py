@@ -1,0 +1,97 @@
+"""Sorts what a LightningModule gives to `self.log` into batch means and values of a whole pass.
+
+Loggers and `callback_metrics` get it thinned, renamed and left over from earlier batches, and
+without its batch size. So this listens where `self.log` hands it to the loop's results.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mlmetrics.adapters._common.method_patch import Tap
+from mlmetrics.adapters._common.tracker import Recorder
+
+_TRAINING = re.compile(r"^train(ing)?[_/](?=.)|(?<=.)[_/]train(ing)?$")
+_WORDS = "val|valid|validation|eval|test"
+_EVALUATION = re.compile(rf"^({_WORDS})[_/](?=.)|(?<=.)[_/]({_WORDS})$")
+
+
+class Logs:
+    """Of training, validation or testing, whichever the trainer is about to do."""
+
+    def __init__(self, trainer: Any, recorder: Recorder, published: Callable[[], None]) -> None:
+        self.scope = "train/"
+        self.size: int | None = None  # of the current batch
+        self._trainer, self._recorder, self._published = trainer, recorder, published
+        self._phase = _TRAINING if trainer.training else _EVALUATION
+        self._owners: dict[tuple[str, str], object] = {}
+        # Lightning's name of each value that it works out itself, and our scope and name.
+        self._whole: dict[str, tuple[str, str]] = {}
+        self._tap: Tap | None = None
+        with recorder.guard:  # these are private, so another Lightning may not have them
+            self._results = trainer._results
+            self._tap = Tap(self._results, "log", self._listen)
+
+    @property
+    def loader(self) -> int | None:
+        """The index of the current data loader, if there are several."""
+        return self._results.dataloader_idx  # type: ignore[no-any-return]
+
+    def returned(self, loss: Any) -> None:
+        """The loss that a training step returns is recorded unless the module logs one."""
+        if self._owns(self.scope, "loss", "returned"):
+            # Lightning has divided it for accumulation.
+            loss = loss * self._trainer.accumulate_grad_batches
+            self._recorder.add({"loss": loss}, self.size or 1)
+
+    def publish_whole(self) -> None:
+        """Call this when the epoch or pass is over, on every rank."""
+        whole, self._whole = self._whole, {}
+        known = self._trainer.logged_metrics if whole else {}
+        for scope in dict.fromkeys(scope for scope, _ in whole.values()):
+            values = {m: known[key] for key, (s, m) in whole.items() if s == scope and key in known}
+            self._recorder.publish(scope, values)
+
+    def forget_whole(self) -> None:
+        self._whole.clear()
+
+    def close(self) -> None:
+        if self._tap:
+            self._tap.remove()
+
+    def _listen(self, _: None, hook: str, name: str, value: Any, **how: Any) -> None:
+        with self._recorder.guard:
+            # "step" is how a module overrides its loggers' step.
+            if how["logger"] is not False and name != "step":
+                self._sort(hook, name, value, how)
+
+    def _sort(self, hook: str, name: str, value: Any, how: Mapping[str, Any]) -> None:
+        is_object = hasattr(value, "compute")  # of torchmetrics
+        reduction = getattr(how["reduce_fx"], "__name__", how["reduce_fx"]).lower()
+        of_batch = "_batch_" in hook or not hook.endswith(("_start", "_end"))
+        scope = self.scope if of_batch else self.scope.partition("/")[0] + "/"
+        # `val_loss` is the metric `loss`, unless something else has come to mean that.
+        metric = self._phase.sub("", name, count=1)
+        if not self._owns(scope, metric, (name, of_batch)):
+            metric = name if name != metric else f"{name}_2"
+        is_mean = reduction in ("mean", "avg") and not is_object
+        if is_object and (scope, metric) == ("train/", "loss"):  # else there is no curve to watch
+            is_mean = type(value).__name__ == "MeanMetric" and value._forward_cache is not None
+        if not how["on_epoch"] or (of_batch and is_mean):
+            value = value._forward_cache if is_object else value
+            weight = how["batch_size"] if how["batch_size"] is not None else self.size or 1
+            if value is not None:
+                self._recorder.add({metric: value}, weight)
+            return
+        key = name + "_epoch" * how["on_step"]
+        if how["add_dataloader_idx"] and self.loader is not None:
+            key += f"/dataloader_idx_{self.loader}"
+        self._whole[key] = scope, metric
+        if hook == "on_train_epoch_end":  # no callback's hook follows the module's
+            self.publish_whole()
+            self._published()
+
+    def _owns(self, scope: str, metric: str, source: object) -> bool:
+        return self._owners.setdefault((scope, metric), source) == source

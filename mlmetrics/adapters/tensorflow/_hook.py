@@ -1,0 +1,94 @@
+"""What both session hooks do: follow the global step, and end training when a rule fires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters.tensorflow._graph import Call, Graph, leaves
+
+_MOST_PLANS = 256
+_RunArgs = tf.compat.v1.train.SessionRunArgs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a hook can do during one kind of `session.run`."""
+
+    call: Call
+    tensors: Mapping[Any, Any]  # those of the hook that can be fetched with it
+    has_batch: bool
+
+
+class Hook(tf.compat.v1.train.SessionRunHook):
+    """A subclass sets `_graph` and `_tensors` in `begin`, and fills in `_before` and `_after`."""
+
+    _graph: Graph
+    _tensors: dict[Any, Any]
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._plans: dict[tuple[object, ...], tuple[Plan, object]] = {}
+        self._plan: Plan | None = None
+        self._session: Any = None
+        self._coordinator: Any = None
+
+    def _before(self, plan: Plan) -> Any:
+        """What to fetch with the run that is about to be made: a list of tensors, or a vector."""
+        raise NotImplementedError
+
+    def _after(self, plan: Plan, results: list[Any]) -> None:
+        raise NotImplementedError
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        # Also called when a lost session is made again, from an earlier checkpoint.
+        self._session, self._coordinator = session, coord
+        self._plans.clear()
+        self._recorder.close()
+
+    def before_run(self, run_context: Any) -> Any:
+        self._plan = None
+        with self._recorder.guard:
+            self._plan = self._plan_for(run_context.original_args)
+        if self._plan is None:
+            return None
+        fetches = self._before(self._plan)
+        return None if isinstance(fetches, list) and not fetches else _RunArgs(fetches)
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        if self._plan:
+            with self._recorder.guard:
+                results = [] if run_values.results is None else run_values.results
+                self._after(self._plan, results if isinstance(results, list) else results.tolist())
+
+    def _plan_for(self, arguments: Any) -> Plan:
+        fetches, feeds = leaves(arguments.fetches), list(arguments.feed_dict or ())
+        key = tuple(i if isinstance(i, str) else id(i) for i in (*fetches, None, *feeds))
+        if key not in self._plans:
+            graph, call = self._graph, self._graph.call(fetches, feeds)
+            tensors = {k: t for k, t in self._tensors.items() if graph.can_join(t, call)}
+            has_batch = any(graph.reads_batch(tensor, call) for tensor in tensors.values())
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            # Keeping the arguments keeps their ids from being given to other objects.
+            self._plans[key] = Plan(call, tensors, has_batch), (fetches, feeds)
+        return self._plans[key][0]
+
+    def _read_step(self) -> int:
+        return int(self._session.run(self._graph.global_step))
+
+    def _stop_if_due(self) -> None:
+        # Through the coordinator, not the run context, after which even validation would raise.
+        if self._recorder.should_stop():
+            self._coordinator.request_stop()
+
+    def _refuse_if_stopped(self) -> None:
+        """Before a training run. A monitored session takes this error for a clean end."""
+        run = self._recorder.output.run
+        if run.should_stop():
+            self._coordinator.request_stop()
+            raise tf.errors.OutOfRangeError(None, None, f"Training was stopped: {run.stop_reason}")

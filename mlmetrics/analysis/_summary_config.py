@@ -1,0 +1,143 @@
+"""What a summary is to hold: the configuration of `analysis.summarize`, read and checked."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._model import NotFound
+from mlmetrics._util.checks import checked_mode, finite
+from mlmetrics._util.log import brief
+
+STRATEGIES = ("final", "min", "max", "average", "median")
+
+DEFAULTS = "default_aggregation_strategies"
+PER_TAG = "metric_to_aggregation_strategies"
+IGNORED = "tags_to_ignore"
+GOAL = "time_to_accuracy"
+
+
+@dataclass(frozen=True)
+class Goal:
+    tag: str
+    threshold: float
+    mode: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    defaults: tuple[str, ...]
+    per_tag: Mapping[str, tuple[str, ...]]
+    ignored: tuple[str, ...]
+    goal: Goal | None
+
+    def plan(self, tags: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """The strategies of each tag. Its own entry beats a pattern, and an earlier one a later."""
+        chosen = {tag: self.per_tag[tag] for tag in tags if tag in self.per_tag}
+        for pattern, strategies in self.per_tag.items():
+            if not (matches := matching(pattern, tags)):
+                raise NotFound("metric", pattern, tags)
+            chosen = dict.fromkeys(matches, strategies) | chosen
+        for pattern in self.ignored:
+            # A pattern such as system/* suits runs with and without those metrics.
+            if not (matches := matching(pattern, tags)) and not re.search(r"[*?[]", pattern):
+                raise NotFound("metric", pattern, tags)
+            chosen |= dict.fromkeys(matches, ())
+        return {tag: chosen.get(tag, self.defaults) for tag in sorted(tags)}
+
+
+def matching(pattern: str, tags: Collection[str]) -> list[str]:
+    """The tag of exactly that name, such as `recall[0]`, or else those that the glob matches."""
+    return [pattern] if pattern in tags else sorted(t for t in tags if fnmatchcase(t, pattern))
+
+
+def load(config: object) -> Mapping[str, Any]:
+    """The mapping that `config` is, or that its file holds."""
+    if config is None or isinstance(config, Mapping):
+        return config or {}
+    if not isinstance(config, str | os.PathLike):
+        raise TypeError(f"config must be a mapping or a JSON file's path, not {brief(config)}")
+    try:
+        # From bytes, json tells UTF-8, UTF-16 and UTF-32 apart, with a BOM or without.
+        content = json.loads(Path(config).expanduser().read_bytes(), object_pairs_hook=_unrepeated)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{config} is not valid JSON: {error.msg} ({where})") from None
+    except UnicodeError:
+        raise ValueError(f"{config} is in neither UTF-8 nor UTF-16; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{config}: {error}") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{config} must hold a JSON object, not {brief(content)}")
+    return content
+
+
+def parse(config: Mapping[str, Any]) -> Recipe:
+    given = section(config, "the summary configuration", (DEFAULTS, PER_TAG, IGNORED, GOAL))
+    return Recipe(
+        defaults=_strategies(given.get(DEFAULTS, STRATEGIES[:3]), DEFAULTS),
+        per_tag={
+            tag: _strategies(strategies, f"{PER_TAG}[{tag!r}]")
+            for tag, strategies in section(given.get(PER_TAG), PER_TAG).items()
+        },
+        ignored=_texts(given.get(IGNORED, ()), IGNORED),
+        goal=_goal(given[GOAL]) if GOAL in given else None,
+    )
+
+
+def section(value: object, source: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """A mapping with only `keys`, if those are given. Null stands for a key left out."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ValueError(f"{source} must be a mapping with names as keys, not {brief(value)}")
+    for key in value:
+        if keys and key not in keys:
+            raise ValueError(f"{source} has the unknown key {key!r}; it takes {', '.join(keys)}")
+    return {key: item for key, item in value.items() if item is not None}
+
+
+def _goal(value: object) -> Goal:
+    required = ("accuracy_tag", "accuracy_threshold")
+    given = section(value, GOAL, (*required, "mode"))
+    if missing := [key for key in required if key not in given]:
+        raise ValueError(f"{GOAL} lacks {' and '.join(missing)}")
+    if not isinstance(tag := given["accuracy_tag"], str):
+        raise ValueError(f"accuracy_tag must be a metric's name, not {brief(tag)}")
+    threshold = finite(given["accuracy_threshold"], "accuracy_threshold")
+    return Goal(tag, threshold, checked_mode(given.get("mode", "max"), f"the mode of {GOAL}"))
+
+
+def _strategies(value: object, source: str) -> tuple[str, ...]:
+    words = [word.strip() for text in _texts(value, source) for word in text.split(",")]
+    for word in words:
+        if word.lower() not in STRATEGIES:
+            raise ValueError(
+                f"{source} has the unknown strategy {word!r}; the strategies are "
+                + ", ".join(STRATEGIES)
+            )
+    return tuple(dict.fromkeys(word.lower() for word in words))
+
+
+def _texts(value: object, source: str) -> tuple[str, ...]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    items = tuple(value) if several and isinstance(value, Iterable) else (value,)
+    texts = tuple(item for item in items if isinstance(item, str))
+    if len(texts) < len(items):
+        raise ValueError(f"{source} must be a list of names, not {brief(value)}")
+    return texts
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content and content[key] != value:
+            raise ValueError(f"the key {key!r} is given twice, with different values")
+        content[key] = value
+    return content

@@ -1,0 +1,150 @@
+"""Remove ended and lost runs from a directory or a Pushgateway.
+
+examples:
+  mlmetrics clean --older-than 30d --dry-run
+  mlmetrics clean --job sweep --state failed --state lost
+  mlmetrics clean http://localhost:9091 --older-than 1h
+
+A running run is never removed, nor is a file or a group that mlmetrics did not make. Removing from
+a directory deletes history for good, so it asks first.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mlmetrics._model import ENDED
+from mlmetrics.cli import _options
+from mlmetrics.cli._errors import Failure
+from mlmetrics.cli._render import format
+from mlmetrics.cli._render.output import note, print_json, safe
+from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._directory import DirectoryReader
+
+if TYPE_CHECKING:
+    from mlmetrics.readers._removal import Removal
+
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_STATES = (*ENDED, "lost")
+
+
+@dataclass(frozen=True)
+class _Result:
+    job: str
+    run_id: str
+    state: str
+    removed: bool
+    kept_because: str | None = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_location(parser)
+    add = parser.add_argument
+    about = "only runs that ended, or were last heard from, this long ago: 90m, 12h, 7d, 2w"
+    add("--older-than", type=_age, metavar="AGE", help=about)
+    add("--state", action="append", choices=_STATES, help="only this state; may be repeated")
+    add("--dry-run", action="store_true", help="list what would be removed, and remove nothing")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    _options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    reader = _options.open_reader(args)
+    found = _removals(reader, args)
+    if not found and args.run is not None:
+        reader.run(args.run, args.job)
+    chosen = [each for each in found if _is_chosen(each.view, args)]
+    results = [_kept(each.view, each.obstacle) for each in chosen if each.obstacle]
+    doomed = [each for each in chosen if not each.obstacle]
+    local = isinstance(reader, DirectoryReader)
+    for each in doomed:
+        if not args.json:
+            print(safe(_line(each.view)), flush=True)
+        elif local and not (args.yes or args.dry_run):
+            note(_line(each.view))
+    if doomed and local and not (args.yes or args.dry_run):
+        _confirm(doomed, reader)
+    outcomes = [_result(each.view, False) if args.dry_run else _remove(each) for each in doomed]
+    if args.json:
+        print_json(results + outcomes)
+    count = len(doomed) if args.dry_run else sum(each.removed for each in outcomes)
+    running = sum(each.view.state == "running" for each in found)
+    summary = f"{'Would remove' if args.dry_run else 'Removed'} {count:,}"
+    summary += f" of {format.count(len(found), 'run')} at {reader._location}."
+    note(summary + f" Still running: {running:,}." * bool(running))
+    refused = args.run is not None and (running or results)
+    return int(bool(refused) or count < len(doomed))
+
+
+def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
+    from mlmetrics.readers._gateway import GatewayReader
+    from mlmetrics.readers._removal import in_directory
+    from mlmetrics.readers._server import ServerReader
+
+    actual = reader._actual() if isinstance(reader, ServerReader) else reader
+    if isinstance(actual, DirectoryReader):
+        return in_directory(actual, args.job, args.run)
+    if isinstance(actual, GatewayReader):
+        return actual._removals(args.job, args.run)
+    if actual is not reader:
+        raise Failure(f"{reader._location} is a Prometheus, whose retention time removes old runs")
+    if reader._find(None, None):
+        raise Failure(f"{reader._location} holds event files, which are another program's")
+    return []
+
+
+def _is_chosen(view: RunView, args: argparse.Namespace) -> bool:
+    old = args.older_than is None or _silence(view) >= args.older_than
+    return old and view.state in (args.state or _STATES)
+
+
+def _silence(view: RunView) -> float:
+    return time.time() - (view._heartbeat if view.end_time is None else view.end_time)
+
+
+def _line(view: RunView) -> str:
+    return f"{view.job}  {view.run_id}  {view.state} {format.duration(_silence(view))} ago"
+
+
+def _confirm(doomed: list[Removal], reader: Reader) -> None:
+    size = sum(each.size or 0 for each in doomed) / 1e6
+    what = f"{format.count(len(doomed), 'run')} ({size:,.1f} MB) in {reader._location}"
+    question = f"Delete the history of {what} for good? [y/N] "
+    print(safe(question, sys.stderr), end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        note("")
+        raise Failure("there was no answer, so nothing is removed; in a script, add --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Failure("nothing is removed")
+
+
+def _remove(removal: Removal) -> _Result:
+    try:
+        removal.remove()
+    except ConnectionError:
+        raise  # The next run would fare no better.
+    except OSError as error:
+        return _kept(removal.view, error.strerror or str(error))
+    return _result(removal.view, True)
+
+
+def _kept(view: RunView, reason: str | None) -> _Result:
+    note(f"Run {view.run_id!r} of job {view.job!r} is kept: {reason}.")
+    return _result(view, False, reason)
+
+
+def _result(view: RunView, removed: bool, reason: str | None = None) -> _Result:
+    return _Result(view.job, view.run_id, view.state, removed, reason)
+
+
+def _age(text: str) -> float:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text.strip()):
+        return float(match[1]) * _UNITS[match[2]]
+    raise argparse.ArgumentTypeError(f"{text!r} is not an age; give a unit, as in 90m, 12h or 7d")

@@ -1,0 +1,183 @@
+"""Send runs from any source to any sinks.
+
+examples:
+  mlmetrics export .mlmetrics --to remote-write=http://prometheus:9090/api/v1/write
+  mlmetrics export logs --to scrape=:9400 --follow
+  mlmetrics export http://gateway:9091 --run trial-7 --to katib-push --until-end
+
+The exit status is 1 if anything is left undelivered. While following, SIGTERM or Ctrl-C reads to
+the end and delivers; a second one stops at once.
+"""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlmetrics._util.env import DEFAULT_INTERVAL, positive_seconds, variable
+from mlmetrics.cli import _options
+from mlmetrics.cli._errors import Failure, UsageError
+from mlmetrics.cli._render.format import count
+from mlmetrics.cli._render.output import note, print_json
+from mlmetrics.cli._render.progress import progress_bar
+from mlmetrics.readers import Reader
+from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.sinks import _registry
+from mlmetrics.sinks._base import BaseSink
+
+if TYPE_CHECKING:
+    from mlmetrics._delivery.pool import Outcome
+
+
+_PATIENCE = 20.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_location(parser, source=True)
+    add = parser.add_argument
+    add(
+        "--to",
+        action="append",
+        required=True,
+        metavar="SINK",
+        help=f"kind or kind=target; may be repeated. The kinds: {', '.join(_registry.KINDS)}",
+    )
+    add("--follow", action="store_true", help="go on sending new points and runs until stopped")
+    add("--until-end", action="store_true", help="follow until every run has ended or is lost")
+    add("--again", action="store_true", help="also send what a sink has had: for a wiped one")
+    add(
+        "--interval",
+        type=_options.seconds,
+        metavar="SECONDS",
+        help="between sends while following (default: MLMETRICS_INTERVAL, else 5)",
+    )
+    add(
+        "--timeout",
+        type=_options.seconds,
+        default=_PATIENCE,
+        metavar="SECONDS",
+        help="give up on a sink that takes nothing for this long, unless following (default: 20)",
+    )
+    _options.add_json(parser)
+    _options.add_event_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mlmetrics._delivery.export import Export
+
+    follow = args.follow or args.until_end
+    sinks = _sinks(args.to, follow)
+    reader = _options.open_reader(args, must_exist=not follow)
+    for sink in sinks:
+        _refuse_loop(reader, sink, each=args.each)
+    _allow_many_files()
+    export = Export(
+        reader,
+        sinks,
+        job=args.job,
+        run_id=args.run,
+        interval=args.interval or _default_interval(),
+        patience=args.timeout,
+        again=args.again,
+    )
+    try:
+        if not follow and not export.scan():
+            _options.chosen_runs(reader, args)
+            raise Failure(f"{_options.no_runs(reader, args)}; --follow waits for runs")
+        with _on_signals(export.stop):
+            if follow:
+                export.follow(until_end=args.until_end)
+            with progress_bar(hidden=any(map(_prints, sinks))) as show:
+                export.deliver(show)
+    finally:
+        outcomes = export.close()
+    for outcome, sink in zip(outcomes, sinks, strict=True):
+        note(_describe(outcome, sink))
+    if args.json:
+        print_json(outcomes)
+    if export.unread:
+        raise Failure(f"the source could not be read to its end: {export.unread}")
+    return int(any(outcome.incomplete_runs for outcome in outcomes))
+
+
+def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
+    try:
+        sinks = {sink._spec: sink for sink in (_registry.make(d, "--to") for d in descriptions)}
+    except ValueError as error:
+        raise UsageError(error) from None
+    for sink in sinks.values():
+        if sink._serves and not follow:
+            raise UsageError(f"{sink._spec} serves only while the export runs; add --follow")
+    return list(sinks.values())
+
+
+def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
+    """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
+    kind, _, target = sink._spec.partition("=")
+    source = reader._location
+    if kind == "tensorboard":
+        board, logs = Path(target).resolve(), Path(source).expanduser().resolve()
+        # The sink writes to <job>/<run id>, which are the last two names of a run's own path.
+        depth = 3 if logs.is_file() else 1 if each else 2
+        inside = board.is_relative_to(logs) or board.parts == logs.parts[:-depth]
+        # A directory of runs is read as such, whatever else is in it.
+        loops = inside and not isinstance(reader, DirectoryReader)
+    else:
+        loops = kind in ("pushgateway", "remote-write") and (
+            target.removesuffix("/api/v1/write") == source
+        )
+    if loops:
+        raise UsageError(f"{sink._spec} writes into the source; give another destination")
+
+
+def _default_interval() -> float:
+    text = variable("MLMETRICS_INTERVAL")
+    return positive_seconds(text or DEFAULT_INTERVAL, "MLMETRICS_INTERVAL")
+
+
+def _prints(sink: BaseSink) -> bool:
+    return sink._spec in ("console", "katib")
+
+
+def _describe(outcome: Outcome, sink: BaseSink) -> str:
+    # No "name=number" here: Katib's collector reads standard error too.
+    text = f"Sent {count(outcome.delivered, 'point')} of {count(outcome.runs, 'run')}"
+    text += f" to {outcome.sink}."
+    if outcome.incomplete_runs:
+        points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
+        text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
+        text += f" {outcome.error}. The same command tries again."
+    elif sink._durable and outcome.runs and not outcome.delivered:
+        text += " Nothing is new to it; if it has lost what it had, add --again."
+    return text
+
+
+def _allow_many_files() -> None:
+    """Each live run keeps a connection to each sink, and the usual limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, 10_240):  # macOS reports no hard limit, but has one.
+            with suppress(OSError, ValueError):
+                if wanted > soft:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                    return
+
+
+@contextmanager
+def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

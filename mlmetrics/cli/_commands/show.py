@@ -1,0 +1,141 @@
+"""Show one run: its state, each metric's last and best value and shape, and its params.
+
+examples:
+  mlmetrics show                  the run that started last
+  mlmetrics show --run trial-7 -m 'val/*'
+  mlmetrics show logs/fit --canonical
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from mlmetrics._model import Summary
+from mlmetrics.cli import _options, _select
+from mlmetrics.cli._render import chart, format
+from mlmetrics.cli._render.output import note, print_json, safe
+from mlmetrics.cli._render.terminal import (
+    BOLD,
+    CYAN,
+    DIM,
+    RED,
+    Cell,
+    Column,
+    Terminal,
+    table,
+    width,
+)
+from mlmetrics.readers import History, RunView
+from mlmetrics.readers._base import NoHistory
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_location(parser)
+    _options.add_metric(parser, "all")
+    _options.add_mode(parser, "the metrics chosen with -m, or else those of unknown kind")
+    _options.add_json(parser)
+    _options.add_event_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    view = _options.one_run(_options.open_reader(args), args)
+    names = _select.metric_names([view])
+    if args.metric:
+        names = _select.matching("metric", args.metric, names, strict=True)
+    if args.json:
+        print_json(replace(view, metrics={name: view.metrics[name] for name in names}))
+        return 0
+    try:
+        histories, lack = view._load(set(names) if args.metric else None, False), ""
+    except NoHistory as error:
+        histories, lack = {}, str(error)
+    terminal = Terminal.detect()
+    sections = [
+        list(_heading(terminal, view)),
+        _metrics(terminal, view, names, histories, args) if names else ["No metrics yet."],
+        _pairs(terminal, "params", view.params),
+        _pairs(terminal, "labels", view.labels),
+    ]
+    print("\n\n".join("\n".join(lines) for lines in sections if lines), flush=True)
+    if lack:
+        note(f"No curves: {lack}")
+    return 0
+
+
+def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
+    state = terminal.paint(view.state, format.STATE_STYLES.get(view.state, ""))
+    yield f"{terminal.paint(safe(view.run_id), BOLD)} of job {safe(view.job)}: {state}"
+    if view.stop_reason:
+        yield f"Stop reason: {safe(view.stop_reason)}"
+    now = time.time()
+    started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(view.start_time))
+    facts = [f"Started {started} ({format.duration(now - view.start_time)} ago)"]
+    if view.end_time is not None:
+        facts.append(f"ended {format.duration(view.end_time - view.start_time)} later")
+    elif view.metrics:
+        latest = max(summary.timestamp for summary in view.metrics.values())
+        facts.append(f"last logged {format.duration(now - latest)} ago")
+    if len(view._attempts) > 1:
+        facts.append(format.count(len(view._attempts), "attempt"))
+    yield ", ".join(facts)
+
+
+def _metrics(
+    terminal: Terminal,
+    view: RunView,
+    names: Sequence[str],
+    histories: Mapping[str, History],
+    args: argparse.Namespace,
+) -> list[str]:
+    rows: list[list[Cell]] = []
+    for name in names:
+        summary = view.metrics[name]
+        last = Cell(format.reading(name, summary.last), RED * (not math.isfinite(summary.last)))
+        first, *more = [_best(name, summary, mode) for mode in _modes(name, args)] or [
+            [Cell("")] * 2
+        ]
+        rows.append([Cell(name), last, Cell(str(summary.step)), *first])
+        rows += ([Cell("")] * 3 + cells for cells in more)
+    headers = ("metric", "last", "step", "best", "at step")
+    columns = [
+        Column(header, cells, right=header != "metric", least=24 if header == "metric" else None)
+        for header, cells in zip(headers, zip(*rows, strict=True), strict=True)
+    ]
+    if any(histories.values()):
+        used = max(width(line) for line in table(replace(terminal, colour=False), columns).lines)
+        cells = min(max((terminal.columns or 80) - used - 2, 12), 60)
+        shapes = (histories.get(row[0].text, History())._values for row in rows)
+        curves = [Cell(chart.sparkline(terminal, values, cells), CYAN) for values in shapes]
+        columns.append(Column("curve", curves, rank=1))
+    return table(terminal, columns).lines
+
+
+def _modes(name: str, args: argparse.Namespace) -> tuple[str, ...]:
+    """Where nothing says which extreme is the best, both are shown."""
+    if args.mode and args.metric:
+        return (args.mode,)
+    if _select.is_bookkeeping(name):
+        return ()
+    mode = _select.mode_of(name) or args.mode
+    return (mode,) if mode else ("min", "max")
+
+
+def _best(name: str, summary: Summary, mode: str) -> list[Cell]:
+    value, step = _select.extreme(summary, mode)
+    if value is None:
+        return [Cell("-", DIM)] * 2
+    return [Cell(f"{format.reading(name, value)} {mode}"), Cell(str(step))]
+
+
+def _pairs(terminal: Terminal, title: str, values: Mapping[str, object]) -> list[str]:
+    """A long value wraps rather than being cut, since this is the place to read it whole."""
+    names = sorted(values)
+    columns = [
+        Column(title, [Cell(name) for name in names]),
+        Column("", [Cell(format.param(values[name], exact=True)) for name in names]),
+    ]
+    return table(replace(terminal, columns=None), columns).lines if names else []

@@ -1,0 +1,1 @@
+"""Tables, charts and images for the commands."""

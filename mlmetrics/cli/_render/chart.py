@@ -1,0 +1,163 @@
+"""Curves drawn in text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from mlmetrics._model.history import extremes
+from mlmetrics.cli._render import format
+from mlmetrics.cli._render.curves import Curve, Line, Panel
+from mlmetrics.cli._render.output import safe
+from mlmetrics.cli._render.terminal import BOLD, DIM, RED, Terminal, width
+
+# Red is left for values that are not finite.
+_COLOURS = ("36", "33", "35", "32", "34", "38;5;208", "38;5;141", "38;5;218", "38;5;137", "39")
+_MARKS = "*o+#@%=&$~"
+# The bit of each dot of a Braille cell, by row and column.
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+
+
+def sparkline(terminal: Terminal, values: Sequence[float], cells: int) -> str:
+    """Each cell shows the value of its stretch that is furthest from the median cell."""
+    levels = "▁▂▃▄▅▆▇█" if terminal.unicode else "_.-~=+*#"
+    cells = min(cells, len(values))
+    parts = [
+        values[len(values) * n // cells : len(values) * (n + 1) // cells] for n in range(cells)
+    ]
+    ends = [[part[index] for index in extremes(part) or ()] for part in parts]
+    known = sorted(low / 2 + high / 2 for low, high in filter(None, ends))
+    middle = known[len(known) // 2] if known else 0.0
+    chosen = [max(pair, key=lambda y: abs(y - middle), default=math.nan) for pair in ends]
+    scale = _Scale([y for y in chosen if not math.isnan(y)], len(levels))
+    return "".join(
+        levels[scale.place(y)] if all(map(math.isfinite, part)) else "!"
+        for y, part in zip(chosen, parts, strict=True)
+    )
+
+
+def key(terminal: Terminal, index: int) -> tuple[str, str]:
+    """The text and the style that stand for line `index` in a legend."""
+    text = "●" if terminal.colour and terminal.unicode else _MARKS[index % len(_MARKS)]
+    return text, _COLOURS[index % len(_COLOURS)]
+
+
+def chart(
+    terminal: Terminal, panel: Panel, size: tuple[int, int], *, x_name: str, log: bool = False
+) -> list[str]:
+    """A title, the plot and its x axis, in `size` columns and rows. Earlier lines lie on top."""
+    columns, rows = size[0], max(size[1] - 3, 3)
+    # Without colour, only different marks can tell lines apart.
+    dots = terminal.unicode and (terminal.colour or not any(line.index for line in panel.lines))
+    curves = [curve for line in panel.lines for curve in (line.curve, line.raw) if curve]
+    values = [y for curve in curves for y in _heights(curve, log) if not math.isnan(y)]
+    y_scale = _Scale(values, rows * (4 if dots else 1))
+    labels = _y_labels(y_scale, rows, log) if values else {}
+    margin = max(map(len, labels.values()), default=0) + 1
+    columns = max(columns - margin - 1, 8)
+    x_scale = _Scale([x for curve in curves for x in curve.xs], columns * (2 if dots else 1))
+    canvas = _Canvas(terminal, rows, dots)
+    for line in reversed(panel.lines):
+        if line.raw:
+            canvas.draw(_path(line.raw, x_scale, y_scale, log), ".", DIM, behind=True)
+        canvas.draw(_path(line.curve, x_scale, y_scale, log), *_pen(terminal, line))
+    gaps = {x_scale.place(x) // (2 if dots else 1) for curve in curves for x in curve.gaps()}
+
+    side, tick, corner, rule = "│┤└─" if terminal.unicode else "|++-"
+    title = terminal.paint(safe(panel.metric), BOLD) + " (log scale)" * log
+    if gaps:
+        title += f"  {terminal.paint('x', RED)} marks NaN{', 0 or less,' * log} or infinity"
+    lines = [terminal.fit(title)]
+    for row in range(rows):
+        axis = f"{labels.get(row, ''):>{margin - 1}} {tick if row in labels else side}"
+        lines.append((terminal.paint(axis, DIM) + canvas.row(row, columns)).rstrip())
+    base = "".join("x" if column in gaps else rule for column in range(columns))
+    painted = terminal.paint("x", RED).join(terminal.paint(p, DIM) for p in base.split("x"))
+    lines.append(" " * margin + terminal.paint(corner, DIM) + painted)
+    lines.append(" " * (margin + 1) + terminal.paint(_x_labels(x_scale, columns, x_name), DIM))
+    return lines
+
+
+class _Scale:
+    """Maps the range of some values to `places` places."""
+
+    def __init__(self, values: Sequence[float], places: int) -> None:
+        self.low, self.high = min(values, default=0.0), max(values, default=0.0)
+        self._last = places - 1
+
+    def place(self, value: float) -> int:
+        # In halves, since the whole difference can overflow.
+        span = self.high / 2 - self.low / 2
+        return round((value / 2 - self.low / 2) / span * self._last) if span else self._last // 2
+
+    def value(self, fraction: float) -> float:
+        return self.low * (1 - fraction) + self.high * fraction
+
+
+class _Canvas:
+    def __init__(self, terminal: Terminal, rows: int, dots: bool) -> None:
+        self._terminal, self._rows, self._dots = terminal, rows, dots
+        self._cells: dict[tuple[int, int], tuple[str, str]] = {}
+
+    def draw(
+        self, path: Iterator[tuple[int, int]], mark: str, style: str, *, behind: bool = False
+    ) -> None:
+        bits: dict[tuple[int, int], int] = {}
+        for x, y in path:
+            cell = (y // 4, x // 2) if self._dots else (y, x)
+            bits[cell] = bits.get(cell, 0) | _DOTS[3 - y % 4][x % 2]
+        for cell, pattern in bits.items():
+            if not (behind and cell in self._cells):
+                self._cells[cell] = chr(0x2800 + pattern) if self._dots else mark, style
+
+    def row(self, row: int, columns: int) -> str:
+        cells = (self._cells.get((self._rows - 1 - row, n), (" ", "")) for n in range(columns))
+        return "".join(self._terminal.paint(*cell) for cell in cells)
+
+
+def _pen(terminal: Terminal, line: Line) -> tuple[str, str]:
+    return _MARKS[line.index % len(_MARKS)], key(terminal, line.index)[1]
+
+
+def _heights(curve: Curve, log: bool) -> list[float]:
+    return [math.log10(y) if log and y > 0 else y for y in curve.drawable()]
+
+
+def _path(curve: Curve, x_scale: _Scale, y_scale: _Scale, log: bool) -> Iterator[tuple[int, int]]:
+    points = [
+        None if math.isnan(y) else (x_scale.place(x), y_scale.place(y))
+        for x, y in zip(curve.xs, _heights(curve, log), strict=True)
+    ]
+    yield from filter(None, points)
+    for start, end in pairwise(points):
+        if start and end:
+            across, up = end[0] - start[0], end[1] - start[1]
+            for n in range(1, length := max(abs(across), abs(up))):
+                yield start[0] + round(across * n / length), start[1] + round(up * n / length)
+
+
+def _y_labels(scale: _Scale, rows: int, log: bool) -> dict[int, str]:
+    count = min(rows // 4 + 1, 6)
+    marked = {round((rows - 1) * n / count) for n in range(count + 1)}
+    if scale.low == scale.high:
+        marked = {rows // 2}
+    values = {row: scale.value(1 - row / (rows - 1)) for row in marked}
+    return _distinct({row: 10**y if log else y for row, y in values.items()})
+
+
+def _distinct(values: dict[int, float]) -> dict[int, str]:
+    """Labels with as many digits as it takes to tell them apart."""
+    labels = {place: format.number(value) for place, value in values.items()}
+    for digits in range(5, 17):
+        if len(set(labels.values())) == len(labels):
+            break
+        labels = {place: f"{value:.{digits}g}" for place, value in values.items()}
+    return labels
+
+
+def _x_labels(scale: _Scale, columns: int, name: str) -> str:
+    if scale.low == scale.high:
+        return f"{name} {format.number(scale.low)}".center(columns).rstrip()
+    low, high = _distinct({0: scale.low, 1: scale.high}).values()
+    return low + f" {name} ".center(columns - width(low) - width(high)) + high

@@ -1,0 +1,49 @@
+"""The curves of live runs, kept from one frame of `watch` to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from mlmetrics.cli._render import curves
+from mlmetrics.cli._render.curves import Curve
+from mlmetrics.readers import RunView
+from mlmetrics.readers._base import NoHistory
+
+_SLICES = 400
+_EMPTY = Curve((), ())
+
+
+class _Trace(NamedTuple):
+    # The metric's count and last time when the curve was made.
+    version: tuple[int, float] | None
+    curve: Curve
+
+
+class Traces:
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, str, str], _Trace] = {}
+        # Whether a source had no history, so that curves are made of the values seen so far.
+        self.sampled = False
+
+    def of(self, views: Sequence[RunView], metric: str) -> list[Curve]:
+        return [self._curve(view, metric) for view in views]
+
+    def _curve(self, view: RunView, metric: str) -> Curve:
+        if (summary := view.metrics.get(metric)) is None:
+            return _EMPTY
+        key, version = (view.job, view.run_id, metric), (summary.count, summary.timestamp)
+        trace = self._kept.get(key, _Trace(None, _EMPTY))
+        if trace.version != version:
+            with suppress(ConnectionError):  # The poll reports it, and the old curve stays.
+                curve = self._read(view, metric, trace.curve)
+                self._kept[key] = trace = _Trace(version, curves.thinned(curve, _SLICES))
+        return trace.curve
+
+    def _read(self, view: RunView, metric: str, before: Curve) -> Curve:
+        with suppress(NoHistory):
+            if history := view.history(metric):
+                return curves.by_step(history)
+        self.sampled, summary = True, view.metrics[metric]
+        return Curve([*before.xs, summary.step], [*before.ys, summary.last])

@@ -1,0 +1,77 @@
+"""What the sinks that speak HTTP share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from mlmetrics._net.endpoint import Http, endpoint, prefix_of
+from mlmetrics._util.env import positive_seconds
+from mlmetrics.sinks._base import BaseSink, Rejected, RetryLater
+from mlmetrics.sinks._checks import Finding, http_fault
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class WebSink(BaseSink):
+    _kind: str
+
+    def __init__(
+        self, url: str, *, interval: float | None = None, http: Http | None = None
+    ) -> None:
+        from mlmetrics._net.http import Client
+
+        self._endpoint = endpoint(url, http, self._kind)
+        self._spec = f"{self._kind}={self._endpoint.url}"
+        self._interval = None if interval is None else positive_seconds(interval, "interval")
+        self._client = Client(self._endpoint)
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if not target:
+            raise ValueError(f"it needs a URL, as in {cls._kind}=http://host:port")
+        return cls(target)
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        own._client = type(self._client)(self._endpoint)
+        return own
+
+    def _write(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
+    ) -> None:
+        from mlmetrics._net.http import HttpError
+
+        try:
+            self._client.request(method, path, data=body, headers=headers, timeout=timeout)
+        except HttpError as error:
+            if error.permanent:
+                raise Rejected(str(error)) from error
+            raise RetryLater(str(error), error.retry_after) from error
+
+    def _probe(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
+    ) -> Finding | tuple[int, str]:
+        """The status and text of the answer to a harmless write, or why there is no real answer."""
+        from mlmetrics._net.http import Client, HttpError
+
+        with closing(Client(self._endpoint)) as client:
+            try:
+                answer = client.request(method, path, data=body, headers=headers, timeout=timeout)
+            except HttpError as first:
+                error = first
+                # A TLS server resets a plain request whose body it has not read, and its
+                # explanation is lost. A request without a body gets it.
+                if error.status is None and re.search("reset|pipe", str(error)):
+                    try:
+                        client.request("GET", timeout=timeout)
+                    except HttpError as second:
+                        error = second if "HTTPS" in str(second) else error
+                return http_fault(error, prefix_of(self._kind)) or (error.status or 0, str(error))
+        return answer.status_code, answer.text
+
+    def close(self) -> None:
+        self._client.close()

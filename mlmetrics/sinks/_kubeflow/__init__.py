@@ -1,0 +1,1 @@
+"""Sinks for Kubeflow: Katib's collectors and a TrainJob's status."""

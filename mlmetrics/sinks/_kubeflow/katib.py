@@ -1,0 +1,153 @@
+"""Lines for Katib's StdOut and File collectors.
+
+One finite metric a line, after its time: with stop rules, anything else can kill the collector.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from mlmetrics._util.log import brief
+from mlmetrics.sinks._base import Batch
+from mlmetrics.sinks._checks import Finding, writable
+from mlmetrics.sinks._kubeflow.selection import KatibSink
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# No other writer can come between the bytes of a write of this size, even on a pipe.
+_ATOMIC = 512
+
+
+class _Lines(KatibSink):
+    _json = False
+    _batch: Batch | None = None
+    _unwritten: deque[bytes]
+
+    def _chunks(self, batch: Batch) -> deque[bytes]:
+        """What is left to write of `batch`, so that a retry repeats nothing."""
+        if batch is not self._batch:
+            chunks: deque[bytes] = deque()
+            for line in map(self._line, self._observations(batch)):
+                if chunks and len(chunks[-1]) + len(line) <= _ATOMIC:
+                    chunks[-1] += line
+                else:
+                    # A progress bar leaves its line open. In JSON an empty line is fatal.
+                    chunks.append(line if self._json else b"\n" + line)
+            self._batch, self._unwritten = batch, chunks
+        return self._unwritten
+
+    def _line(self, observation: tuple[str, str, str]) -> bytes:
+        time, name, value = observation
+        if self._json:
+            return json.dumps({"timestamp": time, name: value}).encode() + b"\n"
+        return f"{time} {name}={value}\n".encode()
+
+
+def _write(descriptor: int, chunks: deque[bytes]) -> None:
+    while chunks:
+        chunks[0] = chunks[0][os.write(descriptor, chunks[0]) :]
+        if not chunks[0]:
+            chunks.popleft()
+
+
+class Katib(_Lines):
+    """For Katib's StdOut collector. `metrics` lists the names or patterns to report."""
+
+    _spec = "katib"
+    _stream: TextIO | None = None
+
+    def __init__(self, *, metrics: Iterable[str] | None = None) -> None:
+        super().__init__(metrics)
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if target:
+            raise ValueError(
+                "it takes no target; MLMETRICS_KATIB_METRICS lists the metrics to report, "
+                "and katib-file=PATH writes to a file"
+            )
+        return cls()
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        # Not that of the moment: training may redirect it for a while, around a noisy library.
+        own._stream = sys.stdout
+        return own
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        if not (chunks := self._chunks(batch)):
+            return
+        stream = self._stream
+        if stream is None or getattr(stream, "closed", False):
+            stream = sys.__stdout__
+        if stream is None:
+            raise OSError("the process has no standard output")
+        try:
+            # Past the stream's lock, which a `print` that SIGTERM interrupted still holds.
+            descriptor = stream.fileno()
+        except (AttributeError, OSError):
+            while chunks:
+                stream.write(chunks[0].decode())
+                chunks.popleft()
+            stream.flush()
+        else:
+            _write(descriptor, chunks)
+
+    def _examine(self, timeout: float) -> Finding:
+        return Finding("ok", "its lines go to standard output")
+
+
+class KatibFile(_Lines):
+    """For Katib's File collector. `metrics` lists the names or patterns to report.
+
+    `format` is the Experiment's, "TEXT" or "JSON". It is JSON by default if `path` ends in .json or
+    .jsonl.
+    """
+
+    _durable = True
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        metrics: Iterable[str] | None = None,
+        format: str | None = None,
+    ) -> None:
+        self._path = Path(path).expanduser().absolute()
+        if self._path.is_dir():
+            raise ValueError(f"{self._path} is a directory; name the file that Katib collects")
+        if format is None:
+            format = "JSON" if self._path.suffix.lower() in (".json", ".jsonl") else "TEXT"
+        if str(format).upper() not in ("TEXT", "JSON"):
+            raise ValueError(f"format must be 'TEXT' or 'JSON', not {brief(format)}")
+        self._json = format.upper() == "JSON"
+        self._spec = f"katib-file={self._path}"
+        super().__init__(metrics)
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if not target:
+            raise ValueError("it needs a path, as in katib-file=/var/log/katib/metrics.log")
+        return cls(target)
+
+    def _begin(self) -> None:
+        super()._begin()
+        if self._json:
+            self._selection.owners["timestamp"] = "the time of each line"
+
+    def _examine(self, timeout: float) -> Finding:
+        return writable(self._path, directory=False)
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        chunks = self._chunks(batch)
+        # Made even with nothing to write, as the collector spins until it exists.
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with open(self._path, "ab", buffering=0) as file:
+            _write(file.fileno(), chunks)

@@ -1,0 +1,123 @@
+"""Puts each metric's last value into the status of a Kubeflow Trainer TrainJob."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlmetrics._model import Point, RunInfo, is_other_rank
+from mlmetrics._net.endpoint import Http, variables_of
+from mlmetrics._util.checks import whole
+from mlmetrics._util.env import variable
+from mlmetrics.sinks._base import Batch
+from mlmetrics.sinks._checks import Finding
+from mlmetrics.sinks._http_sink import WebSink
+from mlmetrics.sinks._kubeflow.selection import Selection, patterns
+from mlmetrics.sinks._times import rfc3339
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_SERVER = "KUBEFLOW_TRAINER_SERVER_"
+# Trainer's own limits. Within them a request stays far below its 64 KiB.
+_INTERVAL, _MOST_METRICS, _LONGEST_NAME = 5.0, 256, 64
+
+
+class TrainJob(WebSink):
+    """`metrics` lists the names or patterns to report. `total_steps` adds a progress percentage."""
+
+    _kind = "trainjob"
+    _variables = ("MLMETRICS_TRAINJOB_METRICS", *variables_of(_kind))
+    _most = 0
+    _reported: dict[str, Any] | None = None
+
+    def __init__(
+        self, *, metrics: Iterable[str] | None = None, total_steps: int | None = None
+    ) -> None:
+        self._metrics = patterns(metrics, "MLMETRICS_TRAINJOB_METRICS")
+        self._total = None if total_steps is None else whole(total_steps, "total_steps", 1)
+        url, token = _injected("URL"), _RotatingToken(_injected("TOKEN"))
+        http = Http(auth=token, ca_bundle=variable(_SERVER + "CA_CERT"))
+        super().__init__(url, interval=_INTERVAL, http=http)
+        self._spec = "trainjob"
+        self._begin()
+
+    def _begin(self) -> None:
+        self._selection = Selection(self._metrics, "Kubeflow Trainer", _LONGEST_NAME)
+
+    @classmethod
+    def _from_target(cls, target: str | None) -> Self:
+        if target:
+            raise ValueError(f"it takes no target; Kubeflow Trainer sets {_SERVER}URL")
+        return cls()
+
+    def _for_run(self, memo: Any) -> Self:
+        own = super()._for_run(memo)
+        own._begin()
+        return own
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        status = self._status(batch.run)
+        if status and status != self._reported and not is_other_rank(batch.run):
+            body = {"trainerStatus": {**status, "lastUpdatedTime": rfc3339(time.time())}}
+            headers = {"Content-Type": "application/json"}
+            self._write("POST", "", json.dumps(body).encode(), headers, timeout)
+            self._reported = status
+
+    def _examine(self, timeout: float) -> Finding:
+        # Trainer checks the token before it reads the body, and this body changes no status.
+        answer = self._probe("POST", "", b"{", {"Content-Type": "application/json"}, timeout)
+        fix = f"Kubeflow Trainer sets {_SERVER}URL, _TOKEN and _CA_CERT; see that they are its own."
+        if isinstance(answer, Finding):
+            return Finding(answer.level, answer.text, fix)
+        if answer[0] in (400, 422):
+            return Finding("ok", "it answers, and accepts the token")
+        return Finding("problem", f"it does not answer as Trainer does (HTTP {answer[0]})", fix)
+
+    def close(self) -> None:
+        self._selection.close()
+        super().close()
+
+    def _status(self, run: RunInfo) -> dict[str, Any]:
+        """All of it each time, as an update replaces the one before."""
+        last = ((name, Point(s.step, s.last, s.timestamp)) for name, s in run.metrics.items())
+        reported = self._selection.report(run, last)
+        metrics = [{"name": name, "value": repr(point.value)} for name, point in reported]
+        if len(metrics) > _MOST_METRICS:
+            self._selection.once.warn(
+                "most",
+                f"Kubeflow Trainer takes {_MOST_METRICS} metrics, so those first logged after them "
+                "are not reported. List the ones to report in MLMETRICS_TRAINJOB_METRICS.",
+            )
+        status: dict[str, Any] = {"metrics": metrics[:_MOST_METRICS]} if metrics else {}
+        if run.state in ("finished", "stopped"):
+            status["progressPercentage"] = 100
+        elif self._total and run.metrics:
+            step = max(summary.step for summary in run.metrics.values())
+            status["progressPercentage"] = min(max(100 * step // self._total, 0), 100)
+        return status
+
+
+class _RotatingToken:
+    """Reads the file for each request, since Kubernetes replaces it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        if not self._path.is_file():
+            raise ValueError(f"{_SERVER}TOKEN must be the path of a file that exists")
+
+    def __call__(self, request: Any) -> Any:
+        request.headers["Authorization"] = "Bearer " + "".join(self._path.read_text().split())
+        return request
+
+
+def _injected(name: str) -> str:
+    if value := variable(_SERVER + name):
+        return value
+    raise ValueError(
+        f"{_SERVER}{name} is not set; Kubeflow Trainer sets it in a TrainJob's pods when its "
+        "TrainJobStatus feature gate is on"
+    )

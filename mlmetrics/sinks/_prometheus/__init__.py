@@ -1,0 +1,1 @@
+"""Sinks for Prometheus: the Pushgateway, remote write and a /metrics page."""

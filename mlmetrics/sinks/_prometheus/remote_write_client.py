@@ -1,0 +1,194 @@
+"""Gets points into a remote-write receiver once each, whatever became of earlier tries.
+
+Prometheus refuses a whole request for one sample that is too old or is not its series' newest,
+even if that sample is already there. So a refusal is followed up here with smaller requests.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+import time
+from dataclasses import dataclass, replace
+
+from mlmetrics._formats.prometheus import query, remote_write
+from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
+from mlmetrics._formats.prometheus.timeline import Column, size, span
+from mlmetrics._net.endpoint import Endpoint
+from mlmetrics._net.http import Client, HttpError
+from mlmetrics.sinks._base import Batch, RetryLater
+
+_NAMES_IN_A_REQUEST = 1000
+# Prometheus's own age limit is an hour. Other limits are searched for, to an eighth of a batch.
+_DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
+
+
+class Cause(enum.Enum):
+    """With its remedy."""
+
+    TOO_OLD = (
+        "they are older than the server accepts; set storage.tsdb.out_of_order_time_window in its "
+        "configuration to more than their age, then send them with `mlmetrics export`"
+    )
+    CONFLICT = (
+        "the server has later samples of this run; see that no other process uses its job and run "
+        "id, or set storage.tsdb.out_of_order_time_window, then use `mlmetrics export`"
+    )
+    NO_RECEIVER = (
+        "nothing receives remote write there; check the URL's path, and start Prometheus with "
+        "--web.enable-remote-write-receiver"
+    )
+    OTHER = ""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A server's final no."""
+
+    cause: Cause
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.cause.value})" if self.cause.value else self.text
+
+
+class Receiver:
+    """One run's connection. A failure that may pass raises `RetryLater`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._client = Client(endpoint)
+        base = endpoint.url.removesuffix(query.WRITE_PATH)
+        self._asker = Client(replace(endpoint, url=base)) if base != endpoint.url else None
+        self._side = {"resent": str(time.time_ns() // 1000)}
+        # Whether the last points were taken at the first go, so that the series end where we think.
+        self._in_step = False
+
+    def begin(self, batch: Batch) -> None:
+        """A retry of a batch goes through the same requests, less those that were answered."""
+        self._labels = {"job": batch.run.job, "run": batch.run.run_id}
+        self._labels["attempt"] = str(batch._attempt)
+        self._resent, self._began = batch._resent, int(time.time() * 1000)
+        self._answers: dict[bytes, Refusal | None] = {}
+        self._unanswered: set[bytes] = set()
+
+    def write(self, body: bytes, deadline: float) -> Refusal | None:
+        try:
+            self._client.request(
+                "POST", data=body, headers=remote_write.HEADERS, timeout=_left(deadline)
+            )
+        except HttpError as error:
+            cause = _cause(error)
+            # Before 2.50, Prometheus answers 500 to a sample past its out-of-order window.
+            if error.permanent or (error.status == 500 and cause is Cause.TOO_OLD):
+                return Refusal(cause, str(error))
+            raise RetryLater(str(error), error.retry_after) from error
+        return None
+
+    def write_points(self, columns: list[Column], deadline: float) -> tuple[int, Refusal | None]:
+        """How many points were refused, and why."""
+        count, reason = 0, None
+        for start in range(0, len(columns), _NAMES_IN_A_REQUEST):
+            group = columns[start : start + _NAMES_IN_A_REQUEST]
+            taken, refusal = self._write_what_is_new_enough(group, deadline)
+            count, reason = count + size(group) - taken, reason or refusal
+        self._in_step = not self._resent and not any(self._answers.values())
+        return count, reason
+
+    def close(self) -> None:
+        self._client.close()
+        if self._asker:
+            self._asker.close()
+
+    def _write_what_is_new_enough(
+        self, columns: list[Column], deadline: float
+    ) -> tuple[int, Refusal | None]:
+        # From the oldest cut on: once a sample is in, none before it can follow.
+        first, last = span(columns)
+        stride = max((last - first) // _CUTS, _FINEST_CUT)
+        reason = None
+        for cut in sorted({*range(first, last + 1, stride), self._began - _DEFAULT_AGE_LIMIT}):
+            rest = [part for column in columns if (part := column.since(cut)).times]
+            refusal = self._write_once(rest, deadline) if rest else reason
+            if refusal is None:
+                return size(rest), reason
+            reason = refusal
+            if refusal.cause is not Cause.TOO_OLD:
+                break
+        return 0, reason
+
+    def _write_once(self, columns: list[Column], deadline: float) -> Refusal | None:
+        body = self._encode(columns)
+        if not _is_conflict(refusal := self._answer(body, deadline)):
+            return refusal
+        # An earlier try got through, perhaps a shorter one by a process that was killed since.
+        if (missing := self._missing(columns, deadline)) is not None:
+            columns = missing
+            refusal = self._answer(self._encode(columns), deadline) if columns else None
+        elif body in self._unanswered and self._in_step and not self._resent:
+            return None
+        if not _is_conflict(refusal):
+            return refusal
+        # Later samples are in the way. A series of its own takes these, and readers merge the two.
+        body = self._encode(columns, **self._side)
+        refusal = self._answer(body, deadline)
+        return None if _is_conflict(refusal) and body in self._unanswered else refusal
+
+    def _answer(self, body: bytes, deadline: float) -> Refusal | None:
+        if body not in self._answers:
+            try:
+                self._answers[body] = self.write(body, deadline)
+            except RetryLater:
+                self._unanswered.add(body)
+                raise
+        return self._answers[body]
+
+    def _missing(self, columns: list[Column], deadline: float) -> list[Column] | None:
+        """The points that the server does not have. None if it cannot be asked."""
+        if self._asker is None:
+            return None
+        selected = query.selector([HISTORY_STEP], *query.equal(**self._labels))
+        try:
+            found = query.Api(self._asker).raw(selected, *span(columns), timeout=_left(deadline))
+        except ConnectionError as error:
+            if getattr(error, "permanent", False) or getattr(error, "status", None) in (500, 501):
+                return None
+            raise RetryLater(str(error)) from error
+        there = {
+            (series.labels.get("metric"), *sample)
+            for series in found
+            for sample in zip(series.times, series.values, strict=True)
+        }
+        missing = []
+        for name, *fields in columns:
+            if rows := [row for row in zip(*fields, strict=True) if (name, *row[:2]) not in there]:
+                missing.append(Column(name, *zip(*rows, strict=True)))
+        return missing
+
+    def _encode(self, columns: list[Column], **more: str) -> bytes:
+        series = []
+        for name, times, steps, values in columns:
+            labels = {**self._labels, "metric": name, **more}
+            of_values, of_steps = (
+                remote_write.labels(f, labels) for f in (HISTORY_VALUE, HISTORY_STEP)
+            )
+            series.append(remote_write.series(times, {of_values: values, of_steps: steps}))
+        return remote_write.request(series)
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0.05)
+
+
+def _is_conflict(refusal: Refusal | None) -> bool:
+    return refusal is not None and refusal.cause is Cause.CONFLICT
+
+
+def _cause(error: HttpError) -> Cause:
+    text = str(error).lower()
+    if error.status in (404, 405):
+        return Cause.NO_RECEIVER
+    if re.search(r"out of bounds|too[ -]old", text) and "future" not in text:
+        return Cause.TOO_OLD
+    if error.status == 409 or re.search(r"out.of.order|duplicate.(sample|timestamp)", text):
+        return Cause.CONFLICT
+    return Cause.OTHER

@@ -1,0 +1,227 @@
+"""Rules that end training: `mlmetrics.init(stop=[Plateau("val/loss", "min", 3)])`.
+
+Adapters obey them. A loop without an adapter asks `mlmetrics.should_stop()`.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import TYPE_CHECKING, Any, Protocol
+
+from mlmetrics._model import Point, is_other_rank
+from mlmetrics._model.scalars import Unusable, to_name
+from mlmetrics._util.checks import beats, checked_mode, finite, reaches, whole
+from mlmetrics._util.log import brief, logger
+from mlmetrics.stop._evaluator import ERRANDS
+from mlmetrics.stop._other_runs import Peers
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from mlmetrics.readers import Reader, RunView
+
+__all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]
+
+
+class Rule(Protocol):
+    """Each run gets a deep copy of a rule, and a resumed run first shows it the earlier points."""
+
+    @property
+    def metric(self) -> str | None:
+        """The name to watch.
+
+        With None the rule is asked at each `should_stop()`, with a point that holds the run's step
+        and, as its value, the seconds of training.
+        """
+
+    def check(self, point: Point) -> str | None:
+        """The reason to stop, in words, or None to go on."""
+
+
+class _Shown:
+    def __repr__(self) -> str:
+        given = (f"{k}={v!r}" for k, v in vars(self).items() if k[0] != "_" and v is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+class Plateau(_Shown):
+    """Stops after `patience` points in a row that do not beat the best by more than `min_delta`.
+
+    `mode` is "min" or "max". The first `warmup` points are ignored. A value that is not finite is
+    no improvement, and is never taken for convergence: `Diverged` stops on those.
+    """
+
+    def __init__(
+        self, metric: str, mode: str, patience: int, *, min_delta: float = 0.0, warmup: int = 0
+    ) -> None:
+        self.metric = _name(metric)
+        self.mode = checked_mode(mode)
+        self.patience = whole(patience, "patience", 0)
+        self.min_delta = finite(min_delta, "min_delta")
+        if self.min_delta < 0:
+            raise ValueError(f"min_delta must be 0 or more in either mode, not {min_delta}")
+        self.warmup = whole(warmup, "warmup", 0)
+        self._seen = self._waited = 0
+        self._best: Point | None = None
+        self._warned = False
+
+    def check(self, point: Point) -> str | None:
+        self._seen += 1
+        if self._seen <= self.warmup:
+            return None
+        best, usable = self._best, math.isfinite(point.value)
+        if usable and (best is None or beats(point.value, best.value, self.mode, self.min_delta)):
+            self._best, self._waited = point, 0
+            return None
+        self._waited += 1
+        if self._waited < self.patience:
+            return None
+        if usable and best:
+            margin = f" by more than {self.min_delta:g}" if self.min_delta else ""
+            return (
+                f"Plateau: {self.metric} has not improved{margin} for {_points(self._waited)}, "
+                f"since {best.value:g} at step {best.step}"
+            )
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "%s is %s at step %d. Plateau does not take that for convergence; "
+                "Diverged(%r) stops a run on it.",
+                *(self.metric, point.value, point.step, self.metric),
+            )
+        return None
+
+
+class Target(_Shown):
+    """Stops once `hold` points in a row are at or past `value`. `mode` is "min" or "max"."""
+
+    def __init__(self, metric: str, mode: str, value: float, *, hold: int = 1) -> None:
+        self.metric = _name(metric)
+        self.mode = checked_mode(mode)
+        self.value = finite(value, "value")
+        self.hold = whole(hold, "hold", 1)
+        self._held = 0
+
+    def check(self, point: Point) -> str | None:
+        self._held = self._held + 1 if reaches(point.value, self.value, self.mode) else 0
+        if self._held < self.hold:
+            return None
+        held = f" for {_points(self._held)}" if self.hold > 1 else ""
+        return (
+            f"Target: {self.metric} has reached {self.value:g}{held}, "
+            f"with {point.value:g} at step {point.step}"
+        )
+
+
+class Diverged(_Shown):
+    """Stops at a value that is NaN or infinite."""
+
+    def __init__(self, metric: str) -> None:
+        self.metric = _name(metric)
+
+    def check(self, point: Point) -> str | None:
+        if math.isfinite(point.value):
+            return None
+        return f"Diverged: {self.metric} is {point.value} at step {point.step}"
+
+
+class Budget(_Shown):
+    """Stops at step `steps`, or after `seconds` of training, whichever comes first.
+
+    Both count over all attempts of a run. The time between attempts is not training.
+    """
+
+    metric = None
+
+    def __init__(self, *, steps: int | None = None, seconds: float | None = None) -> None:
+        if steps is None and seconds is None:
+            raise ValueError("a Budget needs steps, seconds or both")
+        self.steps = None if steps is None else whole(steps, "steps", 1)
+        self.seconds = None if seconds is None else finite(seconds, "seconds")
+        if self.seconds is not None and self.seconds <= 0:
+            raise ValueError(f"seconds must be more than 0, not {seconds}")
+
+    def check(self, point: Point) -> str | None:
+        if self.steps is not None and point.step >= self.steps:
+            return f"Budget: the {self.steps} steps are used up"
+        if self.seconds is not None and point.value >= self.seconds:
+            return f"Budget: the {self.seconds:g} seconds are used up, at step {point.step}"
+        return None
+
+
+class MedianStop(_Shown):
+    """Stops when the best value so far is worse than the median of the job's runs at this step.
+
+    Those are the runs in `reader` that finished, or that a Plateau, Target or Budget ended. Nothing
+    stops until there are `min_runs` of them, or before step `warmup`. Where runs evaluate at
+    different steps, `align="evaluation"` numbers the points from 0 and uses that for the step.
+    The runs are read in the background, so the loop never waits for them.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        metric: str,
+        mode: str,
+        *,
+        min_runs: int = 5,
+        warmup: int = 0,
+        align: str = "step",
+    ) -> None:
+        if not callable(getattr(reader, "runs", None)):
+            raise TypeError(
+                f"reader must be what mlmetrics.read(location) gives, not a {type(reader).__name__}"
+            )
+        if align not in ("step", "evaluation"):
+            raise ValueError(f"align must be 'step' or 'evaluation', not {brief(align)}")
+        self.reader = reader
+        self.metric = _name(metric)
+        self.mode = checked_mode(mode)
+        self.min_runs = whole(min_runs, "min_runs", 1)
+        self.warmup = whole(warmup, "warmup", 0)
+        self.align = align
+        self._seen = 0
+        self._best: float | None = None
+        self._peers = Peers(reader, self.metric, align, _ran_its_course)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        twin = copy.copy(self)
+        twin._peers = memo.get(ERRANDS, {}).setdefault(id(self), self._peers.for_run())
+        return twin
+
+    def check(self, point: Point) -> str | None:
+        at = point.step if self.align == "step" else self._seen
+        self._seen += 1
+        best = self._best
+        if math.isfinite(point.value) and (best is None or beats(point.value, best, self.mode)):
+            self._best = best = point.value
+        if at < self.warmup or self._peers.count() < self.min_runs:
+            return None
+        if best is None:
+            return f"MedianStop: {self.metric} has had no finite value by step {point.step}"
+        median = self._peers.median(at)
+        if median is None or not beats(median, best, self.mode):
+            return None
+        return (
+            f"MedianStop: the best {self.metric} by step {point.step}, {best:g}, is worse than "
+            f"the median of the job's other runs, {median:g}"
+        )
+
+
+def _ran_its_course(run: RunView) -> bool:
+    # In a sweep whose runs all end by a Plateau, no run is ever "finished".
+    by_design = (run.stop_reason or "").startswith(("Plateau:", "Target:", "Budget:"))
+    ended_well = run.state == "finished" or (run.state == "stopped" and by_design)
+    return ended_well and not is_other_rank(run)
+
+
+def _name(metric: object) -> str:
+    try:
+        return to_name(metric)
+    except Unusable as problem:
+        raise problem.error(f"metric: {problem}, as in 'val/loss'; got {brief(metric)}") from None
+
+
+def _points(count: int) -> str:
+    return f"{count} point{'s' * (count != 1)}"

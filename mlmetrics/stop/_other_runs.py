@@ -1,0 +1,121 @@
+"""The curves of a job's other runs, kept fresh in the background for `MedianStop`."""
+
+from __future__ import annotations
+
+import copy
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from mlmetrics._process.forks import apart_from_forks
+from mlmetrics._util.log import Once, without_credentials
+from mlmetrics._util.threads import Worker, wait_until
+
+if TYPE_CHECKING:
+    from mlmetrics.readers import Reader, RunView
+
+INTERVAL = 5.0
+# How long a run's start waits for the first reading, so that its first points are judged too.
+_WAIT_FOR_SERVER, _WAIT_FOR_FILES = 1.0, 10.0
+
+Curve = dict[int, float]
+
+
+class Peers:
+    """`counts` says which runs to compare with."""
+
+    def __init__(
+        self, reader: Reader, metric: str, align: str, counts: Callable[[RunView], bool]
+    ) -> None:
+        self._reader, self._metric, self._align, self._counts = reader, metric, align, counts
+        # Shared with each `for_run`, so that a sweep in one process reads each history once.
+        self._cache: dict[tuple[str, str], tuple[float | None, Curve]] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._job: str | None = None
+        self._run_id: str | None = None
+        self._curves: list[Curve] = []
+        self._worker: Worker | None = None
+        self._asked = self._stopping = False
+        self._misses = 0
+        self._once = Once()
+
+    def for_run(self) -> Peers:
+        own = copy.copy(self)
+        own._reset()
+        return own
+
+    def start(self, job: str, run_id: str) -> None:
+        self._job, self._run_id = job, run_id
+        self._worker = Worker("median-stop", self._turn)
+        self._worker.start()
+        remote = "://" in getattr(self._reader, "_location", "://")
+        patience = _WAIT_FOR_SERVER if remote else _WAIT_FOR_FILES
+        wait_until(lambda: self._asked, time.monotonic() + patience)
+
+    def stop(self) -> None:
+        """A thread that is inside a slow read ends when that returns."""
+        self._stopping = True
+        if worker := self._worker:
+            worker.wake()
+            wait_until(lambda: worker.done, time.monotonic() + 0.25)
+            worker.join()
+
+    def count(self) -> int:
+        if self._worker is None and not self._asked:
+            self._turn()  # Outside a run there is no loop to hold up, and no job to choose.
+        return len(self._curves)
+
+    def median(self, at: int) -> float | None:
+        curves = self._curves
+        values = [curve[at] for curve in curves if at in curve]
+        # This is on the training thread, so it looks only at the end of each curve.
+        if not values and any(next(reversed(curve), at) > at for curve in curves):
+            self._misses += 1
+            if self._misses == 3:
+                self._once.warn(
+                    "steps",
+                    f"MedianStop cannot judge {self._metric!r} at step {at}, as the job's other "
+                    "runs logged it at other steps. Set its align to 'evaluation' to compare "
+                    "them point by point.",
+                )
+        values = [value for value in values if not math.isnan(value)]
+        return statistics.median(values) if values else None
+
+    def _turn(self) -> float | None:
+        began = time.monotonic()
+        try:
+            if not self._stopping:
+                with apart_from_forks():
+                    self._read()
+        except Exception as error:
+            if not self._stopping:
+                self._once.warn(
+                    type(error).__name__,
+                    f"MedianStop cannot read the job's other runs: "
+                    f"{without_credentials(str(error)).rstrip('.')}. Training goes on, and so do "
+                    "the attempts to read them.",
+                )
+        self._asked = True
+        # A slow source is asked less often.
+        return None if self._stopping else max(INTERVAL, 20 * (time.monotonic() - began))
+
+    def _read(self) -> None:
+        curves = []
+        for run in self._reader.runs(self._job):
+            if self._stopping:
+                return
+            if run.run_id != self._run_id and self._metric in run.metrics and self._counts(run):
+                curves.append(self._curve(run))
+        self._curves = curves
+
+    def _curve(self, run: RunView) -> Curve:
+        kept = self._cache.get((run.job, run.run_id))
+        if kept is None or kept[0] != run.end_time:
+            points = enumerate(run.history(self._metric))
+            curve = {p.step if self._align == "step" else n: p.value for n, p in points}
+            kept = self._cache[run.job, run.run_id] = run.end_time, curve
+        return kept[1]

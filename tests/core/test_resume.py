@@ -1,0 +1,139 @@
+import _thread
+import itertools
+import shutil
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import mlmetrics
+from mlmetrics._journal.state import Ledger
+from tests.support import pairs, run_script, until
+from tests.support.faults import Memory
+
+TRAIN = """
+    import os, sys, mlmetrics
+    run_id, start, killed_at = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    mlmetrics.init("job", run_id, resume_step=start or None)
+    for step in range(start + 1, 301):
+        # What the doomed steps log is extreme, so that a trace of it would show.
+        doomed = killed_at and step > 200
+        mlmetrics.log("loss", (-1) ** step * 1e9 if doomed else 1 / step, step)
+        if doomed:
+            mlmetrics.log("only then", 1.0, step)
+        if step == killed_at:
+            os.kill(os.getpid(), 9)
+"""
+
+
+def outline(view):
+    return {
+        name: (pairs(view.history(name)), {**vars(summary), "timestamp": None})
+        for name, summary in view.metrics.items()
+    }
+
+
+def test_a_resumed_run_is_like_one_never_interrupted():
+    run_script(TRAIN, "whole", 0, 0)
+    run_script(TRAIN, "broken", 0, 212, status=-signal.SIGKILL)
+    reader = mlmetrics.read()
+    before = reader.run("broken")
+    assert (before.state, before.metrics["loss"].step) == ("lost", 212)
+    assert "supersedes 24 later points" in run_script(TRAIN, "broken", 200, 0).stderr
+    after = reader.run("broken")
+    assert (after.state, after.start_time) == ("finished", before.start_time)
+    assert outline(after) == outline(reader.run("whole"))
+    assert len(after.history("loss", superseded=True)) == 312
+    assert len(after.history("only then", superseded=True)) == 12
+
+
+def attempt(steps, **arguments):
+    with mlmetrics.init("job", "r", **arguments) as run:
+        for step in steps:
+            run.log("m", run._address.attempt, step)
+    return mlmetrics.read().run("r")
+
+
+def test_without_a_resume_step_nothing_is_superseded(warnings_):
+    attempt([1, 2, 3], params={"a": 1}, labels={"team": "x"})
+    view = attempt([None, 2], params={"b": 2})
+    assert pairs(view.history("m")) == [(1, 1), (2, 1), (3, 1), (4, 2), (2, 2)]
+    assert pairs(view.history("m").by_step()) == [(1, 1), (2, 2), (3, 1), (4, 2)]
+    assert (view.metrics["m"].step, view.params, view.labels) == (
+        2,
+        {"a": 1, "b": 2},
+        {"team": "x"},
+    )
+    assert not warnings_()
+
+
+def test_each_resume_supersedes_all_earlier_attempts():
+    attempt(range(1, 6))
+    attempt([None, None], resume_step=4)
+    view = attempt([None], resume_step=2)
+    assert pairs(view.history("m")) == [(1, 1), (2, 1), (3, 3)]
+    assert view.metrics["m"].count == 3
+
+
+def test_only_an_attempts_first_training_supersedes():
+    attempt(range(1, 6))
+    with mlmetrics.init("job", "r") as run:
+        run.drive(lambda: 0)  # An evaluation.
+        run.drive(lambda: 3, training=True)
+        run.drive(lambda: 0, training=True)
+    assert [point.step for point in mlmetrics.read().run("r").history("m")] == [1, 2, 3]
+
+
+def test_a_missing_journal_is_announced(warnings_):
+    mlmetrics.init().drive(lambda: 50, training=True)  # Fine-tuning under a new id is no resume.
+    assert not warnings_()
+    attempt([51], resume_step=50)
+    assert ["beside the checkpoints" in warning for warning in warnings_()] == [True]
+
+
+def test_a_run_that_is_open_elsewhere_is_not_touched(warnings_):
+    with mlmetrics.init("job", "r"):
+        mlmetrics.log("m", 1.0, 5)
+        with mlmetrics.init("job", "r", resume_step=0) as second:
+            pass
+    assert second.run_id == "r.2"
+    assert mlmetrics.read().run("r").metrics["m"].count == 1
+    assert ["open elsewhere" in warning for warning in warnings_()] == [True]
+
+
+def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish():
+    run = mlmetrics.Run("job", "r", sinks=[Memory(lambda batch: time.sleep(0.8))])
+    finishing = threading.Thread(target=run.finish)
+    finishing.start()
+    mlmetrics.read().wait("r", timeout=60)
+    assert mlmetrics.init("job", "r").run_id == "r"
+    finishing.join()
+
+
+def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
+    attempt(range(1, 30_001))
+    tally, calls = Ledger._tally, itertools.count()
+
+    def interrupt_midway(*arguments):
+        if next(calls) == 3:
+            _thread.interrupt_main()
+            time.sleep(0.1)
+        tally(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(Ledger, "_tally", interrupt_midway)
+        mlmetrics.init("job", "r", resume_step=29_000)
+    assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
+    summary = attempt([None]).metrics["m"]
+    assert (summary.count, summary.step, kept.type) == (29_001, 29_001, KeyboardInterrupt)
+
+
+def test_a_run_whose_directory_was_deleted_leaves_its_successor_alone():
+    old = mlmetrics.Run("job", "r", params={"old": 1})
+    until(Path(".mlmetrics/job/r/run.json").exists)
+    shutil.rmtree(".mlmetrics")
+    attempt([1], params={"new": 1})
+    old.finish()
+    assert mlmetrics.read().run("r").params == {"new": 1}
