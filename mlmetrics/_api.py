@@ -23,7 +23,7 @@ class _NoRun:
     _is_guest = False
 
     def __init__(self) -> None:
-        self._recorder = self
+        self._writer = self
 
     def _is_open(self) -> bool:
         return False
@@ -52,19 +52,19 @@ def log(name: str, value: Any, step: Any = None) -> None:
     `value` is a number, or any framework's scalar or one-element array. Without `step`, it is the
     adapter's current step, else this name's previous step plus one. A bad argument warns, once.
     """
-    if _entered(_latest)._recorder.log(name, value, step):
+    if _entered(_latest)._writer.log(name, value, step):
         _call("log", name, value, step)
 
 
 def log_many(values: Mapping[str, Any], step: Any = None) -> None:
     """Record several values as one measurement. Nested mappings flatten with "/"."""
-    if _entered(_latest)._recorder.log_many(values, step):
+    if _entered(_latest)._writer.log_many(values, step):
         _call("log_many", values, step)
 
 
 def log_params(params: Mapping[str, Any]) -> None:
     """Record hyper-parameters. Nested mappings flatten with ".", and secrets are redacted."""
-    if _entered(_latest)._recorder.log_params(params):
+    if _entered(_latest)._writer.log_params(params):
         _call("log_params", params)
 
 

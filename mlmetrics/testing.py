@@ -11,7 +11,7 @@ from typing import Any
 
 from mlmetrics import _api
 from mlmetrics._model import Metrics, RunInfo
-from mlmetrics._model.history import History, Tally
+from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._process import context, lifecycle
 from mlmetrics.readers._base import RunView, view_of
 from mlmetrics.readers._directory import DirectoryReader
@@ -74,7 +74,9 @@ def _joined(views: list[RunView]) -> RunView:
     run = replace(
         last,
         params={key: value for view in views for key, value in view.params.items()},
-        metrics=Metrics({name: Tally.of(history).summary() for name, history in kept.items()}),
+        metrics=Metrics(
+            {name: RunningSummary.of(history).summary() for name, history in kept.items()}
+        ),
     )
     return view_of(run, load, alive=True)
 

@@ -17,12 +17,12 @@ from mlmetrics._model.scalars import is_text
 from mlmetrics._util.env import (
     DEFAULT_DIR,
     DEFAULT_INTERVAL,
+    env,
+    parse_bool,
     positive_seconds,
     seconds,
-    switch,
-    variable,
 )
-from mlmetrics._util.log import brief, logger
+from mlmetrics._util.log import logger, short_repr
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ def resolve(
     """A bad setting raises, or if `lenient` warns and leaves the default."""
 
     def setting(name: str, parse: Callable[[Any, str], T], default: T) -> T:
-        if (text := variable(name)) is None:
+        if (text := env(name)) is None:
             return default
         try:
             return parse(text, name)
@@ -90,18 +90,18 @@ def resolve(
         group=_group(rank),
         interval=setting("MLMETRICS_INTERVAL", positive_seconds, DEFAULT_INTERVAL),
         exit_timeout=setting("MLMETRICS_EXIT_TIMEOUT", seconds, DEFAULT_EXIT_TIMEOUT),
-        signals=setting("MLMETRICS_SIGNALS", switch, True),
-        strict=setting("MLMETRICS_STRICT", switch, False)
+        signals=setting("MLMETRICS_SIGNALS", parse_bool, True),
+        strict=setting("MLMETRICS_STRICT", parse_bool, False)
         if strict is None
-        else switch(strict, "strict"),
-        disabled=setting("MLMETRICS_DISABLED", switch, False),
-        all_ranks=setting("MLMETRICS_ALL_RANKS", switch, False),
+        else parse_bool(strict, "strict"),
+        disabled=setting("MLMETRICS_DISABLED", parse_bool, False),
+        all_ranks=setting("MLMETRICS_ALL_RANKS", parse_bool, False),
     )
 
 
 def _identifier(value: object, source: str) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{source} must be text, not {brief(value)}")
+        raise TypeError(f"{source} must be text, not {short_repr(value)}")
     if not (is_text(value) and 0 < len(value) <= MAX_NAME_LENGTH):
         raise ValueError(f"{source} must be 1 to {MAX_NAME_LENGTH} characters of valid Unicode")
     return str.__str__(value)
@@ -123,7 +123,7 @@ def _new_id() -> str:
 
 def _root(directory: object, source: str) -> Path:
     if not (isinstance(directory, str | os.PathLike) and directory):
-        raise TypeError(f"{source} must be a path, not {brief(directory)}")
+        raise TypeError(f"{source} must be a path, not {short_repr(directory)}")
     if re.search(r"^\w{2,}://|\x00", os.fspath(directory)):
         raise ValueError(
             f"{source} must be a directory of the file system; to send runs elsewhere, add a sink"
@@ -139,17 +139,17 @@ def _labels(labels: object) -> dict[str, str]:
     if labels is None:
         return {}
     if not isinstance(labels, Mapping):
-        raise TypeError(f"labels must be a mapping of names to text, not {brief(labels)}")
+        raise TypeError(f"labels must be a mapping of names to text, not {short_repr(labels)}")
     for name, value in labels.items():
         if not isinstance(name, str) or not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError(
-                f"labels: {brief(name)} is not a Prometheus label name; "
+                f"labels: {short_repr(name)} is not a Prometheus label name; "
                 "use letters, digits and underscores, and start with a letter"
             )
         if name in RESERVED_LABELS:
             raise ValueError(f"labels: {name!r} is a label of the schema; choose another name")
         if not (isinstance(value, int | float) or is_text(value)):
-            raise TypeError(f"labels: the value of {name!r} must be text, not {brief(value)}")
+            raise TypeError(f"labels: the value of {name!r} must be text, not {short_repr(value)}")
     # To Prometheus an empty label is no label, so no source keeps one.
     return {name: str(value) for name, value in labels.items() if value != ""}
 
@@ -159,5 +159,5 @@ def _group(rank: object) -> ranks.Group:
     if rank is None:
         return group
     if isinstance(rank, bool) or not hasattr(rank, "__index__") or rank.__index__() < 0:
-        raise ValueError(f"rank must be an integer from 0, not {brief(rank)}")
+        raise ValueError(f"rank must be an integer from 0, not {short_repr(rank)}")
     return ranks.Group(rank.__index__(), max(group.size, rank.__index__() + 1))

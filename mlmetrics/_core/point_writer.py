@@ -13,17 +13,17 @@ from mlmetrics._journal.writer import Write
 from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
 from mlmetrics._model.params import as_mapping, flatten
 from mlmetrics._model.scalars import QUICK, Unusable, to_name, to_step, to_value
-from mlmetrics._util.log import Once, brief, guard
+from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
 _DEEPEST = 20
 
 
-class Destination(Protocol):
+class RecordOutput(Protocol):
     def append(self, records: bytes) -> Write | None: ...
 
 
-class Nowhere:
+class NullOutput:
     """The destination of a run that records nothing."""
 
     def append(self, records: bytes) -> Write | None:
@@ -41,7 +41,7 @@ def _full(records: bytes) -> None:
     raise ValueError
 
 
-class Recorder:
+class PointWriter:
     """Each logging method returns True if it came too late: the recorder is closed.
 
     `observers` are shown each point of the names that they are keyed by.
@@ -49,12 +49,12 @@ class Recorder:
 
     def __init__(
         self,
-        destination: Destination,
+        destination: RecordOutput,
         *,
         strict: bool = False,
         observers: Mapping[str, Callable[[Point], None]] | None = None,
     ) -> None:
-        self._destination: Destination | None = destination
+        self._destination: RecordOutput | None = destination
         self._write: Write = _full
         self._strict = strict
         self._observers = observers or {}
@@ -65,7 +65,7 @@ class Recorder:
         self.known: set[str] = set()
         self._numbers = itertools.count()
         self._param_keys: set[str] = set()
-        self._once = Once()
+        self._once = WarnOnce()
         # The open measurement.
         self.step: int | None = None
         self._stamp = 0.0
@@ -129,11 +129,11 @@ class Recorder:
             problem = Unusable(
                 "mapping", "log_many() takes a mapping of names to values", TypeError
             )
-            self._reject("values", brief(values), problem)
+            self._reject("values", short_repr(values), problem)
             return None
         return self._log_carefully(list(_flatten(values)), step)
 
-    def log_aside(self, values: Mapping[str, float], step: int) -> None:
+    def log_background(self, values: Mapping[str, float], step: int) -> None:
         """Record a background sample, leaving the open measurement as it is."""
         now = time()
         points = []
@@ -161,7 +161,7 @@ class Recorder:
                     problems.append((key, problem))
         closed = self._append(b"".join(notes)) if notes else None
         for key, fault in problems:
-            self._reject(key, f"The param {brief(key)}", fault, points=0)
+            self._reject(key, f"The param {short_repr(key)}", fault, points=0)
         return closed
 
     def continue_from(self, steps: Mapping[str, int], param_keys: set[str]) -> None:
@@ -225,7 +225,7 @@ class Recorder:
             return True
         self.rejected += len(problems)
         for name, fault in problems:
-            self._reject(brief(name, 300), f"A point of {brief(name)}", fault, points=0)
+            self._reject(short_repr(name, 300), f"A point of {short_repr(name)}", fault, points=0)
         return None
 
     def _record(self, points: list[tuple[_Name, Point]]) -> bool | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mlmetrics._core.config import Settings
 from mlmetrics._journal.journal import Journal
-from mlmetrics._journal.state import Ledger
+from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._util.log import logger
@@ -31,14 +31,14 @@ def recall(journal: Journal, step: int | None, names: Collection[str]) -> Past:
         if step is not None:
             journal.note("resume", step=step, time=time.time())
         count = _superseded(ledger) - before
-        run, horizon = ledger.info(), ledger.horizon()
+        run, offsets = ledger.info(), ledger.offsets()
     if count:
         logger.warning(
             "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
             "history(name, superseded=True) still gives them.",
             *(journal.run_id, step, count, "s" * (count != 1)),
         )
-    return Past(run, ledger.histories(horizon, run._attempts, names))
+    return Past(run, ledger.histories(offsets, run._attempts, names))
 
 
 def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
@@ -50,7 +50,7 @@ def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
     )
 
 
-def _superseded(ledger: Ledger) -> int:
+def _superseded(ledger: JournalState) -> int:
     ledger.update()
     logged = sum(extent.points for extent in ledger.extents.values())
     return logged - sum(tally.count for tally in ledger.tallies.values())

@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._core import config, resume
-from mlmetrics._core.point_writer import Destination, Nowhere, Recorder
+from mlmetrics._core.point_writer import NullOutput, PointWriter, RecordOutput
 from mlmetrics._core.session import Session
 from mlmetrics._delivery.sender import SinkStats
 from mlmetrics._model import ENDED, Point
 from mlmetrics._model.params import as_mapping
 from mlmetrics._model.scalars import Unusable, to_step
 from mlmetrics._process import children, context, lifecycle
-from mlmetrics._util.env import switch
-from mlmetrics._util.log import Once, brief, guard
-from mlmetrics._util.threads import aside
+from mlmetrics._util.env import parse_bool
+from mlmetrics._util.log import WarnOnce, guard, short_repr
+from mlmetrics._util.threads import run_in_thread
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
 from mlmetrics.stop import _evaluator
@@ -87,7 +87,7 @@ class Run:
         if children.is_importing_main():
             self._join(None)
             return
-        if switch(system or False, "system") and settings.records:
+        if parse_bool(system or False, "system") and settings.records:
             self._sampler = Sampler(settings.interval)
         records = settings.records and not captured
         outlets = _registry.configured(sinks, pushgateway, lenient=self._lenient) if records else []
@@ -103,7 +103,7 @@ class Run:
 
     def _prepare(self, settings: config.Settings, rules: tuple[Rule, ...]) -> None:
         self._settings, self._rules = settings, rules
-        self._referee = _evaluator.Referee(rules)
+        self._evaluator = _evaluator.RuleEvaluator(rules)
         self._session = None
         self._address = children.Address(
             settings.job, settings.run_id, "", 0, False, settings.strict
@@ -117,27 +117,27 @@ class Run:
         self._earlier_time, self._began = 0.0, time.monotonic()
         self._sigterms = lifecycle.sigterms()
         self._tokens: list[Token[Run]] = []
-        self._once = Once()
-        self._record_to(Nowhere())
+        self._once = WarnOnce()
+        self._record_to(NullOutput())
 
     def _open_session(self, sinks: list[BaseSink]) -> None:
         self._session = session = Session(self._settings, self._ending, lenient=self._lenient)
-        session.on_fork, self._address = self._disown, session.address
+        session.on_fork, self._address = self._detach_after_fork, session.address
         self._record_to(session.journal.writer)
         session.attach(sinks)
 
-    def _record_to(self, destination: Destination) -> None:
-        observers = self._referee.observers
-        self._recorder = Recorder(destination, strict=self._settings.strict, observers=observers)
+    def _record_to(self, destination: RecordOutput) -> None:
+        observers = self._evaluator.observers
+        self._writer = PointWriter(destination, strict=self._settings.strict, observers=observers)
 
     def _begin(self, params: object, resume_step: int | None) -> None:
-        recorder = self._recorder
+        writer = self._writer
         if params is not None:
-            recorder.log_params(params)
-        self._referee.begin(self.job, self.run_id)
+            writer.log_params(params)
+        self._evaluator.begin(self.job, self.run_id)
         self._take_over(resume_step, asked=True)
         if self._sampler:
-            self._sampler.start(lambda sample: recorder.log_aside(sample, self._progress().step))
+            self._sampler.start(lambda sample: writer.log_background(sample, self._progress().step))
         if self._session:
             self._session.start()
 
@@ -168,17 +168,17 @@ class Run:
 
     def log(self, name: str, value: Any, step: Any = None) -> None:
         """Record one value. See `mlmetrics.log`."""
-        if self._recorder.log(name, value, step):
+        if self._writer.log(name, value, step):
             self._elsewhere().log(name, value, step)
 
     def log_many(self, values: Mapping[str, Any], step: Any = None) -> None:
         """Record several values as one measurement. See `mlmetrics.log_many`."""
-        if self._recorder.log_many(values, step):
+        if self._writer.log_many(values, step):
             self._elsewhere().log_many(values, step)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """Record hyper-parameters. See `mlmetrics.log_params`."""
-        if self._recorder.log_params(params):
+        if self._writer.log_params(params):
             self._elsewhere().log_params(params)
 
     def drive(
@@ -195,7 +195,7 @@ class Run:
         chance to log if the run ends under it, as after an exception; SIGTERM gives none.
         """
         self._on_finish = on_finish
-        self._recorder.clock = clock
+        self._writer.clock = clock
         if clock and training and not self._resumed and self._is_open():
             with guard("resuming a run"):
                 self._take_over(to_step(clock()), asked=False)
@@ -204,12 +204,12 @@ class Run:
         """Whether a stop rule has fired or `stop()` was called. Once true, it stays true."""
         if self._stop_reason is None and self._rules and self._is_open():
             with guard("applying the stop rules"):
-                if reason := self._referee.verdict(self._spent):
+                if reason := self._evaluator.stop_reason(self._spent):
                     self.stop(reason)
-                elif self._session and self._referee.overdue.missing:
-                    recorder = self._recorder
-                    driven = recorder.clock is not None
-                    self._referee.overdue.look(recorder.known, recorder.step_of, driven=driven)
+                elif self._session and self._evaluator.missing_metric.missing:
+                    writer = self._writer
+                    driven = writer.clock is not None
+                    self._evaluator.missing_metric.look(writer.known, writer.step_of, driven=driven)
         return self._stop_reason is not None
 
     def stop(self, reason: str) -> None:
@@ -227,7 +227,7 @@ class Run:
     def finish(self, state: str | None = None, *, timeout: float | None = None) -> bool:
         """End the run. True if every sink has all of it. In a child process this does nothing."""
         if state is not None and state not in ENDED:
-            raise ValueError(f"state must be one of {', '.join(ENDED)}, not {brief(state)}")
+            raise ValueError(f"state must be one of {', '.join(ENDED)}, not {short_repr(state)}")
         deadline = self._deadline(timeout)
         if self._session:
             self._session.begin_finish(state, deadline)
@@ -238,11 +238,13 @@ class Run:
 
     def stats(self) -> Stats:
         """Points logged and rejected, and for each sink those delivered, pending and given up."""
-        logged, lanes = (
-            (aside(session.logged), session.lanes) if (session := self._session) else (0, [])
+        logged, senders = (
+            (run_in_thread(session.logged), session.senders)
+            if (session := self._session)
+            else (0, [])
         )
-        sinks = tuple(lane.stats() for lane in lanes)
-        return Stats(logged=logged, rejected=self._recorder.rejected, sinks=sinks)
+        sinks = tuple(sender.stats() for sender in senders)
+        return Stats(logged=logged, rejected=self._writer.rejected, sinks=sinks)
 
     def __enter__(self) -> Self:
         self._tokens.append(context.entered.set(self))
@@ -282,16 +284,16 @@ class Run:
         return lifecycle.sigterms() > self._sigterms
 
     def _progress(self) -> Point:
-        clock = self._recorder.clock
-        step = clock() if clock else self._recorder.step or 0
+        clock = self._writer.clock
+        step = clock() if clock else self._writer.step or 0
         return Point(step, self._earlier_time + time.monotonic() - self._began, time.time())
 
     def _spent(self) -> Point:
         """What a rule without a metric is shown."""
-        now, recorder = self._progress(), self._recorder
-        return now if recorder.clock else now._replace(step=recorder.furthest_step())
+        now, writer = self._progress(), self._writer
+        return now if writer.clock else now._replace(step=writer.furthest_step())
 
-    def _elsewhere(self) -> Recorder:
+    def _elsewhere(self) -> PointWriter:
         """Where a call goes that the run's own recorder no longer takes."""
         if self._is_guest:
             parents = children.inherited() if self._follows_parent else ()
@@ -299,8 +301,8 @@ class Run:
         if not context.exiting:
             message = "has finished, so what is logged to it is dropped. Start another with init()."
             self._once.warn("finished", f"Run {self.run_id!r} {message}")
-            return Recorder(Nowhere())
-        if self._session and self._session.lanes:
+            return PointWriter(NullOutput())
+        if self._session and self._session.senders:
             message = "was logged to after its exit. That is in the journal, but no sink has it."
             self._once.warn("late", f"Run {self.run_id!r} {message}")
         return children.guest(self._address)
@@ -309,10 +311,10 @@ class Run:
         """Become a handle on another process's run: by default, the parent's current one."""
         self._is_guest, self._follows_parent = True, address is None
         self._session, self._address = None, address or self._address
-        self._record_to(Nowhere())
-        self._recorder.close()
+        self._record_to(NullOutput())
+        self._writer.close()
 
-    def _disown(self) -> None:
+    def _detach_after_fork(self) -> None:
         self._join(self._address)
 
     def _take_over(self, step: int | None, *, asked: bool) -> None:
@@ -320,14 +322,14 @@ class Run:
         self._resumed = step is not None
         if not self._session:
             return
-        journal, watched = self._session.journal, self._referee.observers
+        journal, watched = self._session.journal, self._evaluator.observers
         if journal.attempt > 1:
-            past = aside(lambda: resume.recall(journal, step, watched))
+            past = run_in_thread(lambda: resume.recall(journal, step, watched))
             steps = {name: summary.step for name, summary in past.run.metrics.items()}
-            self._recorder.continue_from(steps, set(past.run.params))
+            self._writer.continue_from(steps, set(past.run.params))
             self._earlier_time = past.training_time
             if watched:
-                self._referee.replay(past.histories)
+                self._evaluator.replay(past.histories)
         # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
         elif step and (asked or self._settings.id_source != "generated"):
             resume.warn_of_missing_journal(self._settings, self.run_id, step)
@@ -344,10 +346,10 @@ class Run:
             self._state = state or ("terminated" if self._terminated() else usual)
             if self._sampler:
                 self._sampler.stop()
-            self._recorder.close()
-            self._referee.end()
+            self._writer.close()
+            self._evaluator.end()
             if self._session:
-                self._referee.warn_of_idle_rules(self._state, self._recorder.known)
+                self._evaluator.warn_of_idle_rules(self._state, self._writer.known)
         return self._state
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from mlmetrics._core.config import Settings
-from mlmetrics._delivery.sender import Lane
+from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.journal import Journal
@@ -45,7 +45,7 @@ class Session:
             records=True,
             strict=settings.strict,
         )
-        self.lanes: list[Lane] = []
+        self.senders: list[SinkSender] = []
         self.workers: list[Worker] = list(journal.workers)
         self._tickets: list[int] = []
         self._outcome: list[bool] = []
@@ -56,87 +56,89 @@ class Session:
             key = sink._spec if sink._durable else None
             feed = JournalFeed(journal.ledger, key=key, since=journal.attempt)
             try:
-                self.lanes.append(Lane(sink, feed, settings.interval))
+                self.senders.append(SinkSender(sink, feed, settings.interval))
             except Exception as error:
                 logger.warning("The sink %s cannot start, and is left out: %s", sink._spec, error)
 
     def start(self) -> None:
         lifecycle.register(self, signals=self._settings.signals)
-        for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
+        for worker in [*self.workers, *(sender.worker for sender in self.senders)]:
             worker.start()
 
     def logged(self) -> int:
         ledger = self.journal.ledger
         ledger.update()
-        return sum(e.points for e in ledger.horizon() if e.attempt == self.journal.attempt)
+        return sum(e.points for e in ledger.offsets() if e.attempt == self.journal.attempt)
 
-    def hurry(self) -> None:
-        for lane in self.lanes:
-            lane.request(time.monotonic() + self.exit_timeout)
+    def flush_soon(self) -> None:
+        for sender in self.senders:
+            sender.request(time.monotonic() + self.exit_timeout)
 
     def flush(self, deadline: float) -> bool:
         if self._tickets or self._outcome:
             return self.await_finish(deadline)
         stored = self.journal.writer.request()
-        tickets = [lane.request(deadline) for lane in self.lanes]
+        tickets = [sender.request(deadline) for sender in self.senders]
 
         def settled() -> bool:
-            self.journal.writer.worker.stand_in()
-            return self._lanes_settled(tickets, deadline) and stored()
+            self.journal.writer.worker.run_inline()
+            return self._senders_settled(tickets, deadline) and stored()
 
         in_time = wait_until(settled, deadline)
-        return in_time and all(map(Lane.has_all, self.lanes, tickets))
+        return in_time and all(map(SinkSender.has_all, self.senders, tickets))
 
     def begin_finish(self, state: str | None, deadline: float) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
         if (ending := self._ending) is not None:
             self.journal.close(ending(state))
-            self._tickets = [lane.request(deadline, close=True) for lane in self.lanes]
+            self._tickets = [sender.request(deadline, close=True) for sender in self.senders]
             self._ending = None
 
     def await_finish(self, deadline: float) -> bool:
         def settled() -> bool:
             for worker in self.workers:
-                worker.stand_in()
+                worker.run_inline()
             done = all(worker.done for worker in self.workers)
-            return bool(self._outcome) or (self._lanes_settled(self._tickets, deadline) and done)
+            return bool(self._outcome) or (self._senders_settled(self._tickets, deadline) and done)
 
         wait_until(settled, deadline)
         if not self._outcome:
-            self._outcome.append(all(map(Lane.has_all, self.lanes, self._tickets)))
+            self._outcome.append(all(map(SinkSender.has_all, self.senders, self._tickets)))
             self._wind_up()
         return self._outcome[0]
 
-    def disown(self) -> None:
-        self.journal.disown()
+    def detach_after_fork(self) -> None:
+        self.journal.detach_after_fork()
         if self.on_fork:
             self.on_fork()
 
-    def _lanes_settled(self, tickets: list[int], deadline: float) -> bool:
-        for lane in self.lanes:
-            lane.worker.stand_in()
-        return all(lane.settled(t, deadline) for lane, t in zip(self.lanes, tickets, strict=False))
+    def _senders_settled(self, tickets: list[int], deadline: float) -> bool:
+        for sender in self.senders:
+            sender.worker.run_inline()
+        return all(
+            sender.settled(t, deadline) for sender, t in zip(self.senders, tickets, strict=False)
+        )
 
     def _wind_up(self) -> None:
-        for lane, ticket in zip(self.lanes, self._tickets, strict=False):
-            lane.abandon()
-            if not lane.has_all(ticket):
-                self._report_undelivered(lane)
+        for sender, ticket in zip(self.senders, self._tickets, strict=False):
+            sender.abandon()
+            if not sender.has_all(ticket):
+                self._report_undelivered(sender)
         # Local work is brief, so it gets a moment even when the sinks were given none.
         if wait_until(lambda: all(worker.done for worker in self.workers), time.monotonic() + 0.25):
             self.journal.release()
-        for worker in [*self.workers, *(lane.worker for lane in self.lanes)]:
+        for worker in [*self.workers, *(sender.worker for sender in self.senders)]:
             worker.join()
         self.on_fork = None
         lifecycle.unregister(self)
 
-    def _report_undelivered(self, lane: Lane) -> None:
-        stats, address = lane.stats(), self.address
+    def _report_undelivered(self, sender: SinkSender) -> None:
+        stats, address = sender.stats(), self.address
         count = stats.pending + stats.given_up
         what = f"{count:,} point{'s' * (count != 1)}" if count else "the final state"
         if not address.directory:
             remedy = "There is no journal on disk to send it from later."
-        elif isinstance(lane.sink, UserSink):
+        elif isinstance(sender.sink, UserSink):
             remedy = f"mlmetrics.read({str(self._settings.root)!r}) still has everything."
         else:
             command = ["mlmetrics", "export", str(self._settings.root), f"--job={address.job}"]

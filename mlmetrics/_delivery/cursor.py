@@ -12,19 +12,19 @@ from typing import Any
 
 from mlmetrics._util.files import Descriptor, load, store, try_lock, unlock
 
-# The names of what `PlaceFile` leaves in a run's directory, as a regular expression.
+# The names of what `CursorFile` leaves in a run's directory, as a regular expression.
 NAMES = r"sent-[0-9a-f]{16}\.(json|lock)"
 
 _held: weakref.WeakSet[Descriptor] = weakref.WeakSet()
 
 
-class PlaceFile:
-    """`key` names the destination. `trouble` is told when the file is damaged or unwritable."""
+class CursorFile:
+    """`key` names the destination. `on_error` is told when the file is damaged or unwritable."""
 
-    def __init__(self, directory: Path, key: str, trouble: Callable[[Exception], None]) -> None:
+    def __init__(self, directory: Path, key: str, on_error: Callable[[Exception], None]) -> None:
         name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:16]
         self._path = directory / f"sent-{name}.json"
-        self._trouble = trouble
+        self._on_error = on_error
         self._lock: Descriptor | None = None
         self._seen: Any = None
 
@@ -35,7 +35,7 @@ class PlaceFile:
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:
-            self._trouble(error)
+            self._on_error(error)
             return None
         seen, self._seen = self._seen, repr(content)
         return None if seen == self._seen else content
@@ -44,7 +44,7 @@ class PlaceFile:
         try:
             store(self._path, content)
         except OSError as error:
-            self._trouble(error)
+            self._on_error(error)
         else:
             self.news()
 
@@ -66,7 +66,7 @@ class PlaceFile:
             unlock(file)
 
 
-def _disown() -> None:
+def _detach_after_fork() -> None:
     """A forked child must not keep the locks of a parent that gets killed."""
     for file in list(_held):
         descriptor, file.fd = file.fd, -1
@@ -76,4 +76,4 @@ def _disown() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_detach_after_fork)

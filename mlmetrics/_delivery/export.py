@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._delivery.pool import Destination, Outcome
-from mlmetrics._util.log import Once
+from mlmetrics._delivery.pool import Outcome, SenderPool
+from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import wait_until
 from mlmetrics.readers import Reader
 from mlmetrics.sinks._base import BaseSink
@@ -34,15 +34,15 @@ class Export:
         self._interval, self._patience = interval, patience
         self._has_seen_runs = False
         self._sources: list[Source] = []
-        self._once = Once()
+        self._once = WarnOnce()
         self._followed = self._stopped = self._cut_short = False
         # Why the source could not be read to its end.
         self.unread: Exception | None = None
-        self._destinations: list[Destination] = []
+        self._destinations: list[SenderPool] = []
         try:
             for sink in sinks:
                 self._destinations.append(
-                    Destination(sink, interval=interval, patience=patience, again=again)
+                    SenderPool(sink, interval=interval, patience=patience, again=again)
                 )
         except BaseException:
             self.close()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from mlmetrics._model import Point, RunInfo
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """The next points for one sink, all of one attempt."""
 
     points: Sequence[tuple[str, Point]]
@@ -31,7 +31,7 @@ class Feed(Protocol):
     def poll(self) -> RunInfo:
         """The run as it is now. `take` goes up to this moment."""
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         """About `most` points from the place, which stays. With 0, all the rest, unread."""
 
     def commit(self, *, refused: bool, memo: Any) -> None:
@@ -53,7 +53,7 @@ class Replaced(Exception):
     """The run has been deleted, and another with its id needs a feed of its own."""
 
 
-class Shared(ABC):
+class PersistentFeed(ABC):
     """A feed whose place other processes may move too. Senders take turns at it."""
 
     # The state of the run that the destination last got, from any sender.

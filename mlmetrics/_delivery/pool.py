@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mlmetrics._delivery.feed import Shared, Source
-from mlmetrics._delivery.sender import Lane, Voice
+from mlmetrics._delivery.feed import PersistentFeed, Source
+from mlmetrics._delivery.sender import OutageReporter, SinkSender
 from mlmetrics._util.log import guard
 from mlmetrics.sinks._base import BaseSink
 
@@ -40,27 +40,27 @@ class Outcome:
 
 
 @dataclass(eq=False)
-class _Route:
+class _ExportTask:
     source: Source
     seen_at: float
-    lane: Lane | None = None
+    sender: SinkSender | None = None
     ticket: int = 0
     dropped: bool = False
 
 
-class Destination:
+class SenderPool:
     """Once it is finishing, a run that has stalled for `patience` seconds is given up."""
 
     def __init__(self, sink: BaseSink, *, interval: float, patience: float, again: bool) -> None:
         self._sink, self._interval, self._patience, self._again = sink, interval, patience, again
-        self._voice = Voice(sink._spec)
+        self._voice = OutageReporter(sink._spec)
         self._changed = threading.Condition()
-        self._routes: dict[tuple[str, str], _Route] = {}
+        self._routes: dict[tuple[str, str], _ExportTask] = {}
         # Each route is new, resting, in a thread's hands, or done and counted.
-        self._new: deque[_Route] = deque()
-        self._resting: list[tuple[float, int, _Route]] = []
-        self._in_hand: dict[_Route, float] = {}
-        self._failing: set[_Route] = set()
+        self._new: deque[_ExportTask] = deque()
+        self._resting: list[tuple[float, int, _ExportTask]] = []
+        self._in_hand: dict[_ExportTask, float] = {}
+        self._failing: set[_ExportTask] = set()
         self._order = itertools.count()
         self._finishing_since = math.inf
         self._runs = self._delivered = self._undelivered = self._incomplete = 0
@@ -81,12 +81,12 @@ class Destination:
             for source in sources:
                 key = source.job, source.run_id
                 if key not in self._routes:
-                    self._routes[key] = _Route(source, now)
+                    self._routes[key] = _ExportTask(source, now)
                     self._new.append(self._routes[key])
                 self._routes[key].seen_at, self._routes[key].source = now, source
             for route in self._routes.values():
-                if route.lane and (last or now - route.seen_at > _FORGET_AFTER):
-                    route.ticket = route.lane.request(math.inf, close=True)
+                if route.sender and (last or now - route.seen_at > _FORGET_AFTER):
+                    route.ticket = route.sender.request(math.inf, close=True)
             if last:
                 self._finishing_since = now
                 self._resting = sorted((0.0, order, route) for _, order, route in self._resting)
@@ -96,7 +96,7 @@ class Destination:
         """Whether there are runs, and each was last seen ended or lost."""
         with self._changed:
             states = [
-                r.source.state or (r.lane and r.lane.seen_state) for r in self._routes.values()
+                r.source.state or (r.sender and r.sender.seen_state) for r in self._routes.values()
             ]
         return bool(states) and all(state not in (None, "running") for state in states)
 
@@ -111,8 +111,8 @@ class Destination:
     def abandon(self) -> None:
         with self._changed:
             for route in self._routes.values():
-                if route.lane:
-                    route.lane.abandon()
+                if route.sender:
+                    route.sender.abandon()
             self._closed = True
             self._changed.notify_all()
 
@@ -126,8 +126,8 @@ class Destination:
                 self._drop(route)
             resting, self._resting = self._resting, []
         for _, _, route in resting:
-            if route.lane:
-                route.lane.turn()
+            if route.sender:
+                route.sender.turn()
         if self._server:
             self._server.close()
         failure = self._voice.last_error or "it had not taken everything when the export stopped"
@@ -144,8 +144,8 @@ class Destination:
         """How many runs are done, counting parts, and the points delivered."""
         with self._changed:
             done, points = float(self._runs), self._delivered
-            lanes = [r.lane for r in self._routes.values() if r.lane]
-        for stats in map(Lane.stats, lanes):
+            senders = [r.sender for r in self._routes.values() if r.sender]
+        for stats in map(SinkSender.stats, senders):
             passed = stats.delivered + stats.given_up
             done += passed / (passed + stats.pending) if passed else 0
             points += stats.delivered
@@ -155,8 +155,8 @@ class Destination:
         while route := self._next():
             rest = None
             with guard("exporting a run"):
-                if lane := route.lane or self._open(route):
-                    rest = lane.turn()
+                if sender := route.sender or self._open(route):
+                    rest = sender.turn()
             with self._changed:
                 del self._in_hand[route]
                 self._failing.discard(route)
@@ -166,7 +166,7 @@ class Destination:
                     self._rest(route, rest)
                 self._changed.notify()
 
-    def _next(self) -> _Route | None:
+    def _next(self) -> _ExportTask | None:
         with self._changed:
             while not self._closed:
                 wait = self._resting[0][0] - time.monotonic() if self._resting else 1.0
@@ -187,67 +187,67 @@ class Destination:
     def _has_room(self) -> bool:
         """Runs that go on failing make way in the end, since the fault may be theirs alone."""
         recently = time.monotonic() - self._patience
-        stalls = (route.lane.stalled_since for route in self._failing if route.lane)
+        stalls = (route.sender.stalled_since for route in self._failing if route.sender)
         return sum(1 for since in stalls if since and since > recently) < _MOST_FAILING
 
-    def _open(self, route: _Route) -> Lane | None:
+    def _open(self, route: _ExportTask) -> SinkSender | None:
         try:
             feed = route.source.feed(self._sink._spec if self._sink._durable else None)
         except (OSError, ValueError, LookupError) as error:
             self._voice.failed(error, f"Run {route.source.run_id!r} is left out.", reading=True)
             return None
-        if self._again and isinstance(feed, Shared):
+        if self._again and isinstance(feed, PersistentFeed):
             feed.start_over()
-        lane = Lane(self._sink, feed, self._interval, live=False, voice=self._voice)
+        sender = SinkSender(self._sink, feed, self._interval, live=False, voice=self._voice)
         with self._changed:
-            route.lane = lane
+            route.sender = sender
             if self._closed:
-                lane.abandon()
+                sender.abandon()
             elif self._finishing_since < math.inf:
-                route.ticket = lane.request(math.inf, close=True)
-        return lane
+                route.ticket = sender.request(math.inf, close=True)
+        return sender
 
-    def _rest(self, route: _Route, rest: float) -> None:
-        lane = route.lane
-        if lane and lane.stalled_since and not route.dropped:
+    def _rest(self, route: _ExportTask, rest: float) -> None:
+        sender = route.sender
+        if sender and sender.stalled_since and not route.dropped:
             self._failing.add(route)
             if time.monotonic() + rest > self._deadline(route):
                 self._give_up(route)
                 rest = 0.0
         elif route.ticket:
             rest = 0.0  # It was asked to close during its turn.
-        elif lane and lane.seen_state != "running":
+        elif sender and sender.seen_state != "running":
             rest = max(rest, _ENDED_PACE * len(self._routes))
         heapq.heappush(self._resting, (time.monotonic() + rest, next(self._order), route))
 
-    def _deadline(self, route: _Route) -> float:
-        since = route.lane.stalled_since if route.lane else None
+    def _deadline(self, route: _ExportTask) -> float:
+        since = route.sender.stalled_since if route.sender else None
         return math.inf if since is None else max(since, self._finishing_since) + self._patience
 
-    def _give_up(self, route: _Route) -> None:
+    def _give_up(self, route: _ExportTask) -> None:
         """And on the sink itself, if it has answered for no other run meanwhile."""
-        lane = route.lane
-        if lane and lane.sending and self._voice.answered_at < (lane.stalled_since or 0):
+        sender = route.sender
+        if sender and sender.sending and self._voice.answered_at < (sender.stalled_since or 0):
             self.abandon()
         self._drop(route)
 
-    def _drop(self, route: _Route) -> None:
+    def _drop(self, route: _ExportTask) -> None:
         """Count a route, once, and send no more on it."""
         if route.dropped:
             return
         route.dropped = True
         self._failing.discard(route)
         del self._routes[route.source.job, route.source.run_id]
-        lane = route.lane
-        if lane is None and self._finishing_since == math.inf and not self._closed:
+        sender = route.sender
+        if sender is None and self._finishing_since == math.inf and not self._closed:
             return  # It could not be opened, and will be offered again.
         self._runs += 1
-        if lane is None:
+        if sender is None:
             self._incomplete += 1
             return
-        lane.abandon()
-        stats = lane.stats()
+        sender.abandon()
+        stats = sender.stats()
         self._delivered += stats.delivered
-        if not lane.has_all(route.ticket):
+        if not sender.has_all(route.ticket):
             self._incomplete += 1
             self._undelivered += stats.pending + stats.given_up

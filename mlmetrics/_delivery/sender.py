@@ -9,7 +9,7 @@ import re
 import time
 from dataclasses import dataclass, replace
 
-from mlmetrics._delivery.feed import Busy, Feed, Piece, Replaced, Shared
+from mlmetrics._delivery.feed import Busy, Chunk, Feed, PersistentFeed, Replaced
 from mlmetrics._model import RunInfo, heartbeat_interval
 from mlmetrics._process.forks import apart_from_forks
 from mlmetrics._util.log import logger, without_credentials
@@ -43,7 +43,7 @@ class SinkStats:
     last_error: str | None
 
 
-class Lane:
+class SinkSender:
     """One run's way to one sink, on a thread of its own.
 
     `live` says that the run is in this process, whose being alive is then the run's heartbeat.
@@ -58,7 +58,7 @@ class Lane:
         interval: float,
         *,
         live: bool = True,
-        voice: Voice | None = None,
+        voice: OutageReporter | None = None,
     ) -> None:
         self.sink = sink
         self._opened = sink._for_run(feed.memo) if live else None
@@ -68,14 +68,14 @@ class Lane:
         self.stalled_since: float | None = None
         # Whether that is the sink's doing, and not the source's or another sender's.
         self.sending = False
-        self._shared = feed if isinstance(feed, Shared) else None
+        self._shared = feed if isinstance(feed, PersistentFeed) else None
         self._feed, self._live = feed, live
         self._interval = sink._interval or interval
         self._heartbeat_interval = heartbeat_interval(self._interval)
-        self._voice = voice or Voice(sink._spec)
+        self._voice = voice or OutageReporter(sink._spec)
         # The training's own generator must not be drawn from, or seeded runs would differ.
         self._random = random.Random()
-        self._held: tuple[Batch, Piece] | None = None
+        self._held: tuple[Batch, Chunk] | None = None
         self._tickets = itertools.count(1)
         self._requested = self._served = 0
         self._deadline = math.inf
@@ -175,7 +175,7 @@ class Lane:
             if piece.last:
                 return
 
-    def _due(self, run: RunInfo, piece: Piece) -> bool:
+    def _due(self, run: RunInfo, piece: Chunk) -> bool:
         if piece.changed or run.state != self._sent_state:
             return True
         # The next turn would be late, so this one carries the heartbeat.
@@ -184,7 +184,7 @@ class Lane:
             self.sink._heartbeat and run.state == "running" and silent >= self._heartbeat_interval
         )
 
-    def _batch(self, run: RunInfo, piece: Piece) -> Batch:
+    def _batch(self, run: RunInfo, piece: Chunk) -> Batch:
         has_end = piece.resent and run.state == self._sent_state
         if not piece.last and run.state != "running" and not has_end:
             # Whoever sees the run end must already have all of its points.
@@ -212,7 +212,7 @@ class Lane:
             _more=not piece.last,
         )
 
-    def _send(self, batch: Batch, piece: Piece) -> None:
+    def _send(self, batch: Batch, piece: Chunk) -> None:
         # A retry of points is the very same batch. A retry of the state is the newest state.
         self._held = (batch, piece) if piece.points or piece.resume_step is not None else None
         started, self._waiting = time.monotonic(), None
@@ -245,7 +245,7 @@ class Lane:
         if afresh or self.stalled_since is None:
             self.stalled_since = time.monotonic()
 
-    def _commit(self, piece: Piece, *, refused: bool, taken: int = 0) -> None:
+    def _commit(self, piece: Chunk, *, refused: bool, taken: int = 0) -> None:
         self._held = None
         memo = self._opened._memo() if self._opened else self._feed.memo
         self._feed.commit(refused=refused, memo=memo)
@@ -298,7 +298,7 @@ class Lane:
             self._voice.failed(error, "That was on closing it.")
 
 
-class Voice:
+class OutageReporter:
     """Reports an outage once for each cause, and its end once. A sink that flaps stays quiet."""
 
     def __init__(self, name: str) -> None:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any
 
-from mlmetrics._delivery.feed import Feed, Piece, Replaced, Source
+from mlmetrics._delivery.feed import Chunk, Feed, Replaced, Source
 from mlmetrics._model import Attempt, Point, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Pair = tuple[str, Point]
 
 
-class Relay:
+class SnapshotFeeds:
     """One reading of the source serves every run and sink."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class _ViewFeed:
         self._view = self._watch.view
         return self._view
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         raise NotImplementedError
 
     def commit(self, *, refused: bool, memo: Any) -> None:
@@ -119,10 +119,10 @@ class _LastPointFeed(_ViewFeed):
             self._horizon = len(self._queue)
             return super().poll()
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         self._taken = size = min(most or self._horizon, self._horizon)
         changed = bool(size) or self._content() != self._committed
-        return Piece(self._queue[: size if most else 0], size, size == self._horizon, changed)
+        return Chunk(self._queue[: size if most else 0], size, size == self._horizon, changed)
 
     def commit(self, *, refused: bool, memo: Any) -> None:
         with self._watch.lock:
@@ -144,8 +144,8 @@ class _HistoryFeed(_ViewFeed):
         self._reached: dict[str, float] = {}
         self._announced: set[int] = set()
         # Of the view that was last loaded: the piece on offer, the one after it, and the rest.
-        self._pieces: deque[Piece] = deque()
-        self._rest: Iterator[Piece] = iter(())
+        self._pieces: deque[Chunk] = deque()
+        self._rest: Iterator[Chunk] = iter(())
         self._loaded_for: RunView | None = None
         self._left = self._passed = 0
 
@@ -154,7 +154,7 @@ class _HistoryFeed(_ViewFeed):
             raise Replaced
         return super().poll()
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         if most and not self._pieces and self._loaded_for is not self._view:
             self._load(most)
         self._pieces.extend(islice(self._rest, 2 - len(self._pieces)))
@@ -163,7 +163,7 @@ class _HistoryFeed(_ViewFeed):
             return self._pieces[0]._replace(last=last)
         attempt = self._view._attempts[-1].number if self._view._attempts else 1
         size = 0 if most else self.pending()
-        return Piece((), size, True, self._content() != self._committed, attempt)
+        return Chunk((), size, True, self._content() != self._committed, attempt)
 
     def commit(self, *, refused: bool, memo: Any) -> None:
         size = self._pieces.popleft().size if self._pieces else self.pending()
@@ -194,16 +194,16 @@ class _HistoryFeed(_ViewFeed):
         self._left = sum(len(history) for _, new in loaded for history in new.values())
         self._rest = (piece for each in loaded for piece in self._cut(*each, most))
 
-    def _cut(self, attempt: Attempt, new: dict[str, History], most: int) -> Iterator[Piece]:
+    def _cut(self, attempt: Attempt, new: dict[str, History], most: int) -> Iterator[Chunk]:
         step = None if attempt.number in self._announced else attempt.resume_step
         if step is not None:
             self._announced.add(attempt.number)
         parts = [zip(repeat(name), history) for name, history in new.items()]
         for points in _measurements(heapq.merge(*parts, key=_time_of), most):
-            yield Piece(points, len(points), False, True, attempt.number, step)
+            yield Chunk(points, len(points), False, True, attempt.number, step)
             step = None
         if step is not None:
-            yield Piece((), 0, False, True, attempt.number, step)
+            yield Chunk((), 0, False, True, attempt.number, step)
 
 
 def _measurements(pairs: Iterator[Pair], most: int) -> Iterator[list[Pair]]:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mlmetrics._delivery.cursor import PlaceFile
-from mlmetrics._delivery.feed import Busy, Piece, Shared
+from mlmetrics._delivery.cursor import CursorFile
+from mlmetrics._delivery.feed import Busy, Chunk, PersistentFeed
 from mlmetrics._journal.reader import Block
-from mlmetrics._journal.state import Extent, Ledger
+from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Point, RunInfo
 
 # For each file, the offset reached and the points before it.
@@ -19,25 +19,25 @@ Place = dict[str, tuple[int, int]]
 Span = dict[str, tuple[int, int, int]]
 
 
-class JournalFeed(Shared):
+class JournalFeed(PersistentFeed):
     """With a `key`, which names a destination, the place is kept on disk and outlives the process.
 
     Without one, it starts at the attempt numbered `since`. With `resend`, what the sink refused in
-    the past comes first. `trouble` is told when the place cannot be read or kept.
+    the past comes first. `on_error` is told when the place cannot be read or kept.
     """
 
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: JournalState,
         *,
         key: str | None = None,
         since: int = 0,
         resend: bool = False,
-        trouble: Callable[[Exception], None] = lambda error: None,
+        on_error: Callable[[Exception], None] = lambda error: None,
     ) -> None:
         self._ledger = ledger
         self._since = 0 if key else since
-        self._horizon: list[Extent] = []
+        self._horizon: list[FileProgress] = []
         self._place: Place = {}
         self._next: Place = {}
         # The pieces that the sink refused, and those of them that this feed has yet to offer again.
@@ -47,7 +47,9 @@ class JournalFeed(Shared):
         self.memo: Any = None
         self._state: str | None = None
         self._reaches_state = self._moved = self._starting_over = False
-        self._file = PlaceFile(ledger.directory, key, trouble) if key and ledger.directory else None
+        self._file = (
+            CursorFile(ledger.directory, key, on_error) if key and ledger.directory else None
+        )
         self._adopt()
         self._owed, self._moved = list(self.refused) if resend else [], False
 
@@ -74,7 +76,7 @@ class JournalFeed(Shared):
         self._state = run.state
         return run
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         self._next, self._resending = {}, bool(self._owed)
         piece = self._take_refused(self._owed[0]) if self._owed else self._take_new(most)
         self._reaches_state = piece.last
@@ -101,10 +103,10 @@ class JournalFeed(Shared):
         owed = sum(points for span in list(self._owed) for _, _, points in span.values())
         return owed + self._points_in(self._ahead(list(self._ledger.extents.values())))
 
-    def _look(self) -> tuple[RunInfo, list[Extent]]:
+    def _look(self) -> tuple[RunInfo, list[FileProgress]]:
         with self._ledger.lock:
             self._ledger.update()
-            return self._ledger.info(), self._ledger.horizon()
+            return self._ledger.info(), self._ledger.offsets()
 
     def _adopt(self) -> bool:
         """Take over the place that another sender has left, if there is a new one."""
@@ -121,12 +123,12 @@ class JournalFeed(Shared):
             self.memo, self.sent_state, self._moved = kept["memo"], kept["state"], True
         return True
 
-    def _take_new(self, most: int) -> Piece:
+    def _take_new(self, most: int) -> Chunk:
         ahead = self._ahead(self._horizon)
         if not most or not ahead:
             self._next = {e.name: (e.offset, e.points) for e in ahead}
             attempt = self._horizon[-1].attempt if self._horizon else 1
-            return Piece((), self._points_in(ahead), True, bool(ahead), attempt)
+            return Chunk((), self._points_in(ahead), True, bool(ahead), attempt)
         attempt = ahead[0].attempt
         # Processes of one attempt ran side by side, so their files are read side by side.
         extents = [extent for extent in ahead if extent.attempt == attempt][:64]
@@ -142,9 +144,9 @@ class JournalFeed(Shared):
             self._next[extent.name] = block.end, passed
         points = _merged(parts)
         last = all(self._next.get(e.name, (0, 0))[0] >= e.offset for e in ahead)
-        return Piece(points, len(points), last, True, attempt, _resume_step(blocks), lost)
+        return Chunk(points, len(points), last, True, attempt, _resume_step(blocks), lost)
 
-    def _take_refused(self, span: Span) -> Piece:
+    def _take_refused(self, span: Span) -> Chunk:
         blocks: list[Block] = []
         parts, attempt = [], 1
         for extent in self._horizon:
@@ -155,21 +157,21 @@ class JournalFeed(Shared):
                 blocks, attempt = blocks + found, extent.attempt
         points = _merged(parts)
         last = len(self._owed) == 1 and not self._ahead(self._horizon)
-        return Piece(points, len(points), last, True, attempt, _resume_step(blocks), resent=True)
+        return Chunk(points, len(points), last, True, attempt, _resume_step(blocks), resent=True)
 
     def _span_to(self, name: str, offset: int, points: int) -> tuple[int, int, int]:
         start, before = self._place.get(name, (0, 0))
         return start, offset, points - before
 
-    def _ahead(self, horizon: list[Extent]) -> list[Extent]:
+    def _ahead(self, offsets: list[FileProgress]) -> list[FileProgress]:
         place = self._place
         return [
             e
-            for e in horizon
+            for e in offsets
             if e.attempt >= self._since and e.offset > place.get(e.name, (0, 0))[0]
         ]
 
-    def _points_in(self, extents: list[Extent]) -> int:
+    def _points_in(self, extents: list[FileProgress]) -> int:
         return sum(e.points - self._place.get(e.name, (0, 0))[1] for e in extents)
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from mlmetrics._core.config import Settings
 from mlmetrics._journal import files, format
-from mlmetrics._journal.state import Ledger
+from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import heartbeat_interval
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
-from mlmetrics._util.log import Once, logger
+from mlmetrics._util.log import WarnOnce, logger
 from mlmetrics._util.threads import Worker, wait_until
 
 _SYNC_INTERVAL = 5.0
@@ -33,7 +33,7 @@ class Journal:
         self.run_id = run_id
         self.directory: Path | None = None
         self._root = settings.root
-        self._once = Once()
+        self._once = WarnOnce()
         self._lock: Descriptor | None = None
         self._closing = False
         self._heartbeat_interval = heartbeat_interval(settings.interval)
@@ -48,17 +48,17 @@ class Journal:
     def _open(self, settings: Settings, fresh: bool, family: str) -> None:
         try:
             self._claim(settings, fresh, family.encode())
-            self.ledger = Ledger(self.directory)
+            self.ledger = JournalState(self.directory)
             self.ledger.update()
         except OSError as error:
-            self._trouble(error)
+            self._on_error(error)
             self._unlock()
-            self.directory, self.ledger = None, Ledger(None)
+            self.directory, self.ledger = None, JournalState(None)
         self.ledger.report_torn_tails()
         self._trim_earlier_attempts()
         self.attempt = max((e.attempt for e in self.ledger.extents.values()), default=0) + 1
         name = files.journal_name(self.attempt)
-        self.writer = Writer(self.directory and self.directory / name, self._trouble)
+        self.writer = Writer(self.directory and self.directory / name, self._on_error)
         self.ledger.attach(name, self.writer)
         self.note(
             "begin",
@@ -86,7 +86,7 @@ class Journal:
         self.writer.release()
         self._unlock()
 
-    def disown(self) -> None:
+    def detach_after_fork(self) -> None:
         """In a forked child, which must not keep the run alive when its parent has died."""
         lock, self._lock = self._lock, None
         if lock:
@@ -153,11 +153,11 @@ class Journal:
             try:
                 self.ledger.save()
             except OSError as error:
-                self._trouble(error)
+                self._on_error(error)
         due = min(self._saved + self._heartbeat_interval, self._synced + _SYNC_INTERVAL)
         return None if closing else due - time.monotonic()
 
-    def _trouble(self, error: OSError) -> None:
+    def _on_error(self, error: OSError) -> None:
         self._once.warn(
             "disk",
             f"The journal under {self._root} cannot be written: {error.strerror or error}. "
@@ -173,7 +173,7 @@ def _take_lock(directory: Path, patience: float, tries: int = 3) -> Descriptor |
         deadline = time.monotonic() + patience + 1
         while not wait_for_lock(lock):
             # A run that has ended stays locked while its sinks take the rest.
-            holder = Ledger(directory)
+            holder = JournalState(directory)
             holder.update()
             if holder.state == "running" or time.monotonic() > deadline:
                 return None

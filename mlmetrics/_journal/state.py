@@ -17,13 +17,13 @@ from mlmetrics._journal import files, format
 from mlmetrics._journal.reader import BLOCK, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
-from mlmetrics._model.history import History, Tally
+from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._util.files import Descriptor, load, store
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 
 
 @dataclass
-class Extent:
+class FileProgress:
     """How much of one file has been taken in."""
 
     name: str
@@ -33,10 +33,10 @@ class Extent:
     names: dict[int, str] = field(default_factory=dict)
 
 
-class Ledger:
+class JournalState:
     """Follows the files of one run. `run.json` lets it start near their ends."""
 
-    def __init__(self, directory: Path | None, once: Once | None = None) -> None:
+    def __init__(self, directory: Path | None, once: WarnOnce | None = None) -> None:
         self.directory = directory
         self.lock = threading.RLock()
         self.job = self.run_id = self.host = ""
@@ -46,14 +46,14 @@ class Ledger:
         self.labels: dict[str, str] = {}
         self.params: dict[str, Any] = {}
         self.attempts: dict[int, Attempt] = {}
-        self.extents: dict[str, Extent] = {}
-        self.tallies: dict[str, Tally] = {}
+        self.extents: dict[str, FileProgress] = {}
+        self.tallies: dict[str, RunningSummary] = {}
         # The file that each name's last point came from.
         self._last_from: dict[str, str] = {}
         self._local: dict[str, Writer] = {}
         self._superseding = False
         self._torn: dict[str, int] = {}
-        self._once = once or Once()
+        self._once = once or WarnOnce()
         self._checkpoint = self._checkpoint_now()
         if directory is not None:
             self._restore(directory / files.CHECKPOINT)
@@ -91,7 +91,9 @@ class Ledger:
                 if sizes.get(extent.name, 0) < extent.offset and not self._local:
                     self._report(extent.name, sizes.get(extent.name, 0))
             for name in sorted(sizes, key=lambda name: (files.attempt_of(name), len(name), name)):
-                extent = self.extents.setdefault(name, Extent(name, files.attempt_of(name) or 0))
+                extent = self.extents.setdefault(
+                    name, FileProgress(name, files.attempt_of(name) or 0)
+                )
                 if sizes[name] > extent.offset:
                     self._take_in(extent, sizes[name] if name in self._local else None)
             if self._superseding:
@@ -117,12 +119,12 @@ class Ledger:
                 _attempts=attempts,
             )
 
-    def horizon(self) -> list[Extent]:
+    def offsets(self) -> list[FileProgress]:
         """How far each file has been taken in, earlier attempts first."""
         with self.lock:
             return sorted(map(replace, self.extents.values()), key=attrgetter("attempt"))
 
-    def blocks(self, extent: Extent, start: int = 0, most: int = BLOCK) -> Iterator[Block]:
+    def blocks(self, extent: FileProgress, start: int = 0, most: int = BLOCK) -> Iterator[Block]:
         """The part of a file that `extent` covers."""
         for block in scan(self._opened(extent.name), start, extent.offset, most):
             if block.damage is not None:
@@ -131,13 +133,13 @@ class Ledger:
 
     def histories(
         self,
-        horizon: list[Extent],
+        offsets: list[FileProgress],
         attempts: Collection[Attempt],
         wanted: Collection[str] | None = None,
     ) -> dict[str, History]:
-        """The points within `horizon`, less those that `attempts` supersede."""
+        """The points within `offsets`, less those that `attempts` supersede."""
         whole: dict[str, History] = {}
-        for number, extents in groupby(horizon, attrgetter("attempt")):
+        for number, extents in groupby(offsets, attrgetter("attempt")):
             parts: dict[str, list[History]] = {}
             for extent in extents:
                 for name, part in self._read(extent, cutoff(attempts, number), wanted).items():
@@ -194,10 +196,12 @@ class Ledger:
         self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
-                self.extents[name] = Extent(name, attempt, offset, points, dict(names))
+                self.extents[name] = FileProgress(name, attempt, offset, points, dict(names))
         for name, (source, count, *points) in content["metrics"].items():
             self._last_from[name] = source
-            self.tallies[name] = Tally(count, *(point and Point(*point) for point in points))
+            self.tallies[name] = RunningSummary(
+                count, *(point and Point(*point) for point in points)
+            )
 
     def _opened(self, name: str) -> ReadAt:
         if name in self._local:
@@ -207,7 +211,7 @@ class Ledger:
                 return Descriptor(self.directory / name, os.O_RDONLY).read
         return lambda offset, size: b""
 
-    def _take_in(self, extent: Extent, stop: int | None) -> None:
+    def _take_in(self, extent: FileProgress, stop: int | None) -> None:
         read = self._opened(extent.name)
         if extent.offset == 0:
             version = format.version_of(read(0, format.SIZE)) or 0
@@ -256,9 +260,9 @@ class Ledger:
                 attempt or Attempt(number, note["time"], 0), end=note["time"]
             )
 
-    def _tally(self, extent: Extent, found: Mapping[str, History]) -> None:
+    def _tally(self, extent: FileProgress, found: Mapping[str, History]) -> None:
         for name, history in found.items():
-            new, tally = Tally.of(history), self.tallies.get(name)
+            new, tally = RunningSummary.of(history), self.tallies.get(name)
             later = True
             if tally is None:
                 self.tallies[name] = new
@@ -273,13 +277,13 @@ class Ledger:
     def _tally_again(self) -> None:
         """Extremes cannot be taken back, so a resume starts the summaries over."""
         self.tallies, self._last_from = {}, {}
-        for extent in self.horizon():
+        for extent in self.offsets():
             limit = cutoff(self.attempts.values(), extent.attempt)
             for block in self.blocks(extent):
                 self._tally(extent, block.histories(extent.names, limit))
 
     def _read(
-        self, extent: Extent, limit: int | None, wanted: Collection[str] | None
+        self, extent: FileProgress, limit: int | None, wanted: Collection[str] | None
     ) -> dict[str, History]:
         with self.lock:
             names = {

@@ -65,10 +65,10 @@ class _Segment:
 
 
 class Writer:
-    """`path` None keeps everything in memory. `trouble` is told when the disk fails."""
+    """`path` None keeps everything in memory. `on_error` is told when the disk fails."""
 
-    def __init__(self, path: Path | None, trouble: Callable[[OSError], None]) -> None:
-        self._trouble = trouble
+    def __init__(self, path: Path | None, on_error: Callable[[OSError], None]) -> None:
+        self._on_error = on_error
         self._file: Descriptor | None = None
         self._mappable = False
         if path is not None:
@@ -76,7 +76,7 @@ class Writer:
                 self._file = Descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
                 self._mappable = files.can_map(path.parent)
             except OSError as error:
-                trouble(error)
+                on_error(error)
         self._frozen = False
         self._oldest = self._current = self._segment(0, _FIRST)
         self._turns = 0
@@ -165,7 +165,7 @@ class Writer:
                 getattr(os, "fdatasync", os.fsync)(file.fd)
                 self._synced = end
         except OSError as error:
-            self._trouble(error)
+            self._on_error(error)
 
     def freeze(self) -> None:
         """Take no more records. The thread then stores the rest, trims the file and ends."""
@@ -240,7 +240,7 @@ class Writer:
                 file.write(segment.offset + start, segment.memory[start:stop])
             segment.stored = stop
         except OSError as error:
-            self._trouble(error)
+            self._on_error(error)
 
     def _let_go(self) -> None:
         """Drop the segments that the file has, and the oldest others if they fill the memory."""
@@ -258,8 +258,8 @@ class Appender:
     Each call is one sealed write, so there is no thread to wait for and nothing to trim.
     """
 
-    def __init__(self, path: Path, trouble: Callable[[OSError], None]) -> None:
-        self._path, self._trouble = path, trouble
+    def __init__(self, path: Path, on_error: Callable[[OSError], None]) -> None:
+        self._path, self._on_error = path, on_error
         self._file: Descriptor | None = None
         self._write(format.header())
 
@@ -273,4 +273,4 @@ class Appender:
                 self._file = Descriptor(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             os.write(self._file.fd, format.seal(records))
         except OSError as error:
-            self._trouble(error)
+            self._on_error(error)

@@ -127,7 +127,7 @@ def extremes(values: Sequence[float]) -> tuple[int, int] | None:
     return (values.index(min(finite)), values.index(max(finite))) if finite else None
 
 
-class Tally:
+class RunningSummary:
     """A summary in the making. Ties for an extreme go to the earlier point."""
 
     __slots__ = ("count", "high", "last", "low")
@@ -138,12 +138,12 @@ class Tally:
         self.count, self.last, self.low, self.high = count, last, low, high
 
     @classmethod
-    def of(cls, history: History) -> Tally:
+    def of(cls, history: History) -> RunningSummary:
         """Of a history that is not empty."""
         ends = extremes(history._values) or ()
         return cls(len(history), history[-1], *(history[index] for index in ends))
 
-    def add(self, other: Tally, *, later: bool = True) -> None:
+    def add(self, other: RunningSummary, *, later: bool = True) -> None:
         """Take in more points. They may be older, when they come from another process."""
         self.count += other.count
         if later:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mlmetrics._util.log import brief, without_credentials
+from mlmetrics._util.log import short_repr, without_credentials
 
 REDACTED = "[redacted]"
 
@@ -74,7 +74,7 @@ def _plain(value: Any, secret: bool, depth: int) -> Any:
             for key, item in nested.items()
         }
     if isinstance(value, set | frozenset):
-        value = sorted(value, key=brief)
+        value = sorted(value, key=short_repr)
     if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
         return [_plain(item, secret, depth + 1) for item in value]
     try:
@@ -83,5 +83,5 @@ def _plain(value: Any, secret: bool, depth: int) -> Any:
             return _plain(held.tolist(), secret, depth + 1)
         text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
     except Exception:
-        text = brief(value)
+        text = short_repr(value)
     return REDACTED if secret else without_credentials(text).encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 
 
 class Unusable(Exception):
@@ -57,7 +57,9 @@ def to_step(step: Any) -> int:
     except (OverflowError, ValueError):
         whole = None
     if whole is None or whole != number or isinstance(number, bool):
-        raise Unusable("step", f"the step {brief(number)} is not a whole number; pass an integer")
+        raise Unusable(
+            "step", f"the step {short_repr(number)} is not a whole number; pass an integer"
+        )
     if abs(whole) > MAX_STEP:
         raise Unusable("step range", "the step must be within ±2^53")
     return whole
@@ -86,7 +88,7 @@ def _number(thing: Any, role: str) -> Any:
     if isinstance(number, numbers.Real) or type(number).__name__ == "Decimal":
         return number
     advice = "; log_params() takes text" if isinstance(number, str) and role == "value" else ""
-    message = f"the {role} {brief(number)} is not a real number{advice}"
+    message = f"the {role} {short_repr(number)} is not a real number{advice}"
     raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 
 _Path = str | os.PathLike[str]
 
@@ -91,16 +91,16 @@ def variables_of(kind: str) -> tuple[str, ...]:
 
 def _from_variables(kind: str) -> Http:
     prefix = prefix_of(kind) + "_"
-    user, password = variable(prefix + "USERNAME"), variable(prefix + "PASSWORD")
+    user, password = env(prefix + "USERNAME"), env(prefix + "PASSWORD")
     if password and not user:
         raise ValueError(f"{prefix}PASSWORD is set without {prefix}USERNAME")
-    certificate = variable(prefix + "CLIENT_CERT") or ""
+    certificate = env(prefix + "CLIENT_CERT") or ""
     given: dict[str, Any] = {
         # A secret mounted from a file often ends in a newline.
         "auth": (user, (password or "").rstrip("\r\n")) if user else None,
-        "token": variable(prefix + "TOKEN"),
+        "token": env(prefix + "TOKEN"),
         "headers": _parse_headers(prefix + "HEADERS"),
-        "ca_bundle": variable(prefix + "CA_BUNDLE"),
+        "ca_bundle": env(prefix + "CA_BUNDLE"),
         "client_cert": tuple(certificate.split(",")) if "," in certificate else certificate or None,
     }
     _check(
@@ -112,7 +112,7 @@ def _from_variables(kind: str) -> Http:
 
 def _parse_headers(name: str) -> dict[str, str] | None:
     headers = {}
-    for item in filter(str.strip, re.split(r"[,\n]", variable(name) or "")):
+    for item in filter(str.strip, re.split(r"[,\n]", env(name) or "")):
         if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", item, re.DOTALL)):
             raise ValueError(f"{name} must look like Name=value,Other=value")
         headers[match[1].strip()] = unquote(match[2].strip())

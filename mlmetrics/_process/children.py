@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlmetrics._core import config
-from mlmetrics._core.point_writer import Nowhere, Recorder
+from mlmetrics._core.point_writer import NullOutput, PointWriter
 from mlmetrics._journal import files
 from mlmetrics._journal.writer import Appender
 from mlmetrics._process import context
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 
 
 class Address(NamedTuple):
@@ -40,8 +40,8 @@ class Address(NamedTuple):
 # The process that this one was forked from, and so on upwards.
 _ancestors: list[int] = []
 _pid = os.getpid()
-_guests: dict[Address, Recorder] = {}
-_once = Once()
+_guests: dict[Address, PointWriter] = {}
+_once = WarnOnce()
 
 
 def is_child() -> bool:
@@ -80,19 +80,19 @@ def inherited() -> tuple[Address, ...]:
     return ()
 
 
-def guest(address: Address) -> Recorder:
+def guest(address: Address) -> PointWriter:
     """This process's recorder for a run that it does not own, or no longer does."""
     if is_importing_main():
-        return Recorder(Nowhere())  # The parent has already logged what the top level logs.
+        return PointWriter(NullOutput())  # The parent has already logged what the top level logs.
     if address not in _guests:
         if len(_guests) >= 16:  # A pool's worker can outlive any number of runs.
             _guests.pop(next(iter(_guests)), None)
-        _guests.setdefault(address, Recorder(_destination(address), strict=address.strict))
+        _guests.setdefault(address, PointWriter(_destination(address), strict=address.strict))
     return _guests[address]
 
 
-def _destination(address: Address) -> Appender | Nowhere:
-    def trouble(error: OSError) -> None:
+def _destination(address: Address) -> Appender | NullOutput:
+    def on_error(error: OSError) -> None:
         reason = error.strerror or error
         message = f"Points of run {address.run_id!r} from process {os.getpid()} are lost: {reason}."
         _once.warn(address, message + " Set MLMETRICS_DIR to a writable directory.")
@@ -100,12 +100,12 @@ def _destination(address: Address) -> Appender | Nowhere:
     # A child can be another rank than its parent, as under torch.multiprocessing.spawn.
     other_rank = not context.exiting and not config.resolve(lenient=True).records
     if not address.records or other_rank:
-        return Nowhere()
+        return NullOutput()
     if not address.directory:
-        trouble(OSError("the run has no journal on disk"))
-        return Nowhere()
+        on_error(OSError("the run has no journal on disk"))
+        return NullOutput()
     return Appender(
-        Path(address.directory, files.journal_name(address.attempt, guest=True)), trouble
+        Path(address.directory, files.journal_name(address.attempt, guest=True)), on_error
     )
 
 

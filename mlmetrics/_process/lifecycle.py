@@ -22,11 +22,11 @@ class OpenRun(Protocol):
     # Whether a child that calls the module's functions may join it.
     current: bool
 
-    def hurry(self) -> None: ...
+    def flush_soon(self) -> None: ...
     def flush(self, deadline: float) -> bool: ...
     def begin_finish(self, state: str | None, deadline: float) -> None: ...
     def await_finish(self, deadline: float) -> bool: ...
-    def disown(self) -> None: ...
+    def detach_after_fork(self) -> None: ...
 
 
 _open: list[OpenRun] = []
@@ -129,14 +129,14 @@ def _note_exit_code() -> None:
 
 def _hurry() -> None:
     for run in list(_open):
-        run.hurry()
+        run.flush_soon()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     while _open:
-        _open.pop().disown()
+        _open.pop().detach_after_fork()
 
 
 _watch = Watch(lambda: _finish_all("terminated"), _hurry)

@@ -22,10 +22,10 @@ _GRACE = 1.0
 
 
 class Watch:
-    """`terminate` finishes the open runs, and `hurry` has their sinks send what they have."""
+    """`terminate` finishes the open runs, and `flush_soon` has their sinks send what they have."""
 
-    def __init__(self, terminate: Callable[[], None], hurry: Callable[[], None]) -> None:
-        self._terminate, self._hurry = terminate, hurry
+    def __init__(self, terminate: Callable[[], None], flush_soon: Callable[[], None]) -> None:
+        self._terminate, self._hurry = terminate, flush_soon
         self._seen = 0
         self._handling = False
         self._sockets: tuple[socket.socket, socket.socket] | None = None

@@ -6,13 +6,13 @@ import math
 from array import array
 from typing import Any
 
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 
 
 def checked_mode(mode: object, source: str = "mode") -> str:
     word = mode.strip().lower() if isinstance(mode, str) else None
     if word is None or word not in ("min", "max"):
-        raise ValueError(f"{source} must be 'min' or 'max', not {brief(mode)}")
+        raise ValueError(f"{source} must be 'min' or 'max', not {short_repr(mode)}")
     return word
 
 
@@ -22,7 +22,7 @@ def finite(number: Any, source: str) -> float:
     except (TypeError, ValueError, OverflowError):
         value = math.nan
     if not math.isfinite(value):
-        raise ValueError(f"{source} must be a finite number, not {brief(number)}")
+        raise ValueError(f"{source} must be a finite number, not {short_repr(number)}")
     return value
 
 
@@ -30,7 +30,7 @@ def whole(number: Any, source: str, least: int) -> int:
     """An integer, which may be written as `1e6`."""
     value = finite(number, source)
     if value != int(value) or value < least:
-        raise ValueError(f"{source} must be a whole number from {least}, not {brief(number)}")
+        raise ValueError(f"{source} must be a whole number from {least}, not {short_repr(number)}")
     return int(value)
 
 

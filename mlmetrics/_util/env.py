@@ -7,20 +7,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 
 DEFAULT_DIR = ".mlmetrics"
 DEFAULT_INTERVAL = 5.0
 
 
-def variable(name: str) -> str | None:
+def env(name: str) -> str | None:
     """An environment variable. Empty counts as unset, as templates often leave it."""
     value = os.environ.get(name, "")
     return value if value.strip() else None
 
 
 def default_root() -> Path:
-    return Path(os.path.expanduser(variable("MLMETRICS_DIR") or DEFAULT_DIR))
+    return Path(os.path.expanduser(env("MLMETRICS_DIR") or DEFAULT_DIR))
 
 
 def seconds(value: Any, source: str) -> float:
@@ -29,7 +29,9 @@ def seconds(value: Any, source: str) -> float:
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:
-        raise ValueError(f"{source} must be a number of seconds, such as 5, not {brief(value)}")
+        raise ValueError(
+            f"{source} must be a number of seconds, such as 5, not {short_repr(value)}"
+        )
     return number
 
 
@@ -39,8 +41,8 @@ def positive_seconds(value: Any, source: str) -> float:
     return number
 
 
-def switch(value: object, source: str) -> bool:
+def parse_bool(value: object, source: str) -> bool:
     word = str(value).strip().lower()
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ValueError(f"{source} must be 1 or 0 (or true or false), not {brief(value)}")
+        raise ValueError(f"{source} must be 1 or 0 (or true or false), not {short_repr(value)}")
     return word in ("1", "true", "yes", "on")

@@ -15,7 +15,7 @@ logger = logging.getLogger("mlmetrics")
 _USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/)[^\s@]*)@")
 
 
-class Once:
+class WarnOnce:
     """Gives each distinct warning once, and no more than `most` in all."""
 
     def __init__(self, most: int = 1000) -> None:
@@ -48,7 +48,7 @@ def without_credentials(text: str) -> str:
     return _USERINFO.sub("", text)
 
 
-def brief(thing: object, most: int = 60) -> str:
+def short_repr(thing: object, most: int = 60) -> str:
     """A repr for a message: short, and safe from a broken `__repr__`."""
     try:
         text = repr(thing)

@@ -20,12 +20,12 @@ T = TypeVar("T")
 
 
 class Worker:
-    """Calls `turn()` again and again. It returns the seconds to rest, or None when it is done."""
+    """Calls `tick()` again and again. It returns the seconds to rest, or None when it is done."""
 
-    def __init__(self, name: str, turn: Callable[[], float | None]) -> None:
+    def __init__(self, name: str, tick: Callable[[], float | None]) -> None:
         self._name = name
-        self._turn: Callable[[], float | None] | None = turn
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._tick: Callable[[], float | None] | None = tick
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._due = 0.0
 
@@ -42,42 +42,42 @@ class Worker:
 
     def wake(self) -> None:
         self._due = 0.0
-        self._bell.put(None)
+        self._wakeups.put(None)
 
     @property
     def done(self) -> bool:
-        return self._turn is None
+        return self._tick is None
 
-    def stand_in(self) -> None:
+    def run_inline(self) -> None:
         """Take a turn on the caller's thread, if there is no other to take it."""
         if self._thread is None and time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._take_turn()
+            self._due = time.monotonic() + self._run_tick()
 
     def join(self) -> None:
         """Let a thread that is done vanish, so that none is seen to outlive its run."""
         if self.done and self._thread and self._thread is not threading.current_thread():
             self._thread.join(1)
 
-    def _take_turn(self) -> float:
+    def _run_tick(self) -> float:
         rest: float | None = 1.0
         with guard(f"working in the background ({self._name})"):
-            rest = self._turn() if self._turn else None
+            rest = self._tick() if self._tick else None
         if rest is None:
-            self._turn = None
+            self._tick = None
         return min(max(rest or 0.0, 0.0), 3600.0)
 
     def _run(self) -> None:
         while True:
-            rest = self._take_turn()
+            rest = self._run_tick()
             if self.done:
                 return
             with suppress(Empty):
-                self._bell.get(timeout=rest)
+                self._wakeups.get(timeout=rest)
                 while True:
-                    self._bell.get_nowait()
+                    self._wakeups.get_nowait()
 
 
-def aside(work: Callable[[], T]) -> T:
+def run_in_thread(work: Callable[[], T]) -> T:
     """The result of `work()`, done on another thread.
 
     Ctrl-C then cannot leave it half done, and a signal handler never finds its locks held by the
@@ -86,15 +86,15 @@ def aside(work: Callable[[], T]) -> T:
     results: list[T] = []
     errors: list[BaseException] = []
 
-    def turn() -> None:
+    def tick() -> None:
         try:
             results.append(work())
         except BaseException as error:
             errors.append(error)
 
-    worker = Worker("aside", turn)
+    worker = Worker("aside", tick)
     worker.start()
-    worker.stand_in()
+    worker.run_inline()
     wait_until(lambda: worker.done, math.inf)
     worker.join()
     if errors:

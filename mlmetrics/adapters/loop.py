@@ -12,8 +12,8 @@ from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
 from mlmetrics.adapters._common.options import AdapterOptions, parse, whole
-from mlmetrics.adapters._common.passes import Open, Pass, length_of
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.passes import Pass, PassState, length_of
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 __all__ = ["Loop"]
 
@@ -50,7 +50,7 @@ class Loop:
         **options: Unpack[AdapterOptions],
     ) -> None:
         self._rates: dict[str, Any] = {}
-        self._recorder = Recorder(parse(options), rates=self._rates.copy)
+        self._recorder = EpochTracker(parse(options), rates=self._rates.copy)
         self._output = self._recorder.output
         self._output.step = whole("step", step, least=0)
         self._recorder.epoch = whole("epoch", epoch, least=0)
@@ -59,7 +59,7 @@ class Loop:
         self._accumulated = 0
         self._distributed = distributed
         self._ranks: ranks.Ranks | None = None
-        self._open: list[Open] = []  # a training pass, an evaluation, or one inside the other
+        self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
         self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
         self._in_epochs = self._left_early = False
 
@@ -198,7 +198,7 @@ class Loop:
         recorder, first, count = self._recorder, self.step, 0
         length = None if steps else length_of(batches)
         lengths = recorder.begin_epoch(steps or length)
-        current = Open(training=True, even=None not in lengths and len(set(lengths)) == 1)
+        current = PassState(training=True, even=None not in lengths and len(set(lengths)) == 1)
         self._open.append(current)
         try:
             if self._should_stop():
@@ -244,7 +244,7 @@ class Loop:
                 "step does not advance. Give Loop the optimizer whose step() the loop calls."
             )
 
-    def _enter(self, current: Open, batch: object) -> None:
+    def _enter(self, current: PassState, batch: object) -> None:
         current.in_batch, current.logged, current.size = True, False, None
         current.counter = batch is None or isinstance(batch, int)
         with self._recorder.guard:
@@ -280,7 +280,7 @@ class Loop:
             self._abandon(depth)
             self._start(training=False)
             self._recorder.begin_pass(phase, name)
-            current = Open(training=False)
+            current = PassState(training=False)
             self._open.append(current)
             try:
                 for batch in itertools.islice(batches, steps):
@@ -311,7 +311,7 @@ class Loop:
                 )
             self._recorder.end_pass(complete=current.complete)
 
-    def _end_epoch(self, current: Open) -> None:
+    def _end_epoch(self, current: PassState) -> None:
         self._left_early = current.in_batch
         if current.in_batch and current.logged:
             self._recorder.count(current.size)
@@ -322,7 +322,7 @@ class Loop:
             self._recorder.end_epoch(complete=current.complete)
 
         if self._ranks and not (current.complete and current.even) and not self._should_stop():
-            self._ranks.aside(end, patience=1.0, failing=not current.complete)
+            self._ranks.run_with_timeout(end, patience=1.0, failing=not current.complete)
         else:
             end()
 

@@ -13,15 +13,15 @@ from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import number
 from mlmetrics.adapters._common.optional import needs
 from mlmetrics.adapters._common.options import AdapterOptions, Options
-from mlmetrics.adapters._common.picklable import Attached
+from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.torch_rates import learning_rates
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 with needs("transformers", '"transformers[torch]"'), needs("torch", '"transformers[torch]"'):
     from transformers import TrainerCallback
 
-    from mlmetrics.adapters._common.method_patch import Tap
+    from mlmetrics.adapters._common.method_patch import MethodPatch
 
 __all__ = ["MetricsCallback"]
 
@@ -34,7 +34,7 @@ _TIMINGS = ("runtime", "samples_per_second", "steps_per_second", "model_preparat
 _STANDARD = ("loss", "learning_rate", "epoch", "train_runtime")
 
 
-class MetricsCallback(Attached, TrainerCallback):
+class MetricsCallback(PicklableCallback, TrainerCallback):
     """Records the standard metrics, whatever the Trainer's `logging_steps`.
 
     `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/metrics.md describes the options
@@ -100,7 +100,7 @@ class MetricsCallback(Attached, TrainerCallback):
             # compute_metrics may also give a report or a matrix.
             if key.startswith(prefix + "_") and number(value) is not None
         }
-        recorder = self._at_work.recorder if self._at_work else Recorder(self._options)
+        recorder = self._at_work.recorder if self._at_work else EpochTracker(self._options)
         if not self._at_work:
             recorder.start(state.global_step, training=False, reduced=True)
         recorder.begin_pass(phase, name or None)
@@ -127,11 +127,11 @@ class _Training:
         self._losses: list[Any] = []
         self._samples = 0
         ranks = connect()
-        self.recorder = Recorder(options, rates=self._distinct_rates)
+        self.recorder = EpochTracker(options, rates=self._distinct_rates)
         self.recorder.epoch = int(state.epoch or 0)
         self.recorder.start(state.global_step, gather=ranks.gather if ranks else None)
         self._trainer = _calling_trainer(state)
-        self._tap = self._trainer and Tap(self._trainer, "training_step", self._after_batch)
+        self._tap = self._trainer and MethodPatch(self._trainer, "training_step", self._after_batch)
         if not self._tap:
             self.recorder.output.warn(
                 "The training loss is not recorded, as this callback is not run by a Trainer."

@@ -13,7 +13,7 @@ from typing import Any
 
 from mlmetrics._model import NotFound
 from mlmetrics._util.checks import checked_mode, finite
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 
 STRATEGIES = ("final", "min", "max", "average", "median")
 
@@ -31,7 +31,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SummaryConfig:
     defaults: tuple[str, ...]
     per_tag: Mapping[str, tuple[str, ...]]
     ignored: tuple[str, ...]
@@ -62,7 +62,7 @@ def load(config: object) -> Mapping[str, Any]:
     if config is None or isinstance(config, Mapping):
         return config or {}
     if not isinstance(config, str | os.PathLike):
-        raise TypeError(f"config must be a mapping or a JSON file's path, not {brief(config)}")
+        raise TypeError(f"config must be a mapping or a JSON file's path, not {short_repr(config)}")
     try:
         # From bytes, json tells UTF-8, UTF-16 and UTF-32 apart, with a BOM or without.
         content = json.loads(Path(config).expanduser().read_bytes(), object_pairs_hook=_unrepeated)
@@ -74,13 +74,13 @@ def load(config: object) -> Mapping[str, Any]:
     except ValueError as error:
         raise ValueError(f"{config}: {error}") from None
     if not isinstance(content, dict):
-        raise ValueError(f"{config} must hold a JSON object, not {brief(content)}")
+        raise ValueError(f"{config} must hold a JSON object, not {short_repr(content)}")
     return content
 
 
-def parse(config: Mapping[str, Any]) -> Recipe:
+def parse(config: Mapping[str, Any]) -> SummaryConfig:
     given = section(config, "the summary configuration", (DEFAULTS, PER_TAG, IGNORED, GOAL))
-    return Recipe(
+    return SummaryConfig(
         defaults=_strategies(given.get(DEFAULTS, STRATEGIES[:3]), DEFAULTS),
         per_tag={
             tag: _strategies(strategies, f"{PER_TAG}[{tag!r}]")
@@ -96,7 +96,7 @@ def section(value: object, source: str, keys: tuple[str, ...] | None = None) -> 
     if value is None:
         return {}
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-        raise ValueError(f"{source} must be a mapping with names as keys, not {brief(value)}")
+        raise ValueError(f"{source} must be a mapping with names as keys, not {short_repr(value)}")
     for key in value:
         if keys and key not in keys:
             raise ValueError(f"{source} has the unknown key {key!r}; it takes {', '.join(keys)}")
@@ -109,7 +109,7 @@ def _goal(value: object) -> Goal:
     if missing := [key for key in required if key not in given]:
         raise ValueError(f"{GOAL} lacks {' and '.join(missing)}")
     if not isinstance(tag := given["accuracy_tag"], str):
-        raise ValueError(f"accuracy_tag must be a metric's name, not {brief(tag)}")
+        raise ValueError(f"accuracy_tag must be a metric's name, not {short_repr(tag)}")
     threshold = finite(given["accuracy_threshold"], "accuracy_threshold")
     return Goal(tag, threshold, checked_mode(given.get("mode", "max"), f"the mode of {GOAL}"))
 
@@ -130,7 +130,7 @@ def _texts(value: object, source: str) -> tuple[str, ...]:
     items = tuple(value) if several and isinstance(value, Iterable) else (value,)
     texts = tuple(item for item in items if isinstance(item, str))
     if len(texts) < len(items):
-        raise ValueError(f"{source} must be a list of names, not {brief(value)}")
+        raise ValueError(f"{source} must be a list of names, not {short_repr(value)}")
     return texts
 
 

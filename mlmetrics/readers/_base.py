@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Protocol
 from mlmetrics._delivery.feed import Source
 from mlmetrics._model import STATES, NotFound, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 from mlmetrics.readers._frames import points_frame, runs_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from mlmetrics._delivery.snapshot_feed import Relay
+    from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
 
 class LoadHistories(Protocol):
@@ -178,10 +178,10 @@ class Reader(ABC):
         """The export is about to end, so its feeds must hold nothing back for later."""
 
     @cached_property
-    def _relay(self) -> Relay:
-        from mlmetrics._delivery.snapshot_feed import Relay
+    def _relay(self) -> SnapshotFeeds:
+        from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
-        return Relay()
+        return SnapshotFeeds()
 
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
         views = (v for v in self._find(job, run_id) if job in (None, v.job))
@@ -198,4 +198,4 @@ def _only(views: list[RunView]) -> RunView:
 
 def _one_of(argument: str, value: object, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
-        raise ValueError(f"{argument} must be one of {', '.join(allowed)}, not {brief(value)}")
+        raise ValueError(f"{argument} must be one of {', '.join(allowed)}, not {short_repr(value)}")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from mlmetrics._formats.tensorboard.options import Options, patterns
 from mlmetrics._net.endpoint import Http
 from mlmetrics._util.env import default_root
-from mlmetrics._util.log import brief, without_credentials
+from mlmetrics._util.log import short_repr, without_credentials
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._open import open_place, warn_of_unused
 
@@ -40,7 +40,7 @@ def read(
         warn_of_unused(options, without_credentials(location))
         return _server(location, http)
     if not (location is None or isinstance(location, str | os.PathLike)):
-        raise TypeError(f"location must be a path or a URL, not {brief(location)}")
+        raise TypeError(f"location must be a path or a URL, not {short_repr(location)}")
     return open_place(os.fsdecode(default_root() if location is None else location), options)
 
 

@@ -15,19 +15,19 @@ from mlmetrics._delivery.feed import Replaced, Source
 from mlmetrics._journal import files
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
-from mlmetrics._journal.state import Extent, Ledger
+from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._util.files import component
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader, RunView, view_of
 
 
 class Found(NamedTuple):
     directory: Path
     view: RunView
-    ledger: Ledger
-    horizon: list[Extent]
+    ledger: JournalState
+    offsets: list[FileProgress]
 
 
 class DirectoryReader(Reader):
@@ -36,9 +36,9 @@ class DirectoryReader(Reader):
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
         self._location = str(root)
-        self._ledgers: dict[Path, Ledger] = {}
+        self._ledgers: dict[Path, JournalState] = {}
         self._lock = threading.Lock()
-        self._once = Once()
+        self._once = WarnOnce()
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         return [found.view for found in self._scan(job, run_id)]
@@ -74,12 +74,12 @@ class DirectoryReader(Reader):
                     self._once.warn(directory, f"The run in {directory} is left out: {error}")
         return sorted(runs, key=lambda found: found.view.start_time)
 
-    def _ledger(self, directory: Path) -> Ledger:
+    def _ledger(self, directory: Path) -> JournalState:
         """Kept between calls, so that only new records are read."""
         with self._lock:
             ledger = self._ledgers.get(directory)
             if ledger is None or ledger.is_outdated():
-                ledger = self._ledgers[directory] = Ledger(directory, self._once)
+                ledger = self._ledgers[directory] = JournalState(directory, self._once)
             return ledger
 
     def _look(self, directory: Path) -> Found | None:
@@ -92,17 +92,17 @@ class DirectoryReader(Reader):
                 return None  # It is only just starting.
             ledger.job = ledger.job or directory.parent.name
             ledger.run_id = ledger.run_id or directory.name
-            run, horizon = ledger.info(), ledger.horizon()
+            run, offsets = ledger.info(), ledger.offsets()
 
         def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
-            return ledger.histories(horizon, () if superseded else run._attempts, names)
+            return ledger.histories(offsets, () if superseded else run._attempts, names)
 
         # A free lock proves nothing about a run on another host, or one that has just resumed.
         alive = held or (files.is_held(directory) if ledger.host == files.host() else None)
         view = view_of(run, load, alive=alive)
         if view.state != "running":
             ledger.report_torn_tails()
-        return Found(directory, view, ledger, horizon)
+        return Found(directory, view, ledger, offsets)
 
 
 class _Feed(JournalFeed):
@@ -110,9 +110,9 @@ class _Feed(JournalFeed):
 
     def __init__(self, reader: DirectoryReader, found: Found, key: str | None) -> None:
         self._reader, self._found, self._key = reader, found, key
-        super().__init__(found.ledger, key=key, resend=True, trouble=self._trouble)
+        super().__init__(found.ledger, key=key, resend=True, on_error=self._on_error)
 
-    def _look(self) -> tuple[RunInfo, list[Extent]]:
+    def _look(self) -> tuple[RunInfo, list[FileProgress]]:
         directory, before = self._found.directory, self._found.view
         found = self._reader._look(directory) if _is_run(directory) else None
         if found is None:  # It has been deleted.
@@ -121,9 +121,9 @@ class _Feed(JournalFeed):
         if before.start_time not in (0, found.view.start_time):
             raise Replaced
         self._found, self._ledger = found, found.ledger
-        return found.view, found.horizon
+        return found.view, found.offsets
 
-    def _trouble(self, error: Exception) -> None:
+    def _on_error(self, error: Exception) -> None:
         if isinstance(error, OSError):
             message = (
                 f"What is sent to {self._key} cannot be recorded in {self._reader._location} "

@@ -10,8 +10,8 @@ from itertools import accumulate, groupby, islice
 from operator import attrgetter
 from typing import Any, Protocol
 
-from mlmetrics._delivery.feed import Busy, Piece, Shared
-from mlmetrics._formats.tensorboard.file_state import Extent, Place
+from mlmetrics._delivery.feed import Busy, Chunk, PersistentFeed
+from mlmetrics._formats.tensorboard.file_state import FileProgress, Place
 from mlmetrics._formats.tensorboard.framing import Changed, Window
 from mlmetrics._formats.tensorboard.logdir import Snapshot
 from mlmetrics._formats.tensorboard.scan import MARGIN, Block, Scanner
@@ -64,7 +64,7 @@ class _Progress:
         return cls(**{**kept, "places": places, "refused": list(map(tuple, kept["refused"]))})
 
 
-class EventFeed(Shared):
+class EventFeed(PersistentFeed):
     """`look` gives the run as it is now."""
 
     def __init__(self, look: Callable[[], Snapshot], keeper: Keeper | None) -> None:
@@ -74,7 +74,7 @@ class EventFeed(Shared):
         self._progress = self._next = _Progress()
         self._scanners: dict[str, Scanner] = {}
         self._spans: list[Span] = []
-        self._piece = Piece((), 0, False, False)
+        self._piece = Chunk((), 0, False, False)
         self._moved = self._starting_over = False
         self._adopt()
         # What the sink refused in the past is offered once more.
@@ -102,7 +102,7 @@ class EventFeed(Shared):
         self._snapshot = self._look()
         return self._snapshot.run
 
-    def take(self, most: int) -> Piece:
+    def take(self, most: int) -> Chunk:
         try:
             self._piece = self._take(most)
         except (Changed, FileNotFoundError):  # A copy has begun since the poll.
@@ -140,7 +140,7 @@ class EventFeed(Shared):
             self._moved = True
         return kept is not None
 
-    def _take(self, most: int) -> Piece:
+    def _take(self, most: int) -> Chunk:
         assert self._snapshot is not None
         self._next, self._spans = self._progress.copy(), []
         if not most:
@@ -149,14 +149,14 @@ class EventFeed(Shared):
             return self._take_refused(self._snapshot, self._owed[0])
         return self._take_new(self._snapshot, most)
 
-    def _take_unread(self, snapshot: Snapshot) -> Piece:
+    def _take_unread(self, snapshot: Snapshot) -> Chunk:
         places = {
             extent.name: (extent.place, snapshot.count(extent)) for extent in snapshot.extents
         }
         changed, self._next.places = places != self._progress.places, places
-        return Piece((), self.pending(), True, changed, self._progress.attempt)
+        return Chunk((), self.pending(), True, changed, self._progress.attempt)
 
-    def _take_new(self, snapshot: Snapshot, most: int) -> Piece:
+    def _take_new(self, snapshot: Snapshot, most: int) -> Chunk:
         progress = self._next
         attempt, resume_step, progress.resume_step = progress.attempt, progress.resume_step, None
         ready = [extent for extent in snapshot.extents if extent.folder not in snapshot.unready]
@@ -181,9 +181,11 @@ class EventFeed(Shared):
                 progress.attempt += 1
         last = not _ahead(ready, progress) and progress.resume_step is None
         points = _in_order(parts)
-        return Piece(points, len(points), last, bool(queues), attempt, resume_step)
+        return Chunk(points, len(points), last, bool(queues), attempt, resume_step)
 
-    def _advance(self, snapshot: Snapshot, extent: Extent, size: int) -> list[tuple[str, History]]:
+    def _advance(
+        self, snapshot: Snapshot, extent: FileProgress, size: int
+    ) -> list[tuple[str, History]]:
         progress, end = self._next, extent.place.offset
         place, passed = _reached(extent, progress)
         scanner = self._scanners.setdefault(extent.name, Scanner(extent.kinds))
@@ -210,7 +212,7 @@ class EventFeed(Shared):
                 progress.resume_step = progress.tops[extent.folder] = kept
         return parts
 
-    def _take_refused(self, snapshot: Snapshot, span: Span) -> Piece:
+    def _take_refused(self, snapshot: Snapshot, span: Span) -> Chunk:
         name, start, end = span
         parts: list[tuple[str, History]] = []
         for extent in snapshot.extents:
@@ -220,17 +222,17 @@ class EventFeed(Shared):
                     for block in Scanner(extent.kinds).blocks(Window(read, end), start):
                         parts += snapshot.named(extent, block)
         points = _in_order(parts)
-        return Piece(points, len(points), False, True, self._progress.attempt, resent=True)
+        return Chunk(points, len(points), False, True, self._progress.attempt, resent=True)
 
 
-def _reached(extent: Extent, progress: _Progress) -> tuple[Place, int]:
+def _reached(extent: FileProgress, progress: _Progress) -> tuple[Place, int]:
     """The start, if another file has taken the name."""
     place, passed = progress.places.get(extent.name, (Place(), 0))
     differs = place.offset == extent.place.offset and place.seam != extent.place.seam
     return (place, passed) if place.has_head(extent.place.head) and not differs else (Place(), 0)
 
 
-def _ahead(extents: Iterable[Extent], progress: _Progress) -> list[Extent]:
+def _ahead(extents: Iterable[FileProgress], progress: _Progress) -> list[FileProgress]:
     """A file that is shorter than the place is a copy that has yet to catch up."""
     return [e for e in extents if e.place.offset > _reached(e, progress)[0].offset]
 

@@ -6,17 +6,17 @@ import threading
 from dataclasses import replace
 from functools import partial
 
-from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._delivery.cursor import CursorFile
 from mlmetrics._delivery.feed import Feed, Source
-from mlmetrics._formats.tensorboard.file_state import Allowance
+from mlmetrics._formats.tensorboard.file_state import CacheBudget
 from mlmetrics._formats.tensorboard.framing import Window
 from mlmetrics._formats.tensorboard.logdir import Logdir, Snapshot
 from mlmetrics._formats.tensorboard.options import Options
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
 from mlmetrics._journal import files
-from mlmetrics._util.env import default_root, variable
-from mlmetrics._util.log import Once
+from mlmetrics._util.env import default_root, env
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import RunView, view_of
 from mlmetrics.readers._event_feed import EventFeed
 from mlmetrics.readers._explaining import ExplainingReader
@@ -32,9 +32,9 @@ class EventReader(ExplainingReader):
         self._storage, self._root, self._options = storage, root, options
         self._location = location
         self._logdirs: dict[str, Logdir] = {}
-        self._allowance = Allowance(_KEPT_POINTS)
+        self._allowance = CacheBudget(_KEPT_POINTS)
         self._lock = threading.Lock()
-        self._once = Once()
+        self._once = WarnOnce()
         # For an export: each run as it was last seen, and whether this is the last look.
         self._exported: dict[Logdir, Snapshot] = {}
         self._final = False
@@ -94,8 +94,8 @@ class EventReader(ExplainingReader):
 
     def _exported_as(self, logdir: Logdir) -> tuple[str, str]:
         """Every pod may have its logs in /logs, so an exporter can be told the run's name."""
-        run_id = None if self._options.each else variable("MLMETRICS_RUN_ID")
-        return variable("MLMETRICS_JOB") or logdir.job, run_id or logdir.run_id
+        run_id = None if self._options.each else env("MLMETRICS_RUN_ID")
+        return env("MLMETRICS_JOB") or logdir.job, run_id or logdir.run_id
 
     def _is_a_run(self, logdir: Logdir) -> bool:
         if logdir not in self._exported and (snapshot := logdir.snapshot(following=True)):
@@ -119,16 +119,16 @@ class EventReader(ExplainingReader):
             # Not beside the event files, which are another program's and may be read-only.
             directory = default_root().absolute() / _PLACES
             what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
-            place = PlaceFile(directory, repr(what), partial(self._trouble, key))
+            place = CursorFile(directory, repr(what), partial(self._on_error, key))
             try:
                 files.make_root(directory.parent)
                 directory.mkdir(exist_ok=True)
             except OSError as error:
-                self._trouble(key, error)
+                self._on_error(key, error)
                 place = None
         return EventFeed(partial(self._look, logdir), place)
 
-    def _trouble(self, key: str, error: Exception) -> None:
+    def _on_error(self, key: str, error: Exception) -> None:
         if isinstance(error, OSError):
             message = (
                 f"What is sent to {key} cannot be recorded in {default_root()} "

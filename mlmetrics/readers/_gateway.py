@@ -17,7 +17,7 @@ from mlmetrics._formats.prometheus import schema
 from mlmetrics._model import RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
 from mlmetrics.readers._removal import Removal
 
@@ -35,7 +35,7 @@ class GatewayReader(Reader):
         self._lock = threading.Lock()
         self._polled_at = -1.0
         self._runs: list[RunInfo] = []
-        self._once = Once()
+        self._once = WarnOnce()
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         # The API has no filter, so callers share a poll: any that began after they asked.

@@ -16,7 +16,7 @@ from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
 from mlmetrics._model import Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
@@ -50,7 +50,7 @@ class PrometheusReader(Reader):
         self._lookback = _LOOKBACKS[0]
         # Each with the version that it has been read for: its time, or an ended run's heartbeat.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
-        self._once = Once()
+        self._once = WarnOnce()
 
     def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
         with self._asking():

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from mlmetrics._delivery import cursor
 from mlmetrics._journal import files, format
-from mlmetrics._journal.state import Ledger
+from mlmetrics._journal.state import JournalState
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import RunView
 from mlmetrics.readers._directory import DirectoryReader, Found
 
@@ -66,7 +66,7 @@ def _remove(root: Path, found: Found) -> None:
             if _RECORDS.fullmatch(path.name):
                 _lock(stack, path, "it is being sent to a sink")
         # The user may have taken a while to answer.
-        ledger = Ledger(directory, Once(0))
+        ledger = JournalState(directory, WarnOnce(0))
         ledger.update()
         if ledger.info()._attempts != found.view._attempts:
             raise InUse("it has been written to since it was listed")

@@ -11,7 +11,7 @@ from mlmetrics._delivery.feed import Source
 from mlmetrics._formats.prometheus import query
 from mlmetrics._net.endpoint import Http, endpoint
 from mlmetrics._net.http import Client, HttpError
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 from mlmetrics.readers._base import Reader, RunView
 from mlmetrics.readers._gateway import TIMEOUT, GatewayReader
 from mlmetrics.readers._prometheus import PrometheusReader
@@ -73,9 +73,9 @@ class ServerReader(Reader):
 
 def _targets(kind: str) -> set[str]:
     """The URLs that the environment has this kind of sink send to."""
-    described = [text.partition("=") for text in (variable("MLMETRICS_SINKS") or "").split(",")]
+    described = [text.partition("=") for text in (env("MLMETRICS_SINKS") or "").split(",")]
     urls = [url for word, _, url in described if word.strip().lower().replace("_", "-") == kind]
-    if kind == "pushgateway" and (url := variable("MLMETRICS_PUSHGATEWAY")):
+    if kind == "pushgateway" and (url := env("MLMETRICS_PUSHGATEWAY")):
         urls.append(url)
     found = set()
     for url in urls:

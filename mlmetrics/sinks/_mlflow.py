@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._model import RunInfo
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 from mlmetrics._util.log import optional, without_credentials
 from mlmetrics.sinks._base import BaseSink, Batch, Rejected, RetryLater
 from mlmetrics.sinks._checks import Finding, unreachable, writable
@@ -61,10 +61,10 @@ class MLflow(BaseSink):
     def _for_run(self, memo: Any) -> Self:
         own = super()._for_run(memo)
         own._id, own._joined = memo or (None, False)
-        own._experiment = variable("MLFLOW_EXPERIMENT_ID"), variable("MLFLOW_EXPERIMENT_NAME")
+        own._experiment = env("MLFLOW_EXPERIMENT_ID"), env("MLFLOW_EXPERIMENT_NAME")
         # MLflow keeps an active run for each thread, so this cannot wait for `send`.
         active = self._mlflow.active_run()
-        active_id = active.info.run_id if active else variable("MLFLOW_RUN_ID")
+        active_id = active.info.run_id if active else env("MLFLOW_RUN_ID")
         if active_id and _normal(self._mlflow.get_tracking_uri()) == self._uri:
             own._active = active_id
         return own

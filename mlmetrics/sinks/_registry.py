@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from importlib import import_module
 
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 from mlmetrics._util.log import logger
 from mlmetrics.sinks._base import BaseSink, Sink, UserSink
 
@@ -72,9 +72,9 @@ def described(sinks: object = (), pushgateway: object = None) -> list[tuple[obje
     several = isinstance(sinks, Iterable) and not isinstance(sinks, str | Sink)
     each = sinks if several and isinstance(sinks, Iterable) else [sinks]
     found += [(sink, "sinks") for sink in each if sink is not None]
-    if url := variable("MLMETRICS_PUSHGATEWAY"):
+    if url := env("MLMETRICS_PUSHGATEWAY"):
         found.append((f"pushgateway={url}", "MLMETRICS_PUSHGATEWAY"))
-    listed = (variable("MLMETRICS_SINKS") or "").split(",")
+    listed = (env("MLMETRICS_SINKS") or "").split(",")
     return found + [(text, "MLMETRICS_SINKS") for text in listed if text.strip()]
 
 

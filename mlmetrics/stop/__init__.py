@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mlmetrics._model import Point, is_other_rank
 from mlmetrics._model.scalars import Unusable, to_name
 from mlmetrics._util.checks import beats, checked_mode, finite, reaches, whole
-from mlmetrics._util.log import brief, logger
+from mlmetrics._util.log import logger, short_repr
 from mlmetrics.stop._evaluator import ERRANDS
-from mlmetrics.stop._other_runs import Peers
+from mlmetrics.stop._other_runs import OtherRuns
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -174,7 +174,7 @@ class MedianStop(_Shown):
                 f"reader must be what mlmetrics.read(location) gives, not a {type(reader).__name__}"
             )
         if align not in ("step", "evaluation"):
-            raise ValueError(f"align must be 'step' or 'evaluation', not {brief(align)}")
+            raise ValueError(f"align must be 'step' or 'evaluation', not {short_repr(align)}")
         self.reader = reader
         self.metric = _name(metric)
         self.mode = checked_mode(mode)
@@ -183,7 +183,7 @@ class MedianStop(_Shown):
         self.align = align
         self._seen = 0
         self._best: float | None = None
-        self._peers = Peers(reader, self.metric, align, _ran_its_course)
+        self._peers = OtherRuns(reader, self.metric, align, _ran_its_course)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         twin = copy.copy(self)
@@ -220,7 +220,9 @@ def _name(metric: object) -> str:
     try:
         return to_name(metric)
     except Unusable as problem:
-        raise problem.error(f"metric: {problem}, as in 'val/loss'; got {brief(metric)}") from None
+        raise problem.error(
+            f"metric: {problem}, as in 'val/loss'; got {short_repr(metric)}"
+        ) from None
 
 
 def _points(count: int) -> str:

@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any, Protocol
 
 from mlmetrics._model import Point
-from mlmetrics._util.log import brief, logger
-from mlmetrics.stop._missing_metric import Overdue
+from mlmetrics._util.log import logger, short_repr
+from mlmetrics.stop._missing_metric import MissingMetricWarner
 
-# A key of the memo that rules are deep-copied with. A rule puts its `Errand` in the dict there,
-# under its own id, which works also for a rule inside a user's rule.
+# A key of the memo that rules are deep-copied with. A rule puts its `BackgroundTask` in the dict
+# there, under its own id, which works also for a rule inside a user's rule.
 ERRANDS = "mlmetrics errands"
 
 
-class Errand(Protocol):
+class BackgroundTask(Protocol):
     """A rule's background work, which lasts as long as the run."""
 
     def start(self, job: str, run_id: str) -> None: ...
@@ -35,18 +35,18 @@ def checked(rules: object) -> tuple[Any, ...]:
         metric = getattr(rule, "metric", "")
         if not is_rule or not (metric is None or (isinstance(metric, str) and metric)):
             raise TypeError(
-                f"stop: {brief(rule)} is not a rule; it needs `metric` and `check(point)`, "
+                f"stop: {short_repr(rule)} is not a rule; it needs `metric` and `check(point)`, "
                 "as those in mlmetrics.stop have"
             )
     return each
 
 
-class Referee:
+class RuleEvaluator:
     """Shows points to its own copies of the rules, one at a time and in order."""
 
     def __init__(self, rules: tuple[Any, ...]) -> None:
         self._originals = rules
-        self._errands: dict[int, Errand] = {}
+        self._errands: dict[int, BackgroundTask] = {}
         self._waiting: deque[tuple[str | None, Point]] = deque()
         self._lock = threading.RLock()
         self._busy = False
@@ -57,7 +57,7 @@ class Referee:
         self.observers: dict[str, Callable[[Point], None]] = {
             rule.metric: partial(self._observe, rule.metric) for rule in rules if rule.metric
         }
-        self.overdue = Overdue(self.observers)
+        self.missing_metric = MissingMetricWarner(self.observers)
         self.replay({})
 
     def begin(self, job: str, run_id: str) -> None:
@@ -72,7 +72,7 @@ class Referee:
         """For a run that has ended in `state`, having logged the names `known`."""
         if state == "failed":
             return
-        self.overdue.end(known)
+        self.missing_metric.end(known)
         if self._unheeded and state == "finished":
             logger.warning(
                 "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
@@ -101,7 +101,7 @@ class Referee:
                     reason = self._ask(rule, point)
                 self._settle(rule, reason)
 
-    def verdict(self, progress: Callable[[], Point]) -> str | None:
+    def stop_reason(self, progress: Callable[[], Point]) -> str | None:
         """The reason to stop, given every point so far and the run's step and training time."""
         if any(rule.metric is None for rule in self._rules):
             self._waiting.append((None, progress()))
@@ -133,12 +133,12 @@ class Referee:
             return None
         try:
             if reason := rule.check(point):
-                return reason if isinstance(reason, str) else brief(rule, 200)
+                return reason if isinstance(reason, str) else short_repr(rule, 200)
         except Exception as error:
             self._retire(rule)
             logger.warning(
                 "The stop rule %s raised %r, and is ignored for the rest of the run.",
-                brief(rule),
+                short_repr(rule),
                 error,
             )
         return None

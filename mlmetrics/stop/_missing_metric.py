@@ -25,7 +25,7 @@ _PHASES = {
 }
 
 
-class Overdue:
+class MissingMetricWarner:
     """Warns once of each of `watched` that is not logged."""
 
     def __init__(self, watched: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mlmetrics._process.forks import apart_from_forks
-from mlmetrics._util.log import Once, without_credentials
+from mlmetrics._util.log import WarnOnce, without_credentials
 from mlmetrics._util.threads import Worker, wait_until
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _WAIT_FOR_SERVER, _WAIT_FOR_FILES = 1.0, 10.0
 Curve = dict[int, float]
 
 
-class Peers:
+class OtherRuns:
     """`counts` says which runs to compare with."""
 
     def __init__(
@@ -41,9 +41,9 @@ class Peers:
         self._worker: Worker | None = None
         self._asked = self._stopping = False
         self._misses = 0
-        self._once = Once()
+        self._once = WarnOnce()
 
-    def for_run(self) -> Peers:
+    def for_run(self) -> OtherRuns:
         own = copy.copy(self)
         own._reset()
         return own

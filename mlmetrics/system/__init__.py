@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 from mlmetrics.system import _probes
 
 __all__ = ["MaxResidentMemory", "ResidentMemory"]
@@ -13,7 +13,7 @@ _UNITS = {"kb": 2**10, "mb": 2**20, "gb": 2**30}
 class _Memory:
     def __init__(self, unit: str = "gb") -> None:
         if not isinstance(unit, str) or unit.lower() not in _UNITS:
-            raise ValueError(f"unit must be one of {', '.join(_UNITS)}, not {brief(unit)}")
+            raise ValueError(f"unit must be one of {', '.join(_UNITS)}, not {short_repr(unit)}")
         self._unit = unit.lower()
         _probes.psutil()  # If it is missing, that shows before training has begun.
 

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mlmetrics._util.log import Once, optional
+from mlmetrics._util.log import WarnOnce, optional
 
-_once = Once()
+_once = WarnOnce()
 
 
 @cache

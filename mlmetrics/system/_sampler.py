@@ -39,7 +39,7 @@ class Sampler:
             return
         self._stopping = True
         worker.wake()
-        worker.stand_in()
+        worker.run_inline()
         wait_until(lambda: worker.done, time.monotonic() + _PATIENCE)
         worker.join()
 

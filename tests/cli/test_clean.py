@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import mlmetrics
-from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._delivery.cursor import CursorFile
 from mlmetrics._formats.prometheus.schema import group_path
 from mlmetrics._journal import journal
 from tests.support import pairs, until
@@ -127,7 +127,7 @@ def test_a_run_that_starts_during_its_removal_keeps_its_history(monkeypatch, war
 
 def test_a_run_that_is_being_sent_is_kept():
     record("done")
-    sender = PlaceFile(ROOT / "job/done", "somewhere", print)
+    sender = CursorFile(ROOT / "job/done", "somewhere", print)
     assert sender.lock()
     assert "being sent" in cli("clean", "-y", status=1).err
     assert left() == ["done"]

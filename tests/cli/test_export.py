@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._delivery.cursor import PlaceFile
+from mlmetrics._delivery.cursor import CursorFile
 from mlmetrics._journal import format
 from mlmetrics.sinks import Rejected, _registry
 from mlmetrics.sinks._base import BaseSink, RetryLater
@@ -185,8 +185,8 @@ def test_an_export_leaves_a_batch_in_flight_to_its_sender(probe):
 def test_the_orphan_of_a_killed_sender_does_not_keep_its_turn():
     source = """
         import os, pathlib
-        from mlmetrics._delivery.cursor import PlaceFile
-        place = PlaceFile(pathlib.Path(), "key", print)
+        from mlmetrics._delivery.cursor import CursorFile
+        place = CursorFile(pathlib.Path(), "key", print)
         place.lock()
         (gone, alive) = os.pipe()
         if os.fork():
@@ -194,7 +194,7 @@ def test_the_orphan_of_a_killed_sender_does_not_keep_its_turn():
         os.close(alive)
         os.read(gone, 1)
         from tests.support import until
-        print(until(PlaceFile(pathlib.Path(), "key", print).lock, 10))
+        print(until(CursorFile(pathlib.Path(), "key", print).lock, 10))
     """
     root = str(Path(__file__).parents[2])
     assert run_script(source, env={"PYTHONPATH": root}).stdout == "True\n"
@@ -386,7 +386,7 @@ def test_mistakes_are_explained(arguments, status, said):
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not():
     record("one")
     record("two")
-    blocker = PlaceFile(ROOT / "job/two", f"jsonl={Path('out.jsonl').absolute()}", print)
+    blocker = CursorFile(ROOT / "job/two", f"jsonl={Path('out.jsonl').absolute()}", print)
     blocker.lock()
     piped = export("--run", "two", "--to", "jsonl=out.jsonl", "--timeout", "0.5", status=1)
     assert "\r" not in piped.err

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._journal.state import Ledger
+from mlmetrics._journal.state import JournalState
 from tests.support import pairs, run_script, until
 from tests.support.faults import Memory
 
@@ -114,7 +114,7 @@ def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish():
 
 def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
     attempt(range(1, 30_001))
-    tally, calls = Ledger._tally, itertools.count()
+    tally, calls = JournalState._tally, itertools.count()
 
     def interrupt_midway(*arguments):
         if next(calls) == 3:
@@ -123,7 +123,7 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
         tally(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-        patch.setattr(Ledger, "_tally", interrupt_midway)
+        patch.setattr(JournalState, "_tally", interrupt_midway)
         mlmetrics.init("job", "r", resume_step=29_000)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
     summary = attempt([None]).metrics["m"]

@@ -10,7 +10,7 @@ import pytest
 import mlmetrics
 from mlmetrics import Point
 from mlmetrics.adapters._common.options import parse
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import (
     Budget,
@@ -301,7 +301,7 @@ def test_a_rule_sees_only_its_metric_and_others_keep_the_fast_path():
             run.log("other", 1.0)
         run.log_many({"m": 1.0, "other": 1.0}, 9)
         assert not run.should_stop()
-        assert set(run._recorder._plain) == {"other"}
+        assert set(run._writer._plain) == {"other"}
 
 
 def test_a_loop_that_never_asks_is_told(warnings_):
@@ -360,7 +360,7 @@ def test_superseded_points_leave_the_rules():
 def test_validating_a_checkpoint_does_not_revive_the_verdict_on_later_steps(gather):
     assert train([1, NAN], Diverged("m"), run_id="r") == 2
     with mlmetrics.Run(run_id="r", stop=[Diverged("m")]) as run:
-        recorder = Recorder(parse({}))
+        recorder = EpochTracker(parse({}))
         recorder.start(1, training=False, gather=gather)
         recorder.begin_pass("val")
         recorder.end_pass({"loss": 1.0})

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.system import MaxResidentMemory, ResidentMemory, _probes, _sampler
 from tests.support import pairs, require, run_script, start_script, until, wait_for
 
@@ -24,7 +24,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 @pytest.fixture(autouse=True)
 def unwarned(monkeypatch):
-    monkeypatch.setattr(_probes, "_once", Once())
+    monkeypatch.setattr(_probes, "_once", WarnOnce())
 
 
 def view():

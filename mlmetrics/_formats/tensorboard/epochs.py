@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mlmetrics._formats.tensorboard.file_state import BY_EPOCH, BY_ITERATION, FileLedger
+from mlmetrics._formats.tensorboard.file_state import BY_EPOCH, BY_ITERATION, EventFileState
 
 
 class _Anchor(NamedTuple):
@@ -17,7 +17,7 @@ class _Anchor(NamedTuple):
 
 
 class EpochClock:
-    def __init__(self, files: Iterable[FileLedger]) -> None:
+    def __init__(self, files: Iterable[EventFileState]) -> None:
         self._anchors = sorted(anchor for file in files for anchor in _anchors(file))
 
     def __bool__(self) -> bool:
@@ -37,7 +37,7 @@ class EpochClock:
         return step if 0 < step < 2**63 else epoch + 1
 
 
-def _anchors(file: FileLedger) -> Iterator[_Anchor]:
+def _anchors(file: EventFileState) -> Iterator[_Anchor]:
     evaluations = file.validations[BY_ITERATION]
     before, used = _Anchor(0.0, -1, 0, 0.0), 0
     for epoch, _, time in file.validations[BY_EPOCH]:

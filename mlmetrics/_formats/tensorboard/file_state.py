@@ -15,7 +15,7 @@ from mlmetrics._formats.tensorboard.framing import CHUNK, Changed, ReadAt, Windo
 from mlmetrics._formats.tensorboard.scan import Block, Purge, Scanner
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Entry, Storage
-from mlmetrics._model.history import History, Tally
+from mlmetrics._model.history import History, RunningSummary
 
 _HEAD = 128
 # Keras writes these two side by side, the one at the optimizer's step and the other at the epoch.
@@ -36,7 +36,7 @@ class Place(NamedTuple):
         return not self.seam or read(self.offset - len(self.seam), len(self.seam)) == self.seam
 
 
-class Allowance:
+class CacheBudget:
     """How many points a reader may keep from its first reading, to spare a second."""
 
     def __init__(self, points: int) -> None:
@@ -44,7 +44,7 @@ class Allowance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Extent:
+class FileProgress:
     """A file as far as it had been read at one moment."""
 
     name: str
@@ -96,8 +96,10 @@ def _purged(history: History, purge: Purge) -> History:
     return History(compress(history, keep))
 
 
-class FileLedger:
-    def __init__(self, entry: Entry, storage: Storage, kinds: Kinds, allowance: Allowance) -> None:
+class EventFileState:
+    def __init__(
+        self, entry: Entry, storage: Storage, kinds: Kinds, allowance: CacheBudget
+    ) -> None:
         self.entry = entry
         self._storage, self._kinds, self._allowance = storage, kinds, allowance
         self._stamp: object = None
@@ -111,7 +113,7 @@ class FileLedger:
         self._kept: list[Block] | None = []
         self._scanner = Scanner(self._kinds)
         self.place = Place()
-        self.tallies: dict[str, Tally] = {}
+        self.tallies: dict[str, RunningSummary] = {}
         self.params: dict[str, Any] = {}
         self.purges: list[Purge] = []
         self.first_time, self.last_time = math.inf, -math.inf
@@ -151,13 +153,13 @@ class FileLedger:
         self._stale |= any(purge.step <= self.top_step for purge in changed)
         self._later = later
         if self._stale:
-            extent, tallies = self.extent(), dict[str, Tally]()
+            extent, tallies = self.extent(), dict[str, RunningSummary]()
             for block in extent.blocks(self._storage):
                 _tally(tallies, extent.surviving(block))
             self.tallies, self._stale = tallies, False
 
-    def extent(self) -> Extent:
-        return Extent(
+    def extent(self) -> FileProgress:
+        return FileProgress(
             name=self.entry.name,
             folder=self.entry.folder,
             path=self.entry.path,
@@ -226,9 +228,9 @@ class FileLedger:
         self._kept, self._spent = None, 0
 
 
-def _tally(tallies: dict[str, Tally], series: Iterable[tuple[str, History]]) -> None:
+def _tally(tallies: dict[str, RunningSummary], series: Iterable[tuple[str, History]]) -> None:
     for tag, history in series:
         if tag in tallies:
-            tallies[tag].add(Tally.of(history))
+            tallies[tag].add(RunningSummary.of(history))
         else:
-            tallies[tag] = Tally.of(history)
+            tallies[tag] = RunningSummary.of(history)

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mlmetrics._formats.tensorboard.file_state import FileLedger
-from mlmetrics._util.env import seconds, variable
+from mlmetrics._formats.tensorboard.file_state import EventFileState
+from mlmetrics._util.env import env, seconds
 
 # Writers flush every two minutes.
 _IDLE = 300.0
@@ -21,20 +21,20 @@ _IDLE_AT_MOST = 6 * 3600.0
 
 class Liveness:
     def __init__(self, *, local: bool) -> None:
-        given = variable("MLMETRICS_IDLE_TIMEOUT")
+        given = env("MLMETRICS_IDLE_TIMEOUT")
         self._idle = None if given is None else seconds(given, "MLMETRICS_IDLE_TIMEOUT")
         self._local = local and sys.platform == "linux"
         self._seen_alive: set[int] = set()
         self._gone_since: dict[int, float] = {}
 
-    def is_running(self, files: Sequence[FileLedger], now: float) -> bool:
+    def is_running(self, files: Sequence[EventFileState], now: float) -> bool:
         idle = self._idle
         if idle is None:
             slowest = max(file.pace() for file in files)
             idle = min(max(_IDLE, 3 * slowest), _IDLE_AT_MOST)
         return any(self._is_open(file, idle, now) for file in files)
 
-    def _is_open(self, file: FileLedger, idle: float, now: float) -> bool:
+    def _is_open(self, file: EventFileState, idle: float, now: float) -> bool:
         if file.farewell is not None or file.other:
             return False
         # A copy of an old file is new to the file system, but its events are old.
@@ -51,10 +51,10 @@ class Liveness:
             return False
         return silent < idle
 
-    def _has_exited(self, pid: int, file: FileLedger, now: float) -> bool:
+    def _has_exited(self, pid: int, file: EventFileState, now: float) -> bool:
         """Whether a process that is not there has ended, rather than being out of sight."""
         # The containers of a pod share a host name, but may not see each other's processes.
-        if pid not in self._seen_alive and variable("KUBERNETES_SERVICE_HOST"):
+        if pid not in self._seen_alive and env("KUBERNETES_SERVICE_HOST"):
             return False
         return file.grew <= self._gone_since.setdefault(pid, now) + 1
 

@@ -14,7 +14,12 @@ from itertools import islice
 from mlmetrics._formats.tensorboard.decode import Kinds
 from mlmetrics._formats.tensorboard.dialects import Folder, Steps
 from mlmetrics._formats.tensorboard.epochs import EpochClock
-from mlmetrics._formats.tensorboard.file_state import BY_EPOCH, Allowance, Extent, FileLedger
+from mlmetrics._formats.tensorboard.file_state import (
+    BY_EPOCH,
+    CacheBudget,
+    EventFileState,
+    FileProgress,
+)
 from mlmetrics._formats.tensorboard.framing import Changed
 from mlmetrics._formats.tensorboard.liveness import Liveness
 from mlmetrics._formats.tensorboard.naming import Naming, Series, Target
@@ -22,10 +27,10 @@ from mlmetrics._formats.tensorboard.options import Options
 from mlmetrics._formats.tensorboard.scan import Block, Purge
 from mlmetrics._formats.tensorboard.storage import Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
-from mlmetrics._model.history import History, Tally
+from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._model.params import flatten
 from mlmetrics._util.env import DEFAULT_INTERVAL
-from mlmetrics._util.log import Once
+from mlmetrics._util.log import WarnOnce
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +39,7 @@ class Snapshot:
 
     run: RunInfo
     # By directory, and then by name, which is the order that TensorBoard reads them in.
-    extents: tuple[Extent, ...]
+    extents: tuple[FileProgress, ...]
     storage: Storage
     targets: Mapping[Series, Target]
     # For each directory that has Keras's epochs.
@@ -43,20 +48,20 @@ class Snapshot:
     unready: Collection[str]
 
     def named(
-        self, extent: Extent, block: Block, *, superseded: bool = False
+        self, extent: FileProgress, block: Block, *, superseded: bool = False
     ) -> Iterator[tuple[str, History]]:
         for tag, history in block.series.items() if superseded else extent.surviving(block):
             if target := self.targets.get((extent.folder, tag)):
                 yield target.name, _stepped(history, target, self.clocks.get(extent.folder))
 
-    def step_before(self, extent: Extent, purge: Purge) -> int:
+    def step_before(self, extent: FileProgress, purge: Purge) -> int:
         """The last step that a marker spares, as the run counts steps."""
         step = max(purge.step - 1, -(2**63))
         spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(extent.folder)
         own = (target for (folder, _), target in self.targets.items() if folder == extent.folder)
         return max((_stepped(spared, target, clock)[0].step for target in own), default=step)
 
-    def count(self, extent: Extent) -> int:
+    def count(self, extent: FileProgress) -> int:
         return sum(n for tag, n in extent.tags.items() if (extent.folder, tag) in self.targets)
 
     def histories(self, names: Collection[str] | None, superseded: bool) -> dict[str, History]:
@@ -87,7 +92,7 @@ class Logdir:
     """`root` may also be a single file, in `directory`. Threads may share it."""
 
     def __init__(
-        self, storage: Storage, root: str, options: Options, allowance: Allowance, once: Once
+        self, storage: Storage, root: str, options: Options, allowance: CacheBudget, once: WarnOnce
     ) -> None:
         self.storage, self.root, self.options = storage, root, options
         self._directory = posixpath.dirname(root) if storage.kind(root) == "file" else root
@@ -96,7 +101,7 @@ class Logdir:
         self.run_id = as_text(name) or "tensorboard"
         self._allowance, self._once = allowance, once
         self._lock = threading.Lock()
-        self._files: dict[str, FileLedger] = {}
+        self._files: dict[str, EventFileState] = {}
         self._kinds: dict[str, Kinds] = {}
         self._naming = Naming(options, self._folder)
         self._liveness = Liveness(local=storage.local)
@@ -129,13 +134,13 @@ class Logdir:
                 unready=self._unready(files, clocks) if running else (),
             )
 
-    def _update(self) -> list[FileLedger]:
+    def _update(self) -> list[EventFileState]:
         """A file that has gone is remembered, since it may be on its way to being replaced."""
         files = []
         for entry in sorted(self.storage.files(self.root), key=lambda e: posixpath.split(e.name)):
             if (file := self._files.get(entry.name)) is None:
                 kinds = self._kinds.setdefault(entry.folder, {})
-                file = FileLedger(entry, self.storage, kinds, self._allowance)
+                file = EventFileState(entry, self.storage, kinds, self._allowance)
                 self._files[entry.name] = file
             if self._attempt(file, partial(file.update, entry)):
                 files.append(file)
@@ -146,7 +151,7 @@ class Logdir:
             later[file.entry.folder] = (*file.purges, *purges)
         return files
 
-    def _attempt(self, file: FileLedger, action: Callable[[], None]) -> bool:
+    def _attempt(self, file: EventFileState, action: Callable[[], None]) -> bool:
         """Whether the file has anything to show. One that cannot be read spoils no other."""
         try:
             action()
@@ -159,9 +164,9 @@ class Logdir:
         return True
 
     def _info(
-        self, files: list[FileLedger], clocks: Mapping[str, EpochClock], now: float | None
+        self, files: list[EventFileState], clocks: Mapping[str, EpochClock], now: float | None
     ) -> RunInfo:
-        tallies: dict[str, Tally] = {}
+        tallies: dict[str, RunningSummary] = {}
         for file in files:
             for tag, tally in file.tallies.items():
                 if target := self._naming.selected.get((file.entry.folder, tag)):
@@ -186,14 +191,14 @@ class Logdir:
             _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
         )
 
-    def _clocks(self, files: list[FileLedger]) -> dict[str, EpochClock]:
+    def _clocks(self, files: list[EventFileState]) -> dict[str, EpochClock]:
         folders = {f for (f, _), t in self._naming.selected.items() if t.steps is Steps.EPOCHS}
         return {
             folder: EpochClock(file for file in files if file.entry.folder == _validation(folder))
             for folder in folders
         }
 
-    def _unready(self, files: list[FileLedger], clocks: Mapping[str, EpochClock]) -> set[str]:
+    def _unready(self, files: list[EventFileState], clocks: Mapping[str, EpochClock]) -> set[str]:
         unflushed = {file.entry.folder for file in files if BY_EPOCH not in file.tags}
         return {f for f, clock in clocks.items() if not clock and _validation(f) in unflushed - {f}}
 
@@ -207,7 +212,7 @@ class Logdir:
             lambda file: self.storage.kind(f"{path}/{file}") == "file",
         )
 
-    def _report(self, files: list[FileLedger], *, tails: bool) -> None:
+    def _report(self, files: list[EventFileState], *, tails: bool) -> None:
         rest = "Every intact record is still read."
         for file in files:
             if file.other:
@@ -224,18 +229,18 @@ class Logdir:
             message = f"The patterns leave no metric of {self.storage.shown(self.root)}; {known}."
             self._once.warn("patterns", message + " A pattern must match a whole name or tag.")
 
-    def _warn(self, file: FileLedger, cause: str, message: str) -> None:
+    def _warn(self, file: EventFileState, cause: str, message: str) -> None:
         path = file.entry.path
         self._once.warn((path, cause), f"{as_text(self.storage.shown(path))} {message}")
 
 
-def _restepped(tally: Tally, target: Target, clock: EpochClock | None) -> Tally:
+def _restepped(tally: RunningSummary, target: Target, clock: EpochClock | None) -> RunningSummary:
     def point(given: Point) -> Point:
         plain = target.steps is Steps.UPDATES
         return given if plain else _stepped(History([given]), target, clock)[0]
 
     ends = (end and point(end) for end in (tally.low, tally.high))
-    return Tally(tally.count, point(tally.last), *ends)
+    return RunningSummary(tally.count, point(tally.last), *ends)
 
 
 def _validation(folder: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,5 +29,5 @@ def patterns(given: object, argument: str) -> tuple[str, ...]:
     several = isinstance(given, Iterable) and not isinstance(given, str)
     each = tuple(given) if several and isinstance(given, Iterable) else (given,)
     if not all(isinstance(pattern, str) for pattern in each):
-        raise TypeError(f"{argument} must be patterns such as 'val/*', not {brief(given)}")
+        raise TypeError(f"{argument} must be patterns such as 'val/*', not {short_repr(given)}")
     return tuple(map(str, each))

@@ -16,7 +16,7 @@ _logger = logging.getLogger("mlmetrics")
 
 # The adapters bound to each run. The last one drives it, and hands it back when it is done, as an
 # evaluation in the middle of training does.
-_bound: weakref.WeakKeyDictionary[mlmetrics.Run, list[weakref.ref[Output]]]
+_bound: weakref.WeakKeyDictionary[mlmetrics.Run, list[weakref.ref[RunBinding]]]
 _bound = weakref.WeakKeyDictionary()
 
 
@@ -45,7 +45,7 @@ class Guard:
         return True
 
 
-class Output:
+class RunBinding:
     """Keeps the step, and applies `rename`, `prefix`, `functions` and `skip_after_step`."""
 
     run: mlmetrics.Run
@@ -84,11 +84,11 @@ class Output:
                 others = [o for o in others if o.in_epoch and o.options.prefix != prefix]
             self._drive(others, training=False)
 
-    def _others(self) -> list[Output]:
+    def _others(self) -> list[RunBinding]:
         outputs = (reference() for reference in _bound.get(self.run, ()))
         return [output for output in outputs if output and output is not self]
 
-    def _drive(self, outputs: list[Output], *, training: bool) -> None:
+    def _drive(self, outputs: list[RunBinding], *, training: bool) -> None:
         references = _bound[self.run] = [weakref.ref(output) for output in outputs]
         if not outputs:
             self.run.drive(None)

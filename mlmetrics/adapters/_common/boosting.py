@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing_extensions import Unpack
 
 from mlmetrics.adapters._common.options import AdapterOptions, Options
-from mlmetrics.adapters._common.picklable import Attached
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 _ALIASES = {
     "l1": "mae",
@@ -27,7 +27,7 @@ _PHASES = {
 NUMBERED = re.compile(r"valid(ation)?_\d+")
 
 
-class BoostingCallback(Attached):
+class BoostingCallback(PicklableCallback):
     _at_work: Rounds | None
 
     def __init__(
@@ -58,7 +58,7 @@ class Rounds:
 
     def __init__(self, options: Options, sets: Mapping[str, str], step: int) -> None:
         self.rates: dict[str, float] = {}
-        self.recorder = Recorder(options, rates=self.rates.copy)
+        self.recorder = EpochTracker(options, rates=self.rates.copy)
         self._sets = sets
         self._scopes: dict[str, str] = {}
         self.recorder.start(step)

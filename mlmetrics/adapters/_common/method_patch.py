@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 
-class Tap:
+class MethodPatch:
     """Until `remove()`, each call of the method is followed by `listen(result, *its arguments)`."""
 
     def __init__(self, owner: object, name: str, listen: Callable[..., None]) -> None:
@@ -27,7 +27,7 @@ class Tap:
         self._listen = None
         # Another tap may lie over this one. The last to go takes them all away.
         top = vars(self._owner).get(self._name)
-        while isinstance(top, Tap) and top._listen is None:
+        while isinstance(top, MethodPatch) and top._listen is None:
             if top._shadowed:
                 setattr(self._owner, self._name, top._method)
             else:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Open:
+class PassState:
     """A pass that is under way."""
 
     def __init__(self, *, training: bool, even: bool = True) -> None:

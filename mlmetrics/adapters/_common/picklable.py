@@ -7,7 +7,7 @@ from typing import Any
 from mlmetrics.adapters._common.options import AdapterOptions, parse
 
 
-class Attached:
+class PicklableCallback:
     """A copy has the settings, and nothing of a training under way.
 
     Subclasses keep all of that in `_at_work`. Lightning pickles callbacks for the processes that it

@@ -39,7 +39,7 @@ class Ranks:
                 )
         return [item]
 
-    def aside(self, work: Callable[[], None], *, patience: float, failing: bool) -> None:
+    def run_with_timeout(self, work: Callable[[], None], *, patience: float, failing: bool) -> None:
         """Do `work`, which meets the other ranks, but wait at most `patience` seconds for it.
 
         They may be unable to come until this rank has moved on: to the end of DDP's `join()`

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlmetrics import Run
-from mlmetrics.adapters._common.binding import Output
+from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.means import Batches, Sums, hold
 from mlmetrics.adapters._common.options import Options
 
@@ -51,7 +51,7 @@ class _Report:
     length: int | None = None
 
 
-class Recorder:
+class EpochTracker:
     """`rates` gives `learning_rate` and its kin at a record, and `collect` is called just before
     one, for an adapter that would rather `add` many batches at once."""
 
@@ -62,7 +62,7 @@ class Recorder:
         rates: Callable[[], Mapping[str, Any]] = dict,
         collect: Callable[[], None] | None = None,
     ) -> None:
-        self.output = Output(options, self._wind_up)
+        self.output = RunBinding(options, self._wind_up)
         self.guard = self.output.guard
         self.epoch = 0  # completed
         self._options = options

@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 from mlmetrics import Run
 from mlmetrics.adapters._common.optional import needs
 from mlmetrics.adapters._common.options import AdapterOptions, parse
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.stop import MedianStop
 
 with needs("keras"):
@@ -63,7 +63,7 @@ class MetricsCallback(keras.callbacks.Callback):
         self._supports_tf_logs = True  # or Keras 2 copies every batch's logs from the device
         self._phase, self._name = phase, name
         self._options = parse(options)
-        self._recorder = Recorder(self._options, rates=self._rates, collect=self._collect)
+        self._recorder = EpochTracker(self._options, rates=self._rates, collect=self._collect)
         self._evaluator = self._recorder
         self._fitting = self._new_call = False
         self._state: Sequence[Any] | None = None  # JAX's, just after a step
@@ -185,7 +185,7 @@ class MetricsCallback(keras.callbacks.Callback):
                 self._evaluator.begin_pass("val", self._name)
                 return
             self._new_call = False
-            self._evaluator = Recorder(self._options)
+            self._evaluator = EpochTracker(self._options)
             step = self._carry_on(Optimizers(self.model), training=False).step
             self._evaluator.start(step, training=False, reduced=True)
             self._evaluator.begin_pass(self._phase, self._name)

@@ -15,7 +15,7 @@ from typing_extensions import Unpack
 import mlmetrics
 from mlmetrics.adapters._common.optional import needs
 from mlmetrics.adapters._common.options import AdapterOptions
-from mlmetrics.adapters._common.picklable import Attached
+from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.torch_rates import learning_rates
 
 __all__ = ["MetricsCallback"]
@@ -38,17 +38,17 @@ with needs("lightning"):
     else:
         Callback = type("Callback", _callback_classes(), {})
 
-    from mlmetrics.adapters.lightning._fit_tracker import Work
+    from mlmetrics.adapters.lightning._fit_tracker import FitTracker
 
 
-class MetricsCallback(Attached, Callback):
+class MetricsCallback(PicklableCallback, Callback):
     """Records the standard metrics, from what the module gives to `self.log`.
 
     `on_step`, `on_epoch`, `sync_dist` and the Trainer's `logger` make no difference to a mean.
     docs/metrics.md describes the options that all adapters share.
     """
 
-    _at_work: Work | None
+    _at_work: FitTracker | None
     # With manual optimization, Lightning's step also counts the updates of further optimizers.
     _further = 0
 
@@ -76,7 +76,7 @@ class MetricsCallback(Attached, Callback):
         self._further = checkpoint.get("mlmetrics_further_steps", 0)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._at_work = Work(self._options, trainer, self._step(trainer))
+        self._at_work = FitTracker(self._options, trainer, self._step(trainer))
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         if self._at_work:
@@ -138,7 +138,7 @@ class MetricsCallback(Attached, Callback):
         return int(trainer.global_step - self._further)
 
     def _begin_pass(self, trainer: Any, phase: str, loaders: Any) -> None:
-        self._at_work = self._at_work or Work(self._options, trainer, self._step(trainer))
+        self._at_work = self._at_work or FitTracker(self._options, trainer, self._step(trainer))
         self._at_work.begin_pass(phase, loaders)
 
     def _close(self, *, failed: bool = False) -> None:

@@ -8,19 +8,19 @@ from typing import Any
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.options import Options
 from mlmetrics.adapters._common.ranks import connect
-from mlmetrics.adapters._common.tracker import Recorder
-from mlmetrics.adapters.lightning._logged_values import Logs
+from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters.lightning._logged_values import LoggedValues
 
 
-class Work:
+class FitTracker:
     def __init__(self, options: Options, trainer: Any, step: int) -> None:
         self.rates: dict[str, Any] = {}
-        self.recorder = Recorder(options, rates=self.rates.copy)
+        self.recorder = EpochTracker(options, rates=self.rates.copy)
         self._trainer = trainer
         ranks = connect() if trainer.world_size > 1 else None
         self.recorder.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
         self.training = self._listen() if trainer.training else None
-        self._evaluation: Logs | None = None
+        self._evaluation: LoggedValues | None = None
         self._at_last_batch = False
 
     def begin_batch(self, batch: Any) -> None:
@@ -89,8 +89,8 @@ class Work:
             logs.close()
         self.recorder.close(failed=failed)
 
-    def _listen(self) -> Logs:
-        return Logs(self._trainer, self.recorder, self._stop_if_due)
+    def _listen(self) -> LoggedValues:
+        return LoggedValues(self._trainer, self.recorder, self._stop_if_due)
 
     def _stop_if_due(self) -> None:
         if self.training and self.recorder.should_stop():

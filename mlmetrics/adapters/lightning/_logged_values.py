@@ -10,18 +10,18 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mlmetrics.adapters._common.method_patch import Tap
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.method_patch import MethodPatch
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 _TRAINING = re.compile(r"^train(ing)?[_/](?=.)|(?<=.)[_/]train(ing)?$")
 _WORDS = "val|valid|validation|eval|test"
 _EVALUATION = re.compile(rf"^({_WORDS})[_/](?=.)|(?<=.)[_/]({_WORDS})$")
 
 
-class Logs:
+class LoggedValues:
     """Of training, validation or testing, whichever the trainer is about to do."""
 
-    def __init__(self, trainer: Any, recorder: Recorder, published: Callable[[], None]) -> None:
+    def __init__(self, trainer: Any, recorder: EpochTracker, published: Callable[[], None]) -> None:
         self.scope = "train/"
         self.size: int | None = None  # of the current batch
         self._trainer, self._recorder, self._published = trainer, recorder, published
@@ -29,10 +29,10 @@ class Logs:
         self._owners: dict[tuple[str, str], object] = {}
         # Lightning's name of each value that it works out itself, and our scope and name.
         self._whole: dict[str, tuple[str, str]] = {}
-        self._tap: Tap | None = None
+        self._tap: MethodPatch | None = None
         with recorder.guard:  # these are private, so another Lightning may not have them
             self._results = trainer._results
-            self._tap = Tap(self._results, "log", self._listen)
+            self._tap = MethodPatch(self._results, "log", self._listen)
 
     @property
     def loader(self) -> int | None:

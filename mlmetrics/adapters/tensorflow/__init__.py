@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from mlmetrics.adapters._common.optional import needs
 from mlmetrics.adapters._common.options import AdapterOptions, parse, whole
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 with needs("tensorflow"):
     import tensorflow as tf
@@ -57,7 +57,7 @@ class MetricsHook(Hook):
         if steps_per_epoch is not None:
             steps_per_epoch = whole("steps_per_epoch", steps_per_epoch, least=1)
         self._rate: Any = None
-        super().__init__(Recorder(parse(options), rates=self._rates))
+        super().__init__(EpochTracker(parse(options), rates=self._rates))
         self._given: dict[Any, Any] = {**tensors, _SIZE: batch_size, _RATE: learning_rate}
         self._train_op = train_op
         self._steps_per_epoch = steps_per_epoch

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Call, Graph, leaves
 
 _MOST_PLANS = 256
@@ -30,7 +30,7 @@ class Hook(tf.compat.v1.train.SessionRunHook):
     _graph: Graph
     _tensors: dict[Any, Any]
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: EpochTracker) -> None:
         self._recorder = recorder
         self._plans: dict[tuple[object, ...], tuple[Plan, object]] = {}
         self._plan: Plan | None = None

@@ -11,7 +11,7 @@ import tensorflow as tf
 from mlmetrics import Run
 from mlmetrics.adapters._common.means import number
 from mlmetrics.adapters._common.options import parse
-from mlmetrics.adapters._common.tracker import Recorder
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Graph, is_real, scalar_summaries
 from mlmetrics.adapters.tensorflow._hook import Hook, Plan
 
@@ -55,7 +55,7 @@ class LoggingMetricHook(Hook):
                 "rename": rename,
             }
         )
-        super().__init__(Recorder(options))
+        super().__init__(EpochTracker(options))
         if isinstance(tensors, str) or tf.is_tensor(tensors):
             tensors = [tensors]
         if tensors is not None and not isinstance(tensors, Mapping):

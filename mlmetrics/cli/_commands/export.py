@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlmetrics._util.env import DEFAULT_INTERVAL, positive_seconds, variable
+from mlmetrics._util.env import DEFAULT_INTERVAL, env, positive_seconds
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render.format import count
@@ -137,7 +137,7 @@ def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
 
 
 def _default_interval() -> float:
-    text = variable("MLMETRICS_INTERVAL")
+    text = env("MLMETRICS_INTERVAL")
     return positive_seconds(text or DEFAULT_INTERVAL, "MLMETRICS_INTERVAL")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from mlmetrics._util.log import brief
+from mlmetrics._util.log import short_repr
 from mlmetrics.sinks._base import Batch
 from mlmetrics.sinks._checks import Finding, writable
 from mlmetrics.sinks._kubeflow.selection import KatibSink
@@ -126,7 +126,7 @@ class KatibFile(_Lines):
         if format is None:
             format = "JSON" if self._path.suffix.lower() in (".json", ".jsonl") else "TEXT"
         if str(format).upper() not in ("TEXT", "JSON"):
-            raise ValueError(f"format must be 'TEXT' or 'JSON', not {brief(format)}")
+            raise ValueError(f"format must be 'TEXT' or 'JSON', not {short_repr(format)}")
         self._json = format.upper() == "JSON"
         self._spec = f"katib-file={self._path}"
         super().__init__(metrics)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from mlmetrics._net.grpc import Channel, GrpcError
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 from mlmetrics._util.protobuf import sized
 from mlmetrics.sinks._base import Batch, Rejected, RetryLater
 from mlmetrics.sinks._checks import Finding, unreachable
@@ -46,7 +46,7 @@ class KatibPush(KatibSink):
                 "the address must be HOST:PORT, with no scheme, like katib-db-manager.kubeflow:6789"
             )
         self._channel = Channel(match[1], int(match[2]), "The katib-push sink")
-        self._trial = variable("KATIB_TRIAL_NAME")
+        self._trial = env("KATIB_TRIAL_NAME")
         self._spec = f"katib-push={address}"
 
     @classmethod

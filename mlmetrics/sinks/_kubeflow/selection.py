@@ -12,8 +12,8 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._model import Point, RunInfo, is_other_rank, listing
-from mlmetrics._util.env import variable
-from mlmetrics._util.log import Once, brief
+from mlmetrics._util.env import env
+from mlmetrics._util.log import WarnOnce, short_repr
 from mlmetrics.sinks._base import BaseSink, Batch
 from mlmetrics.sinks._times import rfc3339
 
@@ -32,12 +32,12 @@ def safe_name(name: str, longest: int) -> str:
 def patterns(metrics: str | Iterable[str] | None, name: str) -> tuple[str, ...] | None:
     """The list that narrows a sink: the argument, else the variable `name`."""
     if metrics is None:
-        listed = (variable(name) or "").split(",")
+        listed = (env(name) or "").split(",")
         return tuple(filter(None, map(str.strip, listed))) or None
     several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
     chosen: tuple[Any, ...] = tuple(metrics) if several else (metrics,)
     if not chosen or not all(isinstance(each, str) and each for each in chosen):
-        raise ValueError(f"metrics must be a list of names or patterns, not {brief(metrics)}")
+        raise ValueError(f"metrics must be a list of names or patterns, not {short_repr(metrics)}")
     return chosen
 
 
@@ -49,7 +49,7 @@ class Selection:
         self._unmatched = dict.fromkeys(chosen or ())
         self._names: dict[str, str | None] = {}
         self.owners: dict[str, str] = {}
-        self.once = Once()
+        self.once = WarnOnce()
 
     def report(
         self, run: RunInfo, points: Iterable[tuple[str, Point]]

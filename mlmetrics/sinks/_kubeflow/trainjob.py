@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mlmetrics._model import Point, RunInfo, is_other_rank
 from mlmetrics._net.endpoint import Http, variables_of
 from mlmetrics._util.checks import whole
-from mlmetrics._util.env import variable
+from mlmetrics._util.env import env
 from mlmetrics.sinks._base import Batch
 from mlmetrics.sinks._checks import Finding
 from mlmetrics.sinks._http_sink import WebSink
@@ -40,7 +40,7 @@ class TrainJob(WebSink):
         self._metrics = patterns(metrics, "MLMETRICS_TRAINJOB_METRICS")
         self._total = None if total_steps is None else whole(total_steps, "total_steps", 1)
         url, token = _injected("URL"), _RotatingToken(_injected("TOKEN"))
-        http = Http(auth=token, ca_bundle=variable(_SERVER + "CA_CERT"))
+        http = Http(auth=token, ca_bundle=env(_SERVER + "CA_CERT"))
         super().__init__(url, interval=_INTERVAL, http=http)
         self._spec = "trainjob"
         self._begin()
@@ -115,7 +115,7 @@ class _RotatingToken:
 
 
 def _injected(name: str) -> str:
-    if value := variable(_SERVER + name):
+    if value := env(_SERVER + name):
         return value
     raise ValueError(
         f"{_SERVER}{name} is not set; Kubeflow Trainer sets it in a TrainJob's pods when its "

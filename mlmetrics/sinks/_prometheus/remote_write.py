@@ -59,9 +59,9 @@ class RemoteWrite(WebSink):
         return own
 
     def _begin(self, memo: Any) -> None:
-        from mlmetrics.sinks._prometheus.remote_write_client import Receiver
+        from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
 
-        self._receiver = Receiver(self._endpoint)
+        self._receiver = RemoteWriteClient(self._endpoint)
         self._timeline = Timeline(memo.get("timeline"))
         self._resumes: dict[str, int] = dict(memo.get("resumes", {}))
         self._state_time: int = memo.get("state", 0)

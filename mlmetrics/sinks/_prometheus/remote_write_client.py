@@ -52,7 +52,7 @@ class Refusal:
         return f"{self.text} ({self.cause.value})" if self.cause.value else self.text
 
 
-class Receiver:
+class RemoteWriteClient:
     """One run's connection. A failure that may pass raises `RetryLater`."""
 
     def __init__(self, endpoint: Endpoint) -> None:

@@ -143,7 +143,7 @@ def _after_fork() -> None:
     """A data loader's worker must not keep the port taken."""
     global _board
     for server in _board.servers.values():
-        server.disown()
+        server.detach_after_fork()
     _board = _Board()
 
 

@@ -30,17 +30,17 @@ class Server:
         except OSError as error:
             raise OSError(_explain(error, *address)) from None
         self._listener.setblocking(False)
-        self._alarm, self._bell = socket.socketpair()
+        self._alarm, self._wakeups = socket.socketpair()
         self._clients: dict[socket.socket, threading.Thread] = {}
         self._thread = threading.Thread(target=self._listen, name="mlmetrics-scrape", daemon=True)
         try:
             self._thread.start()
         except RuntimeError:
-            self.disown()
+            self.detach_after_fork()
             raise
 
     def close(self) -> None:
-        self._bell.send(b"\0")
+        self._wakeups.send(b"\0")
         self._thread.join()
         # A scrape under way gets a moment to finish.
         deadline = time.monotonic() + 0.1
@@ -49,10 +49,10 @@ class Server:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             thread.join(1)
-        self.disown()
+        self.detach_after_fork()
 
-    def disown(self) -> None:
-        for each in (self._listener, self._alarm, self._bell):
+    def detach_after_fork(self) -> None:
+        for each in (self._listener, self._alarm, self._wakeups):
             each.close()
 
     def _listen(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from mlmetrics._core import config
-from mlmetrics._util.env import seconds, variable
+from mlmetrics._util.env import env, seconds
 from mlmetrics._util.log import without_credentials
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._checks import Finding
@@ -33,7 +33,7 @@ def in_force(settings: config.Settings, faults: list[str]) -> list[Setting]:
     """`faults` are the complaints about variables, whose defaults then apply."""
 
     def is_used(name: str) -> bool:
-        return bool(variable(name)) and not any(f.startswith(f"{name} ") for f in faults)
+        return bool(env(name)) and not any(f.startswith(f"{name} ") for f in faults)
 
     rows = [
         Setting(name, value, "environment" if is_used(name) else "default")
@@ -42,7 +42,7 @@ def in_force(settings: config.Settings, faults: list[str]) -> list[Setting]:
     if settings.id_source == "environment" and not is_used("MLMETRICS_RUN_ID"):
         rows[1] = Setting(rows[1].variable, settings.run_id, "KATIB_TRIAL_NAME")
     others = (*_SINK_LISTS, _IDLE, *_registry.variables())
-    return rows + [Setting(n, _shown(n), "environment") for n in others if variable(n)]
+    return rows + [Setting(n, _shown(n), "environment") for n in others if env(n)]
 
 
 def _of_a_run(settings: config.Settings, *, named: bool = False) -> dict[str, str]:
@@ -59,7 +59,7 @@ def _of_a_run(settings: config.Settings, *, named: bool = False) -> dict[str, st
 
 def _shown(name: str) -> str:
     """Nothing that might hold a credential. A URL that does not parse cannot be cleaned of one."""
-    value = variable(name) or ""
+    value = env(name) or ""
     if name in _SINK_LISTS:
         return "(set; see below)"
     if _SECRET.search(name) or "-----" in value:
@@ -72,7 +72,7 @@ def findings(settings: config.Settings, faults: list[str]) -> Iterator[Finding]:
         fix = "init() raises for this. A run that log() starts uses the default."
         yield Finding("problem", fault.removesuffix(". The default is used instead."), fix)
     try:
-        seconds(variable(_IDLE) or 0, _IDLE)
+        seconds(env(_IDLE) or 0, _IDLE)
     except ValueError as error:
         yield Finding("problem", str(error))
     yield from _unknown([*_of_a_run(settings), *_SINK_LISTS, _IDLE, *_registry.variables()])
