@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from time import time
 from typing import Any, Protocol
 
@@ -12,11 +12,10 @@ from mlmetrics._journal.format import pack_point
 from mlmetrics._journal.writer import Write
 from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
 from mlmetrics._model.params import as_mapping, flatten
-from mlmetrics._model.scalars import QUICK, Unusable, to_name, to_step, to_value
+from mlmetrics._model.scalars import QUICK, Unusable, flatten_values, to_name, to_step, to_value
 from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
-_DEEPEST = 20
 
 
 class RecordOutput(Protocol):
@@ -131,7 +130,7 @@ class PointWriter:
             )
             self._reject("values", short_repr(values), problem)
             return None
-        return self._log_carefully(list(_flatten(values)), step)
+        return self._log_carefully(list(flatten_values(values)), step)
 
     def log_background(self, values: Mapping[str, float], step: int) -> None:
         """Record a background sample, leaving the open measurement as it is."""
@@ -271,16 +270,3 @@ class PointWriter:
         self._once.warn(
             problem.cause if "limit" in problem.cause else (key, problem.cause), message
         )
-
-
-def _flatten(
-    values: Mapping[Any, Any], prefix: str = "", depth: int = 0
-) -> Iterator[tuple[Any, Any]]:
-    for key, value in list(values.items()):
-        # Class numbers are usual below the top: {"recall": {0: ..., 1: ...}}.
-        usable = (isinstance(key, str) and key) or (prefix and type(key) is int)
-        name = prefix + (key if isinstance(key, str) else str(key)) if usable else key
-        if usable and isinstance(value, Mapping) and depth < _DEEPEST:
-            yield from _flatten(value, name + "/", depth + 1)
-        else:
-            yield name, value

@@ -1,4 +1,13 @@
-"""The frameworks' spellings of a metric, and the one that is recorded."""
+"""Metric names: the frameworks' spellings, the words for a phase, and matching by pattern."""
+
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+PHASES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
+    "test": "test",
+}
 
 ALIASES = {
     "acc": "accuracy",
@@ -15,3 +24,8 @@ ALIASES = {
     "multi_logloss": "logloss",
     "mlogloss": "logloss",
 }
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """That exact name, such as `recall[0]`, or else the names that it matches as a glob."""
+    return [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP
 from mlmetrics._util.log import short_repr
+
+_DEEPEST = 20
 
 
 class Unusable(Exception):
@@ -63,6 +65,20 @@ def to_step(step: Any) -> int:
     if abs(whole) > MAX_STEP:
         raise Unusable("step range", "the step must be within ±2^53")
     return whole
+
+
+def flatten_values(
+    values: Mapping[Any, Any], prefix: str = "", depth: int = 0
+) -> Iterator[tuple[Any, Any]]:
+    """The names and values in nested mappings, with the keys joined by "/"."""
+    for key, value in list(values.items()):
+        # Class numbers are usual below the top: {"recall": {0: ..., 1: ...}}.
+        usable = (isinstance(key, str) and key) or (prefix and type(key) is int)
+        name = prefix + (key if isinstance(key, str) else str(key)) if usable else key
+        if usable and isinstance(value, Mapping) and depth < _DEEPEST:
+            yield from flatten_values(value, name + "/", depth + 1)
+        else:
+            yield name, value
 
 
 def _learn(kind: Any) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
+from mlmetrics._model.names import matching
 from mlmetrics._util.log import short_repr
 
 
@@ -18,7 +18,7 @@ class Options:
 
     def selects(self, *spellings: str) -> bool:
         def matches(patterns: tuple[str, ...]) -> bool:
-            return any(s == p or fnmatchcase(s, p) for p in patterns for s in spellings)
+            return any(matching(pattern, spellings) for pattern in patterns)
 
         return (not self.tags or matches(self.tags)) and not matches(self.ignore)
 
