@@ -32,15 +32,28 @@ class WarnOnce:
 _reported: set[str] = set()
 
 
-@contextmanager
-def guard(doing: str) -> Iterator[None]:
-    """Keep a fault of the package's own from the caller. It is an ERROR, which fails the tests."""
-    try:
-        yield
-    except Exception:
-        if doing not in _reported:
-            _reported.add(doing)
-            logger.exception("mlmetrics failed while %s. Please report this as a bug.", doing)
+class guard:  # in lower case, like contextlib.suppress
+    """A context manager that keeps a bug in this package from reaching the caller.
+
+    The first one is logged as an ERROR, which fails the tests.
+    """
+
+    intended: Exception | None = None  # an error meant for the caller, as a strict run raises
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or error is self.intended:
+            return False
+        if self._doing not in _reported:
+            _reported.add(self._doing)
+            message = "mlmetrics failed while %s. Please report this as a bug."
+            logger.error(message, self._doing, exc_info=error)
+        return True
 
 
 def without_credentials(text: str) -> str:
@@ -57,10 +70,19 @@ def short_repr(thing: object, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
+@contextmanager
+def needs(module: str, package: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional dependency: if it is missing, say what to install."""
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or module).partition(".")[0] != module.partition(".")[0]:
+            raise  # it is installed, and one of its own imports failed
+        message = f"{purpose} needs the {package} package: pip install {package}"
+        raise ModuleNotFoundError(message, name=module) from error
+
+
 def optional(module: str, package: str, purpose: str) -> Any:
     """Import an optional dependency, or say what to install."""
-    try:
+    with needs(module, package, purpose):
         return import_module(module)
-    except ImportError as error:
-        message = f"{purpose} needs the {package} package: pip install {package}"
-        raise ImportError(message, name=module) from error

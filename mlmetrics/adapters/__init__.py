@@ -1,3 +1,9 @@
-"""One module a framework. Import the one you use: this package imports none of them."""
+"""Adapters for training frameworks, one module each. This package imports no framework.
 
-__all__: list[str] = []
+An adapter translates its framework's events into calls to an `EpochTracker`.
+"""
+
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.tracker import EpochTracker
+
+__all__ = ["AdapterOptions", "EpochTracker"]

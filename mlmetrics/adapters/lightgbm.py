@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import BoostingCallback
-from mlmetrics.adapters._common.means import number
-from mlmetrics.adapters._common.optional import needs
+from mlmetrics.adapters._common.means import to_float
 
-with needs("lightgbm"):
+with needs("lightgbm", "lightgbm", __name__):
     import lightgbm
 
 __all__ = ["MetricsCallback"]
@@ -31,12 +31,12 @@ class MetricsCallback(BoostingCallback):
 
     def __call__(self, env: Any) -> None:
         # LightGBM calls it after each round, and tells of neither a beginning nor an end.
-        step, results, rounds = env.iteration + 1, env.evaluation_result_list or [], self._at_work
+        step, results, rounds = env.iteration + 1, env.evaluation_result_list or [], self._training
         if rounds is None or env.iteration == env.begin_iteration:
             rounds = self._begin(env.iteration)
             rounds.start_timing(step)
         given = (env.params[name] for name in _RATE_NAMES if env.params.get(name) is not None)
-        if (rate := number(next(given, _DEFAULT_RATE))) is not None:
+        if (rate := to_float(next(given, _DEFAULT_RATE))) is not None:
             rounds.rates["learning_rate"] = rate
         stop = rounds.finish_round(step, (result[:3] for result in results))
         if stop or step == env.end_iteration:

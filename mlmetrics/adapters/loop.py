@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 from typing_extensions import Unpack
 
+from mlmetrics._model.scalars import flatten_values
+from mlmetrics._util.checks import whole
 from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
-from mlmetrics.adapters._common.options import AdapterOptions, parse, whole
+from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.passes import Pass, PassState, length_of
 from mlmetrics.adapters._common.tracker import EpochTracker
 
@@ -50,12 +52,12 @@ class Loop:
         **options: Unpack[AdapterOptions],
     ) -> None:
         self._rates: dict[str, Any] = {}
-        self._recorder = EpochTracker(parse(options), rates=self._rates.copy)
-        self._output = self._recorder.output
-        self._output.step = whole("step", step, least=0)
-        self._recorder.epoch = whole("epoch", epoch, least=0)
+        self._tracker = EpochTracker(rates=self._rates.copy, **options)
+        self._binding = self._tracker.binding
+        self._binding.step = whole(step, "step", 0)
+        self._tracker.epoch = whole(epoch, "epoch", 0)
         # None in a subclass that learns of steps from an optimizer.
-        self._batches_per_step: int | None = whole("batches_per_step", batches_per_step, least=1)
+        self._batches_per_step: int | None = whole(batches_per_step, "batches_per_step", 1)
         self._accumulated = 0
         self._distributed = distributed
         self._ranks: ranks.Ranks | None = None
@@ -66,18 +68,18 @@ class Loop:
     @property
     def step(self) -> int:
         """Optimizer updates completed. Save it with a checkpoint."""
-        return self._output.step
+        return self._binding.step
 
     @property
     def epoch(self) -> int:
         """Epochs completed. Save it with a checkpoint."""
-        return self._recorder.epoch
+        return self._tracker.epoch
 
     def epochs(self, count: int | None = None) -> Iterator[int]:
         """Like `range(loop.epoch, count)`, endless without a count, until a stop rule fires."""
         if count is None:
             return self._epochs(itertools.count(self.epoch))
-        return self._epochs(range(self.epoch, whole("count", count, least=0)))
+        return self._epochs(range(self.epoch, whole(count, "count", 0)))
 
     def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
@@ -111,9 +113,9 @@ class Loop:
         defaults to `n`.
         """
         if isinstance(mapping, Mapping):
-            metrics = {**_flatten(mapping), **metrics}
+            metrics = dict(flatten_values(mapping)) | metrics
         elif mapping is not None:
-            self._output.warn(
+            self._binding.warn(
                 f"loop.log() takes a mapping or keywords, as in loop.log(loss=loss), so a "
                 f"{type(mapping).__name__} was left out."
             )
@@ -122,7 +124,7 @@ class Loop:
             return
         current = self._open[-1]
         current.logged = True
-        with self._recorder.guard:
+        with self._tracker.guard:
             if n is not None:
                 current.size = hold(n)
             if current.training:
@@ -133,26 +135,26 @@ class Loop:
             if weight is None:
                 weight = current.size if n is None else n
             if weight is None and not current.counter:
-                self._output.warn(
+                self._binding.warn(
                     "The size of a batch could not be told from it, so all batches weigh the "
                     "same. Pass it, as in loop.log(loss=loss, n=32)."
                 )
-            self._recorder.add(metrics, 1.0 if weight is None else weight)
+            self._tracker.add(metrics, 1.0 if weight is None else weight)
 
     def _log_plainly(self, metrics: Mapping[str, Any]) -> None:
         # Not `_start`, which waits for the other ranks: they may not be making this call.
         self._leave_ended_run()
-        idle = not self._output.bound
+        idle = not self._binding.bound
         if idle:
-            self._output.bind(self.step, training=False)
-        self._recorder.publish("", metrics)
+            self._binding.bind(self.step, training=False)
+        self._tracker.log(metrics)
         if idle:
-            self._output.release()
+            self._binding.release()
 
     def _leave_ended_run(self) -> None:
         """Without `epochs()`, nothing else tells that a training is over."""
-        if self._output.ended and not self._open:
-            self._output.release()
+        if self._binding.ended and not self._open:
+            self._binding.release()
 
     def _settle(self) -> None:
         if self._ranks:
@@ -161,7 +163,7 @@ class Loop:
     def _start(self, *, training: bool) -> None:
         self._settle()
         self._leave_ended_run()
-        if self._output.bound and (self._output.training or not training):
+        if self._binding.bound and (self._binding.training or not training):
             return
         self._ranks = ranks.connect() if self._distributed else None
         advice = (
@@ -170,12 +172,12 @@ class Loop:
             else "Pass distributed=True to Loop."
         )
         gather = self._ranks.gather if self._ranks else None
-        self._recorder.start(self.step, training=training, gather=gather, advice=advice)
+        self._tracker.start(self.step, training=training, gather=gather, advice=advice)
         if self._ranks:
-            self._output.on_finish = self._ranks.before_finish
+            self._binding.on_finish = self._ranks.before_finish
 
     def _should_stop(self) -> bool:
-        return self._recorder.should_stop() and not (self._ranks and self._ranks.lost)
+        return self._tracker.should_stop() and not (self._ranks and self._ranks.lost)
 
     def _epochs(self, indices: Iterable[int]) -> Generator[int, None, None]:
         self._start(training=True)
@@ -190,23 +192,22 @@ class Loop:
         finally:
             self._in_epochs = False
         self._should_stop()  # a verdict on the last epoch counts too
-        self._recorder.close()
+        self._tracker.close()
 
     def _train(self, batches: Iterable[T], steps: int | None) -> Generator[T, None, None]:
         self._abandon(0)
         self._start(training=True)
-        recorder, first, count = self._recorder, self.step, 0
+        tracker, first, count = self._tracker, self.step, 0
         length = None if steps else length_of(batches)
-        lengths = recorder.begin_epoch(steps or length)
-        current = PassState(training=True, even=None not in lengths and len(set(lengths)) == 1)
+        current = PassState(training=True, even=tracker.begin_epoch(steps or length))
         self._open.append(current)
         try:
             if self._should_stop():
                 if not self._in_epochs:
-                    recorder.warn_if_stopped()
+                    tracker.binding.warn_if_stopped()
                 return
             if self._left_early:
-                self._output.warn(
+                self._binding.warn(
                     "loop.train() was left before its end, so that epoch has no train/ means and "
                     "is not counted. To use only some batches, pass steps= to it."
                 )
@@ -218,7 +219,7 @@ class Loop:
                 self._abandon(1)
                 count += 1
                 current.in_batch = False
-                recorder.advance(self.step, current.size)
+                tracker.advance(self.step, current.size)
                 if steps and self.step - first >= steps:
                     break
                 if steps and count == _STUCK:
@@ -227,7 +228,7 @@ class Loop:
                     return
             current.complete = count > 0 or self._ranks is not None
             if not current.complete:
-                self._output.warn(
+                self._binding.warn(
                     "loop.train() got no batches. A generator can be read only once: make a new "
                     "one for each epoch."
                 )
@@ -239,7 +240,7 @@ class Loop:
 
     def _warn_if_still_at(self, step: int) -> None:
         if self.step == step and self._batches_per_step is None:
-            self._output.warn(
+            self._binding.warn(
                 f"The optimizer took no step in a whole epoch or in {_STUCK:,} batches, so the "
                 "step does not advance. Give Loop the optimizer whose step() the loop calls."
             )
@@ -247,7 +248,7 @@ class Loop:
     def _enter(self, current: PassState, batch: object) -> None:
         current.in_batch, current.logged, current.size = True, False, None
         current.counter = batch is None or isinstance(batch, int)
-        with self._recorder.guard:
+        with self._tracker.guard:
             current.size = batch_size(batch)
         if current.training:
             self._count_batch(1)
@@ -255,7 +256,7 @@ class Loop:
     def _count_batch(self, change: int) -> None:
         if self._batches_per_step:
             steps, self._accumulated = divmod(self._accumulated + change, self._batches_per_step)
-            self._output.step += steps
+            self._binding.step += steps
 
     def _continue(self, batches: Iterable[T]) -> Iterator[T]:
         """Go on where the previous epoch stopped, and at the end start again if possible."""
@@ -279,7 +280,7 @@ class Loop:
             depth = int(bool(self._open) and self._open[0].training)
             self._abandon(depth)
             self._start(training=False)
-            self._recorder.begin_pass(phase, name)
+            self._tracker.begin_pass(phase, name)
             current = PassState(training=False)
             self._open.append(current)
             try:
@@ -305,21 +306,21 @@ class Loop:
                 self._end_epoch(current)
                 continue
             if not current.complete:
-                self._output.warn(
+                self._binding.warn(
                     "A validation or test pass was left before its end, so it gives no values. "
                     "To use only some batches, pass steps= to it."
                 )
-            self._recorder.end_pass(complete=current.complete)
+            self._tracker.end_pass(complete=current.complete)
 
     def _end_epoch(self, current: PassState) -> None:
         self._left_early = current.in_batch
         if current.in_batch and current.logged:
-            self._recorder.count(current.size)
+            self._tracker.count_samples(current.size)
         elif current.in_batch:
             self._count_batch(-1)
 
         def end() -> None:
-            self._recorder.end_epoch(complete=current.complete)
+            self._tracker.end_epoch(complete=current.complete)
 
         if self._ranks and not (current.complete and current.even) and not self._should_stop():
             self._ranks.run_with_timeout(end, patience=1.0, failing=not current.complete)
@@ -328,14 +329,4 @@ class Loop:
 
 
 def _limit(steps: int | None) -> int | None:
-    return None if steps is None else whole("steps", steps, least=1)
-
-
-def _flatten(mapping: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
-    for name, value in mapping.items():
-        if type(value) is not float and isinstance(value, Mapping):
-            flat.update({f"{name}/{inner}": v for inner, v in _flatten(value).items()})
-        else:
-            flat[name] = value
-    return flat
+    return None if steps is None else whole(steps, "steps", 1)

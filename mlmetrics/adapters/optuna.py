@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
-from mlmetrics.adapters._common.optional import needs
+from mlmetrics._util.log import needs
 
-with needs("optuna"):
+with needs("optuna", "optuna", __name__):
     import optuna
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from mlmetrics._util.log import needs
 from mlmetrics.adapters import loop
-from mlmetrics.adapters._common.optional import needs
 from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.torch_rates import learning_rates
 
-with needs("torch"):
+with needs("torch", "torch", __name__):
     from torch.optim import Optimizer
 
 __all__ = ["Loop"]
@@ -70,9 +70,9 @@ class Loop(loop.Loop):
         # A step() that calls super().step() may run the hooks twice.
         if index == 0 and self._stepping:
             self._stepping = False
-            self._output.step += 1
+            self._binding.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
-        with self._recorder.guard:
+        with self._tracker.guard:
             self._rates.update(learning_rates(self._optimizers, index))
 
 

@@ -9,16 +9,17 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.batch import batch_size
-from mlmetrics.adapters._common.means import number
-from mlmetrics.adapters._common.optional import needs
-from mlmetrics.adapters._common.options import AdapterOptions, Options
+from mlmetrics.adapters._common.means import to_float
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.torch_rates import learning_rates
 from mlmetrics.adapters._common.tracker import EpochTracker
 
-with needs("transformers", '"transformers[torch]"'), needs("torch", '"transformers[torch]"'):
+_PACKAGE = '"transformers[torch]"'
+with needs("transformers", _PACKAGE, __name__), needs("torch", _PACKAGE, __name__):
     from transformers import TrainerCallback
 
     from mlmetrics.adapters._common.method_patch import MethodPatch
@@ -41,33 +42,33 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
     that all adapters share.
     """
 
-    _at_work: _Training | None
+    _training: _Training | None
 
     def __init__(self, **options: Unpack[AdapterOptions]) -> None:
         super().__init__(options)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._close(failed=True)  # if an exception ended the previous `train`
-        self._at_work = _Training(self._options, state)
+        self._training = _Training(self._options, state)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._at_work:
-            self._at_work.begin_step()
+        if self._training:
+            self._training.begin_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if training := self._at_work:
+        if training := self._training:
             training.end_step(state.global_step)
             # Now, before evaluation and the checkpoint.
             if state.epoch and float(state.epoch).is_integer():
-                training.recorder.end_epoch()
+                training.tracker.end_epoch()
             if control.should_evaluate:  # no event says that it begins
-                training.recorder.begin_pass("val")
+                training.tracker.begin_pass("val")
             self._stop_if_due(control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._at_work:  # still open if it was cut short, or its data has no length
+        if self._training:  # still open if it was cut short, or its data has no length
             cut = control.should_training_stop or control.should_epoch_stop
-            self._at_work.recorder.end_epoch(complete=not cut)
+            self._training.tracker.end_epoch(complete=not cut)
             self._stop_if_due(control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -76,9 +77,11 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         logs = given.get("logs") or {}
         # What has a runtime but no loss is an evaluation, or the summary of all training.
-        if self._at_work and ("loss" in logs or _prefix(logs) is None):
-            values = {k: v for k, v in logs.items() if k not in _STANDARD and number(v) is not None}
-            self._at_work.recorder.publish("", values)
+        if self._training and ("loss" in logs or _prefix(logs) is None):
+            values = {
+                k: v for k, v in logs.items() if k not in _STANDARD and to_float(v) is not None
+            }
+            self._training.tracker.log(values)
             self._stop_if_due(control)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -89,7 +92,7 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
         self._record_pass("test", state, given.get("metrics") or {})
 
     def _record_pass(self, phase: str, state: Any, metrics: Mapping[str, Any]) -> None:
-        if self._at_work and self._at_work.has_failed():
+        if self._training and self._training.has_failed():
             self._close(failed=True)
         prefix = _prefix(metrics) or ("eval" if phase == "val" else "test")
         first, _, rest = prefix.partition("_")
@@ -98,23 +101,23 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
             key.removeprefix(prefix + "_"): value
             for key, value in metrics.items()
             # compute_metrics may also give a report or a matrix.
-            if key.startswith(prefix + "_") and number(value) is not None
+            if key.startswith(prefix + "_") and to_float(value) is not None
         }
-        recorder = self._at_work.recorder if self._at_work else EpochTracker(self._options)
-        if not self._at_work:
-            recorder.start(state.global_step, training=False, reduced=True)
-        recorder.begin_pass(phase, name or None)
-        recorder.end_pass({key: value for key, value in values.items() if key not in _TIMINGS})
-        if not self._at_work:
-            recorder.close()
+        tracker = self._training.tracker if self._training else EpochTracker(**vars(self._options))
+        if not self._training:
+            tracker.start(state.global_step, training=False, reduced=True)
+        tracker.begin_pass(phase, name or None)
+        tracker.end_pass({key: value for key, value in values.items() if key not in _TIMINGS})
+        if not self._training:
+            tracker.close()
 
     def _close(self, *, failed: bool = False) -> None:
-        training, self._at_work = self._at_work, None
+        training, self._training = self._training, None
         if training:
             training.close(failed=failed)
 
     def _stop_if_due(self, control: Any) -> None:
-        if self._at_work and self._at_work.recorder.should_stop():
+        if self._training and self._training.tracker.should_stop():
             control.should_training_stop = True
 
 
@@ -122,51 +125,53 @@ class _Training:
     """One call of `train`. The loss that callbacks are told is an unweighted mean since the last
     log, with NaN hidden, so this takes each batch's from `training_step` instead."""
 
-    def __init__(self, options: Options, state: Any) -> None:
+    def __init__(self, options: TrackerConfig, state: Any) -> None:
         self._rates: dict[str, Any] = {}
         self._losses: list[Any] = []
         self._samples = 0
         ranks = connect()
-        self.recorder = EpochTracker(options, rates=self._distinct_rates)
-        self.recorder.epoch = int(state.epoch or 0)
-        self.recorder.start(state.global_step, gather=ranks.gather if ranks else None)
+        self.tracker = EpochTracker(rates=self._distinct_rates, **vars(options))
+        self.tracker.epoch = int(state.epoch or 0)
+        self.tracker.start(state.global_step, gather=ranks.gather if ranks else None)
         self._trainer = _calling_trainer(state)
-        self._tap = self._trainer and MethodPatch(self._trainer, "training_step", self._after_batch)
-        if not self._tap:
-            self.recorder.output.warn(
+        self._patch = self._trainer and MethodPatch(
+            self._trainer, "training_step", self._after_batch
+        )
+        if not self._patch:
+            self.tracker.binding.warn(
                 "The training loss is not recorded, as this callback is not run by a Trainer."
             )
 
     def begin_step(self) -> None:
-        self.recorder.end_pass(complete=False)  # if an evaluation that was due did not happen
-        if not self.recorder.in_epoch:
-            self.recorder.begin_epoch()
+        self.tracker.end_pass(complete=False)  # if an evaluation that was due did not happen
+        if not self.tracker.in_epoch:
+            self.tracker.begin_epoch()
 
     def end_step(self, step: int) -> None:
         losses, samples, self._losses, self._samples = self._losses, self._samples, [], 0
-        with self.recorder.guard:
+        with self.tracker.guard:
             if losses:  # each is already scaled to its share of the step
-                self.recorder.add({"loss": sum(losses[1:], losses[0])}, samples or 1)
-        self.recorder.advance(step, samples or None)
+                self.tracker.add({"loss": sum(losses[1:], losses[0])}, samples or 1)
+        self.tracker.advance(step, samples or None)
 
     def has_failed(self) -> bool:
         """No event tells of an exception, but `train` is then no longer among the callers."""
-        return bool(self._tap) and _calling_trainer(self._trainer.state) is None
+        return bool(self._patch) and _calling_trainer(self._trainer.state) is None
 
     def close(self, *, failed: bool) -> None:
-        if self._tap:
-            self._tap.remove()
-        self.recorder.close(failed=failed)
+        if self._patch:
+            self._patch.remove()
+        self.tracker.close(failed=failed)
 
     def _after_batch(self, loss: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> None:
-        with self.recorder.guard:
+        with self.tracker.guard:
             self._losses.append(loss.detach().float())
             self._samples += batch_size(inputs) or 0
             self._rates = learning_rates([(None, self._trainer.optimizer)], 0)
 
     def _distinct_rates(self) -> dict[str, Any]:
         # The Trainer's own groups differ in weight decay alone.
-        alike = len({number(rate) for rate in self._rates.values()}) == 1
+        alike = len({to_float(rate) for rate in self._rates.values()}) == 1
         return dict(list(self._rates.items())[:1]) if alike else self._rates
 
 

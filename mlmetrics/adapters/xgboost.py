@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import NUMBERED, BoostingCallback
-from mlmetrics.adapters._common.optional import needs
 
-with needs("xgboost"):
+with needs("xgboost", "xgboost", __name__):
     import xgboost
 
 __all__ = ["MetricsCallback"]
@@ -38,21 +38,21 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: _Log) -> bool:
-        assert self._at_work
+        assert self._training
         # Stopping after a round would hide that round from XGBoost's own early stopping and
         # checkpoints, and makes cv() fail for want of a best iteration.
         if self._stopping:
             return True
         self._log = evals_log
-        with self._at_work.recorder.guard:
+        with self._training.tracker.guard:
             # Read now: after the round, a scheduler has set the next one's rate.
             booster = model.cvfolds[0].bst if hasattr(model, "cvfolds") else model
             if rate := _RATE.search(booster.save_config()):
-                self._at_work.rates["learning_rate"] = float(rate[1])
+                self._training.rates["learning_rate"] = float(rate[1])
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: _Log) -> bool:
-        assert self._at_work
+        assert self._training
         self._step = self._first + epoch + 1
         results = (
             # cv() gives (mean, standard deviation).
@@ -60,7 +60,7 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
             for name, metrics in evals_log.items()
             for metric, values in metrics.items()
         )
-        self._stopping = self._at_work.finish_round(self._step, results)
+        self._stopping = self._training.finish_round(self._step, results)
         return False
 
     def after_training(self, model: Any) -> Any:

@@ -9,8 +9,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics import Point
-from mlmetrics.adapters._common.options import parse
-from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters import EpochTracker
 from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import (
     Budget,
@@ -360,11 +359,11 @@ def test_superseded_points_leave_the_rules():
 def test_validating_a_checkpoint_does_not_revive_the_verdict_on_later_steps(gather):
     assert train([1, NAN], Diverged("m"), run_id="r") == 2
     with mlmetrics.Run(run_id="r", stop=[Diverged("m")]) as run:
-        recorder = EpochTracker(parse({}))
-        recorder.start(1, training=False, gather=gather)
-        recorder.begin_pass("val")
-        recorder.end_pass({"loss": 1.0})
-        recorder.start(1, gather=gather)
+        tracker = EpochTracker()
+        tracker.start(1, training=False, gather=gather)
+        tracker.begin_pass("val")
+        tracker.end_pass({"loss": 1.0})
+        tracker.start(1, gather=gather)
         assert not run.should_stop()
 
 

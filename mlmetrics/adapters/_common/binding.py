@@ -1,64 +1,47 @@
-"""An adapter's hold on its run: what it writes, and how its faults stay out of training."""
+"""The link between an adapter and its run."""
 
 from __future__ import annotations
 
-import logging
 import weakref
 from collections.abc import Callable, Mapping
-from types import TracebackType
 from typing import Any
 
 import mlmetrics
+from mlmetrics._util.log import WarnOnce, guard
 from mlmetrics.adapters._common.names import Names
-from mlmetrics.adapters._common.options import Options
+from mlmetrics.adapters._common.options import TrackerConfig
 
-_logger = logging.getLogger("mlmetrics")
-
-# The adapters bound to each run. The last one drives it, and hands it back when it is done, as an
-# evaluation in the middle of training does.
+# The adapters bound to each run. The last one gives the run its step, until it is released: an
+# evaluation in the middle of training then hands back to the training.
 _bound: weakref.WeakKeyDictionary[mlmetrics.Run, list[weakref.ref[RunBinding]]]
 _bound = weakref.WeakKeyDictionary()
+_warnings: weakref.WeakKeyDictionary[mlmetrics.Run, WarnOnce] = weakref.WeakKeyDictionary()
 
 
-class Guard:
-    """`with guard:` logs the first unexpected exception, and lets none reach training."""
-
-    def __init__(self) -> None:
-        self.intended: BaseException | None = None  # what a strict run raised
-        self._reported = False
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> bool:
-        if not isinstance(error, Exception) or error is self.intended:
-            return False
-        if not self._reported:
-            self._reported = True
-            _logger.error(
-                "An mlmetrics adapter failed. Training goes on, but metrics may be missing. "
-                "Please report this error.",
-                exc_info=error,
-            )
-        return True
+def warn_once_per_run(run: mlmetrics.Run, message: str) -> None:
+    _warnings.setdefault(run, WarnOnce()).warn(message, message)
 
 
 class RunBinding:
-    """Keeps the step, and applies `rename`, `prefix`, `functions` and `skip_after_step`."""
+    """An adapter's step and run. Applies `rename`, `prefix`, `functions` and `skip_after_step`."""
 
-    run: mlmetrics.Run
-
-    def __init__(self, options: Options, on_finish: Callable[[], None]) -> None:
+    def __init__(self, options: TrackerConfig, on_finish: Callable[[], None]) -> None:
         self.options = options
         self.on_finish = on_finish
-        self.guard = Guard()
+        self.guard = guard("recording an adapter's metrics")
         self.step = 0
         self.bound = self.training = self.in_epoch = False
-        self.ended = False  # the run has, while this was bound to it
+        self.ended = False  # the run finished while this was bound to it
         self.names = Names(options.rename, options.prefix, self.warn)
-        self._warned: set[str] = set()
+        self.last_run: mlmetrics.Run | None = None  # kept after `release`
+        self._warnings = WarnOnce()
+
+    @property
+    def run(self) -> mlmetrics.Run:
+        """The run that this is or was bound to."""
+        if self.last_run is None:
+            raise RuntimeError("Call the EpochTracker's start() before its other methods.")
+        return self.last_run
 
     def choose_run(self) -> mlmetrics.Run:
         """The run in use, or the one that would be if training began now."""
@@ -66,12 +49,13 @@ class RunBinding:
 
     def bind(self, step: int, *, training: bool) -> None:
         if not self.bound:
-            self.run, self.ended = self.choose_run(), False
+            self.last_run, self.ended = self.choose_run(), False
             self.names = Names(self.options.rename, self.options.prefix, self.warn)
         self.step, self.bound, self.training = step, True, training
         self.drive(training=training)
 
     def drive(self, *, training: bool = False) -> None:
+        """Make this binding's step the one that `log()` uses by default."""
         self._drive([*self._others(), self], training=training)
 
     def release(self) -> None:
@@ -79,27 +63,27 @@ class RunBinding:
             self.bound = False
             others = self._others()
             if self.training:
-                # One that is between epochs, or writes the same names, ended without saying so.
+                # One that is between epochs, or writes the same names, ended without a release.
                 prefix = self.options.prefix
                 others = [o for o in others if o.in_epoch and o.options.prefix != prefix]
             self._drive(others, training=False)
 
     def _others(self) -> list[RunBinding]:
-        outputs = (reference() for reference in _bound.get(self.run, ()))
-        return [output for output in outputs if output and output is not self]
+        bindings = (reference() for reference in _bound.get(self.run, ()))
+        return [binding for binding in bindings if binding and binding is not self]
 
-    def _drive(self, outputs: list[RunBinding], *, training: bool) -> None:
-        references = _bound[self.run] = [weakref.ref(output) for output in outputs]
-        if not outputs:
+    def _drive(self, bindings: list[RunBinding], *, training: bool) -> None:
+        references = _bound[self.run] = [weakref.ref(binding) for binding in bindings]
+        if not bindings:
             self.run.drive(None)
             return
-        driver = outputs[-1]
+        driver = bindings[-1]
 
         def on_finish() -> None:
             for reference in references:
-                if output := reference():
-                    output.ended = True
-                    output.on_finish()
+                if binding := reference():
+                    binding.ended = True
+                    binding.on_finish()
 
         self.run.drive(lambda: driver.step, training=training, on_finish=on_finish)
 
@@ -112,7 +96,7 @@ class RunBinding:
         return dict(zip(self.names.resolve(scope, values), values.values(), strict=True))
 
     def write(self, values: Mapping[str, Any]) -> None:
-        """One measurement, of values that `named` has named."""
+        """Log values from `named` as one measurement."""
         if values and not self.skipping:
             try:
                 self.run.log_many(values, self.step)
@@ -126,9 +110,8 @@ class RunBinding:
         self.write({self.options.prefix + scope + metric if usable else metric: value})
 
     def call_functions(self) -> dict[str, Any]:
-        functions: Mapping[str, Callable[[], object]] = self.options.functions
         values = {}
-        for name, function in () if self.skipping else functions.items():
+        for name, function in self.options.functions.items():
             try:
                 values[name] = function()
             except Exception as error:
@@ -140,6 +123,14 @@ class RunBinding:
         return values
 
     def warn(self, message: str, *, key: str | None = None) -> None:
-        if (key or message) not in self._warned:
-            self._warned.add(key or message)
-            _logger.warning("%s", message)
+        self._warnings.warn(key or message, message)
+
+    def warn_if_stopped(self) -> None:
+        if self.run.should_stop():
+            warn_once_per_run(
+                self.run,
+                f"Run {self.run.run_id!r} has already stopped ({self.run.stop_reason}), so further "
+                "training in it ends at once. Give each training a run of its own with "
+                "mlmetrics.init(), and leave a loop of your own when mlmetrics.should_stop() is "
+                "true.",
+            )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from typing_extensions import Unpack
 
-from mlmetrics.adapters._common.options import AdapterOptions, Options
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.tracker import EpochTracker
 
@@ -28,7 +28,7 @@ NUMBERED = re.compile(r"valid(ation)?_\d+")
 
 
 class BoostingCallback(PicklableCallback):
-    _at_work: Rounds | None
+    _training: Rounds | None
 
     def __init__(
         self, *, sets: Mapping[str, str] | None = None, **options: Unpack[AdapterOptions]
@@ -42,13 +42,13 @@ class BoostingCallback(PicklableCallback):
         self._sets = dict(sets or {})
 
     def _begin(self, step: int, sets: Mapping[str, str] | None = None) -> Rounds:
-        if self._at_work:  # the previous training ended unannounced
-            self._at_work.recorder.output.release()
-        self._at_work = Rounds(self._options, {**(sets or {}), **self._sets}, step)
-        return self._at_work
+        if self._training:  # the previous training ended unannounced
+            self._training.tracker.binding.release()
+        self._training = Rounds(self._options, {**(sets or {}), **self._sets}, step)
+        return self._training
 
     def _end(self) -> None:
-        rounds, self._at_work = self._at_work, None
+        rounds, self._training = self._training, None
         if rounds:
             rounds.close()
 
@@ -56,25 +56,25 @@ class BoostingCallback(PicklableCallback):
 class Rounds:
     """One training, which begins with `step` rounds done."""
 
-    def __init__(self, options: Options, sets: Mapping[str, str], step: int) -> None:
+    def __init__(self, options: TrackerConfig, sets: Mapping[str, str], step: int) -> None:
         self.rates: dict[str, float] = {}
-        self.recorder = EpochTracker(options, rates=self.rates.copy)
+        self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
         self._sets = sets
         self._scopes: dict[str, str] = {}
-        self.recorder.start(step)
-        self.recorder.output.names.aliases.update(_ALIASES)
+        self.tracker.start(step)
+        self.tracker.binding.names.aliases.update(_ALIASES)
 
     def start_timing(self, step: int) -> None:
-        self.recorder.start(step)
-        self.recorder.begin_epoch()
+        self.tracker.start(step)
+        self.tracker.begin_epoch()
         # Training may end unannounced, and a record taken at the run's end would be far too slow.
-        self.recorder.output.in_epoch = False
+        self.tracker.binding.in_epoch = False
 
     def finish_round(self, step: int, results: Iterable[tuple[str, str, float]]) -> bool:
         """`results` are (data set, metric, value). Gives whether training should stop."""
-        recorder = self.recorder
-        with recorder.guard:
-            recorder.advance(step)
+        tracker = self.tracker
+        with tracker.guard:
+            tracker.advance(step)
             by_set: dict[str, dict[str, float]] = {}
             for name, metric, value in results:
                 by_set.setdefault(name, {})[metric] = value
@@ -82,13 +82,13 @@ class Rounds:
                 self._scopes = _scopes({name: self._sets.get(name, name) for name in by_set})
             values = {}
             for name, metrics in by_set.items():
-                values.update(recorder.output.named(self._scopes[name], metrics))
-            recorder.output.write(values)
-        return recorder.should_stop()
+                values.update(tracker.binding.named(self._scopes[name], metrics))
+            tracker.binding.write(values)
+        return tracker.should_stop()
 
     def close(self) -> None:
-        self.recorder.output.in_epoch = True
-        self.recorder.close()
+        self.tracker.binding.in_epoch = True
+        self.tracker.close()
 
 
 def _scopes(names: Mapping[str, str]) -> dict[str, str]:

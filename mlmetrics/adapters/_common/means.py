@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import math
-import numbers
-from collections.abc import Callable
 from typing import Any
 
+from mlmetrics._model.scalars import Unusable, to_value
+from mlmetrics.adapters._common.binding import RunBinding
+
 # Bounds the device memory that a long pass or a rare record can hold.
-_MOST_HELD = 4096
+_MAX_HELD = 4096
 
 
-def number(value: Any) -> float | None:
+def to_float(value: Any) -> float | None:
     """A scalar of any framework as a float, or None. This waits for the value's device."""
-    if isinstance(value, (float, int)):
-        return float(value)
     try:
-        if not hasattr(value, "item") and hasattr(value, "numpy"):
-            value = value.numpy()
-        if hasattr(value, "item") and not getattr(value, "mask", False):
-            value = value.item()
-        if isinstance(value, numbers.Number):
-            return float(value)  # type: ignore[arg-type]
-    except Exception:  # each framework has its own errors for a vector or a traced value
-        pass
-    return None
+        return to_value(value)
+    except Unusable:
+        return None
 
 
 def hold(value: Any) -> Any:
@@ -38,11 +31,11 @@ def hold(value: Any) -> Any:
         return value  # JAX
     if type(value).__name__ == "EagerTensor" and value.shape.num_elements() == 1:
         return value
-    return number(value)
+    return to_float(value)
 
 
-class _Spares:
-    """`hold`, into PyTorch's CPU tensors that were held before and have been read.
+class _TensorPool:
+    """A pool of PyTorch CPU scalars, which `hold` copies into in place of allocating.
 
     A new small tensor that outlives each step splits the heap that the step's large tensors reuse,
     and the page faults that follow cost more than the adapter itself.
@@ -52,9 +45,9 @@ class _Spares:
         self._by_dtype: dict[object, list[Any]] = {}
 
     def hold(self, value: Any) -> Any:
-        if _is_cpu_scalar(value) and (spares := self._by_dtype.get(value.dtype)):
+        if _is_cpu_scalar(value) and (free := self._by_dtype.get(value.dtype)):
             try:
-                return spares.pop().copy_(value.detach() if value.requires_grad else value)
+                return free.pop().copy_(value.detach() if value.requires_grad else value)
             except RuntimeError:  # inference mode and torch.func restrict what may be written to
                 pass
         return hold(value)
@@ -92,29 +85,26 @@ class Sums:
 class Batches:
     """The values of batches, kept as they came until `take()` reads them all."""
 
-    def __init__(
-        self, scope: str, reject: Callable[[str, str, Any], None], warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, scope: str, binding: RunBinding) -> None:
         self.scope = scope
-        self._reject = reject
-        self._warn = warn
+        self._binding = binding
         self._held: list[tuple[str, Any, Any]] = []
         self._counts: list[Any] = []
-        self._spares = _Spares()
+        self._pool = _TensorPool()
         self._sums = Sums()
 
     def add(self, metric: str, value: Any, weight: Any) -> None:
-        kept = self._spares.hold(value)
+        kept = self._pool.hold(value)
         if kept is None or not isinstance(metric, str) or not metric:
-            self._reject(self.scope, metric, value)
+            self._binding.reject(self.scope, metric, value)
             return
         self._held.append((metric, kept, weight))
-        if len(self._held) >= _MOST_HELD:
+        if len(self._held) >= _MAX_HELD:
             self._read()
 
     def count(self, samples: Any) -> None:
         self._counts.append(hold(samples))
-        if len(self._counts) >= _MOST_HELD:
+        if len(self._counts) >= _MAX_HELD:
             self._read()
 
     def take(self) -> Sums:
@@ -126,16 +116,16 @@ class Batches:
         held, self._held = self._held, []
         counts, self._counts = self._counts, []
         if held:
-            number(held[-1][1])  # one wait for the newest, rather than one for each in turn
-        self._sums.samples += sum(n for n in map(number, counts) if n and 0 < n < math.inf)
+            to_float(held[-1][1])  # one wait for the newest, rather than one for each in turn
+        self._sums.samples += sum(n for n in map(to_float, counts) if n and 0 < n < math.inf)
         for metric, kept, kept_weight in held:
-            value, weight = number(kept), number(kept_weight)
+            value, weight = to_float(kept), to_float(kept_weight)
             if value is None:
-                self._reject(self.scope, metric, kept)
+                self._binding.reject(self.scope, metric, kept)
                 continue
-            self._spares.give_back(kept)
+            self._pool.give_back(kept)
             if weight is None or not 0 <= weight < math.inf:
-                self._warn(
+                self._binding.warn(
                     f"A batch was left out of {self.scope + metric!r}: its size or weight must be "
                     "one finite number, 0 or more."
                 )

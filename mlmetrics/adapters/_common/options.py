@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from mlmetrics import Run
+from mlmetrics._util.checks import whole
 
 
 class AdapterOptions(TypedDict, total=False):
-    """For `**options: Unpack[AdapterOptions]`; docs/metrics.md describes them."""
+    """The type of every adapter's `**options`. docs/metrics.md describes them."""
 
     run: Run | None
     every_n_steps: int | None
@@ -23,17 +24,19 @@ class AdapterOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Options:
-    run: Run | None = None
-    every_n_steps: int | None = 10
-    every_n_secs: float | None = None
-    rename: Mapping[str, str] = field(default_factory=dict)
-    prefix: str = ""
-    functions: Mapping[str, Callable[[], object]] = field(default_factory=dict)
-    skip_after_step: int | None = None
+class TrackerConfig:
+    """Checked `AdapterOptions`, with their defaults. Pickled callbacks hold these fields."""
+
+    run: Run | None
+    every_n_steps: int | None
+    every_n_secs: float | None
+    rename: Mapping[str, str]
+    prefix: str
+    functions: Mapping[str, Callable[[], object]]
+    skip_after_step: int | None
 
 
-def parse(options: AdapterOptions) -> Options:
+def parse(options: AdapterOptions) -> TrackerConfig:
     """Check the options now, so that a mistake shows before training has begun."""
     known = AdapterOptions.__annotations__
     for name in options.keys() - known:
@@ -45,32 +48,26 @@ def parse(options: AdapterOptions) -> Options:
         raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
     steps = options.get("every_n_steps", 10 if seconds is None else None)
     last = options.get("skip_after_step")
-    return Options(
+    if isinstance(steps, str) or isinstance(last, str):  # `whole` would convert it
+        raise ValueError("every_n_steps and skip_after_step must be whole numbers, not text.")
+    return TrackerConfig(
         run=run,
-        every_n_steps=None if steps is None else whole("every_n_steps", steps, least=1),
+        every_n_steps=None if steps is None else whole(steps, "every_n_steps", 1),
         every_n_secs=seconds,
-        rename=_mapping("rename", options.get("rename"), _is_name, "new names"),
+        rename=checked_mapping("rename", options.get("rename")),
         prefix=_prefix(options.get("prefix")),
-        functions=_mapping("functions", options.get("functions"), callable, "functions"),
-        skip_after_step=None if last is None else whole("skip_after_step", last, least=0),
+        functions=checked_mapping("functions", options.get("functions"), callable, "functions"),
+        skip_after_step=None if last is None else whole(last, "skip_after_step", 0),
     )
-
-
-def whole(name: str, value: Any, *, least: int) -> int:
-    """`value` as an int. A checkpoint may give it as a tensor or a float."""
-    try:
-        if not isinstance(value, bool) and int(value) == value and value >= least:
-            return int(value)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def _is_name(name: object) -> bool:
     return isinstance(name, str) and name != ""
 
 
-def _mapping(option: str, given: Any, valid: Callable[[Any], bool], what: str) -> dict[str, Any]:
+def checked_mapping(
+    option: str, given: Any, valid: Callable[[Any], bool] = _is_name, what: str = "new names"
+) -> dict[str, Any]:
     if given is None:
         return {}
     if isinstance(given, Mapping) and all(_is_name(k) and valid(v) for k, v in given.items()):

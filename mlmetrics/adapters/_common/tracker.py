@@ -1,77 +1,63 @@
-"""What a batch record, an epoch mean and a pass are. Adapters only tell it what happened.
-
-    recorder = Recorder(parse(options))
-    recorder.start(step)                     # training begins
-    recorder.begin_epoch()
-    recorder.add({"loss": loss}, weight)     # each batch; tensors stay on their device
-    recorder.advance(step, samples)          # each batch, with the updates completed so far
-    if recorder.should_stop(): ...
-    recorder.end_epoch()                     # complete=False if it was interrupted
-    recorder.begin_pass("val"); recorder.add(...); recorder.end_pass()   # also inside an epoch
-    recorder.close()
-
-Only `start` raises, for a set-up that cannot work, and a strict run for a bad value. An adapter
-puts its own work inside `with recorder.guard:`.
-"""
+"""The one definition of a step, a batch record, an epoch mean and an evaluation pass."""
 
 from __future__ import annotations
 
 import time
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mlmetrics import Run
+from typing_extensions import Unpack
+
+from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.means import Batches, Sums, hold
-from mlmetrics.adapters._common.options import Options
-
-# Gives every rank the list of what each rank passed, as `all_gather_object` does.
-Gather = Callable[[Any], list[Any]]
-
-_told_of_stop: weakref.WeakSet[Run] = weakref.WeakSet()
+from mlmetrics.adapters._common.options import AdapterOptions, parse
 
 
 @dataclass(frozen=True)
 class _Report:
-    """What a rank says when the ranks meet.
+    """One rank's part of an all-gather. A single process gathers only its own.
 
-    There is one kind of meeting, so a rank that has run out of batches can answer whatever the
-    others still have to do. A single process meets only itself.
+    Every all-gather has this one form, so a rank that has run out of batches can answer whichever
+    call the others make.
     """
 
     step: int
     stop: str | None = None
-    watchful: bool = False  # it has stop rules or a timer, so the ranks must meet at every step
-    due: bool = False
+    sync_every_step: bool = False  # the rank has stop rules or a timer
+    due: bool = False  # a batch record
     sums: Sums | None = None
     scope: str | None = None  # of the pass that `sums` is for; None for training
-    complete: bool | None = None  # None until its epoch has ended
+    complete: bool | None = None  # None until the rank's epoch has ended
     length: int | None = None
 
 
 class EpochTracker:
-    """`rates` gives `learning_rate` and its kin at a record, and `collect` is called just before
-    one, for an adapter that would rather `add` many batches at once."""
+    """Turns a framework's training events into the standard metrics. Every adapter uses one.
+
+    `rates()` gives the learning rates for a batch record. `collect()` is called before batches are
+    averaged, for an adapter that would rather `add` many at once. docs/metrics.md has the options.
+
+    Only a set-up that cannot work raises, and a strict run for a bad value. An adapter keeps its
+    own faults out of training with `with tracker.guard:`.
+    """
 
     def __init__(
         self,
-        options: Options,
         *,
         rates: Callable[[], Mapping[str, Any]] = dict,
         collect: Callable[[], None] | None = None,
+        **options: Unpack[AdapterOptions],
     ) -> None:
-        self.output = RunBinding(options, self._wind_up)
-        self.guard = self.output.guard
+        self._options = parse(options)
+        self.binding = RunBinding(self._options, self._on_run_finish)  # internal to this package
+        self.guard = self.binding.guard
         self.epoch = 0  # completed
-        self._options = options
-        self._rates = rates
-        self._collect = collect
-        self._gather: Gather | None = None
-        self._watchful = False
-        self._stopping = False
-        self._train = Batches("train/", self.output.reject, self.output.warn)
+        self._rates, self._collect = rates, collect
+        self._gather: Callable[[Any], list[Any]] | None = None
+        self._sync_every_step = self._stopping = False
+        self._train = Batches("train/", self.binding)
         self._pass: Batches | None = None
         self._window = Sums()  # since the previous record
         self._totals = Sums()  # since the epoch began
@@ -80,27 +66,29 @@ class EpochTracker:
 
     @property
     def step(self) -> int:
-        return self.output.step
+        """Optimizer updates completed."""
+        return self.binding.step
 
     @property
     def in_epoch(self) -> bool:
-        return self.output.in_epoch
+        """Whether an epoch has begun and not ended."""
+        return self.binding.in_epoch
 
     def start(
         self,
-        step: int,
+        step: int = 0,
         *,
         training: bool = True,
-        gather: Gather | None = None,
+        gather: Callable[[Any], list[Any]] | None = None,
         reduced: bool = False,
         advice: str = "",
     ) -> None:
         """Bind to the run, with `step` updates completed. Evaluation alone is not `training`.
 
-        On several ranks, either `gather` lets this reduce the values and agree on stopping, or
-        the framework does both (`reduced`). With neither, `advice` says what the user can do.
+        On several ranks, either `gather(item)` returns every rank's item, or the framework reduces
+        values and agrees on stopping (`reduced`). With neither, `advice` tells the user what to do.
         """
-        run = self.output.choose_run()
+        run = self.binding.choose_run()
         if run.world_size > 1 and gather is None and not reduced:
             if training and run.rules:
                 raise ValueError(
@@ -108,64 +96,55 @@ class EpochTracker:
                     f"waiting for it. {advice or 'Remove the stop rules.'}"
                 )
             if run.rank == 0:
-                self.output.warn(
+                self.binding.warn(
                     f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
                 )
-        self.output.bind(step, training=training)
+        self.binding.bind(step, training=training)
         self._gather = gather
         self._stopping = False
-        self._watchful = bool(run.rules or self._options.every_n_secs)
+        self._sync_every_step = bool(run.rules or self._options.every_n_secs)
         self._advanced = self._recorded = step
         self._window = Sums()
         self._since = self._paused = time.perf_counter()
         if training:  # after `bind`, when the rules no longer judge superseded points
-            self.warn_if_stopped()
-
-    def warn_if_stopped(self) -> None:
-        """Training is about to begin, and in a run that has stopped it will do nothing."""
-        run = self.output.run
-        if run.should_stop() and run not in _told_of_stop:
-            _told_of_stop.add(run)
-            self.output.warn(
-                f"Run {run.run_id!r} has already stopped ({run.stop_reason}), so further training "
-                "in it ends at once. Give each training a run of its own with mlmetrics.init(), "
-                "and leave a loop of your own when mlmetrics.should_stop() is true."
-            )
+            self.binding.warn_if_stopped()
 
     def close(self, *, failed: bool = False) -> None:
-        """Training is over. An epoch that is still open was interrupted."""
+        """End the training, but not the run. An epoch that is still open was interrupted."""
         self._pass = None
-        if not (failed and self._gather):  # the other ranks may not come
+        if not (failed and self._gather):  # the other ranks may never answer
             self.end_epoch(complete=False)
-        self.output.release()
+        self.binding.release()
 
-    def begin_epoch(self, length: int | None = None) -> list[int | None]:
-        """Gives the `length` that each rank passed."""
+    def begin_epoch(self, length: int | None = None) -> bool:
+        """Begin an epoch. Returns whether all ranks gave the same `length`, in batches."""
         self.end_epoch(complete=False)
-        self.output.in_epoch = True
-        self.output.drive()
+        self.binding.drive()
+        self.binding.in_epoch = True
         self._pass = None
         self._totals = Sums()
         self._resume()
-        return [report.length for report in self._meet(length=length)]
+        lengths = {report.length for report in self._all_gather(length=length)}
+        return length is not None and len(lengths) == 1
 
     def add(self, values: Mapping[str, Any], weight: Any = 1.0) -> None:
-        """The means of one batch, for the open pass, or else for the epoch."""
+        """Add one batch's means to the open pass, or else to the epoch. `weight` is its size."""
         with self.guard:
             batches, weight = self._pass or self._train, hold(weight)
             for metric, value in values.items():
                 batches.add(metric, value, weight)
 
-    def count(self, samples: Any) -> None:
+    def count_samples(self, samples: Any) -> None:
+        """Count samples that `advance` was not given towards `perf/samples_per_second`."""
         with self.guard:
             self._train.count(samples)
 
     def advance(self, step: int, samples: Any = None) -> None:
-        """A training batch is over. Under gradient accumulation `step` is often unchanged."""
+        """End a training batch, with `step` updates completed (often no more, if accumulating)."""
         if samples is not None:
-            self.count(samples)
+            self.count_samples(samples)
         previous, self._advanced = self._advanced, step
-        self.output.step = step
+        self.binding.step = step
         if step == previous:
             return
         # Crossing a multiple counts, as a framework may take several steps at once.
@@ -174,24 +153,24 @@ class EpochTracker:
         if seconds and not due:
             due = time.perf_counter() - self._since >= seconds
         with self.guard:
-            if self._gather and (due or self._watchful):
-                due = any(report.due for report in self._meet(due=due))
+            if self._gather and (due or self._sync_every_step):
+                due = any(report.due for report in self._all_gather(due=due))
             if due:
-                self._meet(sums=self._take())
+                self._all_gather(sums=self._take())
                 self._record()
-                self._agree()
+                self._sync_stop()
 
     def end_epoch(self, values: Mapping[str, Any] | None = None, *, complete: bool = True) -> None:
-        """`values` are those that the framework has for the whole epoch, such as an AUC."""
+        """Record the epoch's means, and `values` of the whole epoch (an AUC), if `complete`."""
         if not self.in_epoch:
             return
-        self.output.in_epoch = False
+        self.binding.in_epoch = False
         with self.guard:
-            reports = self._meet(sums=self._take(), complete=complete)
+            reports = self._all_gather(sums=self._take(), complete=complete)
             while any(report.complete is None for report in reports):
                 if any(r.complete is None and r.sums and not r.scope for r in reports):
                     self._record()
-                reports = self._meet(complete=complete)
+                reports = self._all_gather(complete=complete)
             complete = all(report.complete for report in reports)
             # Batches whose update is still to come wait for its record, unless none may come.
             if self.step != self._recorded or (self._window.means() and not complete):
@@ -199,41 +178,42 @@ class EpochTracker:
             self._advanced = self.step
             if complete:
                 self.epoch += 1
-                means = self.output.named("train/", {**self._totals.means(), **(values or {})})
-                self.output.write(means | self.output.named("", {"epoch": self.epoch}))
-            self._agree()
+                means = self.binding.named("train/", {**self._totals.means(), **(values or {})})
+                self.binding.write(means | self.binding.named("", {"epoch": self.epoch}))
+            self._sync_stop()
         self._pause()
 
     def begin_pass(self, phase: str, name: str | None = None) -> None:
-        """Until `end_pass`, `add` is for "val" or "test", or for the set `name` of it."""
-        scope = f"{phase}/{name}/" if name else f"{phase}/"
+        """Begin a "val" or "test" pass, over the data set `name`. It may lie inside an epoch."""
+        phase = PHASES.get(phase, phase)
         self._pause()
-        self._pass = Batches(scope, self.output.reject, self.output.warn)
+        self._pass = Batches(f"{phase}/{name}/" if name else f"{phase}/", self.binding)
 
     def end_pass(self, values: Mapping[str, Any] | None = None, *, complete: bool = True) -> None:
+        """Record the pass's means, and `values` of the whole pass, if `complete`."""
         batches, self._pass = self._pass, None
         if batches is None:
             return
         with self.guard:
             if complete:
-                self._meet(sums=batches.take(), scope=batches.scope)
-                self.publish(batches.scope, values or {})
-                self._agree()
+                self._all_gather(sums=batches.take(), scope=batches.scope)
+                self.log(values or {}, scope=batches.scope)
+                self._sync_stop()
         if self.in_epoch:
             self._resume()
 
-    def publish(self, scope: str, values: Mapping[str, Any]) -> None:
-        """Finished values at the current step, in a scope such as "val/", or in none ("")."""
+    def log(self, values: Mapping[str, Any], *, scope: str = "") -> None:
+        """Record values as they are, at the current step, in a scope such as "val/"."""
         with self.guard:
-            self.output.write(self.output.named(scope, values))
+            self.binding.write(self.binding.named(scope, values))
 
     def should_stop(self) -> bool:
-        """With `gather`, all ranks get the same answer at the same step."""
-        return self._stopping if self._gather else self.output.run.should_stop()
+        """Whether to end training. With `gather`, all ranks get the same answer at each step."""
+        return self._stopping if self._gather else self.binding.run.should_stop()
 
-    def _wind_up(self) -> None:
-        """The run is ending in mid-epoch, as after an exception that the adapter never saw."""
-        if self.output.run.world_size == 1 and not self._gather:  # other ranks may not come
+    def _on_run_finish(self) -> None:
+        """Write the last batch record, as after an exception that the adapter never saw."""
+        if self.binding.run.world_size == 1 and not self._gather:  # others may never answer
             self.end_epoch(complete=False)
 
     def _take(self) -> Sums:
@@ -241,19 +221,20 @@ class EpochTracker:
             self._collect()
         return self._train.take()
 
-    def _meet(self, **fields: Any) -> list[_Report]:
-        run = self.output.run
+    def _all_gather(self, **fields: Any) -> list[_Report]:
+        """Exchange reports with the other ranks, and merge their sums and stop reasons."""
+        run = self.binding.run
         if self._gather is None:
             reports = [_Report(self.step, **fields)]
         else:
             # Before a resumed run trains, its rules still judge the points it will supersede.
-            stopping = self.output.training and run.should_stop()
+            stopping = self.binding.training and run.should_stop()
             stop = run.stop_reason or "a stop was requested" if stopping else None
-            reports = self._gather(_Report(self.step, stop, self._watchful, **fields))
-            self.output.step = max(report.step for report in reports)
+            reports = self._gather(_Report(self.step, stop, self._sync_every_step, **fields))
+            self.binding.step = max(report.step for report in reports)
         passes: dict[str, Sums] = {}
         for rank, report in enumerate(reports):
-            self._watchful |= report.watchful
+            self._sync_every_step |= report.sync_every_step
             if report.stop and not self._stopping:
                 self._stopping = True
                 if not run.should_stop():
@@ -264,14 +245,14 @@ class EpochTracker:
                 self._window.merge(report.sums)
                 self._totals.merge(report.sums)
         for scope, sums in passes.items():
-            self.publish(scope, sums.means())
+            self.log(sums.means(), scope=scope)
         return reports
 
-    def _agree(self) -> None:
-        """A rule may have fired on what was just written, and the loop may never ask again."""
-        if self._gather and self._watchful:
-            self._meet()
-        elif not self._gather and self.output.training:
+    def _sync_stop(self) -> None:
+        """Apply the stop rules to what was just written, as the loop may never ask again."""
+        if self._gather and self._sync_every_step:
+            self._all_gather()
+        elif not self._gather and self.binding.training:
             self.should_stop()
 
     def _record(self) -> None:
@@ -279,7 +260,7 @@ class EpochTracker:
         now = self._paused or time.perf_counter()
         steps, seconds = self.step - self._recorded, now - self._since
         self._recorded, self._since = self.step, now
-        if self.output.skipping:
+        if self.binding.skipping:
             return
         values: dict[str, Any] = {}
         if steps > 0:
@@ -288,9 +269,9 @@ class EpochTracker:
                 values["perf/steps_per_second"] = steps / seconds
                 if window.samples:
                     values["perf/samples_per_second"] = window.samples / seconds
-            values.update(self.output.call_functions())
-        means = self.output.named("train/batch_", window.means())
-        self.output.write(means | self.output.named("", values))
+            values.update(self.binding.call_functions())
+        means = self.binding.named("train/batch_", window.means())
+        self.binding.write(means | self.binding.named("", values))
 
     def _pause(self) -> None:
         """Validation and the time between epochs are not part of the speed of training."""

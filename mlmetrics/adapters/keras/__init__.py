@@ -11,12 +11,12 @@ from typing import Any, Literal
 from typing_extensions import Unpack
 
 from mlmetrics import Run
-from mlmetrics.adapters._common.optional import needs
+from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions, parse
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.stop import MedianStop
 
-with needs("keras"):
+with needs("keras", "keras", __name__):
     import keras
 
     from mlmetrics.adapters.keras._means import Means, aliases, find_sources
@@ -63,8 +63,10 @@ class MetricsCallback(keras.callbacks.Callback):
         self._supports_tf_logs = True  # or Keras 2 copies every batch's logs from the device
         self._phase, self._name = phase, name
         self._options = parse(options)
-        self._recorder = EpochTracker(self._options, rates=self._rates, collect=self._collect)
-        self._evaluator = self._recorder
+        self._tracker = EpochTracker(
+            rates=self._rates, collect=self._collect, **vars(self._options)
+        )
+        self._evaluator = self._tracker
         self._fitting = self._new_call = False
         self._state: Sequence[Any] | None = None  # JAX's, just after a step
         self._test_logs: list[Mapping[str, Any]] = []
@@ -77,7 +79,7 @@ class MetricsCallback(keras.callbacks.Callback):
             self.on_test_batch_end = lambda batch, logs=None: self._test_logs.append(logs or {})
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._recorder.close()  # if an exception ended the previous `fit`
+        self._tracker.close()  # if an exception ended the previous `fit`
         self._fitting, self._new_call = True, False
         self._trained = self.model  # on JAX, each use of `self.model` copies the state back
         unwrap(self._trained)
@@ -85,10 +87,10 @@ class MetricsCallback(keras.callbacks.Callback):
         self._means: Means | None = None
         self._batches = self._previous_batches = 0
         self._history = getattr(self._trained, "history", None)
-        run = self._recorder.output.choose_run()
+        run = self._tracker.binding.choose_run()
         for progress in _progress.get(run, ()):
             if progress.model() is self._trained and (earlier := progress.callback()):
-                earlier._recorder.close()  # while the running means are still those of its `fit`
+                earlier._tracker.close()  # while the running means are still those of its `fit`
         timed = [r for r in run.rules if r.metric is None and getattr(r, "seconds", True)]
         if run.world_size > 1 and (timed or self._options.every_n_secs):
             raise ValueError(
@@ -102,26 +104,26 @@ class MetricsCallback(keras.callbacks.Callback):
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        with self._recorder.guard:
-            if not self._recorder.output.bound:  # not earlier: a callback may restore a backup
+        with self._tracker.guard:
+            if not self._tracker.binding.bound:  # not earlier: a callback may restore a backup
                 self._start(epoch)
             self._previous_batches, self._batches, self._collected = self._batches, 0, 0
             self._logs: Mapping[str, Any] = {}
             self._in_batch = False
             if self._means:
                 self._means.reset()
-            self._recorder.begin_epoch()
+            self._tracker.begin_epoch()
             self._stop_if_due()
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if ON_JAX and self._in_batch:
             unwrap(self._trained)
-            self._recorder.output.warn(
+            self._tracker.binding.warn(
                 "MetricsCallback missed a batch that did not go through model.train_function. For "
                 "a JAX loop of your own, use mlmetrics.adapters.loop.Loop."
             )
         self._in_batch, self._first = True, batch
-        with self._recorder.guard:
+        with self._tracker.guard:
             evaluated = _has_evaluated(self._trained)
             if self._means:
                 if evaluated and self._batches:  # in mid-epoch, from another callback
@@ -146,8 +148,8 @@ class MetricsCallback(keras.callbacks.Callback):
             self._state = None
 
     def _after_batch(self, batch: int, logs: Logs) -> None:
-        recorder = self._recorder
-        with recorder.guard:
+        tracker = self._tracker
+        with tracker.guard:
             self._in_batch, self._logs = False, logs or {}
             # With steps_per_execution, the last index may be past the end.
             done = min(batch + 1, self._length or sys.maxsize)
@@ -158,34 +160,34 @@ class MetricsCallback(keras.callbacks.Callback):
             if self._means is None:
                 self._means = self._sort_logs()
             if self._means.plain:
-                recorder.add(self._pick(self._means.plain), batches)
+                tracker.add(self._pick(self._means.plain), batches)
             step = self._progress.step = self._progress.offset + self._optimizers.updates
-            recorder.advance(step)
+            tracker.advance(step)
             if done == self._length:  # now, before another callback changes the learning rate
                 self._end_epoch()
             self._stop_if_due()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        with self._recorder.guard:
+        with self._tracker.guard:
             self._end_epoch()
             self._stop_if_due()
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._fitting = False
         unwrap(self.model)
-        self._recorder.close()
+        self._tracker.close()
 
     def on_test_begin(self, logs: Logs = None) -> None:
         self._test_logs.clear()
-        with self._recorder.guard:
+        with self._tracker.guard:
             if self._fitting and not self._new_call:
                 _has_evaluated(self._trained)  # the sign is there, but nothing is reset yet
                 self._end_epoch()
-                self._evaluator = self._recorder
+                self._evaluator = self._tracker
                 self._evaluator.begin_pass("val", self._name)
                 return
             self._new_call = False
-            self._evaluator = EpochTracker(self._options)
+            self._evaluator = EpochTracker(**vars(self._options))
             step = self._carry_on(Optimizers(self.model), training=False).step
             self._evaluator.start(step, training=False, reduced=True)
             self._evaluator.begin_pass(self._phase, self._name)
@@ -193,7 +195,7 @@ class MetricsCallback(keras.callbacks.Callback):
     def on_test_end(self, logs: Logs = None) -> None:
         evaluator, values = self._evaluator, dict(logs or {})
         with evaluator.guard:
-            evaluator.output.names.aliases.update(aliases(self.model, list(values)))
+            evaluator.binding.names.aliases.update(aliases(self.model, list(values)))
             if self._test_logs:  # for what a custom test_step does not track, Keras has one batch
                 plain = values.keys() - find_sources(self.model, values, by_name=_local()).keys()
                 for batch in self._test_logs:
@@ -201,7 +203,7 @@ class MetricsCallback(keras.callbacks.Callback):
                 values = {key: value for key, value in values.items() if key not in plain}
                 self._test_logs.clear()
             evaluator.end_pass(values)
-            if evaluator is self._recorder:
+            if evaluator is self._tracker:
                 self._stop_if_due()
             else:
                 evaluator.close()
@@ -212,11 +214,11 @@ class MetricsCallback(keras.callbacks.Callback):
         if progress.step == 0 and epoch and self._length:
             # Resumed with initial_epoch, from weights alone or with an optimizer that is unused.
             progress.step = progress.offset = epoch * self._length // optimizers.batches_per_step
-        self._recorder.epoch = progress.epoch = max(epoch, progress.epoch)
-        self._recorder.start(progress.step, reduced=True)
+        self._tracker.epoch = progress.epoch = max(epoch, progress.epoch)
+        self._tracker.start(progress.step, reduced=True)
 
     def _carry_on(self, optimizers: Optimizers, *, training: bool) -> _Progress:
-        model, run = self.model, self._recorder.output.choose_run()
+        model, run = self.model, self._tracker.binding.choose_run()
         known = _progress.setdefault(run, [])
         known[:] = [p for p in known if p.model() is not None or p.callback() is not None]
         earlier = [p for p in known if p.model() is model]
@@ -234,8 +236,8 @@ class MetricsCallback(keras.callbacks.Callback):
 
     def _sort_logs(self) -> Means:
         model = self._sync()
-        self._recorder.output.names.aliases.update(aliases(model, list(self._logs)))
-        self._recorder.output.names.resolve("train/", self._logs)  # all together, to see clashes
+        self._tracker.binding.names.aliases.update(aliases(model, list(self._logs)))
+        self._tracker.binding.names.resolve("train/", self._logs)  # all together, to see clashes
         return Means(model, self._logs, local=_local())
 
     def _sync(self) -> Any:
@@ -255,12 +257,12 @@ class MetricsCallback(keras.callbacks.Callback):
         if _has_evaluated(self._trained) or not self._fitting_still():
             self._means.skip()
         for key, mean, weight in self._means.take(self._logs, batches):
-            self._recorder.add({key: mean}, weight)
+            self._tracker.add({key: mean}, weight)
             if key == "loss" and self._means.stock:  # its weight is the number of samples
-                ranks = self._recorder.output.run.world_size if _local() else 1
-                self._recorder.count(weight * ranks)
+                ranks = self._tracker.binding.run.world_size if _local() else 1
+                self._tracker.count_samples(weight * ranks)
         if self._means.worn and not self._means.can_isolate:
-            self._recorder.output.warn(
+            self._tracker.binding.warn(
                 "Keras's float32 running means no longer show single batches exactly, so "
                 "train/batch_ values are approximate until the epoch ends. Shorter epochs "
                 "(steps_per_epoch) avoid that."
@@ -281,18 +283,18 @@ class MetricsCallback(keras.callbacks.Callback):
         return {key: self._logs[key] for key in keys if key in self._logs}
 
     def _end_epoch(self) -> None:
-        if not self._recorder.in_epoch:
+        if not self._tracker.in_epoch:
             return
         # stop_training may be EarlyStopping's, set after an epoch of unknown length had ended.
         expected = self._length or self._previous_batches
         ran_out = self._in_batch or not self._trained.stop_training
         complete = self._batches > 0 and (ran_out or self._batches == expected)
         others = self._pick(self._means.others) if self._means else {}
-        self._recorder.end_epoch(others, complete=complete)
-        self._progress.epoch = self._recorder.epoch
+        self._tracker.end_epoch(others, complete=complete)
+        self._progress.epoch = self._tracker.epoch
 
     def _stop_if_due(self) -> None:
-        if self._recorder.should_stop():
+        if self._tracker.should_stop():
             self._trained.stop_training = True
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import keras
 
 from mlmetrics._model.names import ALIASES
-from mlmetrics.adapters._common.means import number
+from mlmetrics.adapters._common.means import to_float
 from mlmetrics.adapters.keras._model import is_stock, read
 from mlmetrics.adapters.keras._step import Isolated
 
@@ -176,7 +176,7 @@ def _is_mean(metric: Any) -> bool:
 
 
 def _same(first: Any, second: Any) -> bool:
-    a, b = number(first), number(second)
+    a, b = to_float(first), to_float(second)
     if a is None or b is None:
         return a is b
     return math.isclose(a, b, rel_tol=1e-6) or (math.isnan(a) and math.isnan(b))

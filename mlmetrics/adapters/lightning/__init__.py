@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Unpack
 
 import mlmetrics
-from mlmetrics.adapters._common.optional import needs
+from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.torch_rates import learning_rates
@@ -32,7 +32,7 @@ def _callback_classes() -> tuple[type, ...]:
     return tuple(import_module(packages[name]).Callback for name in chosen)
 
 
-with needs("lightning"):
+with needs("lightning", "lightning", __name__):
     if TYPE_CHECKING:
         from lightning.pytorch import Callback
     else:
@@ -48,7 +48,7 @@ class MetricsCallback(PicklableCallback, Callback):
     docs/metrics.md describes the options that all adapters share.
     """
 
-    _at_work: FitTracker | None
+    _training: FitTracker | None
     # With manual optimization, Lightning's step also counts the updates of further optimizers.
     _further = 0
 
@@ -76,15 +76,15 @@ class MetricsCallback(PicklableCallback, Callback):
         self._further = checkpoint.get("mlmetrics_further_steps", 0)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._at_work = FitTracker(self._options, trainer, self._step(trainer))
+        self._training = FitTracker(self._options, trainer, self._step(trainer))
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        if self._at_work:
-            self._at_work.begin_batch(batch)
+        if self._training:
+            self._training.begin_batch(batch)
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
-        if work := self._at_work:
-            with work.recorder.guard:
+        if work := self._training:
+            with work.tracker.guard:
                 index = next((i for i, o in enumerate(trainer.optimizers) if o is optimizer), 0)
                 self._further += index > 0
                 # Read now: by the end of the batch, a scheduler has set the next step's rates.
@@ -93,12 +93,12 @@ class MetricsCallback(PicklableCallback, Callback):
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
-        if self._at_work:
-            self._at_work.end_batch(outputs, index, self._step(trainer))
+        if self._training:
+            self._training.end_batch(outputs, index, self._step(trainer))
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        if self._at_work:
-            self._at_work.end_epoch()
+        if self._training:
+            self._training.end_epoch()
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._close()
@@ -113,24 +113,24 @@ class MetricsCallback(PicklableCallback, Callback):
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if self._at_work:
-            self._at_work.begin_evaluation_batch(batch)
+        if self._training:
+            self._training.begin_evaluation_batch(batch)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        if self._at_work:
-            self._at_work.end_pass()
-            if self._at_work.training is None:
+        if self._training:
+            self._training.end_pass()
+            if self._training.training is None:
                 self._close()
 
     on_test_batch_start = on_validation_batch_start
     on_test_end = on_validation_end
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        work = self._at_work
+        work = self._training
         self._close(failed=True)
         # Lightning turns Ctrl-C into sys.exit(1), so the run would not learn of it.
         if work and isinstance(exception, KeyboardInterrupt):
-            work.recorder.output.run.finish("terminated")
+            work.tracker.binding.run.finish("terminated")
 
     def _step(self, trainer: Any) -> int:
         if self._further > trainer.global_step:  # of another Trainer
@@ -138,11 +138,11 @@ class MetricsCallback(PicklableCallback, Callback):
         return int(trainer.global_step - self._further)
 
     def _begin_pass(self, trainer: Any, phase: str, loaders: Any) -> None:
-        self._at_work = self._at_work or FitTracker(self._options, trainer, self._step(trainer))
-        self._at_work.begin_pass(phase, loaders)
+        self._training = self._training or FitTracker(self._options, trainer, self._step(trainer))
+        self._training.begin_pass(phase, loaders)
 
     def _close(self, *, failed: bool = False) -> None:
-        work, self._at_work = self._at_work, None
+        work, self._training = self._training, None
         if work:
             work.close(failed=failed)
 

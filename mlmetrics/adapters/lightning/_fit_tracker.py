@@ -6,49 +6,49 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlmetrics.adapters._common.batch import batch_size
-from mlmetrics.adapters._common.options import Options
+from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._logged_values import LoggedValues
 
 
 class FitTracker:
-    def __init__(self, options: Options, trainer: Any, step: int) -> None:
+    def __init__(self, options: TrackerConfig, trainer: Any, step: int) -> None:
         self.rates: dict[str, Any] = {}
-        self.recorder = EpochTracker(options, rates=self.rates.copy)
+        self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
         self._trainer = trainer
         ranks = connect() if trainer.world_size > 1 else None
-        self.recorder.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
+        self.tracker.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
         self.training = self._listen() if trainer.training else None
         self._evaluation: LoggedValues | None = None
         self._at_last_batch = False
 
     def begin_batch(self, batch: Any) -> None:
         assert self.training
-        with self.recorder.guard:
-            if not self.recorder.in_epoch:  # no hook begins an epoch that is resumed midway
-                self.recorder.epoch = self._trainer.current_epoch
-                self.recorder.begin_epoch()
+        with self.tracker.guard:
+            if not self.tracker.in_epoch:  # no hook begins an epoch that is resumed midway
+                self.tracker.epoch = self._trainer.current_epoch
+                self.tracker.begin_epoch()
             self.training.size = batch_size(batch)
 
     def end_batch(self, outputs: Any, index: int, step: int) -> None:
         assert self.training
         trainer, size = self._trainer, self.training.size
         self._at_last_batch = trainer.is_last_batch or index + 1 == trainer.num_training_batches
-        with self.recorder.guard:
+        with self.tracker.guard:
             if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
                 self.training.returned(outputs["loss"])
-        self.recorder.advance(step, size)
+        self.tracker.advance(step, size)
         self._stop_if_due()
 
     def end_epoch(self) -> None:
         assert self.training
         trainer = self._trainer
         cut = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
-        complete = self._at_last_batch or (self.recorder.in_epoch and not cut)
+        complete = self._at_last_batch or (self.tracker.in_epoch and not cut)
         self._at_last_batch = False
-        self.recorder.end_epoch(complete=complete)
-        with self.recorder.guard:
+        self.tracker.end_epoch(complete=complete)
+        with self.tracker.guard:
             if complete:
                 self.training.publish_whole()
             self.training.forget_whole()
@@ -56,42 +56,42 @@ class FitTracker:
 
     def begin_pass(self, phase: str, loaders: Any) -> None:
         if self._at_last_batch:  # Lightning ends an epoch only after its validation
-            self.recorder.end_epoch()
+            self.tracker.end_epoch()
         self._phase = phase
         self._set_names = list(loaders) if isinstance(loaders, Mapping) else []
         self._evaluation = self._listen()
         self._evaluation.scope = f"{phase}/"
-        self.recorder.begin_pass(phase)
+        self.tracker.begin_pass(phase)
 
     def begin_evaluation_batch(self, batch: Any) -> None:
         if (logs := self._evaluation) is None:  # the sanity check
             return
-        with self.recorder.guard:
+        with self.tracker.guard:
             logs.size = batch_size(batch)
             if (index := logs.loader) is not None:
                 name = str(self._set_names[index] if index < len(self._set_names) else index)
                 if logs.scope != (scope := f"{self._phase}/{name}/"):
                     logs.scope = scope
-                    self.recorder.end_pass()
-                    self.recorder.begin_pass(self._phase, name)
+                    self.tracker.end_pass()
+                    self.tracker.begin_pass(self._phase, name)
 
     def end_pass(self) -> None:
         logs, self._evaluation = self._evaluation, None
         if logs:
             logs.close()
-            with self.recorder.guard:
+            with self.tracker.guard:
                 logs.publish_whole()
-            self.recorder.end_pass()
+            self.tracker.end_pass()
             self._stop_if_due()
 
     def close(self, *, failed: bool) -> None:
         for logs in filter(None, (self.training, self._evaluation)):
             logs.close()
-        self.recorder.close(failed=failed)
+        self.tracker.close(failed=failed)
 
     def _listen(self) -> LoggedValues:
-        return LoggedValues(self._trainer, self.recorder, self._stop_if_due)
+        return LoggedValues(self._trainer, self.tracker, self._stop_if_due)
 
     def _stop_if_due(self) -> None:
-        if self.training and self.recorder.should_stop():
+        if self.training and self.tracker.should_stop():
             self._trainer.should_stop = True

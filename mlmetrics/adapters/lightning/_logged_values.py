@@ -21,18 +21,18 @@ _EVALUATION = re.compile(rf"^({_WORDS})[_/](?=.)|(?<=.)[_/]({_WORDS})$")
 class LoggedValues:
     """Of training, validation or testing, whichever the trainer is about to do."""
 
-    def __init__(self, trainer: Any, recorder: EpochTracker, published: Callable[[], None]) -> None:
+    def __init__(self, trainer: Any, tracker: EpochTracker, published: Callable[[], None]) -> None:
         self.scope = "train/"
         self.size: int | None = None  # of the current batch
-        self._trainer, self._recorder, self._published = trainer, recorder, published
+        self._trainer, self._tracker, self._published = trainer, tracker, published
         self._phase = _TRAINING if trainer.training else _EVALUATION
         self._owners: dict[tuple[str, str], object] = {}
         # Lightning's name of each value that it works out itself, and our scope and name.
         self._whole: dict[str, tuple[str, str]] = {}
-        self._tap: MethodPatch | None = None
-        with recorder.guard:  # these are private, so another Lightning may not have them
+        self._patch: MethodPatch | None = None
+        with tracker.guard:  # these are private, so another Lightning may not have them
             self._results = trainer._results
-            self._tap = MethodPatch(self._results, "log", self._listen)
+            self._patch = MethodPatch(self._results, "log", self._listen)
 
     @property
     def loader(self) -> int | None:
@@ -44,7 +44,7 @@ class LoggedValues:
         if self._owns(self.scope, "loss", "returned"):
             # Lightning has divided it for accumulation.
             loss = loss * self._trainer.accumulate_grad_batches
-            self._recorder.add({"loss": loss}, self.size or 1)
+            self._tracker.add({"loss": loss}, self.size or 1)
 
     def publish_whole(self) -> None:
         """Call this when the epoch or pass is over, on every rank."""
@@ -52,17 +52,17 @@ class LoggedValues:
         known = self._trainer.logged_metrics if whole else {}
         for scope in dict.fromkeys(scope for scope, _ in whole.values()):
             values = {m: known[key] for key, (s, m) in whole.items() if s == scope and key in known}
-            self._recorder.publish(scope, values)
+            self._tracker.log(values, scope=scope)
 
     def forget_whole(self) -> None:
         self._whole.clear()
 
     def close(self) -> None:
-        if self._tap:
-            self._tap.remove()
+        if self._patch:
+            self._patch.remove()
 
     def _listen(self, _: None, hook: str, name: str, value: Any, **how: Any) -> None:
-        with self._recorder.guard:
+        with self._tracker.guard:
             # "step" is how a module overrides its loggers' step.
             if how["logger"] is not False and name != "step":
                 self._sort(hook, name, value, how)
@@ -83,7 +83,7 @@ class LoggedValues:
             value = value._forward_cache if is_object else value
             weight = how["batch_size"] if how["batch_size"] is not None else self.size or 1
             if value is not None:
-                self._recorder.add({metric: value}, weight)
+                self._tracker.add({metric: value}, weight)
             return
         key = name + "_epoch" * how["on_step"]
         if how["add_dataloader_idx"] and self.loader is not None:

@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from mlmetrics.adapters._common.optional import needs
-from mlmetrics.adapters._common.options import AdapterOptions, parse, whole
+from mlmetrics._util.checks import whole
+from mlmetrics._util.log import needs
+from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.tracker import EpochTracker
 
-with needs("tensorflow"):
+with needs("tensorflow", "tensorflow", __name__):
     import tensorflow as tf
 
     from mlmetrics.adapters.tensorflow._graph import Graph
@@ -55,9 +56,9 @@ class MetricsHook(Hook):
         if phase not in ("train", "val", "test"):
             raise ValueError(f'phase must be "train", "val" or "test", not {phase!r}.')
         if steps_per_epoch is not None:
-            steps_per_epoch = whole("steps_per_epoch", steps_per_epoch, least=1)
+            steps_per_epoch = whole(steps_per_epoch, "steps_per_epoch", 1)
         self._rate: Any = None
-        super().__init__(EpochTracker(parse(options), rates=self._rates))
+        super().__init__(EpochTracker(rates=self._rates, **options))
         self._given: dict[Any, Any] = {**tensors, _SIZE: batch_size, _RATE: learning_rate}
         self._train_op = train_op
         self._steps_per_epoch = steps_per_epoch
@@ -100,21 +101,21 @@ class MetricsHook(Hook):
     def end(self, session: Any) -> None:
         self._end_pass()
         if self._training and self._unseen:
-            self._recorder.output.warn(
+            self._tracker.binding.warn(
                 f"MetricsHook recorded no {', '.join(sorted(self._unseen))}: no training run had "
                 "the feed or the batch for it. Give the hook tensors of the training batch."
             )
-        self._recorder.close()
+        self._tracker.close()
         self._session = None
 
     def _before(self, plan: Plan) -> Any:
         self._used = None
-        recorder, fetches = self._recorder, []
+        tracker, fetches = self._tracker, []
         if plan.call.training:
             if not self._in_block:
                 self._end_pass()
             if self._phase != "train":
-                if hasattr(recorder.output, "run"):
+                if tracker.binding.last_run:
                     self._refuse_if_stopped()
                 return []
             self._begin_step()
@@ -133,51 +134,51 @@ class MetricsHook(Hook):
     def _after(self, plan: Plan, results: list[Any]) -> None:
         if self._used is None:
             return
-        recorder = self._recorder
+        tracker = self._tracker
         values = {**self._constants, **dict(zip(self._used, results, strict=False))}
         size, rate = values.pop(_SIZE, None), values.pop(_RATE, None)
         if not (plan.call.training and self._evaluating):
-            recorder.add(values, 1.0 if size is None else size)
+            tracker.add(values, 1.0 if size is None else size)
         if not plan.call.training:
             return
         self._unseen -= values.keys()
         if rate is not None:
             self._rate = rate
-        previous = recorder.step
+        previous = tracker.step
         step = self._read_step() if plan.call.step is None else int(results[-1])
-        recorder.advance(step, size if values else None)
+        tracker.advance(step, size if values else None)
         length = self._steps_per_epoch
         if length and step // length > previous // length:
-            recorder.epoch = step // length - 1
-            recorder.end_epoch()
+            tracker.epoch = step // length - 1
+            tracker.end_epoch()
         self._stop_if_due()
 
     def _rates(self) -> dict[str, Any]:
         return {} if self._rate is None else {"learning_rate": self._rate}
 
     def _begin_step(self) -> None:
-        recorder = self._recorder
+        tracker = self._tracker
         if not self._training:
-            recorder.start(self._read_step())
+            tracker.start(self._read_step())
             self._training = True
         self._refuse_if_stopped()
-        if not recorder.in_epoch and not self._evaluating:
-            recorder.begin_epoch()
+        if not tracker.in_epoch and not self._evaluating:
+            tracker.begin_epoch()
 
     def _begin_pass(self, phase: str, name: str | None) -> None:
         if not self._training:
-            self._recorder.start(self._read_step(), training=False)
-        self._recorder.begin_pass(phase, name)
+            self._tracker.start(self._read_step(), training=False)
+        self._tracker.begin_pass(phase, name)
         self._evaluating = True
 
     def _end_pass(self, *, complete: bool = True) -> None:
         if self._evaluating:
             self._evaluating = False
-            self._recorder.end_pass(complete=complete)
+            self._tracker.end_pass(complete=complete)
             if self._training:
                 self._stop_if_due()
             else:
-                self._recorder.close()
+                self._tracker.close()
 
     @contextmanager
     def _block(self, phase: str, name: str | None) -> Iterator[None]:

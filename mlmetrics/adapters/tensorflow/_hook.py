@@ -11,7 +11,7 @@ import tensorflow as tf
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Call, Graph, leaves
 
-_MOST_PLANS = 256
+_MAX_PLANS = 256
 _RunArgs = tf.compat.v1.train.SessionRunArgs
 
 
@@ -30,8 +30,8 @@ class Hook(tf.compat.v1.train.SessionRunHook):
     _graph: Graph
     _tensors: dict[Any, Any]
 
-    def __init__(self, recorder: EpochTracker) -> None:
-        self._recorder = recorder
+    def __init__(self, tracker: EpochTracker) -> None:
+        self._tracker = tracker
         self._plans: dict[tuple[object, ...], tuple[Plan, object]] = {}
         self._plan: Plan | None = None
         self._session: Any = None
@@ -48,11 +48,11 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         # Also called when a lost session is made again, from an earlier checkpoint.
         self._session, self._coordinator = session, coord
         self._plans.clear()
-        self._recorder.close()
+        self._tracker.close()
 
     def before_run(self, run_context: Any) -> Any:
         self._plan = None
-        with self._recorder.guard:
+        with self._tracker.guard:
             self._plan = self._plan_for(run_context.original_args)
         if self._plan is None:
             return None
@@ -61,7 +61,7 @@ class Hook(tf.compat.v1.train.SessionRunHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if self._plan:
-            with self._recorder.guard:
+            with self._tracker.guard:
                 results = [] if run_values.results is None else run_values.results
                 self._after(self._plan, results if isinstance(results, list) else results.tolist())
 
@@ -72,7 +72,7 @@ class Hook(tf.compat.v1.train.SessionRunHook):
             graph, call = self._graph, self._graph.call(fetches, feeds)
             tensors = {k: t for k, t in self._tensors.items() if graph.can_join(t, call)}
             has_batch = any(graph.reads_batch(tensor, call) for tensor in tensors.values())
-            if len(self._plans) >= _MOST_PLANS:
+            if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             # Keeping the arguments keeps their ids from being given to other objects.
             self._plans[key] = Plan(call, tensors, has_batch), (fetches, feeds)
@@ -83,12 +83,12 @@ class Hook(tf.compat.v1.train.SessionRunHook):
 
     def _stop_if_due(self) -> None:
         # Through the coordinator, not the run context, after which even validation would raise.
-        if self._recorder.should_stop():
+        if self._tracker.should_stop():
             self._coordinator.request_stop()
 
     def _refuse_if_stopped(self) -> None:
         """Before a training run. A monitored session takes this error for a clean end."""
-        run = self._recorder.output.run
+        run = self._tracker.binding.run
         if run.should_stop():
             self._coordinator.request_stop()
             raise tf.errors.OutOfRangeError(None, None, f"Training was stopped: {run.stop_reason}")

@@ -9,8 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from mlmetrics import Run
-from mlmetrics.adapters._common.means import number
-from mlmetrics.adapters._common.options import parse
+from mlmetrics.adapters._common.means import to_float
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Graph, is_real, scalar_summaries
 from mlmetrics.adapters.tensorflow._hook import Hook, Plan
@@ -46,16 +45,15 @@ class LoggingMetricHook(Hook):
             raise ValueError(f"every_n_iter must be above 0, not {every_n_iter!r}.")
         if formatter is not None and not callable(formatter):
             raise TypeError(f"formatter must be a function of (tag, value), not {formatter!r}.")
-        options = parse(
-            {
-                "run": run,
-                "prefix": name,
-                "functions": functions,
-                "skip_after_step": skip_after_step,
-                "rename": rename,
-            }
+        super().__init__(
+            EpochTracker(
+                run=run,
+                prefix=name,
+                functions=functions,
+                skip_after_step=skip_after_step,
+                rename=rename,
+            )
         )
-        super().__init__(EpochTracker(options))
         if isinstance(tensors, str) or tf.is_tensor(tensors):
             tensors = [tensors]
         if tensors is not None and not isinstance(tensors, Mapping):
@@ -71,8 +69,8 @@ class LoggingMetricHook(Hook):
     def begin(self) -> None:
         self._graph = graph = Graph("LoggingMetricHook")
         given = scalar_summaries() if self._given is None else self._given
-        if not given and not self._recorder.output.options.functions:
-            self._recorder.output.warn(
+        if not given and not self._tracker.binding.options.functions:
+            self._tracker.binding.warn(
                 "LoggingMetricHook has nothing to record. Give it tensors, or add scalar "
                 "summaries to the graph."
             )
@@ -94,23 +92,23 @@ class LoggingMetricHook(Hook):
         self._training = False
 
     def end(self, session: Any) -> None:
-        with self._recorder.guard:
+        with self._tracker.guard:
             if self._at_end:
                 self._bind(training=False)
                 call = self._graph.call([], None)
                 free = {t: v for t, v in self._tensors.items() if self._graph.can_join(v, call)}
-                self._recorder.output.step = self._read_step()
+                self._tracker.binding.step = self._read_step()
                 self._sample(session.run(free) if free else {})
             if self._unseen and (self._runs or self._at_end):
-                self._recorder.output.warn(
+                self._tracker.binding.warn(
                     f"LoggingMetricHook recorded no {', '.join(sorted(self._unseen))}: that needs "
                     "a feed or a batch, and no sampled run had one. at_end never has."
                 )
-        self._recorder.close()
+        self._tracker.close()
 
     def _bind(self, *, training: bool) -> None:
-        if not self._recorder.output.bound or (training and not self._training):
-            self._recorder.start(self._read_step(), training=training)
+        if not self._tracker.binding.bound or (training and not self._training):
+            self._tracker.start(self._read_step(), training=training)
             self._training = training
 
     def _before(self, plan: Plan) -> list[Any]:
@@ -129,9 +127,9 @@ class LoggingMetricHook(Hook):
     def _after(self, plan: Plan, results: list[Any]) -> None:
         runs, self._runs = self._runs, self._runs + 1
         if plan.call.step is not None:
-            self._recorder.output.step = int(results[-1])
+            self._tracker.binding.step = int(results[-1])
         elif self._due or plan.call.training:
-            self._recorder.output.step = self._read_step()
+            self._tracker.binding.step = self._read_step()
         if self._due and self._timer:
             self._timer.update_last_triggered_step(runs)
             self._sample(dict(zip(plan.tensors, results, strict=False)))
@@ -139,18 +137,18 @@ class LoggingMetricHook(Hook):
             self._stop_if_due()
 
     def _sample(self, fetched: dict[str, Any]) -> None:
-        output = self._recorder.output
+        binding = self._tracker.binding
         self._unseen -= fetched.keys()
-        if output.skipping:
+        if binding.skipping:
             return
-        fetched.update(dict.fromkeys(self._step_tags, output.step))
+        fetched.update(dict.fromkeys(self._step_tags, binding.step))
         values = {tag: fetched[tag] for tag in self._tags if tag in fetched}
-        values = output.named("", values | output.call_functions())
-        output.write(values)
+        values = binding.named("", values | binding.call_functions())
+        binding.write(values)
         try:
             line = ", ".join(self._formatter(tag, value) for tag, value in values.items())
         except Exception as error:
-            output.warn(
+            binding.warn(
                 f"The formatter raised {error!r}, so the values are recorded but not printed. "
                 "It must take (tag, value) and return text.",
                 key="formatter",
@@ -161,7 +159,7 @@ class LoggingMetricHook(Hook):
 
 
 def _format(tag: str, value: Any) -> str:
-    if isinstance(value, numbers.Integral) or (scalar := number(value)) is None:
+    if isinstance(value, numbers.Integral) or (scalar := to_float(value)) is None:
         return f"{tag} = {value}"
     return f"{tag} = {scalar:.7f}"
 
