@@ -11,7 +11,7 @@ BATCHES = [(4, 1.0), (4, 2.0), (2, 9.0)]
 
 
 def points(view):
-    return {n: pairs(h) for n, h in view.histories().items() if not n.startswith("perf/")}
+    return {n: pairs(h) for n, h in view.histories().items() if "perf/" not in n}
 
 
 def test_events_give_the_same_metrics_as_a_loop():
