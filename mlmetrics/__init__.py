@@ -5,26 +5,37 @@ from typing import TYPE_CHECKING
 from mlmetrics._api import current_run, finish, flush, init, log, log_many, log_params, should_stop
 from mlmetrics._util import lazy
 
+__version__ = "0.1.0"
+__path__.append(lazy.moved_modules(__name__))
+
 if TYPE_CHECKING:
     from mlmetrics import analysis as analysis
+    from mlmetrics import readers as readers
     from mlmetrics import sinks as sinks
     from mlmetrics import stop as stop
     from mlmetrics import system as system
     from mlmetrics import testing as testing
-    from mlmetrics._core.run import Run
-    from mlmetrics._model import Point, Summary
+    from mlmetrics._core.run import Run, Stats
+    from mlmetrics._delivery.sender import SinkStats
+    from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import Reader, RunView, read
+    from mlmetrics.readers._base import NoHistory
 else:
+    _MODULES = ("analysis", "readers", "sinks", "stop", "system", "testing")
     __getattr__ = lazy.exports(
         __name__,
         {
+            "NoHistory": ".readers._base",
+            "NotFound": "._model",
             "Point": "._model",
             "Reader": ".readers",
             "Run": "._core.run",
             "RunView": ".readers",
+            "SinkStats": "._delivery.sender",
+            "Stats": "._core.run",
             "Summary": "._model",
             "read": ".readers",
-            **{name: f".{name}" for name in ("analysis", "sinks", "stop", "system", "testing")},
+            **{name: f".{name}" for name in _MODULES},
         },
     )
 
@@ -34,10 +45,14 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "NoHistory",
+    "NotFound",
     "Point",
     "Reader",
     "Run",
     "RunView",
+    "SinkStats",
+    "Stats",
     "Summary",
     "current_run",
     "finish",

@@ -1,7 +1,8 @@
-"""Re-exports that load on first use, so that importing a package costs next to nothing."""
+"""Names that load on first use, so that importing a package costs next to nothing."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -19,3 +20,9 @@ def exports(package: str, homes: dict[str, str]) -> Callable[[str], object]:
         return found
 
     return find
+
+
+def moved_modules(package: str) -> str:
+    """The folder for a package's `__path__` that holds its old module names. See `_moved`."""
+    root = os.path.dirname(os.path.dirname(__file__))
+    return os.path.join(root, "_moved", *package.split(".")[1:])

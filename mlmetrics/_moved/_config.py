@@ -1,0 +1,1 @@
+from mlmetrics._core.config import Settings as Settings

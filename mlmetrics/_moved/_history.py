@@ -1,0 +1,1 @@
+from mlmetrics._model.history import History as History

@@ -1,0 +1,1 @@
+"""Old modules of `mlmetrics._process`."""

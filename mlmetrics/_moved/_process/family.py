@@ -1,0 +1,1 @@
+from mlmetrics._process.children import Address as Address

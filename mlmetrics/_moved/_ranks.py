@@ -1,0 +1,1 @@
+from mlmetrics._core.ranks import Group as Group

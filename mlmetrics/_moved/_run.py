@@ -1,0 +1,1 @@
+from mlmetrics._core.run import _unpickle as _unpickle

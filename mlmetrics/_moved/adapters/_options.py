@@ -1,0 +1,3 @@
+from mlmetrics.adapters._common.options import TrackerConfig
+
+Options = TrackerConfig
