@@ -6,16 +6,18 @@ CORE = $(addprefix tests/,core delivery journal model process testing readers/te
 	sinks/test_pushgateway.py)
 # Those that depend on the version of Python.
 PROCESSES = tests/process tests/core/test_concurrency.py
+# What `make coverage` and `make newest` run.
+TESTS = tests
 BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
 
-.PHONY: demo test quick lint bench servers full
+.PHONY: demo test quick lint docs coverage newest hooks bench servers full
 .NOTPARALLEL:
 
 demo:
 	@$(SETUP) env demo demo
 	@.venv/demo/bin/python integrations/examples/demo.py
 
-test: servers full lint
+test: servers full lint docs
 	.venv/full/bin/python $(PYTEST)
 	$(call other,legacy,legacy,3.11,tests/legacy)
 	$(call other,lowest,lowest,3.10,$(CORE))
@@ -31,6 +33,28 @@ lint: full
 	.venv/full/bin/ruff format --check .
 	.venv/full/bin/mypy
 	.venv/full/bin/lint-imports
+	@$(SETUP) actionlint
+	if [ -d .venv/actionlint ]; then .venv/actionlint/bin/actionlint; fi
+
+docs:
+	@$(SETUP) env docs docs
+	PATH="$(CURDIR)/.venv/docs/bin:$$PATH" python docs/site/build.py
+	@echo "Open .venv/site/html/index.html"
+
+# The report is made even if a test fails.
+coverage: servers full
+	rm -rf .venv/coverage
+	.venv/full/bin/coverage run $(PYTEST) $(TESTS); status=$$?; \
+	for step in "combine -q" report html; do .venv/full/bin/coverage $$step || exit 1; done; \
+	exit $$status
+
+newest: servers
+	@$(SETUP) newest
+	.venv/newest/bin/pip freeze
+	.venv/newest/bin/python $(PYTEST) $(TESTS)
+
+hooks: full
+	.venv/full/bin/pre-commit install --config .ci/pre-commit.yaml
 
 bench: servers
 	@$(SETUP) env bench bench

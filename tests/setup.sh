@@ -3,6 +3,8 @@
 #   setup.sh servers          the Pushgateway, Prometheus, promtool and VictoriaMetrics
 #   setup.sh env NAME LIST    an environment with the package and tests/requirements/LIST.txt;
 #                             a fourth argument is the Python version that it must have
+#   setup.sh newest           the environment "newest": full.txt without its versions, made anew
+#   setup.sh actionlint       the checker of .github/workflows, from conda-forge
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -33,6 +35,21 @@ servers() {
   rm -rf "$work"
 }
 
+from_conda_forge() {
+  micromamba create -qy -p "$PWD/.venv/$1" --override-channels -c conda-forge "$2" >&2
+}
+
+get_actionlint() {
+  if [ -x .venv/actionlint/bin/actionlint ]; then
+    return
+  elif command -v micromamba >/dev/null; then
+    from_conda_forge actionlint actionlint
+  else
+    echo "actionlint is missing, so the workflows are not checked. Install micromamba." >&2
+    [ -z "${CI:-}" ]
+  fi
+}
+
 installed_python() {
   local version=$1 candidate
   for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python \
@@ -49,7 +66,7 @@ get_python() {
   elif command -v uv >/dev/null && uv python install "$version" >&2; then
     uv python find "$version"
   elif command -v micromamba >/dev/null; then
-    micromamba create -qy -p "$PWD/.venv/python$version" -c conda-forge "python=$version" >&2
+    from_conda_forge "python$version" "python=$version"
     echo "$PWD/.venv/python$version/bin/python"
   else
     echo "Python $version is missing. Put it on PATH, or install pyenv, uv or micromamba." >&2
@@ -58,8 +75,8 @@ get_python() {
 }
 
 environment() {
-  local home=.venv/$1 list=tests/requirements/$2.txt python stamp
-  stamp=$(cat pyproject.toml "$list" $(sed -n 's|^-r |tests/requirements/|p' "$list") | cksum)
+  local home=.venv/$1 list=$2 python stamp
+  stamp=$(cat pyproject.toml "$list" $(sed -n "s|^-r |${list%/*}/|p" "$list") | cksum)
   [ "$(cat "$home/stamp" 2>/dev/null)" != "$stamp" ] || return 0
   if [ -z "${3:-}" ]; then
     # Graphite's server installs on nothing later than 3.11.
@@ -78,8 +95,19 @@ environment() {
   echo "$stamp" >"$home/stamp"
 }
 
+newest() {
+  rm -rf .venv/newest
+  mkdir -p .venv/newest
+  for list in tests/requirements/*.txt; do
+    sed -E 's/^([^#;=]*)==[^;]*/\1/' "$list" >".venv/newest/${list##*/}"
+  done
+  environment newest .venv/newest/full.txt
+}
+
 case ${1:-} in
 servers) servers ;;
-env) shift && environment "$@" ;;
-*) sed -n '2,5s/^# //p' "$0" >&2 && exit 2 ;;
+env) environment "$2" "tests/requirements/$3.txt" "${4:-}" ;;
+newest) newest ;;
+actionlint) get_actionlint ;;
+*) sed -n '2,7s/^# //p' "$0" >&2 && exit 2 ;;
 esac
