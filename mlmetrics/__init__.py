@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from mlmetrics._core.run import Run, Stats
     from mlmetrics._delivery.sender import SinkStats
     from mlmetrics._model import NotFound, Point, Summary
-    from mlmetrics.readers import Reader, RunView, read
-    from mlmetrics.readers._base import NoHistory
+    from mlmetrics.readers import NoHistory, Reader, RunView, read
 else:
     _MODULES = ("analysis", "readers", "sinks", "stop", "system", "testing")
     __getattr__ = lazy.exports(

@@ -13,8 +13,8 @@ from mlmetrics import _api
 from mlmetrics._model import Metrics, RunInfo
 from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._process import context, lifecycle
-from mlmetrics.readers._base import RunView, view_of
 from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.readers._view import RunView, view_of
 
 __all__ = ["capture"]
 

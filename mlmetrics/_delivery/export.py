@@ -52,7 +52,7 @@ class Export:
         self._sources = self._reader._sources(self._job, self._run_id)
         self._has_seen_runs |= bool(self._sources)
         if last:
-            self._reader._wind_up()
+            self._reader._finish_export()
         return self._sources
 
     def follow(self, *, until_end: bool = False) -> None:
@@ -109,7 +109,7 @@ class Export:
     def _try_scan(self, *, last: bool) -> bool:
         try:
             if not self.scan(last=last) and not self._has_seen_runs and not last:
-                self._once.warn("", f"No run to export is at {self._reader._location} yet.")
+                self._once.warn("", f"No run to export is at {self._reader.location} yet.")
         except OSError as error:
             if not self._has_seen_runs and getattr(error, "permanent", False):
                 raise

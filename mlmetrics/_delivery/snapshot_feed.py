@@ -18,7 +18,7 @@ from mlmetrics._model import Attempt, Point, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
 
 if TYPE_CHECKING:
-    from mlmetrics.readers._base import RunView
+    from mlmetrics.readers._view import RunView
 
 Pair = tuple[str, Point]
 
@@ -187,8 +187,10 @@ class _HistoryFeed(_ViewFeed):
                 for name, history in view._load_attempt(attempt.number, since).items():
                     # What is loaded for other metrics' sake may lack its beginning.
                     if name in moved or since <= self._reached.get(name, 0.0):
-                        new[name] = history[bisect(history._times, self._reached.get(name, 0.0)) :]
-                        reached[name] = max(reached.get(name, 0.0), history._times[-1])
+                        new[name] = history[
+                            bisect(history.timestamps, self._reached.get(name, 0.0)) :
+                        ]
+                        reached[name] = max(reached.get(name, 0.0), history.timestamps[-1])
             loaded.append((attempt, new))
         self._marks, self._reached, self._loaded_for = marks, reached, view
         self._left = sum(len(history) for _, new in loaded for history in new.values())

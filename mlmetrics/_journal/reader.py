@@ -33,8 +33,8 @@ class Block(NamedTuple):
     def histories(self, names: Mapping[int, str], limit: int | None = None) -> dict[str, History]:
         """The points of each of `names`, up to step `limit`."""
         numbers, points = self._columns()
-        if limit is not None and points and max(points._steps) > limit:
-            kept = [index for index, step in enumerate(points._steps) if step <= limit]
+        if limit is not None and points and max(points.steps) > limit:
+            kept = [index for index, step in enumerate(points.steps) if step <= limit]
             numbers, points = array("H", map(numbers.__getitem__, kept)), points._rows(kept)
         return {names[n]: points._rows(rows) for n, rows in rows_of(numbers) if n in names}
 

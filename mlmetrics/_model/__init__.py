@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 ENDED = ("finished", "stopped", "failed", "terminated")
-# What a run can say of itself. Only a reader says "lost".
+# The states that a run records. A reader also reports "lost", for a run that died without a word.
 STATES = ("running", *ENDED)
+VIEW_STATES = (*STATES, "lost")
 
 MAX_NAMES = 10_000
 MAX_PARAMS = 1_000
@@ -56,7 +58,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One process's share of a run. `end` is its last sign of life."""
+    """One start or resume of a run. `end` is the last time that it was known to be alive."""
 
     number: int
     start: float
@@ -65,7 +67,7 @@ class Attempt:
 
 
 class NotFound(KeyError):
-    """An unknown run or metric, with the known ones in its message."""
+    """Raised for an unknown job, run or metric. Its message lists the known ones."""
 
     def __init__(self, kind: str, wanted: object, known: Iterable[str]) -> None:
         super().__init__(f"no {kind} {wanted!r}; {listing(kind, str(wanted), known)}")
@@ -74,7 +76,7 @@ class NotFound(KeyError):
         return str(self.args[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeyError, self.args
+        return KeyError.__new__, (type(self), *self.args)  # `__init__` takes other arguments.
 
 
 def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str:
@@ -89,6 +91,8 @@ def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str
 
 
 class Metrics(dict[str, Summary]):
+    """A run's summaries by metric name. An unknown name raises NotFound."""
+
     def __missing__(self, name: str) -> Summary:
         raise NotFound("metric", name, self)
 
@@ -123,11 +127,11 @@ class RunInfo:
 def _first_few(items: Iterable[str], most: int = 5) -> str:
     every = list(items)
     shown = [item if len(item) <= 50 else f"{item[:32]}...{item[-15:]}" for item in every[:most]]
-    return ", ".join(shown + [f"... {len(every) - most:,} more"] * (len(every) > most))
+    return ", ".join(shown) + (f", ... {len(every) - most:,} more" if len(every) > most else "")
 
 
 def is_other_rank(run: RunInfo) -> bool:
-    """With MLMETRICS_ALL_RANKS, these runs would repeat rank 0's objective."""
+    """Whether MLMETRICS_ALL_RANKS made this run, which would repeat rank 0's objective."""
     _, suffix, rank = run.run_id.rpartition(".rank")
     return bool(suffix) and rank.isdigit()
 
@@ -137,8 +141,14 @@ def heartbeat_interval(push_interval: float) -> float:
 
 
 def heartbeat_ceased(run: RunInfo, now: float) -> bool:
-    """Three beats missed, and two seconds more for a busy host."""
+    """Whether three heartbeats were missed, allowing two more seconds for a busy host."""
     return now - run._heartbeat > 3 * run._heartbeat_interval + 2
+
+
+def training_time(run: RunInfo, start: float, stop: float) -> float:
+    """The seconds from `start` to `stop`, less those between the run's attempts."""
+    gaps = (min(b.start, stop) - max(a.end, start) for a, b in pairwise(run._attempts))
+    return max(stop - start - sum(gap for gap in gaps if gap > 0), 0.0)
 
 
 def cutoff(attempts: Iterable[Attempt], number: int) -> int | None:

@@ -15,16 +15,28 @@ _Key = TypeVar("_Key")
 
 
 class History(Sequence[Point]):
-    """Points in the order logged. Kept in columns, at 24 bytes a point."""
+    """A metric's points in the order logged, kept as `steps`, `values` and `timestamps`."""
 
-    __slots__ = ("_steps", "_times", "_values")
+    __slots__ = ("_steps", "_times", "_values")  # Arrays: 24 bytes a point.
 
-    def __init__(self, points: Iterable[Point] = ()) -> None:
+    def __init__(self, points: Iterable[tuple[int, float, float]] = ()) -> None:
         self._steps, self._values, self._times = array("q"), array("d"), array("d")
         for step, value, timestamp in points:
             self._steps.append(step)
             self._values.append(value)
             self._times.append(timestamp)
+
+    @property
+    def steps(self) -> Sequence[int]:
+        return self._steps
+
+    @property
+    def values(self) -> Sequence[float]:
+        return self._values
+
+    @property
+    def timestamps(self) -> Sequence[float]:
+        return self._times
 
     def _extend(
         self, steps: Iterable[int], values: Iterable[float], times: Iterable[float]
@@ -128,7 +140,7 @@ def extremes(values: Sequence[float]) -> tuple[int, int] | None:
 
 
 class RunningSummary:
-    """A summary in the making. Ties for an extreme go to the earlier point."""
+    """A summary that is updated as points arrive. Ties for an extreme go to the earlier point."""
 
     __slots__ = ("count", "high", "last", "low")
 
@@ -139,8 +151,8 @@ class RunningSummary:
 
     @classmethod
     def of(cls, history: History) -> RunningSummary:
-        """Of a history that is not empty."""
-        ends = extremes(history._values) or ()
+        """The summary of a history that is not empty."""
+        ends = extremes(history.values) or ()
         return cls(len(history), history[-1], *(history[index] for index in ends))
 
     def add(self, other: RunningSummary, *, later: bool = True) -> None:

@@ -16,6 +16,12 @@ def checked_mode(mode: object, source: str = "mode") -> str:
     return word
 
 
+def one_of(word: str, source: str, allowed: tuple[str, ...]) -> str:
+    if word not in allowed:
+        raise ValueError(f"{source} must be one of {', '.join(allowed)}, not {short_repr(word)}")
+    return word
+
+
 def finite(number: Any, source: str) -> float:
     try:
         value = math.nan if isinstance(number, bool) else float(number)

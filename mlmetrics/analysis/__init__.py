@@ -7,11 +7,11 @@ import os
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from mlmetrics._model import Attempt, NotFound, Point
+from mlmetrics._model import NotFound, Point, training_time
 from mlmetrics._model.history import History, extremes
+from mlmetrics._model.names import matching
 from mlmetrics._util.checks import checked_mode, finite, reaches
 from mlmetrics._util.log import logger
 from mlmetrics.analysis import _summary_config
@@ -73,7 +73,7 @@ def summarize(
         raise TypeError(
             f"view must be what mlmetrics.read().run(run_id) gives, not a {type(view).__name__}"
         )
-    recipe = _summary_config.parse(_summary_config.load(config))
+    wanted = _summary_config.parse(_summary_config.load(config))
     start = view.start_time if start_time is None else _seconds(start_time, "start_time")
     stop = view.end_time if stop_time is None else _seconds(stop_time, "stop_time")
     histories = {tag: history for tag, history in view.histories().items() if history}
@@ -83,7 +83,7 @@ def summarize(
 
     result = {
         f"{tag}_{strategy}": _aggregate(histories[tag], strategy)
-        for tag, strategies in recipe.plan(histories).items()
+        for tag, strategies in wanted.plan(histories).items()
         for strategy in strategies
     }
     if stop is None:  # It is running or lost: the time is that up to its last sign of life.
@@ -91,14 +91,14 @@ def summarize(
     if start_time is not None or stop_time is not None:
         _check_order(start, stop, "the run's end" if stop_time is None else "stop_time")
     last_step = max(history[-1].step for history in histories.values())
-    result["total_wall_time"] = Point(last_step, _training_time(view._attempts, start, stop), stop)
+    result["total_wall_time"] = Point(last_step, training_time(view, start, stop), stop)
 
-    if goal := recipe.goal:
+    if goal := wanted.goal:
         point = _first_reaching(histories, goal.tag, goal.threshold, goal.mode)
         if point and start_time is not None:
             _check_order(start, point.timestamp, f"{goal.tag!r} reached {goal.threshold:g}")
         result["time_to_accuracy"] = point and point._replace(
-            value=_training_time(view._attempts, start, point.timestamp)
+            value=training_time(view, start, point.timestamp)
         )
     return result | _peaks(view, histories)
 
@@ -107,9 +107,9 @@ def _aggregate(history: History, strategy: str) -> Point | None:
     if strategy == "final":
         return history[-1]
     if strategy in ("min", "max"):
-        ends = extremes(history._values)
+        ends = extremes(history.values)
         return history[ends[strategy == "max"]] if ends else None
-    values = list(filter(math.isfinite, history._values))
+    values = list(filter(math.isfinite, history.values))
     if not values:
         return None
     if strategy == "median":
@@ -136,7 +136,7 @@ def _peaks(view: RunView, histories: Mapping[str, History]) -> dict[str, Point |
 def _first_reaching(
     histories: Mapping[str, Sequence[Point]], pattern: str, threshold: float, mode: str
 ) -> Point | None:
-    tags = _summary_config.matching(pattern, histories)
+    tags = sorted(matching(pattern, histories))
     if not tags:
         raise NotFound("metric", pattern, histories)
     if len(tags) > 1:
@@ -147,13 +147,8 @@ def _first_reaching(
     return next((p for p in histories[tags[0]] if reaches(p.value, threshold, mode)), None)
 
 
-def _training_time(attempts: Sequence[Attempt], start: float, stop: float) -> float:
-    gaps = (min(after.start, stop) - max(before.end, start) for before, after in pairwise(attempts))
-    return max(stop - start - sum(gap for gap in gaps if gap > 0), 0.0)
-
-
 def _times(history: Sequence[Point]) -> Sequence[float]:
-    return history._times if isinstance(history, History) else [p.timestamp for p in history]
+    return history.timestamps if isinstance(history, History) else [p.timestamp for p in history]
 
 
 def _seconds(moment: Any, source: str) -> float:

@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._model import NotFound
+from mlmetrics._model.names import matching
 from mlmetrics._util.checks import checked_mode, finite
 from mlmetrics._util.log import short_repr
 
@@ -50,11 +50,6 @@ class SummaryConfig:
                 raise NotFound("metric", pattern, tags)
             chosen |= dict.fromkeys(matches, ())
         return {tag: chosen.get(tag, self.defaults) for tag in sorted(tags)}
-
-
-def matching(pattern: str, tags: Collection[str]) -> list[str]:
-    """The tag of exactly that name, such as `recall[0]`, or else those that the glob matches."""
-    return [pattern] if pattern in tags else sorted(t for t in tags if fnmatchcase(t, pattern))
 
 
 def load(config: object) -> Mapping[str, Any]:

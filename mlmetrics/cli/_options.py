@@ -14,8 +14,7 @@ from mlmetrics._util.env import default_root
 from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._select import abbreviates
 from mlmetrics.readers import Reader, RunView, read
-from mlmetrics.readers._detect import _is_url
-from mlmetrics.readers._explaining import ExplainingReader
+from mlmetrics.readers._open import is_server_url
 
 
 def add_location(
@@ -24,14 +23,18 @@ def add_location(
     """LOCATION, --job and --run.
 
     With `source`, the location is called SOURCE and is required. With `several`, --run gives a list
-    of patterns, for `_choose.runs`.
+    of patterns, for `_select.runs`.
     """
-    places = "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
+    about_location = (
+        "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
+    )
     if source:
-        parser.add_argument("location", metavar="SOURCE", help=places)
+        parser.add_argument("location", metavar="SOURCE", help=about_location)
     else:
         default = " (default: MLMETRICS_DIR, else .mlmetrics)"
-        parser.add_argument("location", metavar="LOCATION", nargs="?", help=places + default)
+        parser.add_argument(
+            "location", metavar="LOCATION", nargs="?", help=about_location + default
+        )
     parser.add_argument("--job", help="only this job")
     if several:
         about = "only this run, or those that match a pattern; may be repeated"
@@ -83,11 +86,11 @@ def number(text: str, allowed: Callable[[float], bool], kind: str) -> float:
 def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
     """A command that waits for runs passes `must_exist=False`. To the others it is a typo."""
     location = str(default_root()) if args.location is None else args.location
-    is_local = "://" not in location and not _is_url(location)
+    is_local = "://" not in location and not is_server_url(location)
     if must_exist and is_local and not os.path.exists(os.path.expanduser(location)):
         advice = "name a location, or set MLMETRICS_DIR"
         if args.location is not None:
-            metric = ", and a metric with -m" * hasattr(args, "metric")
+            metric = ", and a metric with -m" if hasattr(args, "metric") else ""
             advice = f"a run is chosen with --run, a job with --job{metric}"
         raise Failure(f"there is no directory {location}; {advice}")
     names = ("each", "canonical", "tags", "ignore")
@@ -98,7 +101,7 @@ def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
 def chosen_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
     """The runs that --job and --run select, oldest first. A name that matches none is an error."""
     if args.run is not None:
-        return reader._matching(args.job, args.run) or [reader.run(args.run, args.job)]
+        return [reader.run(args.run, args.job)]
     views = reader.runs(args.job)
     if not views and args.job is not None:
         raise NotFound("job", args.job, (view.job for view in reader.runs()))
@@ -122,7 +125,7 @@ def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
 
 
 def no_runs(reader: Reader, args: argparse.Namespace) -> str:
-    if isinstance(reader, ExplainingReader) and reader._explained:
+    if reader._explained:
         return "nothing to read"  # A warning has just said why.
     states = " or ".join(getattr(args, "state", None) or ())
-    return f"there are no {states}{' ' * bool(states)}runs at {reader._location}"
+    return f"there are no {states + ' ' if states else ''}runs at {reader.location}"

@@ -1,17 +1,15 @@
-"""Which runs, metrics and params a command shows, and which run is ahead."""
+"""Which runs, metrics and params a command shows."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
-from mlmetrics._model import STATES, NotFound, Summary
+from mlmetrics._model import VIEW_STATES, NotFound
+from mlmetrics._model.names import PHASES, matching
 from mlmetrics.readers import Reader, RunView
 
 _LOWER = re.compile(
@@ -27,11 +25,10 @@ _BOOKKEEPING = re.compile(
     r"^(perf|system)/|(^|[/_])(epoch|step|lr|learning_rate|hp_metric)$|(^|/)(learning_rate|lr)[/-]"
     r"|_per_second$|/sec$|(^|[/_])(runtime|total_flos)$"
 )
-_VALIDATION = re.compile(r"\b(val|valid|validation|eval|dev)\b")
 
 
 def _words(name: str) -> str:
-    """A capital may begin a word, as in torchmetrics' `BinaryAUROC`, or not, as in `mIoU`."""
+    """A name's words, both split at capitals (`BinaryAUROC`) and not (`mIoU`)."""
     split = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[a-z0-9]+", f"{name} {split}".lower()))
 
@@ -52,19 +49,20 @@ def is_bookkeeping(name: str) -> bool:
 def interest(name: str) -> tuple[object, ...]:
     """A sort key: validation before training, epochs before batches, and a loss first."""
     words = _words(name)
+    phases = {PHASES.get(word) for word in words.split()}
     return (
         is_bookkeeping(name),
         mode_of(name) is None,
         bool(re.search(r"\b(batch|step|iterations)\b", words)),
-        not _VALIDATION.search(words),
-        "test" in words.split(),
+        "val" not in phases,
+        "test" in phases,
         "loss" not in words,
         name,
     )
 
 
 def metric_names(views: Iterable[RunView]) -> list[str]:
-    """Every metric of the runs, the most telling first."""
+    """Every metric of the runs, the most informative first."""
     return sorted({name for view in views for name in view.metrics}, key=interest)
 
 
@@ -77,17 +75,17 @@ def headline(views: Sequence[RunView], most: int) -> list[str]:
     return sorted(names, key=lambda name: runs_with[name] * 4 < commonest)[:most]
 
 
-def matching(kind: str, patterns: Iterable[str], known: Sequence[str], strict: bool) -> list[str]:
+def chosen(kind: str, patterns: Iterable[str], known: Sequence[str], strict: bool) -> list[str]:
     """The names that the patterns choose. A name that exists is never taken as a pattern."""
-    chosen: list[str] = []
+    names: list[str] = []
     for pattern in patterns:
-        found = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
+        found = matching(pattern, known)
         if not found and kind == "run":
             found = [name for name in known if abbreviates(pattern, name)]
         if not found and strict:
             raise NotFound(kind, pattern, known)
-        chosen += found
-    return list(dict.fromkeys(chosen))
+        names += found
+    return list(dict.fromkeys(names))
 
 
 def abbreviates(text: str, run_id: str) -> bool:
@@ -96,13 +94,12 @@ def abbreviates(text: str, run_id: str) -> bool:
 
 
 def add_state(parser: argparse.ArgumentParser) -> None:
-    states = (*STATES, "lost")
     parser.add_argument(
         "--state",
         action="append",
-        choices=states,
+        choices=VIEW_STATES,
         metavar="STATE",
-        help=f"only runs in this state; may be repeated ({', '.join(states)})",
+        help=f"only runs in this state; may be repeated ({', '.join(VIEW_STATES)})",
     )
 
 
@@ -112,7 +109,7 @@ def runs(reader: Reader, args: argparse.Namespace, *, strict: bool = True) -> li
     if strict and not views and args.job is not None:
         raise NotFound("job", args.job, (view.job for view in reader.runs()))
     if args.run:
-        wanted = set(matching("run", args.run, [view.run_id for view in views], strict))
+        wanted = set(chosen("run", args.run, [view.run_id for view in views], strict))
         views = [view for view in views if view.run_id in wanted]
     return views
 
@@ -122,7 +119,7 @@ def in_states(views: Iterable[RunView], states: Sequence[str] | None) -> list[Ru
 
 
 def differing_params(views: Sequence[RunView]) -> list[str]:
-    """Those with the most distinct values first. A run that has no params yet differs in none."""
+    """The params that vary, most distinct values first. Runs with no params yet do not count."""
     known = [view.params for view in views if view.params]
     names = dict.fromkeys(name for params in known for name in params)
     spread = {
@@ -135,30 +132,3 @@ def differing_params(views: Sequence[RunView]) -> list[str]:
 def step_of(view: RunView) -> int | None:
     steps = (s.step for name, s in view.metrics.items() if not name.startswith("system/"))
     return max(steps, default=None)
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What runs are compared by. `mode` and `by` are as in `Reader.best`."""
-
-    metric: str
-    mode: str
-    by: str = "best"
-
-    def score(self, view: RunView) -> float | None:
-        if (summary := view.metrics.get(self.metric)) is None:
-            return None
-        value = summary.last if self.by == "last" else extreme(summary, self.mode)[0]
-        return value if value is not None and math.isfinite(value) else None
-
-    def ranked(self, views: Iterable[RunView]) -> list[RunView]:
-        """The best first, and last those without a finite value. Ties keep their order."""
-        sign = 1 if self.mode == "min" else -1
-        return sorted(
-            views, key=lambda v: math.inf if (score := self.score(v)) is None else sign * score
-        )
-
-
-def extreme(summary: Summary, mode: str) -> tuple[float | None, int | None]:
-    """The best finite value, and its step."""
-    return (summary.min, summary.min_step) if mode == "min" else (summary.max, summary.max_step)

@@ -1,7 +1,9 @@
-"""One reading interface over every place where a run can be."""
+"""One interface for reading runs, wherever they are stored."""
 
+from mlmetrics._model import NotFound
 from mlmetrics._model.history import History
-from mlmetrics.readers._base import Reader, RunView
-from mlmetrics.readers._detect import read
+from mlmetrics.readers._base import Reader
+from mlmetrics.readers._open import read
+from mlmetrics.readers._view import NoHistory, RunView
 
-__all__ = ["History", "Reader", "RunView", "read"]
+__all__ = ["History", "NoHistory", "NotFound", "Reader", "RunView", "read"]

@@ -1,20 +1,22 @@
-"""What every source answers."""
+"""The base class of readers. A source lists its runs, and every query is answered from that."""
 
 from __future__ import annotations
 
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._model import STATES, NotFound, RunInfo, heartbeat_ceased
-from mlmetrics._model.history import History
-from mlmetrics._util.log import short_repr
-from mlmetrics.readers._frames import points_frame, runs_frame
+from mlmetrics._model import VIEW_STATES, NotFound
+from mlmetrics._model.ranking import Ranking
+from mlmetrics._util.checks import one_of
+from mlmetrics._util.log import logger, without_credentials
+from mlmetrics.readers._frames import runs_frame
+from mlmetrics.readers._view import RunView
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,83 +24,55 @@ if TYPE_CHECKING:
     from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
 
-class LoadHistories(Protocol):
-    def __call__(self, names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
-        """The histories of those of `names` that have points, or of all."""
-
-
-class LoadAttempt(Protocol):
-    def __call__(self, number: int, since: float) -> Mapping[str, History]:
-        """One attempt's points from that time on, superseded or not. Each metric's times rise."""
-
-
-class NoHistory(LookupError):
-    """The source keeps only the latest state."""
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class RunView(RunInfo):
-    """A run as it was when it was read. Ask the reader again to see a live run's progress."""
-
-    _load: LoadHistories = field(repr=False, compare=False)
-    _load_attempt: LoadAttempt | None = field(default=None, repr=False, compare=False)
-
-    def history(self, name: str, *, superseded: bool = False) -> History:
-        """One metric's points, in the order logged. `superseded` adds those that a resume undid."""
-        found = self._load([name], superseded)
-        if name not in found and name not in self.metrics:
-            raise NotFound("metric", name, self.metrics)
-        return found.get(name) or History()
-
-    def histories(self, *, superseded: bool = False) -> Mapping[str, History]:
-        """The history of every metric."""
-        return self._load(None, superseded)
-
-    def to_pandas(self, *, superseded: bool = False) -> DataFrame:
-        """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
-        return points_frame(self.histories(superseded=superseded))
-
-
-def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> RunView:
-    """`alive` is for a source that knows. Otherwise the heartbeat decides whether a run is lost."""
-    given = {each.name: getattr(run, each.name) for each in fields(RunInfo)}
-    if run.state == "running" and (
-        heartbeat_ceased(run, time.time()) if alive is None else not alive
-    ):
-        given["state"] = "lost"
-    return RunView(**given, _load=load)
-
-
 class Reader(ABC):
-    """The runs in one place. `mlmetrics.read()` makes one. Threads may share it."""
+    """The runs at one location. `mlmetrics.read()` makes one. Threads may share it.
 
-    # Fit to show: no credentials.
-    _location: str
+    For a new kind of location, subclass it and implement `find_runs`. `location` is the text that
+    messages show, without credentials.
+    """
+
+    location = ""
+    # Whether a warning has said why there are no runs.
+    _explained = False
+
+    def __init__(self, location: str) -> None:
+        self.location = without_credentials(location)
 
     @abstractmethod
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
-        """At least the runs that match, as they are now."""
+    def find_runs(self, job: str | None, run_id: str | None) -> Iterable[RunView]:
+        """The runs as they are now, in any order. Every query calls it anew.
+
+        `job` and `run_id`, unless None, say which runs are wanted. Others may be returned too, and
+        are dropped. Raise ConnectionError for an outage: those who wait or follow try again.
+        """
 
     def runs(self, job: str | None = None) -> list[RunView]:
         """The runs, of one job or of all, in the order that they started."""
-        return self._matching(job, None)
+        runs = self._matching(job, None)
+        cause = None if runs or job is not None or self._explained else self._why_empty()
+        if cause and not self._explained:
+            self._explained = True
+            logger.warning("There are no runs at %s: %s.", self.location, cause)
+        return runs
 
     def run(self, run_id: str, job: str | None = None) -> RunView:
         """One run. `job` is needed only if several jobs have a run with this id."""
-        found = self._matching(job, run_id)
-        if not found:
-            runs = self.runs()
-            if job is not None and runs and all(view.job != job for view in runs):
-                raise NotFound("job", job, (view.job for view in runs))
-            raise NotFound("run", run_id, (v.run_id for v in runs if job in (None, v.job)))
-        return _only(found)
+        if found := self._matching(job, run_id):
+            return _only(found)
+        runs = self.runs()
+        if job is not None and runs and all(view.job != job for view in runs):
+            raise NotFound("job", job, (view.job for view in runs))
+        error = NotFound("run", run_id, (v.run_id for v in runs if job in (None, v.job)))
+        if not runs and (cause := self._why_empty()):
+            error.args = (f"{error} at {self.location}: {cause}",)
+        raise error
 
     def wait(self, run_id: str, job: str | None = None, timeout: float | None = None) -> RunView:
         """The run, once it has ended or is lost. It need not have started yet."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         pause = 0.02
         while True:
-            asked = time.monotonic()
+            asked, found = time.monotonic(), None
             try:
                 found = self._matching(job, run_id)
                 if found and _only(found).state != "running":
@@ -110,9 +84,9 @@ class Reader(ABC):
                 status = f"could not be read ({error})"
             now = time.monotonic()
             if now >= deadline:
-                raise TimeoutError(
-                    f"after {timeout:g} s, run {run_id!r} {status} at {self._location}"
-                )
+                message = f"after {timeout:g} s, run {run_id!r} {status} at {self.location}"
+                cause = self._what_is_there() if found == [] else None
+                raise TimeoutError(f"{message}: {cause}" if cause else message)
             # A slow source is asked less often.
             time.sleep(min(max(pause, 2 * (now - asked)), deadline - now))
             pause = min(pause * 1.5, 1.0)
@@ -131,28 +105,20 @@ class Reader(ABC):
         `by` is "best", over all of a run's points, or "last". Runs with no finite value are passed
         over, and ties go to the earlier run.
         """
-        states = (states,) if isinstance(states, str) else tuple(states)
-        _one_of("mode", mode, ("min", "max"))
-        _one_of("by", by, ("best", "last"))
-        for state in states:
-            _one_of("states", state, (*STATES, "lost"))
+        ranking = Ranking(metric, mode, by)
+        states = (states,) if isinstance(states, str) else states
+        states = tuple(one_of(state, "states", VIEW_STATES) for state in states)
         runs = self.runs(job)
-        states = self._comparable(states)
-        scores = [
-            (getattr(view.metrics[metric], mode if by == "best" else "last"), view)
-            for view in runs
-            if view.state in states and metric in view.metrics
-        ]
-        scores = [pair for pair in scores if pair[0] is not None and math.isfinite(pair[0])]
-        if scores:
-            return (min if mode == "min" else max)(scores, key=lambda pair: pair[0])[1]
+        states = self._states_for_best(states)
+        if best := ranking.best(view for view in runs if view.state in states):
+            return best
         if not runs and job is not None:
             raise NotFound("job", job, (view.job for view in self.runs()))
         if runs and all(metric not in view.metrics for view in runs):
             raise NotFound("metric", metric, (name for view in runs for name in view.metrics))
         present = ", ".join(sorted({view.state for view in runs}))
         raise LookupError(
-            f"no {' or '.join(states)} run at {self._location} has a finite value of {metric!r}; "
+            f"no {' or '.join(states)} run at {self.location} has a finite value of {metric!r}; "
             + (f"the runs there are {present}" if runs else "there are no runs")
         )
 
@@ -164,29 +130,39 @@ class Reader(ABC):
         return runs_frame(self.runs(job))
 
     def __repr__(self) -> str:
-        return f"Reader({self._location!r})"
+        return f"Reader({self.location!r})"
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         """The runs to export, oldest first. Asking again brings their open feeds up to date."""
-        return self._relay.sources(self._matching(job, run_id))
+        return self._snapshot_feeds.sources(self._matching(job, run_id))
 
-    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        """The states that `best` takes when it is asked for these."""
+    def _finish_export(self) -> None:  # noqa: B027
+        """Called before an export ends, so that its feeds hold nothing back for later."""
+
+    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        """The states that `best` accepts when it is asked for these."""
         return states
 
-    def _wind_up(self) -> None:  # noqa: B027
-        """The export is about to end, so its feeds must hold nothing back for later."""
+    def _why_empty(self) -> str | None:
+        """A clause that says why the location has no runs, if that is worth a warning."""
+        return None
 
     @cached_property
-    def _relay(self) -> SnapshotFeeds:
+    def _snapshot_feeds(self) -> SnapshotFeeds:
         from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
         return SnapshotFeeds()
 
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
-        views = (v for v in self._find(job, run_id) if job in (None, v.job))
-        chosen = (view for view in views if run_id in (None, view.run_id))
+        views = self.find_runs(job, run_id)
+        chosen = (v for v in views if job in (None, v.job) and run_id in (None, v.run_id))
         return sorted(chosen, key=lambda view: (view.start_time, view.job, view.run_id))
+
+    def _what_is_there(self) -> str | None:
+        with suppress(ConnectionError):
+            known = ", ".join(repr(view.run_id) for view in self._matching(None, None)[:5])
+            return f"there are runs such as {known}" if known else self._why_empty()
+        return None
 
 
 def _only(views: list[RunView]) -> RunView:
@@ -194,8 +170,3 @@ def _only(views: list[RunView]) -> RunView:
         jobs = ", ".join(repr(view.job) for view in views)
         raise LookupError(f"the jobs {jobs} each have a run {views[0].run_id!r}; name the job")
     return views[0]
-
-
-def _one_of(argument: str, value: object, allowed: tuple[str, ...]) -> None:
-    if value not in allowed:
-        raise ValueError(f"{argument} must be one of {', '.join(allowed)}, not {short_repr(value)}")

@@ -20,7 +20,8 @@ from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._util.files import component
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.readers._base import Reader, RunView, view_of
+from mlmetrics.readers._base import Reader
+from mlmetrics.readers._view import RunView, view_of
 
 
 class Found(NamedTuple):
@@ -31,16 +32,16 @@ class Found(NamedTuple):
 
 
 class DirectoryReader(Reader):
-    """`root` is what MLMETRICS_DIR names, or one job's or one run's directory in that."""
+    """Reads the journals in MLMETRICS_DIR, or in one job's or one run's directory there."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, shown: str | None = None) -> None:
+        super().__init__(shown or str(root))
         self._root = root.absolute()
-        self._location = str(root)
         self._ledgers: dict[Path, JournalState] = {}
         self._lock = threading.Lock()
         self._once = WarnOnce()
 
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         return [found.view for found in self._scan(job, run_id)]
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
@@ -126,7 +127,7 @@ class _Feed(JournalFeed):
     def _on_error(self, error: Exception) -> None:
         if isinstance(error, OSError):
             message = (
-                f"What is sent to {self._key} cannot be recorded in {self._reader._location} "
+                f"What is sent to {self._key} cannot be recorded in {self._reader.location} "
                 f"({error.strerror or error}), so another export will send it again. To avoid "
                 "that, export from a writable directory."
             )

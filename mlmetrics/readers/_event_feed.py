@@ -175,7 +175,7 @@ class EventFeed(PersistentFeed):
                     queue.popleft()
         if parts and not any(_reached(extent, self._progress)[1] for extent in snapshot.extents):
             # Whatever has been sent is of files that are gone, so this is training begun again.
-            first = min(min(history._steps) for _, history in parts)
+            first = min(min(history.steps) for _, history in parts)
             if any(top >= first for top in self._progress.tops.values()):
                 attempt, resume_step = attempt + 1, first - 1
                 progress.attempt += 1
@@ -202,7 +202,7 @@ class EventFeed(PersistentFeed):
         progress.places[extent.name] = Place(block.end, extent.place.head, block.seam), passed
         if parts:
             self._spans.append((extent.name, place.offset, block.end))
-            top = max(max(history._steps) for _, history in parts)
+            top = max(max(history.steps) for _, history in parts)
             progress.tops[extent.folder] = max(progress.tops.get(extent.folder, top), top)
         # A sink can withdraw points only from the whole run, which must not hit other directories.
         if purge := block.purge:
@@ -244,7 +244,7 @@ def _in_order(parts: list[tuple[str, History]]) -> Pairs:
     for name, history in parts:
         names += [name] * len(history)
         points._add(history)
-        rising = list(accumulate(history._times, max, initial=latest.get(name, -math.inf)))
+        rising = list(accumulate(history.timestamps, max, initial=latest.get(name, -math.inf)))
         times += rising[1:]
         latest[name] = rising[-1]
     order = sorted(range(len(names)), key=times.__getitem__)

@@ -11,15 +11,15 @@ from mlmetrics._delivery.feed import Feed, Source
 from mlmetrics._formats.tensorboard.file_state import CacheBudget
 from mlmetrics._formats.tensorboard.framing import Window
 from mlmetrics._formats.tensorboard.logdir import Logdir, Snapshot
-from mlmetrics._formats.tensorboard.options import Options
+from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
 from mlmetrics._journal import files
 from mlmetrics._util.env import default_root, env
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.readers._base import RunView, view_of
+from mlmetrics.readers._base import Reader
 from mlmetrics.readers._event_feed import EventFeed
-from mlmetrics.readers._explaining import ExplainingReader
+from mlmetrics.readers._view import RunView, view_of
 
 # At 24 bytes each.
 _KEPT_POINTS = 1_500_000
@@ -27,10 +27,12 @@ _KEPT_POINTS = 1_500_000
 _PLACES = "+exported"
 
 
-class EventReader(ExplainingReader):
-    def __init__(self, storage: Storage, root: str, options: Options, location: str) -> None:
+class EventReader(Reader):
+    """Reads one event file, a directory of them as one run, or each child directory as a run."""
+
+    def __init__(self, storage: Storage, root: str, options: EventOptions, location: str) -> None:
+        super().__init__(location)
         self._storage, self._root, self._options = storage, root, options
-        self._location = location
         self._logdirs: dict[str, Logdir] = {}
         self._allowance = CacheBudget(_KEPT_POINTS)
         self._lock = threading.Lock()
@@ -41,11 +43,11 @@ class EventReader(ExplainingReader):
         if storage.kind(root) == "file":
             self._check_file()
 
-    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
+    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
         # A trial that ended a moment ago cannot be told from one that goes on.
         return (*states, "running") if "finished" in states and "running" not in states else states
 
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         wanted = (d for d in self._list() if job in (None, d.job) and run_id in (None, d.run_id))
         snapshots = filter(None, (logdir.snapshot() for logdir in wanted))
         return [view_of(snapshot.run, snapshot.histories, alive=True) for snapshot in snapshots]
@@ -70,7 +72,7 @@ class EventReader(ExplainingReader):
                 sources.append(Source(*names, partial(self._feed, logdir)))
         return sources
 
-    def _wind_up(self) -> None:
+    def _finish_export(self) -> None:
         self._final = True
 
     def _check_file(self) -> None:
@@ -80,7 +82,7 @@ class EventReader(ExplainingReader):
             if kind and (files.attempt_of(entry.name) or entry.name == files.CHECKPOINT):
                 kind = "part of a run's journal; read the directory that it is in"
             if kind:
-                raise ValueError(f"{self._location} is {kind}")
+                raise ValueError(f"{self.location} is {kind}")
 
     def _list(self) -> list[Logdir]:
         each = self._options.each and self._storage.kind(self._root) != "file"

@@ -59,8 +59,8 @@ def points_frame(histories: Mapping[str, History]) -> Any:
     return pandas.DataFrame(
         {
             "metric": pandas.Categorical.from_codes(codes, names),
-            "step": numpy.array(whole._steps),
-            "value": numpy.array(whole._values),
-            "timestamp": pandas.to_datetime(numpy.array(whole._times), unit="s", utc=True),
+            "step": numpy.array(whole.steps),
+            "value": numpy.array(whole.values),
+            "timestamp": pandas.to_datetime(numpy.array(whole.timestamps), unit="s", utc=True),
         }
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
@@ -15,11 +15,11 @@ from requests import Response
 
 from mlmetrics._formats.prometheus import schema
 from mlmetrics._model import RunInfo, heartbeat_ceased
-from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
+from mlmetrics.readers._base import Reader
 from mlmetrics.readers._removal import Removal
+from mlmetrics.readers._view import RunView, view_of, without_history
 
 TIMEOUT = 30.0
 
@@ -30,14 +30,18 @@ _GATEWAYS_OWN = {"labels", "last_push_successful", _PUSH_TIME, "push_failure_tim
 
 class GatewayReader(Reader):
     def __init__(self, client: Client) -> None:
+        super().__init__(client.url)
         self._client = client
-        self._location = client.url
+        self._no_history = without_history(
+            f"{self.location} is a Pushgateway, which keeps summaries but no history. Read the "
+            "run's MLMETRICS_DIR, or a Prometheus that the remote-write sink sends to."
+        )
         self._lock = threading.Lock()
         self._polled_at = -1.0
         self._runs: list[RunInfo] = []
         self._once = WarnOnce()
 
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         # The API has no filter, so callers share a poll: any that began after they asked.
         asked = time.monotonic()
         with self._lock:
@@ -73,7 +77,7 @@ class GatewayReader(Reader):
         try:
             return self._client.request(method, path, timeout=TIMEOUT)
         except HttpError as error:
-            raise HttpError(f"{self._location}: {error}", error.status) from None
+            raise HttpError(f"{self.location}: {error}", error.status) from None
 
     def _groups(self) -> tuple[list[_Group], float]:
         """Every group, and the time by the gateway's clock."""
@@ -83,7 +87,7 @@ class GatewayReader(Reader):
         try:
             return answer.json()["data"] or [], now
         except (ValueError, KeyError, TypeError):
-            raise HttpError(f"{self._location} did not answer as a Pushgateway does") from None
+            raise HttpError(f"{self.location} did not answer as a Pushgateway does") from None
 
     def _decoded(self, groups: list[_Group]) -> Iterator[tuple[RunInfo, _Group]]:
         for group in groups:
@@ -96,13 +100,8 @@ class GatewayReader(Reader):
                         str(key), f"The group {key} is left out: it is not a whole run."
                     )
                 else:
-                    yield from [(run, group)] if run else []
-
-    def _no_history(self, names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
-        raise NoHistory(
-            f"{self._location} is a Pushgateway, which keeps summaries but no history. Read the "
-            "run's MLMETRICS_DIR, or a Prometheus that the remote-write sink sends to."
-        )
+                    if run:
+                        yield run, group
 
 
 def _samples(group: _Group) -> Iterator[schema.Sample]:

@@ -1,88 +1,161 @@
-"""Tells a directory of runs from event files, and waits at a place that holds neither yet."""
+"""`read()`, and which kind a location is: the first of `KINDS` to know it, else a plug-in."""
 
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from mlmetrics._delivery.feed import Source
-from mlmetrics._formats.tensorboard.options import Options
-from mlmetrics._formats.tensorboard.storage import Storage, locate
-from mlmetrics._util.log import logger, without_credentials
-from mlmetrics.readers._base import Reader, RunView
+from mlmetrics._formats.tensorboard.options import EventOptions, patterns
+from mlmetrics._formats.tensorboard.storage import Storage, is_url, locate
+from mlmetrics._net.endpoint import Http
+from mlmetrics._util.env import default_root
+from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
+from mlmetrics.readers._base import Reader
 from mlmetrics.readers._directory import DirectoryReader, run_directories
-from mlmetrics.readers._explaining import ExplainingReader
+from mlmetrics.readers._lazy import LazyReader
 
 
-def open_place(location: str, options: Options) -> Reader:
-    storage, root = locate(location)
-    waiting = _Undecided(storage, root, options, without_credentials(location))
-    return waiting.decided() or waiting
+def read(
+    location: str | os.PathLike[str] | None = None,
+    *,
+    http: Http | None = None,
+    each: bool = False,
+    canonical: bool = False,
+    tags: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] | None = None,
+) -> Reader:
+    """Open a directory of runs or of event files, or the URL of a Pushgateway or Prometheus.
+
+    The default is MLMETRICS_DIR. A directory need not exist yet. Event files may also be given
+    as a single file or an fsspec URL. For them, `each` makes every child directory a run,
+    `canonical` gives tags the names that the adapters use, and `tags` and `ignore` choose among
+    the metrics by glob patterns. Any other location is offered to the installed plug-ins of the
+    entry-point group `mlmetrics.readers`.
+    """
+    options = EventOptions(each, canonical, patterns(tags, "tags"), patterns(ignore, "ignore"))
+    if not (location is None or isinstance(location, str | os.PathLike)):
+        raise TypeError(f"location must be a path or a URL, not {short_repr(location)}")
+    text = os.fsdecode(default_root() if location is None else location)
+    shown = without_credentials(text)
+    if isinstance(location, str) and is_server_url(location):
+        from mlmetrics.readers._server import open_server  # It imports requests.
+
+        _warn_of_unused(options, shown)
+        return open_server(location, http)
+    try:
+        found = Location(text, shown, options, *locate(text))
+    except (ValueError, ImportError, OSError):  # A URL that fsspec cannot open.
+        if reader := _from_plugins(text, shown, options):
+            return reader
+        raise
+    return _detect(found) or LazyReader(shown, partial(_detect, found), found.why_no_runs)
 
 
-def warn_of_unused(options: Options, location: str) -> None:
-    if given := [name for name, value in vars(options).items() if value]:
-        logger.warning(
-            "There are no event files at %s, and only to those does `%s` apply.",
-            location,
-            "` or `".join(given),
-        )
+def is_server_url(text: str) -> bool:
+    if text.lower().startswith(("http://", "https://")):
+        return True
+    return bool(re.fullmatch(r"[^/\\]+:\d+(/.*)?", text)) and not os.path.exists(text)
 
 
-class _Undecided(ExplainingReader):
-    """Becomes whichever kind appears first."""
+@dataclass(frozen=True, repr=False)
+class Location:
+    """A file or directory to read: `root` in `storage`. `shown` is `text` without credentials."""
 
-    def __init__(self, storage: Storage, root: str, options: Options, location: str) -> None:
-        self._storage, self._root, self._options = storage, root, options
-        self._location = location
-        self._reader: Reader | None = None
-        # Made now, as the working directory may change.
-        self._journals = DirectoryReader(Path(location).expanduser())
+    text: str
+    shown: str
+    options: EventOptions
+    storage: Storage
+    root: str
 
-    def decided(self) -> Reader | None:
-        self._reader = self._reader or self._detect()
-        return self._reader
-
-    def _comparable(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        return self._reader._comparable(states) if self._reader else states
-
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
-        return reader._find(job, run_id) if (reader := self.decided()) else []
-
-    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
-        return reader._sources(job, run_id) if (reader := self.decided()) else []
-
-    def _wind_up(self) -> None:
-        if self._reader:
-            self._reader._wind_up()
-
-    def _why_empty(self) -> str | None:
-        if self._reader:
-            return self._reader._why_empty() if isinstance(self._reader, ExplainingReader) else None
-        if self._storage.kind(self._root) is None:
+    def why_empty(self) -> str | None:
+        """A clause, if there is nothing here that any reader could recognise."""
+        if (kind := self.storage.kind(self.root)) is None:
             return "it does not exist"
-        if self._storage.local and os.path.isdir(self._root):
-            try:
-                if not os.listdir(self._root):
-                    return "the directory is empty"
-            except OSError as error:
-                return f"it cannot be listed ({error.strerror})"
-        return "it holds neither runs nor event files, whose names contain 'tfevents'"
+        try:
+            if self.storage.local and kind == "directory" and not os.listdir(self.root):
+                return "the directory is empty"
+        except OSError as error:
+            return f"it cannot be listed ({error.strerror})"
+        return None
 
-    def _detect(self) -> Reader | None:
-        storage, root = self._storage, self._root
-        if storage.kind(root) == "file":
-            return self._events()
-        # Each search ends at its first find. Where there are both kinds, the options choose.
-        for_events = self._options != Options()
-        if for_events and any(storage.files(root)):
-            return self._events()
-        if storage.local and any(run_directories(Path(root))):
-            warn_of_unused(self._options, self._location)
-            return self._journals
-        return self._events() if not for_events and any(storage.files(root)) else None
+    def why_no_runs(self) -> str:
+        neither = "it holds neither runs nor event files, whose names contain 'tfevents'"
+        return self.why_empty() or neither
 
-    def _events(self) -> Reader:
-        from mlmetrics.readers._events import EventReader
 
-        return EventReader(self._storage, self._root, self._options, self._location)
+def _event_file(location: Location) -> Reader | None:
+    """Raises ValueError for a file of another kind, so it comes after all other kinds of file."""
+    return _events(location) if location.storage.kind(location.root) == "file" else None
+
+
+def _journal_directory(location: Location) -> Reader | None:
+    if not (location.storage.local and any(run_directories(Path(location.root)))):
+        return None
+    # Where there are both runs and event files, the options choose.
+    if location.options != EventOptions() and any(location.storage.files(location.root)):
+        return None
+    _warn_of_unused(location.options, location.shown)
+    return DirectoryReader(Path(location.root), location.shown)
+
+
+def _event_directory(location: Location) -> Reader | None:
+    return _events(location) if any(location.storage.files(location.root)) else None
+
+
+# Each gives a reader, or None for a location that is not of its kind. The first reader wins.
+KINDS: list[Callable[[Location], Reader | None]] = [
+    _event_file,
+    _journal_directory,
+    _event_directory,
+]
+
+
+def _detect(location: Location) -> Reader | None:
+    text = location.text if is_url(location.text) else location.root
+    ask_plugins = partial(_from_plugins, text, location.shown, location.options)
+    try:
+        reader = next(filter(None, (kind(location) for kind in KINDS)), None)
+    except (ValueError, OSError):
+        if reader := ask_plugins():
+            return reader
+        raise
+    # A directory that waits for its first run is the usual case, and costs no look-up.
+    return reader if reader or (location.storage.local and location.why_empty()) else ask_plugins()
+
+
+def _events(location: Location) -> Reader:
+    from mlmetrics.readers._events import EventReader
+
+    return EventReader(location.storage, location.root, location.options, location.shown)
+
+
+_broken_plugins = WarnOnce()
+
+
+def _from_plugins(text: str, shown: str, options: EventOptions) -> Reader | None:
+    from mlmetrics._util.plugins import BrokenPlugin, installed, load
+
+    for plugin in installed("mlmetrics.readers").values():
+        try:
+            reader = load(plugin)(text)
+            if isinstance(reader, Reader):
+                reader.location = reader.location or shown
+                _warn_of_unused(options, shown)
+                return reader
+            if reader is not None:
+                raise BrokenPlugin(plugin, f"it returned a {type(reader).__name__}, not a Reader")
+        except Exception as error:
+            fault = error if isinstance(error, BrokenPlugin) else BrokenPlugin(plugin, error)
+            _broken_plugins.warn(plugin.value, f"{fault}. It is skipped.")
+    return None
+
+
+def _warn_of_unused(options: EventOptions, shown: str) -> None:
+    if given := "` or `".join(name for name, value in vars(options).items() if value):
+        logger.warning(
+            "There are no event files at %s, and only to those does `%s` apply.", shown, given
+        )

@@ -17,7 +17,8 @@ from mlmetrics._model import Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.readers._base import NoHistory, Reader, RunView, view_of
+from mlmetrics.readers._base import Reader
+from mlmetrics.readers._view import NoHistory, RunView, view_of
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 # How far back runs are looked for: everywhere, or for a month where queries may not be longer.
@@ -44,15 +45,15 @@ class _Copy(NamedTuple):
 
 class PrometheusReader(Reader):
     def __init__(self, client: Client) -> None:
+        super().__init__(client.url)
         self._api = query.Api(client)
-        self._location = client.url
         self._lock = threading.Lock()
         self._lookback = _LOOKBACKS[0]
         # Each with the version that it has been read for: its time, or an ended run's heartbeat.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
         self._once = WarnOnce()
 
-    def _find(self, job: str | None, run_id: str | None) -> list[RunView]:
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         with self._asking():
             snapshots, scraped_now = self._snapshots(query.equal(job=job, run=run_id))
         runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
@@ -66,9 +67,9 @@ class PrometheusReader(Reader):
             with self._lock:
                 yield
         except HttpError as error:
-            raise HttpError(f"{self._location}: {error}", error.status) from None
+            raise HttpError(f"{self.location}: {error}", error.status) from None
         except query.NotPrometheus as error:
-            raise HttpError(f"{self._location}: {error}") from None
+            raise HttpError(f"{self.location}: {error}") from None
 
     def _snapshots(self, wanted: list[str]) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
         """The newest state of each copy, and which of the copies are still being scraped."""
@@ -85,7 +86,7 @@ class PrometheusReader(Reader):
             if known and version == written.get(copy, heartbeat):
                 found[copy] = known
             elif "exported_job" in dict(copy.labels):
-                self._once.warn("honor", _RENAMED.format(self._location, copy.job))
+                self._once.warn("honor", _RENAMED.format(self.location, copy.job))
             elif at := written.get(copy) or scraped_now.get(copy) or self._search(copy, heartbeat):
                 due[copy] = round(at)
         for group in _groups(due):
@@ -104,7 +105,7 @@ class PrometheusReader(Reader):
             if error.status not in (400, 422) or self._lookback == _LOOKBACKS[-1]:
                 raise
             self._lookback = _LOOKBACKS[-1]
-            self._once.warn("lookback", _SHORTER.format(self._location, error))
+            self._once.warn("lookback", _SHORTER.format(self.location, error))
             return self._last(selected)
         return {_Copy.of(labels): value for labels, value in found if "run" in labels}
 
@@ -160,7 +161,7 @@ class PrometheusReader(Reader):
 
         def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
             if newest is None:
-                raise NoHistory(_SCRAPED.format(self._location, run.run_id))
+                raise NoHistory(_SCRAPED.format(self.location, run.run_id))
             # An id used again without its journal starts over. What came before is superseded.
             first = newest.history_start or int(newest.run.start_time * 1000)
             if superseded:
@@ -192,7 +193,7 @@ class PrometheusReader(Reader):
         kept = {name: _up_to(h, run.metrics[name]) for name, h in found.items() if name in counts}
         has, logged = sum(map(len, kept.values())), sum(counts.values())
         if has < logged and run.state != "running":
-            message = _INCOMPLETE.format(self._location, has, logged, run.run_id)
+            message = _INCOMPLETE.format(self.location, has, logged, run.run_id)
             self._once.warn((run.job, run.run_id), message)
         return kept
 

@@ -15,8 +15,8 @@ from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.readers._base import RunView
 from mlmetrics.readers._directory import DirectoryReader, Found
+from mlmetrics.readers._view import RunView
 
 _RECORDS = re.compile(rf"({cursor.NAMES}|{re.escape(files.CHECKPOINT)})(\.\d+-\d+\.tmp)?")
 

@@ -52,7 +52,7 @@ class OtherRuns:
         self._job, self._run_id = job, run_id
         self._worker = Worker("median-stop", self._turn)
         self._worker.start()
-        remote = "://" in getattr(self._reader, "_location", "://")
+        remote = "://" in getattr(self._reader, "location", "://")
         patience = _WAIT_FOR_SERVER if remote else _WAIT_FOR_FILES
         wait_until(lambda: self._asked, time.monotonic() + patience)
 

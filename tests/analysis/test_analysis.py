@@ -10,7 +10,7 @@ from mlmetrics import Point
 from mlmetrics._model import Attempt, RunInfo
 from mlmetrics._model.history import History
 from mlmetrics.analysis import summarize, time_to_accuracy
-from mlmetrics.readers._base import view_of
+from mlmetrics.readers._view import view_of
 from tests.support import require, until
 from tests.support.servers import Prometheus
 

@@ -40,7 +40,7 @@ def test_best_picks_by_mode_state_and_order(reader):
     assert reader.best("m", "max", "job", by="last").run_id == "z first"
     assert reader.best("m", "max", states=["failed", "finished"]).run_id == "crashed"
     assert reader.best("m", "min").run_id == "elsewhere"
-    with pytest.raises(ValueError, match="mode must be one of min, max"):
+    with pytest.raises(ValueError, match="mode must be 'min' or 'max', not 'minimize'"):
         reader.best("m", "minimize")
     with pytest.raises(LookupError, match="no terminated run"):
         reader.best("m", "min", states=["terminated"])

@@ -57,9 +57,9 @@ class Timeline:
         """Changes nothing: `settle` does, once the outcome is known."""
         columns = []
         for name, history in Pairs.of(points).by_name().items():
-            stamps, last = history._times, self._last.get(name, 0)
+            stamps, last = history.timestamps, self._last.get(name, 0)
             times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
-            columns.append(Column(name, times, history._steps, history._values))
+            columns.append(Column(name, times, history.steps, history.values))
         return columns
 
     def settle(self, columns: Sequence[Column], *, resent: bool, refused: bool) -> None:

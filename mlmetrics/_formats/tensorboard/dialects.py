@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from mlmetrics._model.names import PHASES
+
 
 class Steps(enum.Enum):
     """What a tag's steps count."""
@@ -72,7 +74,7 @@ def _keras(prefix: str, leaf: str, tag: str) -> Spelling | None:
 
 
 _LIGHTNING = re.compile(
-    r"(?:(train|val|valid|validation|test)[_/])?(.+?)(_step|_epoch)?(?:/dataloader_idx_(\d+))?"
+    rf"(?:({'|'.join(PHASES)})[_/])?(.+?)(_step|_epoch)?(?:/dataloader_idx_(\d+))?"
 )
 
 
@@ -80,7 +82,8 @@ def _lightning(prefix: str, tag: str) -> Spelling | None:
     match = _LIGHTNING.fullmatch(tag)
     if not match or tag == "hp_metric":
         return None
-    phase, metric, period, loader = match.groups()
+    word, metric, period, loader = match.groups()
+    phase = PHASES.get(word)
     if rate := re.fullmatch(
         r"lr-[^/]+(?:/pg(\d{1,9})|/(.+))?(?<!-momentum)(?<!-weight_decay)", tag
     ):
@@ -89,7 +92,7 @@ def _lightning(prefix: str, tag: str) -> Spelling | None:
     if phase not in (None, "train"):
         if period == "_step":  # Its steps count the batches of all passes.
             return None
-        scope = f"{prefix}{'test' if phase == 'test' else 'val'}/{loader + '/' if loader else ''}"
+        scope = f"{prefix}{phase}/{loader + '/' if loader else ''}"
         # A test comes after `fit`, by when the last step has been counted.
         return Spelling(scope, metric, Steps.UPDATES if phase == "test" else Steps.FROM_ZERO)
     if phase or period:
@@ -101,7 +104,7 @@ def _lightning(prefix: str, tag: str) -> Spelling | None:
 def _transformers(prefix: str, tag: str) -> Spelling | None:
     phase, _, metric = tag.partition("/")
     if phase in ("eval", "test") and metric:
-        return Spelling(f"{prefix}{'val' if phase == 'eval' else 'test'}/", metric)
+        return Spelling(f"{prefix}{PHASES[phase]}/", metric)
     if phase != "train" or not metric or metric.startswith(("train_", "total_", "num_input_")):
         return None  # These sum up the whole run.
     if metric in ("learning_rate", "epoch"):

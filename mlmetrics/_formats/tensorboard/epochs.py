@@ -41,7 +41,7 @@ def _anchors(file: EventFileState) -> Iterator[_Anchor]:
     evaluations = file.validations[BY_ITERATION]
     before, used = _Anchor(0.0, -1, 0, 0.0), 0
     for epoch, _, time in file.validations[BY_EPOCH]:
-        index = bisect_right(evaluations._times, time)
+        index = bisect_right(evaluations.timestamps, time)
         # With `update_freq`, Keras leaves some evaluations out.
         step, used = evaluations[index - 1].step if index > used else 0, index
         if step > 0 and epoch >= 0:  # A model that steps its own optimizers leaves it at 0.

@@ -86,12 +86,12 @@ def _chunk(tags: int) -> int:
 
 
 def _purged(history: History, purge: Purge) -> History:
-    if not history or max(history._steps) < purge.step:
+    if not history or max(history.steps) < purge.step:
         return history
     # What another writer has logged since the marker is not earlier than it.
     since = purge.time if purge.time > 0 else math.inf
     keep = [
-        s < purge.step or t > since for s, t in zip(history._steps, history._times, strict=True)
+        s < purge.step or t > since for s, t in zip(history.steps, history.timestamps, strict=True)
     ]
     return History(compress(history, keep))
 
@@ -188,9 +188,9 @@ class EventFileState:
     def _take_in(self, block: Block) -> None:
         times = block.times
         for tag, history in block.series.items():
-            self.tags.setdefault(tag, history._times[0])
-            self.top_step = max(self.top_step, max(history._steps))
-            times += history._times[0], history._times[-1]
+            self.tags.setdefault(tag, history.timestamps[0])
+            self.top_step = max(self.top_step, max(history.steps))
+            times += history.timestamps[0], history.timestamps[-1]
         if BY_ITERATION in self.tags:
             for tag in self.validations.keys() & block.series.keys():
                 self.validations[tag]._add(block.series[tag])

@@ -23,7 +23,7 @@ from mlmetrics._formats.tensorboard.file_state import (
 from mlmetrics._formats.tensorboard.framing import Changed
 from mlmetrics._formats.tensorboard.liveness import Liveness
 from mlmetrics._formats.tensorboard.naming import Naming, Series, Target
-from mlmetrics._formats.tensorboard.options import Options
+from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.scan import Block, Purge
 from mlmetrics._formats.tensorboard.storage import Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
@@ -80,11 +80,11 @@ def _stepped(history: History, target: Target, clock: EpochClock | None) -> Hist
     if target.steps is Steps.UPDATES:
         return history
     if target.steps is Steps.EPOCHS and clock:
-        steps = array("q", map(clock.step, history._steps, history._times))
+        steps = array("q", map(clock.step, history.steps, history.timestamps))
     else:
-        steps = array("q", [step + (step < 2**63 - 1) for step in history._steps])
+        steps = array("q", [step + (step < 2**63 - 1) for step in history.steps])
     shifted = History()
-    shifted._extend(steps, history._values, history._times)
+    shifted._extend(steps, history.values, history.timestamps)
     return shifted
 
 
@@ -92,7 +92,12 @@ class Logdir:
     """`root` may also be a single file, in `directory`. Threads may share it."""
 
     def __init__(
-        self, storage: Storage, root: str, options: Options, allowance: CacheBudget, once: WarnOnce
+        self,
+        storage: Storage,
+        root: str,
+        options: EventOptions,
+        allowance: CacheBudget,
+        once: WarnOnce,
     ) -> None:
         self.storage, self.root, self.options = storage, root, options
         self._directory = posixpath.dirname(root) if storage.kind(root) == "file" else root

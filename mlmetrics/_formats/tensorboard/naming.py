@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from mlmetrics._formats.tensorboard.dialects import Folder, Spelling, Steps, dialect_of
-from mlmetrics._formats.tensorboard.options import Options
+from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._model.names import ALIASES
 
 # A sub-directory and a tag in it.
@@ -23,7 +23,7 @@ class Target(NamedTuple):
 class Naming:
     """A series keeps the name that it first gets, and `canonical` never merges two."""
 
-    def __init__(self, options: Options, folder: Callable[[str], Folder]) -> None:
+    def __init__(self, options: EventOptions, folder: Callable[[str], Folder]) -> None:
         self._options, self._folder = options, folder
         self.known: dict[Series, str] = {}
         self.selected: Mapping[Series, Target] = {}

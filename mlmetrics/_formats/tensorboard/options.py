@@ -9,12 +9,16 @@ from mlmetrics._model.names import matching
 from mlmetrics._util.log import short_repr
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+@dataclass(frozen=True)
+class EventOptions:
     each: bool = False
     canonical: bool = False
     tags: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        # Saved export cursors are filed under this text, so it must stay as it is.
+        return f"Options({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
 
     def selects(self, *spellings: str) -> bool:
         def matches(patterns: tuple[str, ...]) -> bool:

@@ -76,26 +76,29 @@ def run(args: argparse.Namespace) -> int:
     count = len(doomed) if args.dry_run else sum(each.removed for each in outcomes)
     running = sum(each.view.state == "running" for each in found)
     summary = f"{'Would remove' if args.dry_run else 'Removed'} {count:,}"
-    summary += f" of {format.count(len(found), 'run')} at {reader._location}."
+    summary += f" of {format.count(len(found), 'run')} at {reader.location}."
     note(summary + f" Still running: {running:,}." * bool(running))
     refused = args.run is not None and (running or results)
     return int(bool(refused) or count < len(doomed))
 
 
 def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
+    from mlmetrics.readers._events import EventReader
     from mlmetrics.readers._gateway import GatewayReader
+    from mlmetrics.readers._lazy import LazyReader
+    from mlmetrics.readers._prometheus import PrometheusReader
     from mlmetrics.readers._removal import in_directory
-    from mlmetrics.readers._server import ServerReader
 
-    actual = reader._actual() if isinstance(reader, ServerReader) else reader
-    if isinstance(actual, DirectoryReader):
-        return in_directory(actual, args.job, args.run)
+    if isinstance(reader, DirectoryReader):
+        return in_directory(reader, args.job, args.run)
+    actual = reader.resolve() if isinstance(reader, LazyReader) else reader
     if isinstance(actual, GatewayReader):
         return actual._removals(args.job, args.run)
-    if actual is not reader:
-        raise Failure(f"{reader._location} is a Prometheus, whose retention time removes old runs")
-    if reader._find(None, None):
-        raise Failure(f"{reader._location} holds event files, which are another program's")
+    if isinstance(actual, PrometheusReader):
+        raise Failure(f"{reader.location} is a Prometheus, whose retention time removes old runs")
+    if any(reader.find_runs(None, None)):
+        held = "event files" if isinstance(actual, EventReader) else "runs"
+        raise Failure(f"{reader.location} holds {held}, which are another program's")
     return []
 
 
@@ -114,7 +117,7 @@ def _line(view: RunView) -> str:
 
 def _confirm(doomed: list[Removal], reader: Reader) -> None:
     size = sum(each.size or 0 for each in doomed) / 1e6
-    what = f"{format.count(len(doomed), 'run')} ({size:,.1f} MB) in {reader._location}"
+    what = f"{format.count(len(doomed), 'run')} ({size:,.1f} MB) in {reader.location}"
     question = f"Delete the history of {what} for good? [y/N] "
     print(safe(question, sys.stderr), end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""

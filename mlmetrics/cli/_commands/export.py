@@ -120,7 +120,7 @@ def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
 def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
     """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
     kind, _, target = sink._spec.partition("=")
-    source = reader._location
+    source = reader.location
     if kind == "tensorboard":
         board, logs = Path(target).resolve(), Path(source).expanduser().resolve()
         # The sink writes to <job>/<run id>, which are the last two names of a run's own path.

@@ -15,7 +15,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mlmetrics.analysis import _training_time
+from mlmetrics._model import training_time
+from mlmetrics._model.ranking import Ranking
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render import chart, format, image
@@ -31,7 +32,6 @@ from mlmetrics.cli._render.curves import (
 )
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.terminal import Terminal
-from mlmetrics.cli._select import Objective
 from mlmetrics.readers import RunView
 
 # More than a picture has pixels across a panel, or a terminal has dots.
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
     panels = [Panel(name, _lines(views, name, args)) for name in metrics]
     if not (panels := [panel for panel in panels if panel.lines]):
         raise Failure(
-            f"{reader._location} has a summary of {metrics[0]!r}, but no history. Read the run's "
+            f"{reader.location} has a summary of {metrics[0]!r}, but no history. Read the run's "
             "MLMETRICS_DIR, or a Prometheus that the remote-write sink sends to."
         )
     if args.json:
@@ -110,7 +110,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _metrics(views: Sequence[RunView], args: argparse.Namespace) -> list[str]:
     if args.metric:
-        names = _select.matching("metric", args.metric, _select.metric_names(views), strict=True)
+        names = _select.chosen("metric", args.metric, _select.metric_names(views), strict=True)
     elif not (names := _select.headline(views, 1 if args.output is None else 2)):
         raise Failure("these runs have logged no metric yet")
     if len(names) > _MOST_PANELS and not args.json:
@@ -124,7 +124,7 @@ def _best(views: list[RunView], metric: str, args: argparse.Namespace) -> list[R
     if len(views) <= args.top:
         return views
     mode = args.mode or _select.mode_of(metric)
-    order = Objective(metric, mode).ranked(views) if mode else views[::-1]
+    order = Ranking(metric, mode).ranked(views) if mode else views[::-1]
     which = f"with the {format.EXTREMES[mode]} {metric}" if mode else "that started last"
     note(f"Of {len(views):,} runs, these are the {args.top} {which}. --top shows more.")
     chosen = set(map(id, order[: args.top]))
@@ -140,7 +140,7 @@ def _lines(views: Sequence[RunView], metric: str, args: argparse.Namespace) -> l
             curves = [positive(curve) if args.log else curve for curve in curves]
             curves = [thinned(curve, _SLICES) for curve in curves]
             if args.x == "time":
-                elapsed = partial(_training_time, view._attempts, view.start_time)
+                elapsed = partial(training_time, view, view.start_time)
                 curves = [Curve(list(map(elapsed, c.xs)), c.ys) for c in curves]
             lines.append(Line(index, label, *curves))
     return lines

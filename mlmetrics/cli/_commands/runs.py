@@ -19,7 +19,7 @@ from typing import Any
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import format, runs_table
 from mlmetrics.cli._render.output import note, print_json, safe
-from mlmetrics.cli._render.runs_table import Board
+from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.terminal import Terminal
 from mlmetrics.readers import RunView
 from mlmetrics.readers._frames import TIMES, run_rows
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         note(f"mlmetrics runs: {_options.no_runs(reader, args)}")
     if args.sort:
-        views = Board(views, args).ranked()
+        views = RunsTable(views, args).ranked()
     if args.json:
         print_json(runs_table.narrowed(views, args))
     elif args.csv:
@@ -57,9 +57,9 @@ def _print_tables(views: Sequence[RunView], args: argparse.Namespace) -> None:
     groups: dict[str, list[RunView]] = {}
     for view in views:
         groups.setdefault("" if args.sort else view.job, []).append(view)
-    boards = (Board(group, args) for group in groups.values())
-    tables = ("\n".join([b.heading(terminal), *b.lines(terminal, b.views)]) for b in boards)
-    print("\n\n".join(tables))
+    tables = (RunsTable(group, args) for group in groups.values())
+    texts = ("\n".join([t.heading(terminal), *t.lines(terminal, t.views)]) for t in tables)
+    print("\n\n".join(texts))
 
 
 def _print_csv(views: Sequence[RunView]) -> None:

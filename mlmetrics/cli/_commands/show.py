@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mlmetrics._model import Summary
+from mlmetrics._model.ranking import extreme
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import chart, format
 from mlmetrics.cli._render.output import note, print_json, safe
@@ -29,8 +30,7 @@ from mlmetrics.cli._render.terminal import (
     table,
     width,
 )
-from mlmetrics.readers import History, RunView
-from mlmetrics.readers._base import NoHistory
+from mlmetrics.readers import History, NoHistory, RunView
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     view = _options.one_run(_options.open_reader(args), args)
     names = _select.metric_names([view])
     if args.metric:
-        names = _select.matching("metric", args.metric, names, strict=True)
+        names = _select.chosen("metric", args.metric, names, strict=True)
     if args.json:
         print_json(replace(view, metrics={name: view.metrics[name] for name in names}))
         return 0
@@ -108,8 +108,8 @@ def _metrics(
     if any(histories.values()):
         used = max(width(line) for line in table(replace(terminal, colour=False), columns).lines)
         cells = min(max((terminal.columns or 80) - used - 2, 12), 60)
-        shapes = (histories.get(row[0].text, History())._values for row in rows)
-        curves = [Cell(chart.sparkline(terminal, values, cells), CYAN) for values in shapes]
+        series = (histories.get(row[0].text, History()).values for row in rows)
+        curves = [Cell(chart.sparkline(terminal, values, cells), CYAN) for values in series]
         columns.append(Column("curve", curves, rank=1))
     return table(terminal, columns).lines
 
@@ -125,7 +125,7 @@ def _modes(name: str, args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def _best(name: str, summary: Summary, mode: str) -> list[Cell]:
-    value, step = _select.extreme(summary, mode)
+    value, step = extreme(summary, mode)
     if value is None:
         return [Cell("-", DIM)] * 2
     return [Cell(f"{format.reading(name, value)} {mode}"), Cell(str(step))]

@@ -19,7 +19,9 @@ from datetime import datetime
 from typing import Any
 
 from mlmetrics._model import Point
+from mlmetrics._model.names import matching
 from mlmetrics.analysis import _summary_config, summarize
+from mlmetrics.analysis._summary_config import DEFAULTS, GOAL, IGNORED, PER_TAG, section
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render.output import print_json
@@ -72,26 +74,20 @@ def _configuration(args: argparse.Namespace) -> dict[str, Any]:
         tag, _, strategies = text.rpartition("=")
         flagged.setdefault(tag, []).append(strategies)
     if "" in flagged:
-        config[_summary_config.DEFAULTS] = flagged.pop("")
+        config[DEFAULTS] = flagged.pop("")
     # The first pattern that matches counts, but a tag's own entry would beat it.
-    from_file = _summary_config.section(
-        config.get(_summary_config.PER_TAG), _summary_config.PER_TAG
-    )
-    beaten = {key for pattern in flagged for key in _summary_config.matching(pattern, from_file)}
-    config[_summary_config.PER_TAG] = flagged | {
-        k: v for k, v in from_file.items() if k not in beaten
-    }
+    from_file = section(config.get(PER_TAG), PER_TAG)
+    beaten = {key for pattern in flagged for key in matching(pattern, from_file)}
+    config[PER_TAG] = flagged | {k: v for k, v in from_file.items() if k not in beaten}
     if args.ignored:
-        config[_summary_config.IGNORED] = args.ignored
+        config[IGNORED] = args.ignored
     goal = {
         "accuracy_tag": args.accuracy_tag,
         "accuracy_threshold": args.accuracy_threshold,
         "mode": args.accuracy_mode,
     }
     if given := {key: value for key, value in goal.items() if value is not None}:
-        config[_summary_config.GOAL] = given = (
-            _summary_config.section(config.get(_summary_config.GOAL), _summary_config.GOAL) | given
-        )
+        config[GOAL] = given = section(config.get(GOAL), GOAL) | given
         for key in goal.keys() - given.keys() - {"mode"}:
             raise UsageError(f"time to accuracy also needs --{key.replace('_', '-')}")
     try:

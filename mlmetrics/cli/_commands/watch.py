@@ -19,10 +19,10 @@ from mlmetrics._model import listing
 from mlmetrics._util.log import logger
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import chart, format, runs_table
-from mlmetrics.cli._render.curve_cache import Traces
+from mlmetrics.cli._render.curve_cache import CurveCache
 from mlmetrics.cli._render.curves import Line, Panel, positive
 from mlmetrics.cli._render.output import held_warnings, note, print_json, safe
-from mlmetrics.cli._render.runs_table import Board
+from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.screen import Screen
 from mlmetrics.cli._render.terminal import DIM, RED, Cell, Column, Terminal
 from mlmetrics.readers import Reader, RunView
@@ -62,7 +62,7 @@ class _Watch:
 
     def __init__(self, reader: Reader, args: argparse.Namespace) -> None:
         self._reader, self._args = reader, args
-        self._traces = Traces()
+        self._curves = CurveCache()
         self._live_jobs: set[str] = set()
         self._polled = False
         self.views: list[RunView] = []
@@ -91,32 +91,32 @@ class _Watch:
     def frame(self, terminal: Terminal, height: float = math.inf) -> list[str]:
         views, notes = self._current()
         if not views:
-            return [safe(f"Waiting for runs at {self._reader._location} ...")]
-        board = Board(views, self._args)
+            return [safe(f"Waiting for runs at {self._reader.location} ...")]
+        table = RunsTable(views, self._args)
         known = _select.metric_names(views)
         for name in [self._args.sort, *(self._args.metric or ())]:
-            if name and not _select.matching("metric", [name], known, strict=False):
+            if name and not _select.chosen("metric", [name], known, strict=False):
                 notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
         spare = height - len(notes) - 5
-        charted = bool(board.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
-        ranked = board.ranked()
+        charted = bool(table.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
+        ranked = table.ranked()
         rows = [ranked[n] for n in _foremost(ranked, spare - _CHART_ROWS * charted)]
         if len(rows) < len(views):
             notes.append(f"{format.count(len(views) - len(rows), 'more run')} not shown")
-        lines = [board.heading(terminal)]
-        if not board.metrics:
-            return lines + board.lines(terminal, rows)
-        curves = self._traces.of(rows, board.metrics[0])
-        shapes = [Cell(chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
-        extra = [Column("curve", shapes, rank=5 if charted else 3.5)]
+        lines = [table.heading(terminal)]
+        if not table.metrics:
+            return lines + table.lines(terminal, rows)
+        curves = self._curves.of(rows, table.metrics[0])
+        sparklines = [Cell(chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
+        extra = [Column("curve", sparklines, rank=5 if charted else 3.5)]
         drawn = [n for n in _foremost(rows, _CHARTED) if charted and curves[n].xs]
         keys = {n: Cell(*chart.key(terminal, index)) for index, n in enumerate(drawn)}
         marks = [keys.get(n, Cell("")) for n in range(len(rows))] if drawn else None
-        lines += board.lines(terminal, rows, extra, marks)
+        lines += table.lines(terminal, rows, extra, marks)
         lines += [terminal.paint(safe(text), DIM) for text in notes]
         if drawn:
             scaled = [positive(c) if self._args.log else c for c in curves]
-            title = board.metrics[0] + " since this watch began" * self._traces.sampled
+            title = table.metrics[0] + " since this watch began" * self._curves.sampled
             panel = Panel(title, [Line(index, "", scaled[n]) for index, n in enumerate(drawn)])
             size = terminal.columns or 80, int(min(height - len(lines) - 1, 30))
             lines += ["", *chart.chart(terminal, panel, size, x_name="step", log=self._args.log)]
@@ -149,7 +149,7 @@ def _print_changes(watch: _Watch, args: argparse.Namespace) -> None:
         if (state := _fingerprint(watch.views)) != printed:
             printed = state
             if args.json:
-                views = Board(watch.views, args).ranked() if args.sort else watch.views
+                views = RunsTable(watch.views, args).ranked() if args.sort else watch.views
                 print_json(runs_table.narrowed(views, args), indent=None)
             else:
                 print(*watch.frame(Terminal.detect()), "", sep="\n", flush=True)

@@ -8,22 +8,21 @@ from typing import NamedTuple
 
 from mlmetrics.cli._render import curves
 from mlmetrics.cli._render.curves import Curve
-from mlmetrics.readers import RunView
-from mlmetrics.readers._base import NoHistory
+from mlmetrics.readers import NoHistory, RunView
 
 _SLICES = 400
 _EMPTY = Curve((), ())
 
 
-class _Trace(NamedTuple):
+class _Cached(NamedTuple):
     # The metric's count and last time when the curve was made.
     version: tuple[int, float] | None
     curve: Curve
 
 
-class Traces:
+class CurveCache:
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, str, str], _Trace] = {}
+        self._kept: dict[tuple[str, str, str], _Cached] = {}
         # Whether a source had no history, so that curves are made of the values seen so far.
         self.sampled = False
 
@@ -34,12 +33,12 @@ class Traces:
         if (summary := view.metrics.get(metric)) is None:
             return _EMPTY
         key, version = (view.job, view.run_id, metric), (summary.count, summary.timestamp)
-        trace = self._kept.get(key, _Trace(None, _EMPTY))
-        if trace.version != version:
+        cached = self._kept.get(key, _Cached(None, _EMPTY))
+        if cached.version != version:
             with suppress(ConnectionError):  # The poll reports it, and the old curve stays.
-                curve = self._read(view, metric, trace.curve)
-                self._kept[key] = trace = _Trace(version, curves.thinned(curve, _SLICES))
-        return trace.curve
+                curve = self._read(view, metric, cached.curve)
+                self._kept[key] = cached = _Cached(version, curves.thinned(curve, _SLICES))
+        return cached.curve
 
     def _read(self, view: RunView, metric: str, before: Curve) -> Curve:
         with suppress(NoHistory):

@@ -48,11 +48,11 @@ class Panel:
 
 
 def by_step(history: History) -> Curve:
-    return Curve(history._steps, history._values)
+    return Curve(history.steps, history.values)
 
 
 def by_time(history: History) -> Curve:
-    return Curve(history._times, history._values)
+    return Curve(history.timestamps, history.values)
 
 
 def positive(curve: Curve) -> Curve:

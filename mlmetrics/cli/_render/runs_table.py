@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from mlmetrics._model import NotFound
+from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
@@ -25,7 +26,6 @@ from mlmetrics.cli._render.terminal import (
     table,
     width,
 )
-from mlmetrics.cli._select import Objective
 from mlmetrics.readers import RunView
 
 _USUAL_METRICS = 4
@@ -53,42 +53,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class Board:
-    """Some runs, the columns for them, and the objective, if their metrics suggest one."""
+class RunsTable:
+    """A table of runs: its columns, and the ranking, if the metrics suggest one."""
 
     def __init__(self, views: Sequence[RunView], args: argparse.Namespace) -> None:
         self.views, self._by = views, args.by
         known = _select.metric_names(views)
         self._asked = bool(args.metric)
         if args.metric:
-            names = _select.matching("metric", args.metric, known, strict=False)
+            names = _select.chosen("metric", args.metric, known, strict=False)
         else:
             names = _select.headline(views, _USUAL_METRICS)
         self.metrics = list(dict.fromkeys([args.sort, *names] if args.sort else names))
         self._params_asked = bool(args.param)
         if args.param:
-            self.params = _select.matching("param", args.param, param_names(views), strict=False)
+            self.params = _select.chosen("param", args.param, param_names(views), strict=False)
         else:
             self.params = _select.differing_params(views)
-        self.objective = self.leader = None
+        self.ranking = self.leader = None
         self._mode_assumed = False
         if self.metrics:
             mode = args.mode or _select.mode_of(self.metrics[0])
             self._mode_assumed = mode is None
             if mode or args.sort:
-                self.objective = Objective(self.metrics[0], mode or "min", args.by)
-                first = self.ranked()[0] if views else None
-                self.leader = first if first and self.objective.score(first) is not None else None
+                self.ranking = Ranking(self.metrics[0], mode or "min", args.by)
+                self.leader = self.ranking.best(views)
 
     def ranked(self) -> list[RunView]:
-        return self.objective.ranked(self.views) if self.objective else list(self.views)
+        return self.ranking.ranked(self.views) if self.ranking else list(self.views)
 
     def heading(self, terminal: Terminal) -> str:
         jobs = sorted({view.job for view in self.views})
         states = Counter(view.state for view in self.views)
         counts = ", ".join(f"{states[s]:,} {s}" for s in format.STATE_STYLES if s in states)
         title = jobs[0] if len(jobs) == 1 else format.count(len(jobs), "job")
-        values = f" (each run's {self._by} values)" if self.objective else ""
+        values = f" (each run's {self._by} values)" if self.ranking else ""
         return f"{terminal.paint(safe(title), BOLD)}: {counts}{terminal.paint(values, DIM)}"
 
     def lines(
@@ -106,23 +105,21 @@ class Board:
             marks = [Cell("*" * (view is self.leader), GREEN) for view in rows]
         front = [Column("", marks)] if marks else []
         lines, left_out = table(terminal, [*front, *self._columns(rows), *extra])
-        if self.objective and self.leader:
-            lines.append(self._verdict(terminal, self.objective, self.leader))
+        if self.ranking and self.leader:
+            lines.append(self._leader_line(terminal, self.ranking, self.leader))
         if left_out := [name for name in left_out if name in (*self.params, *self.metrics)]:
             text = safe(f"No room for {', '.join(left_out)}")
             lines.append(terminal.fit(terminal.paint(text, DIM)))
         return lines
 
-    def _verdict(self, terminal: Terminal, objective: Objective, leader: RunView) -> str:
-        summary = leader.metrics[objective.metric]
-        value, step = _select.extreme(summary, objective.mode)
-        if objective.by == "last" or value is None:
-            value, step = summary.last, summary.step
-        most = format.EXTREMES[objective.mode]
-        what = f"{most}{' last' * (objective.by == 'last')} {safe(objective.metric)}"
+    def _leader_line(self, terminal: Terminal, ranking: Ranking, leader: RunView) -> str:
+        value, step = ranking.point(leader)
+        assert value is not None
+        most = format.EXTREMES[ranking.mode]
+        what = f"{most}{' last' * (ranking.by == 'last')} {safe(ranking.metric)}"
         run_id = terminal.paint(safe(leader.run_id), BOLD)
         hint = " (--mode max if more is better)" * self._mode_assumed
-        shown = format.reading(objective.metric, value)
+        shown = format.reading(ranking.metric, value)
         return f"{run_id} has the {what}: {shown} at step {step}{hint}"
 
     def _columns(self, rows: Sequence[RunView]) -> Iterator[Column]:
@@ -149,15 +146,15 @@ class Board:
             rank = 1 if index == 0 else 2.5 if self._asked else 4.7 + index
             cells = [self._value(view, name) for view in rows]
             yield Column(name, cells, right=True, rank=rank, least=14)
-            if index == 0 and self.objective:
-                yield Column("trend", [trend(v, self.objective) for v in rows], rank=3)
+            if index == 0 and self.ranking:
+                yield Column("trend", [trend(v, self.ranking) for v in rows], rank=3)
 
     def _value(self, view: RunView, name: str) -> Cell:
         if (summary := view.metrics.get(name)) is None:
             return _NOTHING
-        ranks = self.objective if self.objective and self.objective.metric == name else None
+        ranks = self.ranking if self.ranking and self.ranking.metric == name else None
         mode = ranks.mode if ranks else _select.mode_of(name)
-        best = _select.extreme(summary, mode)[0] if mode and self._by == "best" else None
+        best = extreme(summary, mode)[0] if mode and self._by == "best" else None
         value = summary.last if best is None else best
         style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
         return Cell(format.reading(name, value), style if math.isfinite(value) else RED)
@@ -172,15 +169,15 @@ def check_names(views: Sequence[RunView], args: argparse.Namespace) -> None:
     known = _select.metric_names(views)
     if args.sort is not None and args.sort not in known:
         raise NotFound("metric", args.sort, known)
-    _select.matching("metric", args.metric or (), known, strict=True)
-    _select.matching("param", args.param or (), param_names(views), strict=True)
+    _select.chosen("metric", args.metric or (), known, strict=True)
+    _select.chosen("param", args.param or (), param_names(views), strict=True)
 
 
-def trend(view: RunView, objective: Objective) -> Cell:
+def trend(view: RunView, ranking: Ranking) -> Cell:
     """Whether the run is still learning, from its summary alone, so that a gateway can say too."""
-    if (summary := view.metrics.get(objective.metric)) is None:
+    if (summary := view.metrics.get(ranking.metric)) is None:
         return _NOTHING
-    step = _select.extreme(summary, objective.mode)[1]
+    step = extreme(summary, ranking.mode)[1]
     if step is None or not math.isfinite(summary.last):
         return Cell("diverged", RED)
     if summary.count == 1:
@@ -203,7 +200,7 @@ def narrowed(views: Sequence[RunView], args: argparse.Namespace) -> list[RunView
     """For JSON and CSV, which have every metric and param unless some are asked for."""
 
     def some(kind: str, patterns: list[str] | None, held: Mapping[str, Any]) -> Mapping[str, Any]:
-        names = _select.matching(kind, patterns, list(held), strict=False) if patterns else held
+        names = _select.chosen(kind, patterns, list(held), strict=False) if patterns else held
         return {name: held[name] for name in names}
 
     return [

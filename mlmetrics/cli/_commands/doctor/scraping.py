@@ -12,7 +12,7 @@ from mlmetrics._net.endpoint import prefix_of
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import without_credentials
 from mlmetrics.cli._render import format
-from mlmetrics.readers._server import ServerReader
+from mlmetrics.readers._server import endpoints
 from mlmetrics.sinks._checks import Finding, http_fault
 
 _HONOUR = "Put `honor_labels: true` in the scrape job of the gateway or the scrape sink."
@@ -20,7 +20,7 @@ _HONOUR = "Put `honor_labels: true` in the scrape job of the gateway or the scra
 
 def examine(url: str, specs: Collection[str], timeout: float) -> Iterator[Finding]:
     """`specs` describe the sinks in force."""
-    with closing(ServerReader(url, None)._client) as client:
+    with closing(Client(endpoints(url, None)[1])) as client:
         try:
             yield from _examine(client, specs, timeout)
         except (HttpError, query.NotPrometheus) as error:

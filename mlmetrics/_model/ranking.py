@@ -1,0 +1,45 @@
+"""Which run is the best, for readers, analysis and the command line alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TypeVar
+
+from mlmetrics._model import RunInfo, Summary
+from mlmetrics._util.checks import checked_mode, one_of
+
+_Run = TypeVar("_Run", bound=RunInfo)
+
+
+class Ranking:
+    """An order of runs by one metric. `by` is "best", over all of a run's points, or "last"."""
+
+    def __init__(self, metric: str, mode: str, by: str = "best") -> None:
+        self.metric, self.mode = metric, checked_mode(mode)
+        self.by = one_of(by, "by", ("best", "last"))
+
+    def point(self, run: RunInfo) -> tuple[float | None, int | None]:
+        """The value that the run is judged by, and its step."""
+        if (summary := run.metrics.get(self.metric)) is None:
+            return None, None
+        return (summary.last, summary.step) if self.by == "last" else extreme(summary, self.mode)
+
+    def score(self, run: RunInfo) -> float | None:
+        """That value, if it is finite."""
+        value = self.point(run)[0]
+        return value if value is not None and math.isfinite(value) else None
+
+    def ranked(self, runs: Iterable[_Run]) -> list[_Run]:
+        """The best first, and last those without a score. Ties keep their order."""
+        sign = 1 if self.mode == "min" else -1
+        return sorted(runs, key=lambda r: math.inf if (s := self.score(r)) is None else sign * s)
+
+    def best(self, runs: Iterable[_Run]) -> _Run | None:
+        """None if no run has a score."""
+        return next((run for run in self.ranked(runs) if self.score(run) is not None), None)
+
+
+def extreme(summary: Summary, mode: str) -> tuple[float | None, int | None]:
+    """The best finite value, and its step."""
+    return (summary.min, summary.min_step) if mode == "min" else (summary.max, summary.max_step)

@@ -1,0 +1,49 @@
+"""A reader of a location whose kind is not known yet."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+
+from mlmetrics._delivery.feed import Source
+from mlmetrics.readers._base import Reader
+from mlmetrics.readers._view import RunView
+
+
+class LazyReader(Reader):
+    """Calls `detect` at each query until that gives a reader, and then delegates to that one.
+
+    So a directory need not exist, nor a server be up, when it is opened.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        detect: Callable[[], Reader | None],
+        why_undetected: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        super().__init__(location)
+        self._detect, self._why_undetected = detect, why_undetected
+        self._reader: Reader | None = None
+        self._lock = threading.Lock()
+
+    def resolve(self) -> Reader | None:
+        with self._lock:
+            self._reader = self._reader or self._detect()
+            return self._reader
+
+    def find_runs(self, job: str | None, run_id: str | None) -> Iterable[RunView]:
+        return reader.find_runs(job, run_id) if (reader := self.resolve()) else []
+
+    def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
+        return reader._sources(job, run_id) if (reader := self.resolve()) else []
+
+    def _finish_export(self) -> None:
+        if self._reader:
+            self._reader._finish_export()
+
+    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
+        return self._reader._states_for_best(states) if self._reader else states
+
+    def _why_empty(self) -> str | None:
+        return self._reader._why_empty() if self._reader else self._why_undetected()

@@ -1,0 +1,168 @@
+"""A run as a reader returns it: its summaries, and histories that are loaded on demand."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from mlmetrics._model import (
+    ENDED,
+    MAX_PARAMS,
+    VIEW_STATES,
+    Metrics,
+    NotFound,
+    RunInfo,
+    heartbeat_ceased,
+    heartbeat_interval,
+)
+from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.params import flatten
+from mlmetrics._util.checks import finite, one_of
+from mlmetrics._util.env import DEFAULT_INTERVAL
+from mlmetrics._util.log import short_repr
+from mlmetrics.readers._frames import points_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Histories = Mapping[str, History]
+# Takes the names wanted (None for all) and whether to add superseded points.
+LoadHistories = Callable[[Collection[str] | None, bool], Histories]
+# Takes an attempt's number and a time. Gives all its points from then on, each metric's by time.
+LoadAttempt = Callable[[int, float], Histories]
+
+
+class NoHistory(LookupError):
+    """Raised for the history of a run whose source keeps only summaries."""
+
+
+def without_history(reason: str) -> LoadHistories:
+    return partial(_raise_no_history, reason)
+
+
+def _raise_no_history(reason: str, names: Collection[str] | None, superseded: bool) -> Histories:
+    raise NoHistory(reason)
+
+
+def _from_memory(
+    kept: Histories, whole: Histories, names: Collection[str] | None, superseded: bool
+) -> Histories:
+    held = whole if superseded else kept
+    return {name: history for name, history in held.items() if names is None or name in names}
+
+
+_NO_POINTS = without_history("The source of this run gives summaries but no history.")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RunView(RunInfo):
+    """A run as it was when it was read. Ask the reader again to see a live run's progress.
+
+    Pickling a view loads its histories and stores them with it, in place of the source.
+    """
+
+    _load: LoadHistories = field(default=_NO_POINTS, repr=False, compare=False)
+    _load_attempt: LoadAttempt | None = field(default=None, repr=False, compare=False)
+
+    @staticmethod
+    def from_points(
+        job: str,
+        run_id: str,
+        points: Mapping[str, Iterable[tuple[int, float, float]]],
+        *,
+        state: str = "finished",
+        start_time: float | None = None,
+        end_time: float | None = None,
+        params: Mapping[str, Any] | None = None,
+        **other_fields: Any,
+    ) -> RunView:
+        """A view of plain data: each metric's `(step, value, timestamp)`, in the order logged.
+
+        The run's times default to those of its first and last point. `params` are flattened and
+        redacted as in `init()`. Any other field, such as `labels`, may be given by name.
+        """
+        for name in (job, run_id, *points):
+            if not (name and isinstance(name, str)):
+                raise ValueError(f"a job, run id or metric name is text, not {short_repr(name)}")
+        held = {name: history for name in points if (history := _history(name, points[name]))}
+        ends = [end(history.timestamps) for history in held.values() for end in (min, max)]
+        start = min(ends, default=time.time()) if start_time is None else start_time
+        start = finite(start, "start_time")
+        end = max([start, *ends]) if end_time is None else finite(end_time, "end_time")
+        return RunView(
+            job=job,
+            run_id=run_id,
+            state=one_of(state, "state", VIEW_STATES),
+            start_time=start,
+            end_time=end if state in ENDED else None,
+            params=dict(islice(flatten(params or {}), MAX_PARAMS)),
+            metrics=Metrics({name: RunningSummary.of(h).summary() for name, h in held.items()}),
+            _heartbeat=time.time() if state == "running" else end,
+            _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
+            _load=partial(_from_memory, held, held),
+            **other_fields,
+        )
+
+    def history(self, name: str, *, superseded: bool = False) -> History:
+        """One metric's points, in the order logged. `superseded` adds those that a resume undid."""
+        found = self._load([name], superseded)
+        if name not in found and name not in self.metrics:
+            raise NotFound("metric", name, self.metrics)
+        return found.get(name) or History()
+
+    def histories(self, *, superseded: bool = False) -> Mapping[str, History]:
+        """The history of every metric."""
+        return self._load(None, superseded)
+
+    def to_pandas(self, *, superseded: bool = False) -> DataFrame:
+        """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
+        return points_frame(self.histories(superseded=superseded))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            kept, whole = dict(self.histories()), dict(self.histories(superseded=True))
+        except NoHistory as error:
+            load = without_history(str(error))
+        else:
+            # Where nothing was superseded, the points are stored once.
+            whole.update((n, h) for n, h in kept.items() if len(h) == len(whole.get(n, ())))
+            load = partial(_from_memory, kept, whole)
+        return partial(RunView, **_fields_of(self), _load=load), ()
+
+    # Copies share the loader, which gives the same points at each call, so copying reads nothing.
+    def __copy__(self) -> RunView:
+        return RunView(**_fields_of(self), _load=self._load)
+
+    def __deepcopy__(self, copied: dict[int, Any]) -> RunView:
+        return RunView(**copy.deepcopy(_fields_of(self), copied), _load=self._load)
+
+
+def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> RunView:
+    """A view of `run`. Unless the source knows whether it is `alive`, its heartbeat decides."""
+    given = _fields_of(run)
+    if alive is None:
+        alive = not heartbeat_ceased(run, time.time())
+    if run.state == "running" and not alive:
+        given["state"] = "lost"
+    return RunView(**given, _load=load)
+
+
+def _fields_of(run: RunInfo) -> dict[str, Any]:
+    return {each.name: getattr(run, each.name) for each in fields(RunInfo)}
+
+
+def _history(name: str, points: Iterable[tuple[int, float, float]]) -> History:
+    wanted = f"each point of {name!r} must be (integer step, value, seconds since the epoch)"
+    try:
+        history = points if isinstance(points, History) else History(points)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{wanted}: {error}") from None
+    if not math.isfinite(sum(history.timestamps)):
+        raise ValueError(f"{wanted}: a time is not finite")
+    return history
