@@ -114,6 +114,8 @@ class RunInfo:
     _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
     # Empty where the source does not keep them.
     _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+    # The kind of rule that stopped it. None where the source has only the text.
+    _stop_kind: str | None = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
         params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())

@@ -25,16 +25,12 @@ def add_location(
     With `source`, the location is called SOURCE and is required. With `several`, --run gives a list
     of patterns, for `_select.runs`.
     """
-    about_location = (
-        "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
-    )
+    kinds = "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
     if source:
-        parser.add_argument("location", metavar="SOURCE", help=about_location)
+        parser.add_argument("location", metavar="SOURCE", help=kinds)
     else:
         default = " (default: MLMETRICS_DIR, else .mlmetrics)"
-        parser.add_argument(
-            "location", metavar="LOCATION", nargs="?", help=about_location + default
-        )
+        parser.add_argument("location", metavar="LOCATION", nargs="?", help=kinds + default)
     parser.add_argument("--job", help="only this job")
     if several:
         about = "only this run, or those that match a pattern; may be repeated"

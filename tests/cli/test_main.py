@@ -1,7 +1,8 @@
+import pkgutil
 import shlex
 import subprocess
 import sys
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,8 @@ def test_the_examples_in_help_are_valid_and_nothing_else_is_public(name):
     for example in examples:
         command = example.split("  ")[0].split(" > ")[0]
         assert package._parser().parse_args(shlex.split(command)[1:]).command == name
-    assert import_module(f"mlmetrics.cli.{name}").__all__ == []
+    assert package.__all__ == ["main"]
+    assert all(found.name.startswith("_") for found in pkgutil.iter_modules(package.__path__))
 
 
 @pytest.mark.parametrize(
