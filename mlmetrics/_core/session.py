@@ -15,7 +15,7 @@ from mlmetrics._journal.journal import Journal
 from mlmetrics._process import children, lifecycle
 from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, wait_until
-from mlmetrics.sinks._base import BaseSink, UserSink
+from mlmetrics.sinks._base import BaseSink, cursor_key
 
 # How often each id from the environment has been used.
 _uses: Counter[tuple[str, str]] = Counter()
@@ -53,12 +53,11 @@ class Session:
     def attach(self, sinks: list[BaseSink]) -> None:
         journal, settings = self.journal, self._settings
         for sink in sinks:
-            key = sink._spec if sink._durable else None
-            feed = JournalFeed(journal.ledger, key=key, since=journal.attempt)
+            feed = JournalFeed(journal.ledger, key=cursor_key(sink), since=journal.attempt)
             try:
                 self.senders.append(SinkSender(sink, feed, settings.interval))
             except Exception as error:
-                logger.warning("The sink %s cannot start, and is left out: %s", sink._spec, error)
+                logger.warning("The sink %s cannot start, and is left out: %s", sink, error)
 
     def start(self) -> None:
         lifecycle.register(self, signals=self._settings.signals)
@@ -138,7 +137,7 @@ class Session:
         what = f"{count:,} point{'s' * (count != 1)}" if count else "the final state"
         if not address.directory:
             remedy = "There is no journal on disk to send it from later."
-        elif isinstance(sender.sink, UserSink):
+        elif not sender.sink.spec:
             remedy = f"mlmetrics.read({str(self._settings.root)!r}) still has everything."
         else:
             command = ["mlmetrics", "export", str(self._settings.root), f"--job={address.job}"]

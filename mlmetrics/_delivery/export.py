@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from mlmetrics._delivery.feed import Source
 from mlmetrics._delivery.pool import Outcome, SenderPool
+from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import wait_until
 from mlmetrics.readers import Reader
@@ -111,7 +112,7 @@ class Export:
             if not self.scan(last=last) and not self._has_seen_runs and not last:
                 self._once.warn("", f"No run to export is at {self._reader.location} yet.")
         except OSError as error:
-            if not self._has_seen_runs and getattr(error, "permanent", False):
+            if not self._has_seen_runs and is_permanent(error):
                 raise
             self.unread = error
             self._once.warn(str(error), f"{str(error).rstrip('.')}. It is tried again.")

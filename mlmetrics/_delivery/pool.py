@@ -14,11 +14,8 @@ from dataclasses import dataclass
 from mlmetrics._delivery.feed import PersistentFeed, Source
 from mlmetrics._delivery.sender import OutageReporter, SinkSender
 from mlmetrics._util.log import guard
-from mlmetrics.sinks._base import BaseSink
+from mlmetrics.sinks._base import BaseSink, cursor_key, open_copy
 
-_THREADS = 4
-# What these write is read in order, and threads would gain them nothing.
-_ONE_AT_A_TIME = ("console", "jsonl", "katib", "katib-file", "tensorboard")
 # With this many runs failing, no more are begun: a dead sink is not asked thousands of times.
 _MOST_FAILING = 32
 # An ended run is still looked at, in case it resumes: of them all, one in this many seconds.
@@ -53,7 +50,7 @@ class SenderPool:
 
     def __init__(self, sink: BaseSink, *, interval: float, patience: float, again: bool) -> None:
         self._sink, self._interval, self._patience, self._again = sink, interval, patience, again
-        self._voice = OutageReporter(sink._spec)
+        self._voice = OutageReporter(sink.spec)
         self._changed = threading.Condition()
         self._routes: dict[tuple[str, str], _ExportTask] = {}
         # Each route is new, resting, in a thread's hands, or done and counted.
@@ -64,11 +61,10 @@ class SenderPool:
         self._order = itertools.count()
         self._finishing_since = math.inf
         self._runs = self._delivered = self._undelivered = self._incomplete = 0
-        self._server = sink._for_run(None) if sink._serves else None
-        count = 1 if sink._spec.partition("=")[0] in _ONE_AT_A_TIME else _THREADS
+        self._server = open_copy(sink, None) if sink.is_pull else None
         self._threads = [
             threading.Thread(target=self._serve, name="mlmetrics-export", daemon=True)
-            for _ in range(count)
+            for _ in range(max(sink.max_parallel_runs, 1))
         ]
         self._closed = self._took_new = False
         for thread in self._threads:
@@ -132,7 +128,7 @@ class SenderPool:
             self._server.close()
         failure = self._voice.last_error or "it had not taken everything when the export stopped"
         return Outcome(
-            sink=self._sink._spec,
+            sink=self._sink.spec,
             runs=self._runs,
             delivered=self._delivered,
             undelivered=self._undelivered,
@@ -192,7 +188,7 @@ class SenderPool:
 
     def _open(self, route: _ExportTask) -> SinkSender | None:
         try:
-            feed = route.source.feed(self._sink._spec if self._sink._durable else None)
+            feed = route.source.feed(cursor_key(self._sink))
         except (OSError, ValueError, LookupError) as error:
             self._voice.failed(error, f"Run {route.source.run_id!r} is left out.", reading=True)
             return None

@@ -21,8 +21,9 @@ from mlmetrics.sinks._base import (
     PartlyRejected,
     Rejected,
     RetryLater,
-    UserSink,
+    open_copy,
 )
+from mlmetrics.sinks._registry import parse_spec
 
 SEND_TIMEOUT = 10.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 15.0
@@ -61,8 +62,8 @@ class SinkSender:
         voice: OutageReporter | None = None,
     ) -> None:
         self.sink = sink
-        self._opened = sink._for_run(feed.memo) if live else None
-        self.worker = Worker(f"sink-{sink._spec.partition('=')[0]}", self.turn)
+        self._opened = open_copy(sink, feed.memo) if live else None
+        self.worker = Worker(f"sink-{parse_spec(str(sink))[0]}", self.turn)
         self.seen_state: str | None = None
         # Since when a send has been under way or failing, on the monotonic clock.
         self.stalled_since: float | None = None
@@ -70,9 +71,9 @@ class SinkSender:
         self.sending = False
         self._shared = feed if isinstance(feed, PersistentFeed) else None
         self._feed, self._live = feed, live
-        self._interval = sink._interval or interval
+        self._interval = sink.interval or interval
         self._heartbeat_interval = heartbeat_interval(self._interval)
-        self._voice = voice or OutageReporter(sink._spec)
+        self._voice = voice or OutageReporter(str(sink))
         # The training's own generator must not be drawn from, or seeded runs would differ.
         self._random = random.Random()
         self._held: tuple[Batch, Chunk] | None = None
@@ -113,7 +114,7 @@ class SinkSender:
 
     def stats(self) -> SinkStats:
         return SinkStats(
-            name=self.sink._spec,
+            name=str(self.sink),
             delivered=self._delivered,
             pending=self._feed.pending(),
             given_up=self._given_up,
@@ -163,7 +164,7 @@ class SinkSender:
         run = self._feed.poll()
         self.seen_state = run.state
         while not self._abandoned:
-            piece = self._feed.take(self.sink._most)
+            piece = self._feed.take(self.sink.max_batch_points)
             if (
                 piece.points
                 or piece.resume_step is not None
@@ -181,7 +182,9 @@ class SinkSender:
         # The next turn would be late, so this one carries the heartbeat.
         silent = time.monotonic() - self._sent_at + self._pause()
         return (
-            self.sink._heartbeat and run.state == "running" and silent >= self._heartbeat_interval
+            self.sink.needs_heartbeat
+            and run.state == "running"
+            and silent >= self._heartbeat_interval
         )
 
     def _batch(self, run: RunInfo, piece: Chunk) -> Batch:
@@ -205,9 +208,9 @@ class SinkSender:
             run = replace(run, _heartbeat_interval=longest)
         return Batch(
             run=run,
-            points=list(piece.points) if isinstance(self.sink, UserSink) else piece.points,
-            _attempt=piece.attempt,
-            _resume_step=piece.resume_step,
+            points=piece.points,
+            attempt=piece.attempt,
+            resume_step=piece.resume_step,
             _resent=piece.resent,
             _more=not piece.last,
         )
@@ -219,7 +222,7 @@ class SinkSender:
         self.sending = True
         self._note_stall()
         if self._opened is None:
-            self._opened = self.sink._for_run(self._feed.memo)
+            self._opened = open_copy(self.sink, self._feed.memo)
         try:
             with apart_from_forks():
                 self._opened.send(batch, max(min(SEND_TIMEOUT, self._deadline - started), 0.05))
@@ -247,7 +250,7 @@ class SinkSender:
 
     def _commit(self, piece: Chunk, *, refused: bool, taken: int = 0) -> None:
         self._held = None
-        memo = self._opened._memo() if self._opened else self._feed.memo
+        memo = self._opened.state() if self._opened else self._feed.memo
         self._feed.commit(refused=refused, memo=memo)
         delivered = taken if refused else piece.size
         self._given_up += piece.lost + piece.size - delivered
@@ -261,12 +264,18 @@ class SinkSender:
 
     def _pause(self) -> float:
         # Readers have been promised a heartbeat, so the pause grows by steps that keep it.
-        paced = min(_PACE * self._took, self._heartbeat_interval) if self.sink._paced else 0.0
+        paced = (
+            min(_PACE * self._took, self._heartbeat_interval)
+            if self.sink.adaptive_interval
+            else 0.0
+        )
         return max(self._interval, paced)
 
     def _rest(self) -> float:
         # Jitter keeps runs that started together from pushing together.
-        return self._pause() * (self._random.uniform(0.8, 1.0) if self.sink._paced else 1.0)
+        return self._pause() * (
+            self._random.uniform(0.8, 1.0) if self.sink.adaptive_interval else 1.0
+        )
 
     def _back_off(self, error: BaseException) -> float:
         if isinstance(error, NotYet):

@@ -39,7 +39,7 @@ class Http:
 
 @dataclass(frozen=True, repr=False)
 class Endpoint:
-    """`url` has no credentials, query or final slash, and is fit to show."""
+    """A server's address and credentials. `url` has no secret, query or final slash."""
 
     url: str
     query: str
@@ -47,7 +47,7 @@ class Endpoint:
 
 
 def endpoint(url: object, http: Http | None, kind: str | None) -> Endpoint:
-    """Settle a URL and its options. `http` beats the URL, which beats the variables of `kind`."""
+    """Parse a URL. `http` overrides its credentials, and they override `kind`'s variables."""
     if http is not None and not isinstance(http, Http):
         raise TypeError(f"http must be an mlmetrics.sinks.Http, not a {type(http).__name__}")
     text = url.strip() if isinstance(url, str) else ""
@@ -64,13 +64,15 @@ def endpoint(url: object, http: Http | None, kind: str | None) -> Endpoint:
         )
     chosen = _from_variables(kind) if kind else Http()
     if parts.username is not None:
-        chosen = _over(chosen, Http(auth=(unquote(parts.username), unquote(parts.password or ""))))
+        chosen = _merged(
+            chosen, Http(auth=(unquote(parts.username), unquote(parts.password or "")))
+        )
     address = parts.netloc.rpartition("@")[2]
     plain = urlunsplit((parts.scheme, address, parts.path.rstrip("/"), "", ""))
-    return Endpoint(plain, parts.query, _over(chosen, http) if http else chosen)
+    return Endpoint(plain, parts.query, _merged(chosen, http) if http else chosen)
 
 
-def _over(base: Http, top: Http) -> Http:
+def _merged(base: Http, top: Http) -> Http:
     login = top if top.auth is not None or top.token is not None else base
     return replace(
         login,

@@ -12,22 +12,23 @@ import time
 from typing import Any
 from urllib.parse import unquote
 
+from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import optional
 
 # Sending again would not help: an invalid argument, no permission, no such method, no credentials.
 _PERMANENT = (3, 7, 12, 16)
 
 
-class GrpcError(ConnectionError):
+class GrpcError(ServerError):
     """The server answered, but not with success. `status` is None if it did not speak gRPC."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status, self.permanent = status, status in _PERMANENT
+        super().__init__(message, status)
+        self.permanent = status in _PERMANENT
 
 
 class Channel:
-    """Holds no connection between calls, so threads may share it."""
+    """A gRPC client. It holds no connection between calls, so threads may share it."""
 
     def __init__(self, host: str, port: int, purpose: str) -> None:
         self._address = host.strip("[]"), port

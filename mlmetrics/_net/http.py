@@ -1,4 +1,4 @@
-"""Requests to one endpoint."""
+"""An HTTP client for one endpoint, with a deadline for each answer and no secret in its errors."""
 
 from __future__ import annotations
 
@@ -7,37 +7,41 @@ import http.client
 import io
 import os
 import socket
+import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.connectionpool import HTTPConnectionPool, HTTPSConnectionPool
 
 from mlmetrics._net.endpoint import Endpoint
+from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import without_credentials
 
 _LONGEST_EXPLANATION = 500
 
 
-class HttpError(ConnectionError):
-    """A request that failed. `status` is None if there was no answer."""
+class HttpError(ServerError):
+    """An HTTP request that failed. `status` is None if there was no answer."""
 
-    def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+    # Of an answer. The body may repeat a secret, so it is never shown.
+    retry_after = 0.0
+    body = ""
+    # Where there was no answer: whether the server hung up, and OpenSSL's name for a TLS failure.
+    was_reset = False
+    tls_reason = ""
 
-    @property
-    def permanent(self) -> bool:
-        return self.status is not None and self.status < 500 and self.status not in (408, 429)
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message, status)
+        self.permanent = status is not None and status < 500 and status not in (408, 429)
 
 
 class Client:
-    """For one thread at a time. It connects on first use, and again after `close()`."""
+    """One kept-alive connection, for one thread at a time. It reconnects after `close()`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.url = endpoint.url
@@ -57,7 +61,7 @@ class Client:
             secrets += [options.auth[1], base64.b64encode(":".join(options.auth).encode()).decode()]
             session.headers["Authorization"] = f"Basic {secrets[-1]}"
         if session.auth is None and "Authorization" in session.headers:
-            session.auth = _as_it_is  # Without an auth object, ~/.netrc would take precedence.
+            session.auth = _keep_headers  # Without an auth object, ~/.netrc would take precedence.
         self._secrets = sorted((s for s in secrets if len(s) > 3), key=len, reverse=True)
         certificate = options.client_cert
         if isinstance(certificate, tuple | list):
@@ -89,20 +93,37 @@ class Client:
                 verify=self._verify,
             )
         except (requests.RequestException, OSError) as error:
-            raise HttpError(self._safe(_cause(error, timeout))) from None
+            raise self._no_answer(error, timeout) from None
         if answer.status_code >= 300:
-            raise HttpError(self._explain(answer), answer.status_code, _retry_after(answer))
+            body = " ".join(answer.content[:10_000].decode(errors="replace").split())
+            failure = HttpError(self._explain(answer, body), answer.status_code)
+            failure.retry_after, failure.body = _retry_after(answer), body
+            raise failure
         return answer
 
     def close(self) -> None:
         self._session.close()
 
-    def _explain(self, answer: requests.Response) -> str:
+    def _no_answer(self, error: BaseException, timeout: float) -> HttpError:
+        """Reports the operating system's error, from under the wrappers of requests and urllib3."""
+        link: BaseException | None = error
+        while link is not None:
+            if isinstance(link, OSError | http.client.HTTPException):
+                error = link
+            link = link.__cause__ or link.__context__
+        if isinstance(error, TimeoutError):
+            return HttpError(f"no whole answer within {timeout:.3g} s")
+        text = isinstance(error, OSError) and error.strerror
+        failure = HttpError(self._safe(text or str(error) or type(error).__name__))
+        failure.was_reset = isinstance(error, ConnectionResetError | BrokenPipeError)
+        if isinstance(error, ssl.SSLError):
+            failure.tls_reason = vars(error).get("reason") or ""
+        return failure
+
+    def _explain(self, answer: requests.Response, body: str) -> str:
         if answer.is_redirect:
             target = answer.headers["Location"].partition("?")[0]
             body = f"a redirect to {target}, which is not followed; use the final URL"
-        else:
-            body = " ".join(answer.content[:10_000].decode(errors="replace").split())
         if answer.status_code in (401, 403):
             body += " (check the credentials)"
         shown = "".join(filter(str.isprintable, self._safe(body)[:_LONGEST_EXPLANATION]))
@@ -114,20 +135,8 @@ class Client:
         return without_credentials(text)
 
 
-def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
+def _keep_headers(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
-
-
-def _cause(error: BaseException, timeout: float) -> str:
-    """The operating system's few words, from under the wrappers of requests and urllib3."""
-    link: BaseException | None = error
-    while link is not None:
-        if isinstance(link, OSError | http.client.HTTPException):
-            error = link
-        link = link.__cause__ or link.__context__
-    if isinstance(error, TimeoutError):
-        return f"no whole answer within {timeout:.3g} s"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
 def _retry_after(answer: requests.Response) -> float:
@@ -139,8 +148,8 @@ def _retry_after(answer: requests.Response) -> float:
     return min(max(wait, 0.0), 600.0)
 
 
-class _Timed(io.RawIOBase):
-    """Holds a whole answer to the socket's timeout.
+class _DeadlineReader(io.RawIOBase):
+    """A socket reader that applies the socket's timeout to the whole answer.
 
     The timeout alone applies to each read, so a server that trickles bytes never reaches it.
     """
@@ -170,33 +179,17 @@ class _Timed(io.RawIOBase):
 class _Response(http.client.HTTPResponse):
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        untimed, self.fp = self.fp, io.BufferedReader(_Timed(sock))
+        untimed, self.fp = self.fp, io.BufferedReader(_DeadlineReader(sock))
         untimed.close()
 
 
-class _Connection(HTTPConnection):
-    response_class = _Response
-
-
-class _SecureConnection(HTTPSConnection):
-    response_class = _Response
-
-
-class _Pool(HTTPConnectionPool):
-    ConnectionCls = _Connection
-
-
-class _SecurePool(HTTPSConnectionPool):
-    ConnectionCls = _SecureConnection
+@cache
+def _with_deadline(connection_class: type) -> type:
+    return type(connection_class.__name__, (connection_class,), {"response_class": _Response})
 
 
 class _Adapter(HTTPAdapter):
-    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        super().init_poolmanager(*args, **kwargs)
-        self.poolmanager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
-
-    def proxy_manager_for(self, proxy: str, **kwargs: Any) -> Any:
-        manager = super().proxy_manager_for(proxy, **kwargs)
-        if not proxy.lower().startswith("socks"):
-            manager.pool_classes_by_scheme = self.poolmanager.pool_classes_by_scheme
-        return manager
+    def cert_verify(self, conn: Any, *args: Any, **kwargs: Any) -> None:
+        # The one hook that gets the connection pool of each request, in every version of requests.
+        conn.ConnectionCls = _with_deadline(type(conn).ConnectionCls)
+        super().cert_verify(conn, *args, **kwargs)  # type: ignore[no-untyped-call]

@@ -1,16 +1,18 @@
 """Loads what other installed packages register under an entry-point group.
 
-Listing entry points reads the metadata of every installed package, so import this module only
-once the built-in kinds have not sufficed.
+Listing entry points reads the metadata of every installed package, so do it only once the built-in
+kinds have not sufficed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlmetrics._util.log import without_credentials
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 
 class BrokenPlugin(ImportError):
@@ -28,6 +30,8 @@ class BrokenPlugin(ImportError):
 
 def installed(group: str) -> dict[str, EntryPoint]:
     """The group's plug-ins in the order of their names. None of them is imported."""
+    from importlib.metadata import entry_points
+
     return {each.name: each for each in sorted(entry_points(group=group), key=lambda e: e.name)}
 
 

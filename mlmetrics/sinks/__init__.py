@@ -1,22 +1,25 @@
-"""Where a run's points can go, and the protocol for a destination of your own."""
+"""Where a run's points can go, and what a sink of your own builds on."""
 
 from typing import TYPE_CHECKING
 
 from mlmetrics._model import RunInfo
-from mlmetrics._net.endpoint import Http
 from mlmetrics._util import lazy
-from mlmetrics.sinks._base import Batch, Rejected, Sink
 
 if TYPE_CHECKING:
+    from mlmetrics._net.endpoint import Http
+    from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater, Sink
     from mlmetrics.sinks._kubeflow.katib import Katib, KatibFile
     from mlmetrics.sinks._kubeflow.katib_push import KatibPush
     from mlmetrics.sinks._kubeflow.trainjob import TrainJob
     from mlmetrics.sinks._prometheus.pushgateway import Pushgateway
     from mlmetrics.sinks._prometheus.remote_write import RemoteWrite
 else:
+    _CONTRACT = "BaseSink", "Batch", "Finding", "Rejected", "RetryLater", "Sink"
     __getattr__ = lazy.exports(
         __name__,
         {
+            **dict.fromkeys(_CONTRACT, "._base"),
+            "Http": ".._net.endpoint",
             "Katib": "._kubeflow.katib",
             "KatibFile": "._kubeflow.katib",
             "KatibPush": "._kubeflow.katib_push",
@@ -27,7 +30,9 @@ else:
     )
 
 __all__ = [
+    "BaseSink",
     "Batch",
+    "Finding",
     "Http",
     "Katib",
     "KatibFile",
@@ -35,6 +40,7 @@ __all__ = [
     "Pushgateway",
     "Rejected",
     "RemoteWrite",
+    "RetryLater",
     "RunInfo",
     "Sink",
     "TrainJob",

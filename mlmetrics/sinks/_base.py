@@ -1,18 +1,13 @@
-"""The contract between the shipper and a sink."""
+"""The contract between delivery and a sink."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from mlmetrics._model import Point, RunInfo
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from mlmetrics.sinks._checks import Finding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,14 +16,23 @@ class Batch:
 
     run: RunInfo
     points: Sequence[tuple[str, Point]] = ()
-    # The attempt that the points belong to.
-    _attempt: int = field(default=1, repr=False)
-    # Set once in an attempt: earlier attempts' points beyond this step are superseded.
-    _resume_step: int | None = field(default=None, repr=False)
+    #: The attempt that the points belong to. Each resume of a run starts another.
+    attempt: int = 1
+    #: Set once in a resumed attempt: earlier attempts' points beyond this step are superseded.
+    resume_step: int | None = None
     # Whether the sink refused these points before, and may since have had later ones.
     _resent: bool = field(default=False, repr=False)
     # Whether another batch follows at once.
     _more: bool = field(default=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What `doctor` reports. A "problem" keeps metrics from arriving, and a "warning" may."""
+
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str | None = None
 
 
 class Rejected(Exception):
@@ -36,7 +40,7 @@ class Rejected(Exception):
 
 
 class PartlyRejected(Rejected):
-    """`taken` of the batch's points did arrive. If that is all of them, its state did not."""
+    """A rejection after `taken` points did arrive. If that is all of them, the state did not."""
 
     def __init__(self, message: str, taken: int) -> None:
         super().__init__(message)
@@ -44,7 +48,7 @@ class PartlyRejected(Rejected):
 
 
 class RetryLater(Exception):
-    """Asks for the same batch again, no sooner than `after` seconds from now."""
+    """Raised by a sink to get the same batch again, no sooner than `after` seconds from now."""
 
     def __init__(self, message: str, after: float = 0.0) -> None:
         super().__init__(message)
@@ -57,7 +61,7 @@ class NotYet(RetryLater):
 
 @runtime_checkable
 class Sink(Protocol):
-    """A destination. Each run calls it from one thread of its own."""
+    """The type of any object with `send` and `close`. Each run calls it from one thread."""
 
     def send(self, batch: Batch, timeout: float) -> None:
         """Deliver within `timeout` seconds. Raise to be retried; `Rejected` gives the batch up."""
@@ -67,65 +71,68 @@ class Sink(Protocol):
 
 
 class BaseSink:
-    """What the package's own sinks can tell the shipper, beyond the public protocol."""
+    """The base class for a sink that needs more than `send` and `close`.
 
-    # As on the command line, and without credentials: `pushgateway=http://host:9091`.
-    _spec: str
-    # Seconds between batches; None takes the run's.
-    _interval: float | None = None
-    # The most points in a batch, give or take a measurement. 0 means state alone, no points.
-    _most = 4096
-    # Whether a run that has not changed is sent all the same, as a sign of life.
-    _heartbeat = False
-    # Whether the pause between batches grows with the time that they take.
-    _paced = False
-    # Whether the place in the journal is kept on disk under `_spec`, so that a later attempt or an
-    # export sends what is left, and nothing twice.
-    _durable = False
-    # The environment variables that this kind reads, so that `doctor` can tell a misspelt one.
+    One sink may serve many runs at once, so each run works on a shallow copy of it.
+    """
+
+    #: `kind=target` without credentials. It names the sink in messages, and its saved cursor.
+    spec = ""
+    #: Seconds between batches. None takes the run's.
+    interval: float | None = None
+    #: Whether the interval grows with the time that a send takes, to spare a busy server.
+    adaptive_interval = False
+    #: The most points in a batch, give or take a measurement. With 0, only `batch.run` is sent.
+    max_batch_points = 4096
+    #: How many runs an export may send at once, each from its own thread.
+    max_parallel_runs = 1
+    #: Whether a run that has not changed is sent all the same, to show that it is alive.
+    needs_heartbeat = False
+    #: Whether a later attempt or export sends only what is left. This needs a `spec`.
+    saves_cursor = True
+    #: Whether it is read from rather than sent to, and so is of use only while it is open.
+    is_pull = False
+    # The environment variables of a built-in kind, so that `doctor` can tell a misspelt one.
     _variables: tuple[str, ...] = ()
-    # Whether it is read from rather than sent to, and so lasts only while some run has it open.
-    _serves = False
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
-        """From the text after `kind=`, if there is any."""
+    def _from_target(cls, target: str | None) -> BaseSink:
+        """Make a built-in kind from the text after `kind=`."""
+        return cls(target)  # type: ignore[call-arg]
+
+    def open(self, state: Any) -> None:
+        """Set up a run's copy, without waiting on the network. `state` is the saved one or None."""
+
+    def send(self, batch: Batch, timeout: float) -> None:
+        """Deliver within `timeout` seconds. Raise to be retried; `Rejected` gives the batch up."""
         raise NotImplementedError
 
-    def _for_run(self, memo: Any) -> Self:
-        """The sink that one run sends to, since one object may be given to many runs at once.
-
-        `memo` is what `_memo` last gave for this run. This is called on the thread that starts the
-        run, and must not wait on the network.
-        """
-        return copy.copy(self)
-
-    def _examine(self, timeout: float) -> Finding:
-        """For `doctor`: whether a run's batches would arrive. It must store nothing anywhere."""
-        raise NotImplementedError
-
-    def _memo(self) -> Any:
-        """JSON to keep with a durable place, asked for after each batch."""
+    def state(self) -> Any:
+        """JSON data to save with the cursor, for the next `open`. Called after each batch."""
         return None
 
-    def send(self, batch: Batch, timeout: float) -> None:
-        raise NotImplementedError
-
     def close(self) -> None:
-        pass
+        """Called once on each opened copy, after its last batch."""
+
+    def check(self, timeout: float) -> Finding:
+        """Tell `doctor` whether batches would arrive, storing nothing. The sink is not opened."""
+        return Finding("warning", "it loads, but has no check of its destination")
+
+    def __str__(self) -> str:
+        # Not a subclass's repr, which may show credentials.
+        return self.spec or type(self).__name__
 
     def __repr__(self) -> str:
-        return f"<sink {self._spec}>"
+        return f"<sink {self}>"
 
 
-class UserSink(BaseSink):
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        # Not its repr, which may show credentials.
-        self._spec = type(sink).__name__
+def open_copy(sink: BaseSink, state: Any) -> BaseSink:
+    """The copy of `sink` that one run sends to."""
+    own = copy.copy(sink)
+    own.open(state)
+    return own
 
-    def send(self, batch: Batch, timeout: float) -> None:
-        self._sink.send(batch, timeout)
 
-    def close(self) -> None:
-        self._sink.close()
+def cursor_key(sink: BaseSink) -> str | None:
+    """The name that the sink's cursor is saved under, if it is saved."""
+    return sink.spec if sink.saves_cursor and sink.spec else None

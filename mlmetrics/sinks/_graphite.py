@@ -12,14 +12,10 @@ import re
 import socket
 import time
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-from mlmetrics.sinks._base import BaseSink, Batch, RetryLater
-from mlmetrics.sinks._checks import Finding, unreachable
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, RetryLater
+from mlmetrics.sinks._checks import unreachable
 from mlmetrics.sinks._text import distinct
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _TARGET = re.compile(
     r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>\d{1,5}))?(/(?P<prefix>[\w-]+(\.[\w-]+)*))?",
@@ -29,21 +25,20 @@ _PORT, _PREFIX = 2003, "mlmetrics"
 
 
 class Graphite(BaseSink):
-    _durable = True
+    """A sink that sends every point to Graphite's carbon."""
 
-    def __init__(self, host: str, port: int, prefix: str) -> None:
-        self._address, self._prefix = (host.strip("[]"), port), prefix
-        self._spec = f"graphite={host}:{port}" + f"/{prefix}" * (prefix != _PREFIX)
+    max_parallel_runs = 4
 
-    @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def __init__(self, target: str | None) -> None:
         match = _TARGET.fullmatch(target or "")
         if not match or not 0 < (port := int(match["port"] or _PORT)) < 65536:
             raise ValueError(
                 "it needs HOST:PORT or HOST:PORT/PREFIX, as in graphite=localhost:2003/ml.team; "
                 "a prefix is letters, digits, - and _, with dots between its parts"
             )
-        return cls(match["host"], port, match["prefix"] or _PREFIX)
+        self._address, self._prefix = (match["host"].strip("[]"), port), match["prefix"] or _PREFIX
+        suffix = "" if self._prefix == _PREFIX else f"/{self._prefix}"
+        self.spec = f"graphite={match['host']}:{port}{suffix}"
 
     def send(self, batch: Batch, timeout: float) -> None:
         run = f"{self._prefix}.{_node(batch.run.job)}.{_node(batch.run.run_id)}"
@@ -56,7 +51,7 @@ class Graphite(BaseSink):
         if lines:
             self._write(lines, timeout)
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         try:
             # Carbon drops a line that is no point, and most other servers answer it.
             self._write("mlmetrics-doctor\n", timeout)

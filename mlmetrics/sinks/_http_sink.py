@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._net.endpoint import Http, endpoint, prefix_of
 from mlmetrics._util.env import positive_seconds
-from mlmetrics.sinks._base import BaseSink, Rejected, RetryLater
-from mlmetrics.sinks._checks import Finding, http_fault
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._base import BaseSink, Finding, Rejected, RetryLater
+from mlmetrics.sinks._checks import http_fault, wants_https
 
 
-class WebSink(BaseSink):
+class HttpSink(BaseSink):
+    """The base of the sinks that send to a URL. Each run has a connection of its own."""
+
     _kind: str
+    max_parallel_runs = 4
 
     def __init__(
         self, url: str, *, interval: float | None = None, http: Http | None = None
@@ -25,20 +24,18 @@ class WebSink(BaseSink):
         from mlmetrics._net.http import Client
 
         self._endpoint = endpoint(url, http, self._kind)
-        self._spec = f"{self._kind}={self._endpoint.url}"
-        self._interval = None if interval is None else positive_seconds(interval, "interval")
+        self.spec = f"{self._kind}={self._endpoint.url}"
+        self.interval = None if interval is None else positive_seconds(interval, "interval")
         self._client = Client(self._endpoint)
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def _from_target(cls, target: str | None) -> BaseSink:
         if not target:
             raise ValueError(f"it needs a URL, as in {cls._kind}=http://host:port")
         return cls(target)
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._client = type(self._client)(self._endpoint)
-        return own
+    def open(self, state: Any) -> None:
+        self._client = type(self._client)(self._endpoint)
 
     def _write(
         self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
@@ -65,11 +62,11 @@ class WebSink(BaseSink):
                 error = first
                 # A TLS server resets a plain request whose body it has not read, and its
                 # explanation is lost. A request without a body gets it.
-                if error.status is None and re.search("reset|pipe", str(error)):
+                if error.was_reset:
                     try:
                         client.request("GET", timeout=timeout)
                     except HttpError as second:
-                        error = second if "HTTPS" in str(second) else error
+                        error = second if wants_https(second) else error
                 return http_fault(error, prefix_of(self._kind)) or (error.status or 0, str(error))
         return answer.status_code, answer.text
 

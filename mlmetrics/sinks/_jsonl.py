@@ -10,23 +10,22 @@ from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._model import RunInfo
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.threads import wait_until
-from mlmetrics.sinks._base import BaseSink, Batch, RetryLater
-from mlmetrics.sinks._checks import Finding, writable
-from mlmetrics.sinks._times import rfc3339
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, RetryLater
+from mlmetrics.sinks._checks import writable
+from mlmetrics.sinks._text import rfc3339
 
 # Not opened again: if one leads to a file, prints would overwrite the lines from their own offset.
 _STANDARD = {"/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
 
 
 class Jsonl(BaseSink):
+    """A sink that appends whole lines of JSON to a file or a stream."""
+
     # The file's size after the run's last whole batch.
     _end = 0
     # The hashes of the run's lines beyond that: a process died before it could note them as sent.
@@ -35,32 +34,26 @@ class Jsonl(BaseSink):
     _batch: Batch | None = None
     _unwritten = b""
 
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            raise ValueError(f"{path} is a directory; name a file, as in jsonl=metrics.jsonl")
-        self._path = path
-        self._spec = f"jsonl={path}"
-        # A terminal or a pipe keeps nothing, so there is no place in it to come back to.
-        is_stream = str(path).startswith("/dev/") and not str(path).startswith("/dev/shm/")
-        self._durable = not is_stream and (path.is_file() or not path.exists())
-        self._made_at = time.time()
-        self._size_then = path.stat().st_size if self._durable and path.is_file() else 0
-
-    @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def __init__(self, target: str | None) -> None:
         if not target:
             raise ValueError("it needs a path, as in jsonl=metrics.jsonl")
-        return cls(Path(target).expanduser().absolute())
+        self._path = path = Path(target).expanduser().absolute()
+        if path.is_dir():
+            raise ValueError(f"{path} is a directory; name a file, as in jsonl=metrics.jsonl")
+        self.spec = f"jsonl={path}"
+        # A terminal or a pipe keeps nothing, so a saved cursor would mean nothing.
+        is_stream = str(path).startswith("/dev/") and not str(path).startswith("/dev/shm/")
+        self.saves_cursor = not is_stream and (path.is_file() or not path.exists())
+        self._made_at = time.time()
+        self._initial_size = path.stat().st_size if self.saves_cursor and path.is_file() else 0
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._end = memo or 0
-        return own
+    def open(self, state: Any) -> None:
+        self._end = state or 0
 
-    def _memo(self) -> int:
+    def state(self) -> int:
         return self._end
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         return writable(self._path, directory=False)
 
     def send(self, batch: Batch, timeout: float) -> None:
@@ -69,21 +62,21 @@ class Jsonl(BaseSink):
         if not self._unwritten:
             return
         if standard := _STANDARD.get(self._path.as_posix()):
-            self._pour(standard)
+            self._write_to_stream(standard)
             return
         # Opened for each batch, so that the file can be rotated.
         self._path.parent.mkdir(parents=True, exist_ok=True)
         file = Descriptor(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         try:
-            if self._durable:
+            if self.saves_cursor:
                 self._append(file, time.monotonic() + timeout)
             else:
-                self._pour(file.fd)
+                self._write_to_stream(file.fd)
         finally:
             unlock(file)
             del file  # The traceback of an error would keep it open.
 
-    def _pour(self, stream: int) -> None:
+    def _write_to_stream(self, stream: int) -> None:
         while self._unwritten:
             self._unwritten = self._unwritten[os.write(stream, self._unwritten) :]
 
@@ -102,10 +95,10 @@ class Jsonl(BaseSink):
 
     def _find_written(self, run: RunInfo, tail: bytes) -> Counter[int]:
         found: Counter[int] = Counter()
-        if run.start_time < self._made_at and self._end < self._size_then:
+        if run.start_time < self._made_at and self._end < self._initial_size:
             with suppress(OSError), open(self._path, "rb") as file:
                 position = file.seek(self._end)
-                while position < self._size_then and (line := file.readline()):
+                while position < self._initial_size and (line := file.readline()):
                     position += len(line)
                     if line.endswith(tail):
                         found[hash(line)] += 1
@@ -115,7 +108,8 @@ class Jsonl(BaseSink):
         if not wait_until(lambda: try_lock(file) is not False, deadline):
             raise RetryLater("another process holds a lock on the file")
         start = os.fstat(file.fd).st_size
-        data, done = b"\n" * self._ends_within_a_line(start) + self._unwritten, 0
+        newline = b"\n" if self._ends_within_a_line(start) else b""
+        data, done = newline + self._unwritten, 0
         try:
             while done < len(data):
                 done += os.write(file.fd, data[done:])

@@ -12,17 +12,14 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._model import RunInfo
 from mlmetrics._util.env import env
 from mlmetrics._util.log import optional, without_credentials
-from mlmetrics.sinks._base import BaseSink, Batch, Rejected, RetryLater
-from mlmetrics.sinks._checks import Finding, unreachable, writable
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater
+from mlmetrics.sinks._checks import unreachable, writable
 from mlmetrics.sinks._text import distinct
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}
 _PERMANENT = {"INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST"}
@@ -32,7 +29,9 @@ _METRICS, _TEXTS, _BYTES = 1000, 100, 900_000
 
 
 class MLflow(BaseSink):
-    _durable = True
+    """A sink that mirrors each run in an MLflow run."""
+
+    max_parallel_runs = 4
 
     # The MLflow run that this run goes to, once known, and whether someone else started it.
     _id: str | None = None
@@ -51,25 +50,19 @@ class MLflow(BaseSink):
     def __init__(self, uri: str | None) -> None:
         self._mlflow = optional("mlflow", "mlflow-skinny", "The mlflow sink")
         self._uri = _normal(uri or self._mlflow.get_tracking_uri())
-        self._spec = f"mlflow={without_credentials(self._uri)}"
+        self.spec = f"mlflow={without_credentials(self._uri)}"
         self._made_at = time.time()
 
-    @classmethod
-    def _from_target(cls, target: str | None) -> Self:
-        return cls(target)
-
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._id, own._joined = memo or (None, False)
-        own._experiment = env("MLFLOW_EXPERIMENT_ID"), env("MLFLOW_EXPERIMENT_NAME")
+    def open(self, state: Any) -> None:
+        self._id, self._joined = state or (None, False)
+        self._experiment = env("MLFLOW_EXPERIMENT_ID"), env("MLFLOW_EXPERIMENT_NAME")
         # MLflow keeps an active run for each thread, so this cannot wait for `send`.
         active = self._mlflow.active_run()
         active_id = active.info.run_id if active else env("MLFLOW_RUN_ID")
         if active_id and _normal(self._mlflow.get_tracking_uri()) == self._uri:
-            own._active = active_id
-        return own
+            self._active = active_id
 
-    def _memo(self) -> Any:
+    def state(self) -> Any:
         return [self._id, self._joined]
 
     def send(self, batch: Batch, timeout: float) -> None:
@@ -96,7 +89,7 @@ class MLflow(BaseSink):
         request = import_module("mlflow.utils.rest_utils").http_request
         return request(login, path, "GET", max_retries=0, timeout=timeout)
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         if not self._uri.startswith(("http://", "https://")):
             # Opening a store would create or migrate it.
             path = self._uri.removeprefix("sqlite:///")
@@ -220,12 +213,12 @@ def _normal(uri: str) -> str:
     return os.path.abspath(uri) if is_path else uri
 
 
-def _requests(entities: Sequence[Any], most: int) -> Iterator[list[Any]]:
+def _requests(entities: Sequence[Any], max_count: int) -> Iterator[list[Any]]:
     part: list[Any] = []
     size = 0
     for entity in entities:
         own = 150 + len(json.dumps([entity.key, entity.value]))
-        if len(part) == most or size + own > _BYTES:
+        if len(part) == max_count or size + own > _BYTES:
             yield part
             part, size = [], 0
         part.append(entity)

@@ -1,15 +1,20 @@
-"""Sinks from their descriptions: `kind`, `kind=target`, or an object."""
+"""The kinds of sink, and how a description (`kind`, `kind=target` or an object) becomes a sink."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from mlmetrics._util.env import env
-from mlmetrics._util.log import logger
-from mlmetrics.sinks._base import BaseSink, Sink, UserSink
+from mlmetrics._util.log import WarnOnce, logger, without_credentials
 
-# kind: (module, class)
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from mlmetrics.sinks._base import BaseSink
+
+# Each built-in kind's module and class.
 KINDS = {
     "pushgateway": ("_prometheus.pushgateway", "Pushgateway"),
     "remote-write": ("_prometheus.remote_write", "RemoteWrite"),
@@ -25,31 +30,49 @@ KINDS = {
     "console": ("_console", "Console"),
 }
 
+_broken_plugins = WarnOnce()
 
-def make(description: object, source: str) -> BaseSink:
-    """One sink. An error names `source`, the argument or variable that described it."""
-    if isinstance(description, BaseSink):
-        return description
-    if isinstance(description, Sink) and not isinstance(description, type):
-        return UserSink(description)
+
+def parse_spec(text: str) -> tuple[str, str]:
+    """The kind, in its usual spelling, and the target, which may be empty."""
+    kind, _, target = text.partition("=")
+    return kind.strip().lower().replace("_", "-"), target.strip()
+
+
+def make(description: object, source: str = "") -> BaseSink:
+    """One sink. An error begins with `source`, the argument or variable that described it."""
+    prefix = f"{source}: " if source else ""
     if not isinstance(description, str):
-        raise TypeError(
-            f"{source}: a {type(description).__name__} is not a sink; give text such as "
-            "'jsonl=metrics.jsonl', or an object with send(batch, timeout) and close()"
-        )
-    word, _, target = (part.strip() for part in description.partition("="))
-    kind = word.lower().replace("_", "-")
-    if kind not in KINDS:
+        from mlmetrics.sinks._external import from_object
+
+        try:
+            return from_object(description)
+        except TypeError as error:
+            raise TypeError(f"{prefix}{error}") from None
+    kind, target = parse_spec(description)
+    plugins = {} if kind in KINDS else plugin_kinds()
+    if kind not in KINDS and kind not in plugins:
         # What is not a plain word may be a URL with a password in it.
-        shown = repr(word) if kind.replace("-", "").isalnum() else "that"
+        shown = repr(kind) if kind.replace("-", "").isalnum() else "that"
         raise ValueError(
-            f"{source}: {shown} is not a kind of sink; write kind or kind=target, with one of "
-            + ", ".join(KINDS)
+            f"{prefix}{shown} is not a kind of sink; write kind or kind=target, with one of "
+            + ", ".join({**KINDS, **plugins})
         )
     try:
+        if kind in plugins:
+            from mlmetrics.sinks._external import from_plugin
+
+            return from_plugin(plugins[kind], kind, target or None)
         return class_of(kind)._from_target(target or None)
     except (ValueError, OSError) as error:
-        raise ValueError(f"{source}: {kind}: {error}") from None
+        reason = without_credentials(str(error)) if plugins else error
+        raise ValueError(f"{prefix}{kind}: {reason}") from None
+
+
+def plugin_kinds() -> dict[str, EntryPoint]:
+    from mlmetrics._util import plugins
+
+    return {parse_spec(name)[0]: p for name, p in plugins.installed("mlmetrics.sinks").items()}
 
 
 def class_of(kind: str) -> type[BaseSink]:
@@ -59,35 +82,54 @@ def class_of(kind: str) -> type[BaseSink]:
 
 
 def variables() -> list[str]:
-    """The environment variables that any kind of sink reads."""
+    """The environment variables that any built-in kind reads."""
     return list(dict.fromkeys(name for kind in KINDS for name in class_of(kind)._variables))
 
 
-def described(sinks: object = (), pushgateway: object = None) -> list[tuple[object, str]]:
-    """The description and the source of each sink in force. Code adds to the environment's."""
-    found: list[tuple[object, str]] = []
-    if pushgateway is not None:
-        is_url = isinstance(pushgateway, str)
-        found.append((f"pushgateway={pushgateway}" if is_url else pushgateway, "pushgateway"))
-    several = isinstance(sinks, Iterable) and not isinstance(sinks, str | Sink)
-    each = sinks if several and isinstance(sinks, Iterable) else [sinks]
-    found += [(sink, "sinks") for sink in each if sink is not None]
-    if url := env("MLMETRICS_PUSHGATEWAY"):
-        found.append((f"pushgateway={url}", "MLMETRICS_PUSHGATEWAY"))
+def in_environment() -> list[tuple[str, str]]:
+    """The spec of each sink that the environment sets, and the variable that sets it."""
     listed = (env("MLMETRICS_SINKS") or "").split(",")
-    return found + [(text, "MLMETRICS_SINKS") for text in listed if text.strip()]
+    found = [(text, "MLMETRICS_SINKS") for text in listed if text.strip()]
+    url = env("MLMETRICS_PUSHGATEWAY")
+    return [(f"pushgateway={url}", "MLMETRICS_PUSHGATEWAY"), *found] if url else found
+
+
+def targets_in_environment(kind: str) -> list[str]:
+    parsed = (parse_spec(text) for text, _ in in_environment())
+    return [target for each, target in parsed if each == kind]
 
 
 def configured(sinks: object, pushgateway: object, *, lenient: bool) -> list[BaseSink]:
-    """A bad description raises, or if `lenient` warns and is left out."""
+    """The sinks of `init()`'s arguments and of the environment.
+
+    A bad description raises, or if `lenient` is left out with a warning, as a broken plug-in is.
+    """
+    if isinstance(pushgateway, str):
+        pushgateway = f"pushgateway={pushgateway}"
+    if isinstance(sinks, str) or not isinstance(sinks, Iterable) or _is_iterable_sink(sinks):
+        sinks = [sinks]
+    given = [(pushgateway, "pushgateway"), *((sink, "sinks") for sink in sinks)]
     made: dict[object, BaseSink] = {}
-    for description, source in described(sinks, pushgateway):
+    for description, source in [*given, *in_environment()]:
+        if description is None:
+            continue
         try:
             sink = make(description, source)
         except (ValueError, ImportError) as error:
-            if not lenient:
+            from mlmetrics._util.plugins import BrokenPlugin
+
+            message = f"{error}. The run goes on without this sink."
+            if isinstance(error, BrokenPlugin):
+                _broken_plugins.warn(message, message)
+            elif lenient:
+                logger.warning("%s", message)
+            else:
                 raise
-            logger.warning("%s. The run goes on without this sink.", error)
         else:
-            made.setdefault(id(description) if isinstance(sink, UserSink) else sink._spec, sink)
+            made.setdefault(sink.spec or id(description), sink)
     return list(made.values())
+
+
+def _is_iterable_sink(sinks: object) -> bool:
+    # A generator of sinks has `send` and `close` too.
+    return hasattr(sinks, "send") and hasattr(sinks, "close") and not isinstance(sinks, Generator)

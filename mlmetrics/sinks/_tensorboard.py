@@ -8,54 +8,45 @@ import socket
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._formats.tensorboard.storage import is_url
 from mlmetrics._model import ENDED
 from mlmetrics._util.files import component
-from mlmetrics.sinks._base import BaseSink, Batch
-from mlmetrics.sinks._checks import Finding, writable
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._base import BaseSink, Batch, Finding
+from mlmetrics.sinks._checks import writable
 
 
 class TensorBoard(BaseSink):
-    _durable = True
+    """A sink that writes TensorBoard event files."""
 
-    def __init__(self, directory: str) -> None:
-        self._root = Path(directory).expanduser().absolute()
-        self._spec = f"tensorboard={self._root}"
+    def __init__(self, target: str | None) -> None:
+        if not target or is_url(target):
+            raise ValueError("give a local directory, as in tensorboard=logs")
+        if os.path.isfile(target):
+            raise ValueError(f"{target} is a file; give a directory, as in tensorboard=logs")
+        self._root = Path(target).expanduser().absolute()
+        self.spec = f"tensorboard={self._root}"
         self._path: Path | None = None
         self._size = 0
         self._params: Mapping[str, Any] = {}
         # The state and the end time that the files close with.
         self._ending: list[Any] | None = None
 
-    @classmethod
-    def _from_target(cls, target: str | None) -> Self:
-        if not target or is_url(target):
-            raise ValueError("give a local directory, as in tensorboard=logs")
-        if os.path.isfile(target):
-            raise ValueError(f"{target} is a file; give a directory, as in tensorboard=logs")
-        return cls(target)
+    def open(self, state: Any) -> None:
+        self._ending = state
 
-    def _for_run(self, memo: Any) -> Self:
-        sink = super()._for_run(memo)
-        sink._ending = memo
-        return sink
-
-    def _memo(self) -> Any:
+    def state(self) -> Any:
         return self._ending
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         return writable(self._root, directory=True)
 
     def send(self, batch: Batch, timeout: float) -> None:
         run = batch.run
         ending = [run.state, run.end_time] if run.state in ENDED else None
-        if ending and ending == self._ending and not batch.points and batch._resume_step is None:
+        if ending and ending == self._ending and not batch.points and batch.resume_step is None:
             return
         if self._path is None or not self._path.exists():
             self._path = _new_file(self._root / component(run.job) / component(run.run_id))
@@ -74,10 +65,10 @@ class TensorBoard(BaseSink):
         now = batch.points[0][1].timestamp if batch.points else run.end_time or time.time()
         if not self._size:
             yield encode.version(run.start_time)
-        if batch._resume_step is not None:
-            began = next((a.start for a in run._attempts if a.number == batch._attempt), now)
+        if batch.resume_step is not None:
+            began = next((a.start for a in run._attempts if a.number == batch.attempt), now)
             # TensorBoard takes the first marker that it meets for the start of the run.
-            yield encode.session(began, batch._resume_step + 1, schema.START) * 2
+            yield encode.session(began, batch.resume_step + 1, schema.START) * 2
         if repr(run.params) != repr(self._params):  # NaN differs from itself.
             yield encode.hparams(run.start_time, run.params)
         for name, point in batch.points:

@@ -104,7 +104,7 @@ def test_a_rank_that_records_nothing_is_pointed_out(monkeypatch):
 
 @pytest.mark.parametrize("kind", _registry.KINDS)
 def test_every_kind_of_sink_can_be_examined(kind):
-    assert _registry.class_of(kind)._examine is not BaseSink._examine
+    assert _registry.class_of(kind).check is not BaseSink.check
 
 
 def test_healthy_sinks_pass_and_nothing_is_left_behind(gateway, prometheus, monkeypatch):

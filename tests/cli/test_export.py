@@ -29,12 +29,12 @@ ROOT = Path(".mlmetrics")
 class Probe(BaseSink):
     """A durable sink that shows its batches, and whose `fault` may raise or block."""
 
-    _spec, _durable, _most = "probe", True, 100
+    spec, max_batch_points, max_parallel_runs = "probe", 100, 4
 
     def __init__(self):
         self.batches, self.fault = [], lambda batch: None
 
-    def _for_run(self, memo):
+    def __copy__(self):
         return self
 
     def send(self, batch, timeout):
@@ -97,7 +97,7 @@ def test_a_second_export_sends_only_what_is_new(probe):
         run.log("loss", 0, step=201)
     export("--to", "probe")
     (batch,) = probe.batches
-    assert (probe.steps(), batch._attempt, batch._resume_step) == ([201], 2, 200)
+    assert (probe.steps(), batch.attempt, batch.resume_step) == ([201], 2, 200)
 
 
 def test_again_fills_a_destination_that_was_wiped():
@@ -343,9 +343,9 @@ def test_a_resumed_run_goes_from_prometheus_to_a_sink_attempt_by_attempt(prometh
                 run.log_many({"a": step + (resume_step or 0), "b": -step}, step=step)
     export("--to", f"remote-write={prometheus.url}")
     export("--job", "resumed", "--to", "probe", "--to", "tensorboard=logs", source=prometheus.url)
-    sizes = {n: sum(len(b.points) for b in probe.batches if b._attempt == n) for n in (1, 2, 3)}
+    sizes = {n: sum(len(b.points) for b in probe.batches if b.attempt == n) for n in (1, 2, 3)}
     assert sizes == {1: 600, 2: 400, 3: 0}
-    assert [b._resume_step for b in probe.batches if b._resume_step] == [200, 390]
+    assert [b.resume_step for b in probe.batches if b.resume_step] == [200, 390]
     assert [b.run.state for b in probe.batches].index("finished") == len(probe.batches) - 1
     copy, local = mlmetrics.read("logs/resumed/thrice").runs()[0], mlmetrics.read().run("thrice")
     assert exact(copy.history("a")) == exact(local.history("a"))

@@ -52,7 +52,8 @@ def test_names_take_turns_at_a_line_a_second(lines, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(_console, "time", clock)
     now, run = 0, RunInfo(job="job", run_id="a", state="running", start_time=0)
-    sink = _console.Console()._for_run(None)
+    sink = _console.Console()
+    sink.open(None)
     for tick in range(800):
         now = tick / 8
         points = [(name, Point(tick, 0.0, now + i / 100)) for i, name in enumerate("xyz")]

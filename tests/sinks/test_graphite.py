@@ -153,7 +153,7 @@ def test_a_bad_target_is_refused_at_init(target):
     [("localhost", "localhost:2003"), ("[::1]:7/ml.a", "[::1]:7/ml.a")],
 )
 def test_the_description_can_be_given_again(target, shown):
-    assert _registry.make(f"graphite={target}", "sinks")._spec == f"graphite={shown}"
+    assert _registry.make(f"graphite={target}", "sinks").spec == f"graphite={shown}"
 
 
 def test_doctor_passes_carbon_and_stores_nothing(carbon):

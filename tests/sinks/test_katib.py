@@ -177,7 +177,7 @@ def test_a_write_that_fails_midway_is_taken_up_where_it_stopped(monkeypatch):
 def test_the_default_address_is_katibs():
     need("h2")
     # Never given to a run: a test contacts nothing but its own servers.
-    assert KatibPush._from_target(None)._spec == "katib-push=katib-db-manager.kubeflow:6789"
+    assert KatibPush._from_target(None).spec == "katib-push=katib-db-manager.kubeflow:6789"
 
 
 @pytest.mark.parametrize(

@@ -238,7 +238,8 @@ def test_an_export_follows_a_store_that_was_wiped_and_joins_no_active_run(server
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
     monkeypatch.setenv("MLFLOW_RUN_ID", other.info.run_id)
     view = mlmetrics.read().run("a")
-    sink = _registry.make("mlflow", "--to")._for_run(["0" * 32, False])
+    sink = _registry.make("mlflow", "--to")
+    sink.open(["0" * 32, False])
     sink.send(Batch(run=view, points=[("loss", *view.history("loss"))]), 60)
     assert server.history(server.only_run(job), "loss") == [(1, 1)]
     assert not server.only_run(f"{job} other").data.metrics
@@ -265,7 +266,7 @@ def test_points_for_a_deleted_run_are_given_up(server, job, warnings_):
 )
 def test_the_description_holds_anywhere_and_shows_no_password(target, shown):
     sink = _registry.make(f"mlflow={target}", "sinks")
-    assert sink._spec == "mlflow=" + shown.format(here=os.getcwd())
+    assert sink.spec == "mlflow=" + shown.format(here=os.getcwd())
     assert not os.listdir()
 
 

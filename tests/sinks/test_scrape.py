@@ -19,7 +19,7 @@ ODD = 'a "b"\\\n# HELP c/é'
 
 @pytest.fixture
 def port(monkeypatch):
-    monkeypatch.setattr(scrape, "_board", scrape._Board())
+    monkeypatch.setattr(scrape, "_pages", scrape._Pages())
     return free_port()
 
 
@@ -94,8 +94,8 @@ scrape_configs:
 @pytest.mark.parametrize("target", [":{}", "{}", "localhost:{}", "127.0.0.1:{}"])
 def test_without_a_host_it_listens_on_loopback(port, target):
     with mlmetrics.Run(sinks=["scrape=" + target.format(port)]) as run:
-        (server,) = scrape._board.servers.values()
-        assert server._listener.getsockname() == ("127.0.0.1", port)
+        (server,) = scrape._pages.servers.values()
+        assert server.socket.getsockname() == ("127.0.0.1", port)
         assert run.stats().sinks[0].name == f"scrape=127.0.0.1:{port}"
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mlmetrics._util.errors import ServerError
+
 if TYPE_CHECKING:
     from mlmetrics._net.http import Client
 
@@ -13,7 +15,7 @@ PATH = "/api/v1/query"
 WRITE_PATH = "/api/v1/write"
 
 
-class NotPrometheus(ConnectionError):
+class NotPrometheus(ServerError):
     """Something else answered."""
 
     permanent = True

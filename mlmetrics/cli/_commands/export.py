@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         required=True,
         metavar="SINK",
-        help=f"kind or kind=target; may be repeated. The kinds: {', '.join(_registry.KINDS)}",
+        help=f"kind or kind=target; may be repeated. The kinds: {', '.join(_registry.KINDS)}, "
+        "and those of installed plug-ins",
     )
     add("--follow", action="store_true", help="go on sending new points and runs until stopped")
     add("--until-end", action="store_true", help="follow until every run has ended or is lost")
@@ -108,18 +109,18 @@ def run(args: argparse.Namespace) -> int:
 
 def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
     try:
-        sinks = {sink._spec: sink for sink in (_registry.make(d, "--to") for d in descriptions)}
+        sinks = {sink.spec: sink for sink in (_registry.make(d, "--to") for d in descriptions)}
     except ValueError as error:
         raise UsageError(error) from None
     for sink in sinks.values():
-        if sink._serves and not follow:
-            raise UsageError(f"{sink._spec} serves only while the export runs; add --follow")
+        if sink.is_pull and not follow:
+            raise UsageError(f"{sink.spec} serves only while the export runs; add --follow")
     return list(sinks.values())
 
 
 def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
     """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
-    kind, _, target = sink._spec.partition("=")
+    kind, target = _registry.parse_spec(sink.spec)
     source = reader.location
     if kind == "tensorboard":
         board, logs = Path(target).resolve(), Path(source).expanduser().resolve()
@@ -133,7 +134,7 @@ def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
             target.removesuffix("/api/v1/write") == source
         )
     if loops:
-        raise UsageError(f"{sink._spec} writes into the source; give another destination")
+        raise UsageError(f"{sink.spec} writes into the source; give another destination")
 
 
 def _default_interval() -> float:
@@ -142,7 +143,7 @@ def _default_interval() -> float:
 
 
 def _prints(sink: BaseSink) -> bool:
-    return sink._spec in ("console", "katib")
+    return sink.spec in ("console", "katib")
 
 
 def _describe(outcome: Outcome, sink: BaseSink) -> str:
@@ -153,7 +154,7 @@ def _describe(outcome: Outcome, sink: BaseSink) -> str:
         points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
         text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
-    elif sink._durable and outcome.runs and not outcome.delivered:
+    elif sink.saves_cursor and outcome.runs and not outcome.delivered:
         text += " Nothing is new to it; if it has lost what it had, add --again."
     return text
 

@@ -11,21 +11,20 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from mlmetrics._util.log import short_repr
-from mlmetrics.sinks._base import Batch
-from mlmetrics.sinks._checks import Finding, writable
+from mlmetrics.sinks._base import BaseSink, Batch, Finding
+from mlmetrics.sinks._checks import writable
 from mlmetrics.sinks._kubeflow.selection import KatibSink
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 # No other writer can come between the bytes of a write of this size, even on a pipe.
 _ATOMIC = 512
 
 
-class _Lines(KatibSink):
+class _LineSink(KatibSink):
+    """The base of the Katib sinks that write lines."""
+
     _json = False
     _batch: Batch | None = None
     _unwritten: deque[bytes]
@@ -57,17 +56,18 @@ def _write(descriptor: int, chunks: deque[bytes]) -> None:
             chunks.popleft()
 
 
-class Katib(_Lines):
-    """For Katib's StdOut collector. `metrics` lists the names or patterns to report."""
+class Katib(_LineSink):
+    """A sink for Katib's StdOut collector. `metrics` lists the names or patterns to report."""
 
-    _spec = "katib"
+    spec = "katib"
+    saves_cursor = False
     _stream: TextIO | None = None
 
     def __init__(self, *, metrics: Iterable[str] | None = None) -> None:
         super().__init__(metrics)
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def _from_target(cls, target: str | None) -> BaseSink:
         if target:
             raise ValueError(
                 "it takes no target; MLMETRICS_KATIB_METRICS lists the metrics to report, "
@@ -75,11 +75,10 @@ class Katib(_Lines):
             )
         return cls()
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        # Not that of the moment: training may redirect it for a while, around a noisy library.
-        own._stream = sys.stdout
-        return own
+    def open(self, state: Any) -> None:
+        super().open(state)
+        # Taken now, since training may redirect it for a while, around a noisy library.
+        self._stream = sys.stdout
 
     def send(self, batch: Batch, timeout: float) -> None:
         if not (chunks := self._chunks(batch)):
@@ -90,7 +89,7 @@ class Katib(_Lines):
         if stream is None:
             raise OSError("the process has no standard output")
         try:
-            # Past the stream's lock, which a `print` that SIGTERM interrupted still holds.
+            # Bypass the stream's lock, which a `print` that SIGTERM interrupted still holds.
             descriptor = stream.fileno()
         except (AttributeError, OSError):
             while chunks:
@@ -100,18 +99,16 @@ class Katib(_Lines):
         else:
             _write(descriptor, chunks)
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         return Finding("ok", "its lines go to standard output")
 
 
-class KatibFile(_Lines):
-    """For Katib's File collector. `metrics` lists the names or patterns to report.
+class KatibFile(_LineSink):
+    """A sink for Katib's File collector. `metrics` lists the names or patterns to report.
 
     `format` is the Experiment's, "TEXT" or "JSON". It is JSON by default if `path` ends in .json or
     .jsonl.
     """
-
-    _durable = True
 
     def __init__(
         self,
@@ -128,21 +125,21 @@ class KatibFile(_Lines):
         if str(format).upper() not in ("TEXT", "JSON"):
             raise ValueError(f"format must be 'TEXT' or 'JSON', not {short_repr(format)}")
         self._json = format.upper() == "JSON"
-        self._spec = f"katib-file={self._path}"
+        self.spec = f"katib-file={self._path}"
         super().__init__(metrics)
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def _from_target(cls, target: str | None) -> BaseSink:
         if not target:
             raise ValueError("it needs a path, as in katib-file=/var/log/katib/metrics.log")
         return cls(target)
 
-    def _begin(self) -> None:
-        super()._begin()
+    def open(self, state: Any) -> None:
+        super().open(state)
         if self._json:
             self._selection.owners["timestamp"] = "the time of each line"
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         return writable(self._path, directory=False)
 
     def send(self, batch: Batch, timeout: float) -> None:

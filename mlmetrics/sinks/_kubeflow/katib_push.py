@@ -7,17 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from mlmetrics._net.grpc import Channel, GrpcError
 from mlmetrics._util.env import env
 from mlmetrics._util.protobuf import sized
-from mlmetrics.sinks._base import Batch, Rejected, RetryLater
-from mlmetrics.sinks._checks import Finding, unreachable
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater
+from mlmetrics.sinks._checks import unreachable
 from mlmetrics.sinks._kubeflow.selection import KatibSink
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _SERVICE = "/api.v1.beta1.DBManager/"
 # The keys of fields 1 and 2, where they are text or a message.
@@ -25,13 +21,14 @@ _FIRST, _SECOND = 0x0A, 0x12
 
 
 class KatibPush(KatibSink):
-    """For Katib's Push collector. `metrics` lists the names or patterns to report.
+    """A sink for Katib's Push collector. `metrics` lists the names or patterns to report.
 
     The trial is KATIB_TRIAL_NAME, else the run's id.
     """
 
     # Katib keeps every row that it is given, so a resume or an export must not repeat one.
-    _durable = True
+    saves_cursor = True
+    max_parallel_runs = 4
 
     def __init__(
         self,
@@ -47,10 +44,10 @@ class KatibPush(KatibSink):
             )
         self._channel = Channel(match[1], int(match[2]), "The katib-push sink")
         self._trial = env("KATIB_TRIAL_NAME")
-        self._spec = f"katib-push={address}"
+        self.spec = f"katib-push={address}"
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def _from_target(cls, target: str | None) -> BaseSink:
         return cls(target) if target else cls()
 
     def send(self, batch: Batch, timeout: float) -> None:
@@ -63,7 +60,7 @@ class KatibPush(KatibSink):
         request = _pair(self._trial or batch.run.run_id, b"".join(logs))
         self._call("ReportObservationLog", request, timeout)
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         try:
             self._call("GetObservationLog", sized(_FIRST, b"mlmetrics-doctor"), timeout)
         except Rejected as error:

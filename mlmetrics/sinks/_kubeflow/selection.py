@@ -8,29 +8,26 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._model import Point, RunInfo, is_other_rank, listing
+from mlmetrics._model.names import matching
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce, short_repr
 from mlmetrics.sinks._base import BaseSink, Batch
-from mlmetrics.sinks._times import rfc3339
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._text import rfc3339
 
 # What is logged every few steps or seconds. An adapter's prefix may stand before its names.
 _FREQUENT = re.compile(r"^system/|train/batch_|perf/(steps|samples)_per_second$")
 _RATE = re.compile(r"(.*)learning_rate(/.*)?")
 
 
-def safe_name(name: str, longest: int) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:longest]
+def safe_name(name: str, max_length: int) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:max_length]
 
 
 def patterns(metrics: str | Iterable[str] | None, name: str) -> tuple[str, ...] | None:
-    """The list that narrows a sink: the argument, else the variable `name`."""
+    """The metrics that a sink is limited to: the argument, else the variable `name`."""
     if metrics is None:
         listed = (env(name) or "").split(",")
         return tuple(filter(None, map(str.strip, listed))) or None
@@ -44,8 +41,8 @@ def patterns(metrics: str | Iterable[str] | None, name: str) -> tuple[str, ...] 
 class Selection:
     """One run's reported metrics. Of two with the same safe name, the first keeps it."""
 
-    def __init__(self, chosen: tuple[str, ...] | None, receiver: str, longest: int) -> None:
-        self._chosen, self._receiver, self._longest = chosen, receiver, longest
+    def __init__(self, chosen: tuple[str, ...] | None, receiver: str, max_length: int) -> None:
+        self._chosen, self._receiver, self._max_length = chosen, receiver, max_length
         self._unmatched = dict.fromkeys(chosen or ())
         self._names: dict[str, str | None] = {}
         self.owners: dict[str, str] = {}
@@ -85,14 +82,14 @@ class Selection:
             rate = _RATE.fullmatch(name)
             recorded = rate and f"{rate[1]}perf/steps_per_second" in run.metrics
             return not (recorded or _FREQUENT.search(name))
-        forms = name, safe_name(name, self._longest)
-        matches = [p for p in self._chosen if p in forms or any(fnmatchcase(f, p) for f in forms)]
+        forms = name, safe_name(name, self._max_length)
+        matches = [p for p in self._chosen if matching(p, forms)]
         for pattern in matches:
             self._unmatched.pop(pattern, None)
         return bool(matches)
 
     def _claim(self, name: str) -> str | None:
-        safe = safe_name(name, self._longest)
+        safe = safe_name(name, self._max_length)
         if (owner := self.owners.setdefault(safe, name)) == name:
             return safe
         self.once.warn(
@@ -104,23 +101,17 @@ class Selection:
 
 
 class KatibSink(BaseSink):
-    """Katib's early stopping counts reports, so each point goes out once, and soon."""
+    """The base of Katib's sinks. Its early stopping counts reports, so each point goes out once."""
 
-    _interval = 0.5
+    interval = 0.5
     _variables = ("MLMETRICS_KATIB_METRICS",)
 
     def __init__(self, metrics: str | Iterable[str] | None) -> None:
         self._metrics = patterns(metrics, *self._variables)
-        self._begin()
+        self.open(None)  # A user's sink may wrap this one, and never open it.
 
-    def _begin(self) -> None:
-        """Make what belongs to one run. The original has it too, as a user's sink may wrap it."""
+    def open(self, state: Any) -> None:
         self._selection = Selection(self._metrics, "Katib", 255)
-
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._begin()
-        return own
 
     def _observations(self, batch: Batch) -> list[tuple[str, str, str]]:
         """The time, name and value of each, as Katib takes them."""

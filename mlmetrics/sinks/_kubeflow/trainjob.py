@@ -6,32 +6,32 @@ import json
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._model import Point, RunInfo, is_other_rank
 from mlmetrics._net.endpoint import Http, variables_of
 from mlmetrics._util.checks import whole
 from mlmetrics._util.env import env
-from mlmetrics.sinks._base import Batch
-from mlmetrics.sinks._checks import Finding
-from mlmetrics.sinks._http_sink import WebSink
+from mlmetrics.sinks._base import BaseSink, Batch, Finding
+from mlmetrics.sinks._http_sink import HttpSink
 from mlmetrics.sinks._kubeflow.selection import Selection, patterns
-from mlmetrics.sinks._times import rfc3339
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._text import rfc3339
 
 _SERVER = "KUBEFLOW_TRAINER_SERVER_"
 # Trainer's own limits. Within them a request stays far below its 64 KiB.
-_INTERVAL, _MOST_METRICS, _LONGEST_NAME = 5.0, 256, 64
+_INTERVAL, _MAX_METRICS, _MAX_NAME = 5.0, 256, 64
 
 
-class TrainJob(WebSink):
-    """`metrics` lists the names or patterns to report. `total_steps` adds a progress percentage."""
+class TrainJob(HttpSink):
+    """A sink for the status of a Kubeflow Trainer TrainJob.
+
+    `metrics` lists the names or patterns to report. `total_steps` adds a progress percentage.
+    """
 
     _kind = "trainjob"
     _variables = ("MLMETRICS_TRAINJOB_METRICS", *variables_of(_kind))
-    _most = 0
+    max_batch_points = 0
+    saves_cursor = False
     _reported: dict[str, Any] | None = None
 
     def __init__(
@@ -42,22 +42,18 @@ class TrainJob(WebSink):
         url, token = _injected("URL"), _RotatingToken(_injected("TOKEN"))
         http = Http(auth=token, ca_bundle=env(_SERVER + "CA_CERT"))
         super().__init__(url, interval=_INTERVAL, http=http)
-        self._spec = "trainjob"
-        self._begin()
+        self.spec = "trainjob"
+        self.open(None)  # A user's sink may wrap this one, and never open it.
 
-    def _begin(self) -> None:
-        self._selection = Selection(self._metrics, "Kubeflow Trainer", _LONGEST_NAME)
+    def open(self, state: Any) -> None:
+        super().open(state)
+        self._selection = Selection(self._metrics, "Kubeflow Trainer", _MAX_NAME)
 
     @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def _from_target(cls, target: str | None) -> BaseSink:
         if target:
             raise ValueError(f"it takes no target; Kubeflow Trainer sets {_SERVER}URL")
         return cls()
-
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._begin()
-        return own
 
     def send(self, batch: Batch, timeout: float) -> None:
         status = self._status(batch.run)
@@ -67,7 +63,7 @@ class TrainJob(WebSink):
             self._write("POST", "", json.dumps(body).encode(), headers, timeout)
             self._reported = status
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         # Trainer checks the token before it reads the body, and this body changes no status.
         answer = self._probe("POST", "", b"{", {"Content-Type": "application/json"}, timeout)
         fix = f"Kubeflow Trainer sets {_SERVER}URL, _TOKEN and _CA_CERT; see that they are its own."
@@ -82,17 +78,17 @@ class TrainJob(WebSink):
         super().close()
 
     def _status(self, run: RunInfo) -> dict[str, Any]:
-        """All of it each time, as an update replaces the one before."""
+        """The whole status, since each update replaces the one before."""
         last = ((name, Point(s.step, s.last, s.timestamp)) for name, s in run.metrics.items())
         reported = self._selection.report(run, last)
         metrics = [{"name": name, "value": repr(point.value)} for name, point in reported]
-        if len(metrics) > _MOST_METRICS:
+        if len(metrics) > _MAX_METRICS:
             self._selection.once.warn(
                 "most",
-                f"Kubeflow Trainer takes {_MOST_METRICS} metrics, so those first logged after them "
+                f"Kubeflow Trainer takes {_MAX_METRICS} metrics, so those first logged after them "
                 "are not reported. List the ones to report in MLMETRICS_TRAINJOB_METRICS.",
             )
-        status: dict[str, Any] = {"metrics": metrics[:_MOST_METRICS]} if metrics else {}
+        status: dict[str, Any] = {"metrics": metrics[:_MAX_METRICS]} if metrics else {}
         if run.state in ("finished", "stopped"):
             status["progressPercentage"] = 100
         elif self._total and run.metrics:
@@ -102,7 +98,7 @@ class TrainJob(WebSink):
 
 
 class _RotatingToken:
-    """Reads the file for each request, since Kubernetes replaces it."""
+    """A bearer token whose file is read for each request, since Kubernetes replaces it."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)

@@ -17,16 +17,14 @@ from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import Column, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased
 from mlmetrics._net.endpoint import Http, variables_of
-from mlmetrics.sinks._base import Batch, NotYet, PartlyRejected, RetryLater
-from mlmetrics.sinks._checks import Finding, identify
-from mlmetrics.sinks._http_sink import WebSink
+from mlmetrics.sinks._base import Batch, Finding, NotYet, PartlyRejected, RetryLater
+from mlmetrics.sinks._checks import identify
+from mlmetrics.sinks._http_sink import HttpSink
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from mlmetrics.sinks._prometheus.remote_write_client import Refusal
 
-# A wait for the clock, in seconds: a short one is slept, and a long one is not a burst's doing.
+# Waits for the clock, in seconds. A short one is slept. A long one means that a clock is wrong.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
 # A full batch of one metric waits eight seconds for the clock, and its run must not seem lost.
 _LEAST_HEARTBEAT_INTERVAL = 5.0
@@ -36,13 +34,16 @@ _STATE_BYTES = 500_000
 _Key = tuple[object, ...]
 
 
-class RemoteWrite(WebSink):
-    """A `url` without a path gets `/api/v1/write`. `interval` is in seconds."""
+class RemoteWrite(HttpSink):
+    """A sink that sends every point, and the run's state, by Prometheus remote write.
+
+    A `url` without a path gets `/api/v1/write`. `interval` is in seconds.
+    """
 
     _kind = "remote-write"
     _variables = variables_of(_kind)
-    _heartbeat = _paced = _durable = True
-    _most = 8192  # A request costs as much as some 3,000 points.
+    needs_heartbeat = adaptive_interval = True
+    max_batch_points = 8192  # A request costs as much as some 3,000 points.
 
     def __init__(
         self, url: str, *, interval: float | None = None, http: Http | None = None
@@ -50,26 +51,22 @@ class RemoteWrite(WebSink):
         super().__init__(url, interval=interval, http=http)
         if not urlsplit(self._endpoint.url).path:
             self._endpoint = replace(self._endpoint, url=self._endpoint.url + WRITE_PATH)
-            self._spec += WRITE_PATH
-        self._begin({})
+            self.spec += WRITE_PATH
+        self.open(None)  # A user's sink may wrap this one, and never open it.
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        own._begin(memo or {})
-        return own
-
-    def _begin(self, memo: Any) -> None:
+    def open(self, state: Any) -> None:
         from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
 
-        self._receiver = RemoteWriteClient(self._endpoint)
-        self._timeline = Timeline(memo.get("timeline"))
-        self._resumes: dict[str, int] = dict(memo.get("resumes", {}))
-        self._state_time: int = memo.get("state", 0)
+        state = state or {}
+        self._writer = RemoteWriteClient(self._endpoint)
+        self._timeline = Timeline(state.get("timeline"))
+        self._resumes: dict[str, int] = dict(state.get("resumes", {}))
+        self._state_time: int = state.get("state", 0)
         self._identities: dict[_Key, bytes] = {}
         self._batch: Batch | None = None
         self._columns: list[Column] = []
 
-    def _memo(self) -> Any:
+    def state(self) -> Any:
         timeline = self._timeline.memo()
         return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
 
@@ -81,30 +78,30 @@ class RemoteWrite(WebSink):
         finally:
             # Prometheus serves 512 connections, idle ones included, and leaves the rest waiting.
             if not keep:
-                self._receiver.close()
+                self._writer.close()
 
     def _deliver(self, batch: Batch, deadline: float) -> None:
         if batch is not self._batch:
             self._batch = batch
             self._columns = self._timeline.place(batch.points, resent=batch._resent)
-            self._receiver.begin(batch)
-        if batch._resume_step is not None:
-            self._resumes[str(batch._attempt)] = batch._resume_step
+            self._writer.begin(batch)
+        if batch.resume_step is not None:
+            self._resumes[str(batch.attempt)] = batch.resume_step
         columns, refused, refusal = self._columns, 0, None
         if columns:
             _wait_until(span(columns)[1])
-            refused, refusal = self._receiver.write_points(columns, deadline)
-        # State goes after the points, and apart from them: neither's refusal takes the other along.
+            refused, refusal = self._writer.write_points(columns, deadline)
+        # The state has its own request, after the points: if one is refused, the other arrives.
         of_state = self._write_state(batch, deadline)
         self._timeline.settle(columns, resent=batch._resent, refused=bool(refused))
         self._batch, self._columns = None, []
-        if refusal or of_state:
-            raise PartlyRejected(str(refusal or of_state), size(columns) - refused)
+        if refusal := refusal or of_state:
+            raise PartlyRejected(str(refusal), size(columns) - refused) from refusal.error
 
     def close(self) -> None:
-        self._receiver.close()
+        self._writer.close()
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         answer = self._probe("POST", "", remote_write.request([]), remote_write.HEADERS, timeout)
         if isinstance(answer, Finding):
             return answer
@@ -114,14 +111,12 @@ class RemoteWrite(WebSink):
         if "receiver needs to be enabled" in text:
             fix = "Start Prometheus with --web.enable-remote-write-receiver."
             return Finding("problem", "its remote-write receiver is disabled", fix)
-        server = identify(self._endpoint, timeout)
-        if server and server.kind == "pushgateway":
-            fix = (
-                f"Give the URL of Prometheus (port 9090, usually), or use pushgateway={server.url}"
-            )
+        kind, url = identify(self._endpoint, timeout)
+        if kind == "pushgateway":
+            fix = f"Give the URL of Prometheus (port 9090, usually), or use pushgateway={url}"
             return Finding("problem", "it is a Pushgateway, which takes no remote write", fix)
-        if server and server.url + WRITE_PATH != self._endpoint.url:
-            return Finding("problem", "the URL's path is wrong", f"Use {server.url}{WRITE_PATH}")
+        if kind and url + WRITE_PATH != self._endpoint.url:
+            return Finding("problem", "the URL's path is wrong", f"Use {url}{WRITE_PATH}")
         said = "it answers with a web page" if status < 300 else text
         fix = f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir."
         return Finding("problem", f"it does not take remote write: {said}", fix)
@@ -131,15 +126,15 @@ class RemoteWrite(WebSink):
         if run.state == "running":
             interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
             run = replace(run, _heartbeat_interval=interval)
-        # In the midst of a backlog the state is only a sign of life, which an old run is past.
+        # During a backlog the state is only a heartbeat: once a second, and none for an old run.
         if batch._more and (_now() - self._state_time < 1000 or heartbeat_ceased(run, time.time())):
             return None
-        # At the present, however long ago the run ended: no server finds that too old.
+        # The state is timed now, even if the run ended long ago, so no server finds it too old.
         earliest = max([self._state_time + 1, *(column.times[-1] for column in self._columns)])
         _wait_until(earliest)
         self._state_time = max(_now(), earliest)
         identities, series = self._state_series(run, self._state_time)
-        refusals = [self._receiver.write(body, deadline) for body in _requests(series)]
+        refusals = [self._writer.write(body, deadline) for body in _requests(series)]
         self._identities = identities
         return next(filter(None, refusals), None)
 
@@ -181,7 +176,7 @@ def _wait_until(millisecond: int) -> None:
 
 
 def _requests(series: list[bytes]) -> Iterator[bytes]:
-    """Proxies limit a request's size."""
+    """Split the series among requests, since proxies limit a request's size."""
     start = held = 0
     for index, each in enumerate(series, 1):
         held += len(each)

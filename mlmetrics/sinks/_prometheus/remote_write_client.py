@@ -16,6 +16,7 @@ from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
 from mlmetrics._formats.prometheus.timeline import Column, size, span
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.errors import ServerError
 from mlmetrics.sinks._base import Batch, RetryLater
 
 _NAMES_IN_A_REQUEST = 1000
@@ -24,7 +25,7 @@ _DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
 
 
 class Cause(enum.Enum):
-    """With its remedy."""
+    """Why the server refused a write. Each value is the advice shown to the user."""
 
     TOO_OLD = (
         "they are older than the server accepts; set storage.tsdb.out_of_order_time_window in its "
@@ -43,30 +44,30 @@ class Cause(enum.Enum):
 
 @dataclass(frozen=True)
 class Refusal:
-    """A server's final no."""
+    """A write that the server would refuse again."""
 
     cause: Cause
-    text: str
+    error: HttpError
 
     def __str__(self) -> str:
-        return f"{self.text} ({self.cause.value})" if self.cause.value else self.text
+        return f"{self.error} ({self.cause.value})" if self.cause.value else str(self.error)
 
 
 class RemoteWriteClient:
-    """One run's connection. A failure that may pass raises `RetryLater`."""
+    """One run's connection to a remote-write receiver. Passing failures raise `RetryLater`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._client = Client(endpoint)
         base = endpoint.url.removesuffix(query.WRITE_PATH)
-        self._asker = Client(replace(endpoint, url=base)) if base != endpoint.url else None
-        self._side = {"resent": str(time.time_ns() // 1000)}
-        # Whether the last points were taken at the first go, so that the series end where we think.
-        self._in_step = False
+        self._query_client = Client(replace(endpoint, url=base)) if base != endpoint.url else None
+        self._resent_label = {"resent": str(time.time_ns() // 1000)}
+        # Whether the last points were taken at the first try, so that the series end with them.
+        self._in_sync = False
 
     def begin(self, batch: Batch) -> None:
         """A retry of a batch goes through the same requests, less those that were answered."""
         self._labels = {"job": batch.run.job, "run": batch.run.run_id}
-        self._labels["attempt"] = str(batch._attempt)
+        self._labels["attempt"] = str(batch.attempt)
         self._resent, self._began = batch._resent, int(time.time() * 1000)
         self._answers: dict[bytes, Refusal | None] = {}
         self._unanswered: set[bytes] = set()
@@ -80,7 +81,7 @@ class RemoteWriteClient:
             cause = _cause(error)
             # Before 2.50, Prometheus answers 500 to a sample past its out-of-order window.
             if error.permanent or (error.status == 500 and cause is Cause.TOO_OLD):
-                return Refusal(cause, str(error))
+                return Refusal(cause, error)
             raise RetryLater(str(error), error.retry_after) from error
         return None
 
@@ -91,13 +92,13 @@ class RemoteWriteClient:
             group = columns[start : start + _NAMES_IN_A_REQUEST]
             taken, refusal = self._write_what_is_new_enough(group, deadline)
             count, reason = count + size(group) - taken, reason or refusal
-        self._in_step = not self._resent and not any(self._answers.values())
+        self._in_sync = not self._resent and not any(self._answers.values())
         return count, reason
 
     def close(self) -> None:
         self._client.close()
-        if self._asker:
-            self._asker.close()
+        if self._query_client:
+            self._query_client.close()
 
     def _write_what_is_new_enough(
         self, columns: list[Column], deadline: float
@@ -124,12 +125,12 @@ class RemoteWriteClient:
         if (missing := self._missing(columns, deadline)) is not None:
             columns = missing
             refusal = self._answer(self._encode(columns), deadline) if columns else None
-        elif body in self._unanswered and self._in_step and not self._resent:
+        elif body in self._unanswered and self._in_sync and not self._resent:
             return None
         if not _is_conflict(refusal):
             return refusal
         # Later samples are in the way. A series of its own takes these, and readers merge the two.
-        body = self._encode(columns, **self._side)
+        body = self._encode(columns, **self._resent_label)
         refusal = self._answer(body, deadline)
         return None if _is_conflict(refusal) and body in self._unanswered else refusal
 
@@ -144,13 +145,15 @@ class RemoteWriteClient:
 
     def _missing(self, columns: list[Column], deadline: float) -> list[Column] | None:
         """The points that the server does not have. None if it cannot be asked."""
-        if self._asker is None:
+        if self._query_client is None:
             return None
         selected = query.selector([HISTORY_STEP], *query.equal(**self._labels))
         try:
-            found = query.Api(self._asker).raw(selected, *span(columns), timeout=_left(deadline))
-        except ConnectionError as error:
-            if getattr(error, "permanent", False) or getattr(error, "status", None) in (500, 501):
+            found = query.Api(self._query_client).raw(
+                selected, *span(columns), timeout=_left(deadline)
+            )
+        except ServerError as error:
+            if error.permanent or error.status in (500, 501):
                 return None
             raise RetryLater(str(error)) from error
         there = {
@@ -184,7 +187,8 @@ def _is_conflict(refusal: Refusal | None) -> bool:
 
 
 def _cause(error: HttpError) -> Cause:
-    text = str(error).lower()
+    # The protocol has no code for these causes, so the server's own words must tell them apart.
+    text = error.body.lower()
     if error.status in (404, 405):
         return Cause.NO_RECEIVER
     if re.search(r"out of bounds|too[ -]old", text) and "future" not in text:

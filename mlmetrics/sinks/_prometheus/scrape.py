@@ -8,15 +8,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._formats.prometheus import exposition, schema
-from mlmetrics.sinks._base import BaseSink, Batch
-from mlmetrics.sinks._checks import Finding
-from mlmetrics.sinks._prometheus.scrape_server import Server
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from mlmetrics.sinks._base import BaseSink, Batch, Finding
+from mlmetrics.sinks._prometheus.scrape_server import PortInUse, ScrapeServer
 
 Address = tuple[str, int]
 # A run's lines of text, under the HELP and TYPE lines of their family.
@@ -30,34 +26,30 @@ _FAMILY = re.compile(rb"^(# HELP .*\n# TYPE .*\n)", re.MULTILINE)
 
 
 class Scrape(BaseSink):
-    """The runs of a process that name one address share one server, for as long as any is open."""
+    """A sink that Prometheus scrapes. A process's runs share a server while any of them is open."""
 
-    _most = 0
-    _heartbeat = True
-    _serves = True
+    max_batch_points = 0
+    needs_heartbeat = True
+    is_pull = True
+    saves_cursor = False
+    _pages: _Pages | None = None
+    _run: tuple[str, str] | None = None
 
-    def __init__(self, host: str, port: int) -> None:
-        self._address = host.strip("[]"), port
-        self._spec = f"scrape={host}:{port}"
-        self._board: _Board | None = None
-        self._run: tuple[str, str] | None = None
-
-    @classmethod
-    def _from_target(cls, target: str | None) -> Self:
+    def __init__(self, target: str | None) -> None:
         match = _ADDRESS.fullmatch(target or "")
-        if not match or not 0 < int(match[2]) < 65536:
+        if not match or not 0 < (port := int(match[2])) < 65536:
             raise ValueError(
                 "it needs a port from 1 to 65535, as in scrape=:9400 for this machine alone or "
                 "scrape=0.0.0.0:9400 for every interface"
             )
         host = (match[1] or "localhost").lower()
-        return cls("127.0.0.1" if host == "localhost" else host, int(match[2]))
+        host = "127.0.0.1" if host == "localhost" else host
+        self._address = host.strip("[]"), port
+        self.spec = f"scrape={host}:{port}"
 
-    def _for_run(self, memo: Any) -> Self:
-        own = super()._for_run(memo)
-        _board.join(self._address)
-        own._board = _board
-        return own
+    def open(self, state: Any) -> None:
+        _pages.join(self._address)
+        self._pages = _pages
 
     def send(self, batch: Batch, timeout: float) -> None:
         # Rendered here and only joined in a scrape, so scrapes take next to nothing from training.
@@ -66,21 +58,21 @@ class Scrape(BaseSink):
         samples = (s._replace(labels={**s.labels, **identity}) for s in schema.encode(run))
         _, *parts = _FAMILY.split(exposition.render(samples))
         self._run = run.job, run.run_id
-        if self._board:
+        if self._pages:
             text = dict(zip(parts[::2], parts[1::2], strict=True))
-            self._board.post(self._address, self._run, text)
+            self._pages.post(self._address, self._run, text)
 
     def close(self) -> None:
-        board, self._board = self._board, None
-        if board:
-            board.leave(self._address, self._run)
+        pages, self._pages = self._pages, None
+        if pages:
+            pages.leave(self._address, self._run)
 
-    def _examine(self, timeout: float) -> Finding:
+    def check(self, timeout: float) -> Finding:
         try:
-            Server(self._address, bytes).close()
+            ScrapeServer(self._address, bytes).close()
+        except PortInUse as error:
+            return Finding("warning", str(error), "If a run is serving it now, all is well.")
         except OSError as error:
-            if "is in use" in str(error):
-                return Finding("warning", str(error), "If a run is serving it now, all is well.")
             return Finding("problem", str(error))
         advice = "Prometheus must scrape it with `honor_labels: true`."
         if self._address[0] in ("127.0.0.1", "::1"):
@@ -88,11 +80,11 @@ class Scrape(BaseSink):
         return Finding("ok", "a run can listen there", advice)
 
 
-class _Board:
-    """The process's servers, and what they show."""
+class _Pages:
+    """The process's scrape servers, and the text of the runs that each shows."""
 
     def __init__(self) -> None:
-        self.servers: dict[Address, Server] = {}
+        self.servers: dict[Address, ScrapeServer] = {}
         self._users: dict[Address, int] = {}
         # Two locks, so that a scrape never waits for a server to start or stop.
         self._servers_lock, self._texts_lock = threading.RLock(), threading.Lock()
@@ -104,7 +96,7 @@ class _Board:
     def join(self, address: Address) -> None:
         with self._servers_lock:
             if address not in self.servers:
-                self.servers[address] = Server(address, partial(self._page, address))
+                self.servers[address] = ScrapeServer(address, partial(self._page, address))
             self._users[address] = self._users.get(address, 0) + 1
 
     def post(self, address: Address, run: tuple[str, str], text: Text) -> None:
@@ -141,12 +133,12 @@ def _size(text: Text) -> int:
 
 def _after_fork() -> None:
     """A data loader's worker must not keep the port taken."""
-    global _board
-    for server in _board.servers.values():
-        server.detach_after_fork()
-    _board = _Board()
+    global _pages
+    for server in _pages.servers.values():
+        server.server_close()
+    _pages = _Pages()
 
 
-_board = _Board()
+_pages = _Pages()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

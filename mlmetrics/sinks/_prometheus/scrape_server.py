@@ -1,4 +1,4 @@
-"""A server of one page that stops at once and leaves nothing behind.
+"""The standard library's threading server, set up to stop at once and leave nothing behind.
 
 prometheus_client's own takes up to half a second to stop, and every run's end would wait for it.
 """
@@ -7,80 +7,76 @@ from __future__ import annotations
 
 import errno
 import gzip
-import selectors
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 from mlmetrics._formats.prometheus.exposition import CONTENT_TYPE
 
-_MOST_CLIENTS = 32
+_MAX_CLIENTS = 32
 
 
-class Server:
+class PortInUse(OSError):
+    """Another process listens on the port."""
+
+
+class ScrapeServer(ThreadingTCPServer):
+    """Serves `page()` at /metrics, from its creation until `close()`."""
+
     def __init__(self, address: tuple[str, int], page: Callable[[], bytes]) -> None:
-        self.page = page
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        try:
-            self._listener = socket.create_server(address, family=family)
-        except OSError as error:
-            raise OSError(_explain(error, *address)) from None
-        self._listener.setblocking(False)
-        self._alarm, self._wakeups = socket.socketpair()
+        super().__init__(address, _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self.page = _listen(*address), page
         self._clients: dict[socket.socket, threading.Thread] = {}
-        self._thread = threading.Thread(target=self._listen, name="mlmetrics-scrape", daemon=True)
+        self._thread = threading.Thread(
+            target=self.serve_forever, args=(0.1,), name="mlmetrics-scrape", daemon=True
+        )
         try:
             self._thread.start()
         except RuntimeError:
-            self.detach_after_fork()
+            self.server_close()
             raise
 
     def close(self) -> None:
-        self._wakeups.send(b"\0")
+        with suppress(OSError):  # On Linux this ends the loop's wait at once.
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.shutdown()
         self._thread.join()
         # A scrape under way gets a moment to finish.
         deadline = time.monotonic() + 0.1
-        for connection, thread in self._clients.copy().items():
+        for connection, thread in self._clients.items():
             thread.join(max(deadline - time.monotonic(), 0))
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             thread.join(1)
-        self.detach_after_fork()
+        self.server_close()
 
-    def detach_after_fork(self) -> None:
-        for each in (self._listener, self._alarm, self._wakeups):
-            each.close()
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            return self.socket.accept()
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                time.sleep(0.05)  # The loop would spin until a descriptor is free.
+            raise
 
-    def _listen(self) -> None:
-        with selectors.DefaultSelector() as selector:
-            for each in (self._listener, self._alarm):
-                selector.register(each, selectors.EVENT_READ)
-            while all(key.fileobj is self._listener for key, _ in selector.select()):
-                try:
-                    self._admit(self._listener.accept()[0])
-                except OSError:
-                    time.sleep(0.05)  # Out of descriptors, perhaps, which would spin this loop.
-
-    def _admit(self, connection: socket.socket) -> None:
+    def verify_request(self, request: Any, client_address: Any) -> bool:
         self._clients = {c: thread for c, thread in self._clients.items() if thread.is_alive()}
-        thread = threading.Thread(
-            target=self._answer, args=(connection,), name="mlmetrics-scraped", daemon=True
-        )
-        with suppress(RuntimeError):  # No thread starts while Python shuts down.
-            if len(self._clients) < _MOST_CLIENTS:
-                thread.start()
-                self._clients[connection] = thread
-                return
-        connection.close()
+        return len(self._clients) < _MAX_CLIENTS
 
-    def _answer(self, connection: socket.socket) -> None:
-        with connection, suppress(OSError):
-            _Handler(connection, ("", 0), self)  # type: ignore[arg-type]
-            connection.shutdown(socket.SHUT_WR)  # A forked child may have a copy of it.
+    def process_request(self, request: Any, client_address: Any) -> None:
+        # The base class keeps no daemon threads, and `close` must end them.
+        work, arguments = self.process_request_thread, (request, client_address)
+        thread = threading.Thread(None, work, "mlmetrics-scraped", arguments, daemon=True)
+        thread.start()
+        self._clients[request] = thread
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is not worth a traceback in the training's output."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -111,11 +107,19 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _explain(error: OSError, host: str, port: int) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return (
-            f"port {port} of {host} is in use, and each process needs its own. Choose another "
-            "port, or serve them all with: mlmetrics export DIR --to scrape=:PORT --follow"
-        )
-    cause = (error.strerror or str(error)).partition(" (while")[0]
-    return f"cannot listen on port {port} of {host}: {cause}. Give an address of this machine"
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise PortInUse(
+                f"port {port} of {host} is in use, and each process needs its own. Choose another "
+                "port, or serve them all with: mlmetrics export DIR --to scrape=:PORT --follow"
+            ) from None
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise OSError(
+            f"cannot listen on port {port} of {host}: {cause}. Give an address of this machine"
+        ) from None
+    listener.setblocking(False)
+    return listener

@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 
 from mlmetrics._core import config
 from mlmetrics._net.endpoint import endpoint
+from mlmetrics._util.log import without_credentials
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands.doctor.settings import Setting, findings, in_force
 from mlmetrics.cli._errors import UsageError
@@ -34,7 +35,8 @@ from mlmetrics.cli._render.terminal import (
     table,
 )
 from mlmetrics.sinks import _registry
-from mlmetrics.sinks._checks import Finding, writable
+from mlmetrics.sinks._base import BaseSink, Finding
+from mlmetrics.sinks._checks import writable
 
 _STYLES = {"ok": GREEN, "warning": YELLOW, "problem": RED}
 _NO_SINK = Finding(
@@ -103,26 +105,32 @@ def _checks(
         yield _Check("environment", None, found)
     yield _Check(f"directory {settings.root}", None, [writable(settings.root, directory=True)])
     specs: list[str] = []
-    described = [*_registry.described(), *((text, "--to") for text in args.to)]
+    described = [*_registry.in_environment(), *((text, "--to") for text in args.to)]
     for description, source in described:
         try:
-            sink = _registry.make(description, source)
+            sink = _registry.make(description)
         except (ValueError, ImportError) as error:
-            problem = Finding("problem", str(error).removeprefix(f"{source}: "))
-            yield _Check("sink", source, [problem])
+            yield _Check("sink", source, [Finding("problem", str(error))])
             continue
-        if sink._spec not in specs:
-            specs.append(sink._spec)
-            yield _Check(sink._spec, source, [sink._examine(args.timeout)])
+        if sink.spec not in specs:
+            specs.append(sink.spec)
+            yield _Check(sink.spec, source, [_check_sink(sink, args.timeout)])
     if not described:
         yield _Check("sinks", None, [_NO_SINK])
     if prometheus:
-        from mlmetrics.cli._commands.doctor import (
-            scraping,  # It imports requests, which other commands may not need.
-        )
+        # Imported here, since it loads requests, which other commands may not need.
+        from mlmetrics.cli._commands.doctor import scraping
 
-        found = list(scraping.examine(args.prometheus, specs, args.timeout))
+        found = list(scraping.check(args.prometheus, specs, args.timeout))
         yield _Check(f"Prometheus {prometheus}", "--prometheus", found)
+
+
+def _check_sink(sink: BaseSink, timeout: float) -> Finding:
+    try:
+        return sink.check(timeout)
+    except Exception as error:  # A plug-in's fault must not hide the other checks.
+        reason = without_credentials(f"{type(error).__name__}: {error}")
+        return Finding("problem", f"its check failed: {reason}")
 
 
 def _print_settings(terminal: Terminal, rows: Sequence[Setting]) -> None:

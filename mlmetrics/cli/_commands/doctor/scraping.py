@@ -13,23 +13,25 @@ from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import without_credentials
 from mlmetrics.cli._render import format
 from mlmetrics.readers._server import endpoints
-from mlmetrics.sinks._checks import Finding, http_fault
+from mlmetrics.sinks._base import Finding
+from mlmetrics.sinks._checks import http_fault
+from mlmetrics.sinks._registry import parse_spec
 
 _HONOUR = "Put `honor_labels: true` in the scrape job of the gateway or the scrape sink."
 
 
-def examine(url: str, specs: Collection[str], timeout: float) -> Iterator[Finding]:
-    """`specs` describe the sinks in force."""
+def check(url: str, specs: Collection[str], timeout: float) -> Iterator[Finding]:
+    """Check the Prometheus at `url`. `specs` describe the sinks in force."""
     with closing(Client(endpoints(url, None)[1])) as client:
         try:
-            yield from _examine(client, specs, timeout)
+            yield from _findings(client, specs, timeout)
         except (HttpError, query.NotPrometheus) as error:
             fault = isinstance(error, HttpError) and http_fault(error, prefix_of("remote-write"))
             fix = "Give the URL of Prometheus itself, which is usually at port 9090."
             yield fault or Finding("problem", "it does not answer queries as Prometheus does", fix)
 
 
-def _examine(client: Client, specs: Collection[str], timeout: float) -> Iterator[Finding]:
+def _findings(client: Client, specs: Collection[str], timeout: float) -> Iterator[Finding]:
     api = query.Api(client)
     runs = api.instant(f"group by (job, exported_job, run) ({schema.START})", timeout=timeout)
     if any("exported_job" in labels for labels, _ in runs):
@@ -38,7 +40,7 @@ def _examine(client: Client, specs: Collection[str], timeout: float) -> Iterator
         yield Finding("ok", f"it has current series of {format.count(len(runs), 'run')}")
     else:
         yield Finding("ok", "it answers queries, but has no series of a run from the last minutes")
-    kinds = {spec.partition("=")[0] for spec in specs}
+    kinds = {parse_spec(spec)[0] for spec in specs}
     if "pushgateway" in kinds and not api.instant("pushgateway_build_info", timeout=timeout):
         yield from _down(client, specs, timeout) or [
             Finding(

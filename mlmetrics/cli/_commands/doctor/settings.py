@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from mlmetrics._core import config
+from mlmetrics._net.endpoint import prefix_of
 from mlmetrics._util.env import env, seconds
 from mlmetrics._util.log import without_credentials
 from mlmetrics.sinks import _registry
-from mlmetrics.sinks._checks import Finding
+from mlmetrics.sinks._base import Finding
 
-# Read outside `_config.resolve`, and shown only when they are set.
+# Read outside `config.resolve`, and shown only when they are set.
 _SINK_LISTS = ("MLMETRICS_PUSHGATEWAY", "MLMETRICS_SINKS")
 _IDLE = "MLMETRICS_IDLE_TIMEOUT"
 _SECRET = re.compile(r"_(TOKEN|USERNAME|PASSWORD|HEADERS)$")
@@ -90,8 +91,12 @@ def _unknown(known: list[str]) -> Iterator[Finding]:
         match = re.fullmatch(r"ml_?metr?ics?_(.*)", name, re.IGNORECASE)
         if not match or ("KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_LINK.search(name)):
             continue
+        plugins = _registry.plugin_kinds()
+        if any(name.startswith(f"{prefix_of(kind)}_") for kind in plugins):
+            continue  # Only the plug-in knows its variables.
         text = f"{name} is not a setting, and is ignored"
-        if (kind := match[1].lower().replace("_", "-")) in _registry.KINDS.keys() - {"pushgateway"}:
+        kind, _ = _registry.parse_spec(match[1])
+        if kind in {*_registry.KINDS, *plugins} - {"pushgateway"}:
             yield Finding("problem", text, f"A sink is set as in MLMETRICS_SINKS={kind}=TARGET.")
         elif nearest := get_close_matches(match[1].upper(), endings, n=1):
             yield Finding("problem", text, f"Did you mean {endings[nearest[0]]}?")
