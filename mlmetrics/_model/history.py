@@ -38,6 +38,12 @@ class History(Sequence[Point]):
     def timestamps(self) -> Sequence[float]:
         return self._times
 
+    @classmethod
+    def _of(cls, steps: Iterable[int], values: Iterable[float], times: Iterable[float]) -> History:
+        history = cls()
+        history._extend(steps, values, times)
+        return history
+
     def _extend(
         self, steps: Iterable[int], values: Iterable[float], times: Iterable[float]
     ) -> None:
@@ -51,10 +57,8 @@ class History(Sequence[Point]):
     def _rows(self, rows: slice | Sequence[int]) -> History:
         if isinstance(rows, slice):
             return self[rows]
-        part = History()
         floats = (map(column.__getitem__, rows) for column in (self._values, self._times))
-        part._extend(map(self._steps.__getitem__, rows), *floats)
-        return part
+        return History._of(map(self._steps.__getitem__, rows), *floats)
 
     def by_step(self) -> History:
         """The last point of each step, sorted by step."""
@@ -75,9 +79,7 @@ class History(Sequence[Point]):
     def __getitem__(self, index: slice) -> History: ...
     def __getitem__(self, index: int | slice) -> Point | History:
         if isinstance(index, slice):
-            part = History()
-            part._extend(self._steps[index], self._values[index], self._times[index])
-            return part
+            return History._of(self._steps[index], self._values[index], self._times[index])
         return Point(self._steps[index], self._values[index], self._times[index])
 
     def __eq__(self, other: object) -> bool:

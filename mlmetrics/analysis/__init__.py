@@ -50,7 +50,7 @@ def time_to_accuracy(
     if point is None:
         return None
     if start is None:
-        start = min(min(_times(history)) for history in histories.values() if history)
+        start = min(point.timestamp for history in histories.values() for point in history)
     _check_order(start, point.timestamp, f"{tag!r} reached {threshold:g}")
     return point._replace(value=point.timestamp - start)
 
@@ -87,7 +87,7 @@ def summarize(
         for strategy in strategies
     }
     if stop is None:  # It is running or lost: the time is that up to its last sign of life.
-        stop = max(view._heartbeat, *(max(_times(history)) for history in histories.values()))
+        stop = max(view._heartbeat, *(max(history.timestamps) for history in histories.values()))
     if start_time is not None or stop_time is not None:
         _check_order(start, stop, "the run's end" if stop_time is None else "stop_time")
     last_step = max(history[-1].step for history in histories.values())
@@ -145,10 +145,6 @@ def _first_reaching(
             + ", ".join(map(repr, tags))
         )
     return next((p for p in histories[tags[0]] if reaches(p.value, threshold, mode)), None)
-
-
-def _times(history: Sequence[Point]) -> Sequence[float]:
-    return history.timestamps if isinstance(history, History) else [p.timestamp for p in history]
 
 
 def _seconds(moment: Any, source: str) -> float:

@@ -1,4 +1,4 @@
-"""What a summary is to hold: the configuration of `analysis.summarize`, read and checked."""
+"""Reads and checks the configuration of `analysis.summarize`."""
 
 from __future__ import annotations
 
@@ -120,13 +120,12 @@ def _strategies(value: object, source: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word.lower() for word in words))
 
 
-def _texts(value: object, source: str) -> tuple[str, ...]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    items = tuple(value) if several and isinstance(value, Iterable) else (value,)
-    texts = tuple(item for item in items if isinstance(item, str))
-    if len(texts) < len(items):
+def _texts(value: Any, source: str) -> tuple[str, ...]:
+    single = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
+    items = (value,) if single else tuple(value)
+    if not all(isinstance(item, str) for item in items):
         raise ValueError(f"{source} must be a list of names, not {short_repr(value)}")
-    return texts
+    return items
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
-from typing import Any
 
+from mlmetrics import __version__
 from mlmetrics._util.log import logger
 from mlmetrics.cli._errors import UsageError, is_expected
 from mlmetrics.cli._render.output import note
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try it again at exit, and complain."""
+    """Discard output that cannot be flushed, or Python reports the error again at exit."""
     try:
         print(end="", flush=True)
     except OSError:
@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="`mlmetrics COMMAND --help` gives a command's options and examples.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"mlmetrics {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name in _COMMANDS:
         module = import_module(f"._commands.{name}", __name__)
@@ -101,17 +101,6 @@ def _parser() -> argparse.ArgumentParser:
         module.add_arguments(command)
         command.set_defaults(execute=module.run)
     return parser
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **also: Any) -> None:
-        from importlib import metadata  # Slow to import.
-
-        try:
-            print("mlmetrics", metadata.version("mlmetrics-sdk"))
-        except metadata.PackageNotFoundError:
-            print("mlmetrics (not installed, so of no known version)")
-        parser.exit()
 
 
 class _Stderr(logging.Handler):

@@ -14,6 +14,7 @@ from mlmetrics._util.env import default_root
 from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._select import abbreviates
 from mlmetrics.readers import Reader, RunView, read
+from mlmetrics.readers._base import job_runs
 from mlmetrics.readers._open import is_server_url
 
 
@@ -96,12 +97,7 @@ def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
 
 def chosen_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
     """The runs that --job and --run select, oldest first. A name that matches none is an error."""
-    if args.run is not None:
-        return [reader.run(args.run, args.job)]
-    views = reader.runs(args.job)
-    if not views and args.job is not None:
-        raise NotFound("job", args.job, (view.job for view in reader.runs()))
-    return views
+    return job_runs(reader, args.job) if args.run is None else [reader.run(args.run, args.job)]
 
 
 def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
@@ -115,7 +111,7 @@ def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
             if len(views) != 1:
                 raise
             return views[0]
-    if not (views := chosen_runs(reader, args)):
+    if not (views := job_runs(reader, args.job)):
         raise Failure(no_runs(reader, args))
     return views[-1]
 

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from mlmetrics._model import VIEW_STATES, NotFound
 from mlmetrics._model.names import PHASES, matching
-from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._base import Reader, job_runs
+from mlmetrics.readers._view import RunView
 
 _LOWER = re.compile(
     r"\b(\w*loss(es)?|err(or)?s?|r?msl?e|mae|s?mape|merror|nll|perplexity|ppl|[wc]er|fid|cost"
@@ -105,9 +106,7 @@ def add_state(parser: argparse.ArgumentParser) -> None:
 
 def runs(reader: Reader, args: argparse.Namespace, *, strict: bool = True) -> list[RunView]:
     """The runs that --job and --run select. Unless `strict`, a name may match nothing."""
-    views = reader.runs(args.job)
-    if strict and not views and args.job is not None:
-        raise NotFound("job", args.job, (view.job for view in reader.runs()))
+    views = job_runs(reader, args.job) if strict else reader.runs(args.job)
     if args.run:
         wanted = set(chosen("run", args.run, [view.run_id for view in views], strict))
         views = [view for view in views if view.run_id in wanted]

@@ -108,12 +108,10 @@ class Reader(ABC):
         ranking = Ranking(metric, mode, by)
         states = (states,) if isinstance(states, str) else states
         states = tuple(one_of(state, "states", VIEW_STATES) for state in states)
-        runs = self.runs(job)
+        runs = job_runs(self, job)
         states = self._states_for_best(states)
         if best := ranking.best(view for view in runs if view.state in states):
             return best
-        if not runs and job is not None:
-            raise NotFound("job", job, (view.job for view in self.runs()))
         if runs and all(metric not in view.metrics for view in runs):
             raise NotFound("metric", metric, (name for view in runs for name in view.metrics))
         present = ", ".join(sorted({view.state for view in runs}))
@@ -163,6 +161,13 @@ class Reader(ABC):
             known = ", ".join(repr(view.run_id) for view in self._matching(None, None)[:5])
             return f"there are runs such as {known}" if known else self._why_empty()
         return None
+
+
+def job_runs(reader: Reader, job: str | None) -> list[RunView]:
+    """`reader.runs(job)`, except that a job without runs raises NotFound."""
+    if not (views := reader.runs(job)) and job is not None:
+        raise NotFound("job", job, (view.job for view in reader.runs()))
+    return views
 
 
 def _only(views: list[RunView]) -> RunView:

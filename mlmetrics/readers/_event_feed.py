@@ -11,9 +11,9 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 from mlmetrics._delivery.feed import Busy, Chunk, PersistentFeed
-from mlmetrics._formats.tensorboard.file_state import FileProgress, Place
+from mlmetrics._formats.tensorboard.file_state import FileSnapshot, Position
 from mlmetrics._formats.tensorboard.framing import Changed, Window
-from mlmetrics._formats.tensorboard.logdir import Snapshot
+from mlmetrics._formats.tensorboard.logdir import LogdirSnapshot
 from mlmetrics._formats.tensorboard.scan import MARGIN, Block, Scanner
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History, Pairs
@@ -38,7 +38,7 @@ class Keeper(Protocol):
 @dataclass
 class _Progress:
     # For each file, the place reached and the points before it.
-    places: dict[str, tuple[Place, int]] = field(default_factory=dict)
+    places: dict[str, tuple[Position, int]] = field(default_factory=dict)
     # For each directory, the highest step sent.
     tops: dict[str, int] = field(default_factory=dict)
     refused: list[Span] = field(default_factory=list)
@@ -52,14 +52,16 @@ class _Progress:
         )
 
     def dump(self) -> dict[str, Any]:
-        places = {n: [p.offset, p.head.hex(), p.seam.hex(), c] for n, (p, c) in self.places.items()}
+        places = {
+            n: [p.offset, p.head.hex(), p.tail_bytes.hex(), c] for n, (p, c) in self.places.items()
+        }
         return {**vars(self), "places": places}
 
     @classmethod
     def load(cls, kept: dict[str, Any]) -> _Progress:
         places = {
-            name: (Place(offset, bytes.fromhex(head), bytes.fromhex(seam)), count)
-            for name, (offset, head, seam, count) in kept["places"].items()
+            name: (Position(offset, bytes.fromhex(head), bytes.fromhex(tail_bytes)), count)
+            for name, (offset, head, tail_bytes, count) in kept["places"].items()
         }
         return cls(**{**kept, "places": places, "refused": list(map(tuple, kept["refused"]))})
 
@@ -67,10 +69,10 @@ class _Progress:
 class EventFeed(PersistentFeed):
     """`look` gives the run as it is now."""
 
-    def __init__(self, look: Callable[[], Snapshot], keeper: Keeper | None) -> None:
+    def __init__(self, look: Callable[[], LogdirSnapshot], keeper: Keeper | None) -> None:
         self.memo: Any = None
         self._look, self._keeper = look, keeper
-        self._snapshot: Snapshot | None = None
+        self._snapshot: LogdirSnapshot | None = None
         self._progress = self._next = _Progress()
         self._scanners: dict[str, Scanner] = {}
         self._spans: list[Span] = []
@@ -129,7 +131,7 @@ class EventFeed(PersistentFeed):
         snapshot, progress = self._snapshot, self._progress
         if snapshot is None:
             return 0
-        ahead = _ahead(snapshot.extents, progress)
+        ahead = _ahead(snapshot.files, progress)
         return sum(max(snapshot.count(e) - _reached(e, progress)[1], 0) for e in ahead)
 
     def _adopt(self) -> bool:
@@ -149,17 +151,17 @@ class EventFeed(PersistentFeed):
             return self._take_refused(self._snapshot, self._owed[0])
         return self._take_new(self._snapshot, most)
 
-    def _take_unread(self, snapshot: Snapshot) -> Chunk:
+    def _take_unread(self, snapshot: LogdirSnapshot) -> Chunk:
         places = {
-            extent.name: (extent.place, snapshot.count(extent)) for extent in snapshot.extents
+            extent.name: (extent.position, snapshot.count(extent)) for extent in snapshot.files
         }
         changed, self._next.places = places != self._progress.places, places
         return Chunk((), self.pending(), True, changed, self._progress.attempt)
 
-    def _take_new(self, snapshot: Snapshot, most: int) -> Chunk:
+    def _take_new(self, snapshot: LogdirSnapshot, most: int) -> Chunk:
         progress = self._next
         attempt, resume_step, progress.resume_step = progress.attempt, progress.resume_step, None
-        ready = [extent for extent in snapshot.extents if extent.folder not in snapshot.unready]
+        ready = [extent for extent in snapshot.files if extent.folder not in snapshot.unready]
         # Directories were written side by side, and the files of each one after another.
         folders = groupby(_ahead(ready, progress), attrgetter("folder"))
         queues = [deque(extents) for _, extents in islice(folders, _SIDE_BY_SIDE)]
@@ -173,7 +175,7 @@ class EventFeed(PersistentFeed):
                 left -= max(_reached(queue[0], progress)[0].offset - start, 0) + MARGIN
                 if not _ahead([queue[0]], progress):
                     queue.popleft()
-        if parts and not any(_reached(extent, self._progress)[1] for extent in snapshot.extents):
+        if parts and not any(_reached(extent, self._progress)[1] for extent in snapshot.files):
             # Whatever has been sent is of files that are gone, so this is training begun again.
             first = min(min(history.steps) for _, history in parts)
             if any(top >= first for top in self._progress.tops.values()):
@@ -184,22 +186,25 @@ class EventFeed(PersistentFeed):
         return Chunk(points, len(points), last, bool(queues), attempt, resume_step)
 
     def _advance(
-        self, snapshot: Snapshot, extent: FileProgress, size: int
+        self, snapshot: LogdirSnapshot, extent: FileSnapshot, size: int
     ) -> list[tuple[str, History]]:
-        progress, end = self._next, extent.place.offset
+        progress, end = self._next, extent.position.offset
         place, passed = _reached(extent, progress)
         scanner = self._scanners.setdefault(extent.name, Scanner(extent.kinds))
         with snapshot.storage.open(extent.path) as read:
-            if not extent.place.has_seam(read):
+            if not extent.position.has_tail(read):
                 raise Changed(f"{extent.name} was replaced while it was read")
-            if not place.has_seam(read):
-                place, passed = Place(), 0
+            if not place.has_tail(read):
+                place, passed = Position(), 0
             # Nothing comes only if the file has changed under the reader, and that is skipped.
             blocks = scanner.blocks(Window(read, end, size), place.offset)
-            block = next(blocks, Block(end, extent.place.seam))
+            block = next(blocks, Block(end, extent.position.tail_bytes))
         parts = list(snapshot.named(extent, block))
         passed += sum(len(history) for _, history in parts)
-        progress.places[extent.name] = Place(block.end, extent.place.head, block.seam), passed
+        progress.places[extent.name] = (
+            Position(block.end, extent.position.head, block.tail_bytes),
+            passed,
+        )
         if parts:
             self._spans.append((extent.name, place.offset, block.end))
             top = max(max(history.steps) for _, history in parts)
@@ -212,12 +217,12 @@ class EventFeed(PersistentFeed):
                 progress.resume_step = progress.tops[extent.folder] = kept
         return parts
 
-    def _take_refused(self, snapshot: Snapshot, span: Span) -> Chunk:
+    def _take_refused(self, snapshot: LogdirSnapshot, span: Span) -> Chunk:
         name, start, end = span
         parts: list[tuple[str, History]] = []
-        for extent in snapshot.extents:
+        for extent in snapshot.files:
             reached = _reached(extent, self._progress)[0].offset
-            if extent.name == name and end <= min(reached, extent.place.offset):
+            if extent.name == name and end <= min(reached, extent.position.offset):
                 with snapshot.storage.open(extent.path) as read:
                     for block in Scanner(extent.kinds).blocks(Window(read, end), start):
                         parts += snapshot.named(extent, block)
@@ -225,16 +230,20 @@ class EventFeed(PersistentFeed):
         return Chunk(points, len(points), False, True, self._progress.attempt, resent=True)
 
 
-def _reached(extent: FileProgress, progress: _Progress) -> tuple[Place, int]:
+def _reached(extent: FileSnapshot, progress: _Progress) -> tuple[Position, int]:
     """The start, if another file has taken the name."""
-    place, passed = progress.places.get(extent.name, (Place(), 0))
-    differs = place.offset == extent.place.offset and place.seam != extent.place.seam
-    return (place, passed) if place.has_head(extent.place.head) and not differs else (Place(), 0)
+    place, passed = progress.places.get(extent.name, (Position(), 0))
+    differs = (
+        place.offset == extent.position.offset and place.tail_bytes != extent.position.tail_bytes
+    )
+    return (
+        (place, passed) if place.has_head(extent.position.head) and not differs else (Position(), 0)
+    )
 
 
-def _ahead(extents: Iterable[FileProgress], progress: _Progress) -> list[FileProgress]:
+def _ahead(extents: Iterable[FileSnapshot], progress: _Progress) -> list[FileSnapshot]:
     """A file that is shorter than the place is a copy that has yet to catch up."""
-    return [e for e in extents if e.place.offset > _reached(e, progress)[0].offset]
+    return [e for e in extents if e.position.offset > _reached(e, progress)[0].offset]
 
 
 def _in_order(parts: list[tuple[str, History]]) -> Pairs:

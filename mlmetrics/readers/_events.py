@@ -10,7 +10,7 @@ from mlmetrics._delivery.cursor import CursorFile
 from mlmetrics._delivery.feed import Feed, Source
 from mlmetrics._formats.tensorboard.file_state import CacheBudget
 from mlmetrics._formats.tensorboard.framing import Window
-from mlmetrics._formats.tensorboard.logdir import Logdir, Snapshot
+from mlmetrics._formats.tensorboard.logdir import Logdir, LogdirSnapshot
 from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
@@ -21,10 +21,10 @@ from mlmetrics.readers._base import Reader
 from mlmetrics.readers._event_feed import EventFeed
 from mlmetrics.readers._view import RunView, view_of
 
-# At 24 bytes each.
+# The size of a reader's cache, at 24 bytes a point.
 _KEPT_POINTS = 1_500_000
-# Where the places of sinks are kept, in MLMETRICS_DIR. No job's directory has such a name.
-_PLACES = "+exported"
+# Where the cursors of sinks are kept, in MLMETRICS_DIR. No job's directory has such a name.
+_CURSORS = "+exported"
 
 
 class EventReader(Reader):
@@ -34,11 +34,11 @@ class EventReader(Reader):
         super().__init__(location)
         self._storage, self._root, self._options = storage, root, options
         self._logdirs: dict[str, Logdir] = {}
-        self._allowance = CacheBudget(_KEPT_POINTS)
+        self._budget = CacheBudget(_KEPT_POINTS)
         self._lock = threading.Lock()
         self._once = WarnOnce()
-        # For an export: each run as it was last seen, and whether this is the last look.
-        self._exported: dict[Logdir, Snapshot] = {}
+        # For an export: each run as it was last seen, and whether this is the last reading.
+        self._exported: dict[Logdir, LogdirSnapshot] = {}
         self._final = False
         if storage.kind(root) == "file":
             self._check_file()
@@ -62,7 +62,7 @@ class EventReader(Reader):
         return None
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
-        self._allowance.left = 0  # Each sink reads for itself, so memory stays flat.
+        self._budget.left = 0  # Each sink reads for itself, so memory stays flat.
         sources = []
         for logdir in self._list():
             names = self._exported_as(logdir)
@@ -90,7 +90,7 @@ class EventReader(Reader):
         with self._lock:
             for path in paths:
                 if path not in self._logdirs:
-                    logdir = Logdir(self._storage, path, self._options, self._allowance, self._once)
+                    logdir = Logdir(self._storage, path, self._options, self._budget, self._once)
                     self._logdirs[path] = logdir
             return [self._logdirs[path] for path in paths]
 
@@ -104,13 +104,13 @@ class EventReader(Reader):
             self._exported[logdir] = snapshot
         return logdir in self._exported
 
-    def _look(self, logdir: Logdir) -> Snapshot:
+    def _look(self, logdir: Logdir) -> LogdirSnapshot:
         snapshot = logdir.snapshot(following=True, final=self._final)
         if snapshot is None:  # Its files have been deleted, and the sinks keep what they have.
             snapshot = self._exported[logdir]
             run = replace(snapshot.run, state="finished", end_time=snapshot.run._heartbeat)
             run = run if snapshot.run.state == "running" else snapshot.run
-            snapshot = replace(snapshot, run=run, extents=())
+            snapshot = replace(snapshot, run=run, files=())
         self._exported[logdir] = snapshot
         job, run_id = self._exported_as(logdir)
         return replace(snapshot, run=replace(snapshot.run, job=job, run_id=run_id))
@@ -119,7 +119,7 @@ class EventReader(Reader):
         place = None
         if key is not None:
             # Not beside the event files, which are another program's and may be read-only.
-            directory = default_root().absolute() / _PLACES
+            directory = default_root().absolute() / _CURSORS
             what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
             place = CursorFile(directory, repr(what), partial(self._on_error, key))
             try:

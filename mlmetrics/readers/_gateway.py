@@ -59,7 +59,7 @@ class GatewayReader(Reader):
         removals = []
         for run, group in self._decoded(groups):
             if job in (None, run.job) and run_id in (None, run.run_id):
-                # The gateway's own clock has a say, since the run's or this host's may be wrong.
+                # Silent by the gateway's clock too, since the run's or this host's may be wrong.
                 pushed = float(group[_PUSH_TIME]["metrics"][0]["value"])
                 silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
                 alive = None if silent or not run._heartbeat_interval else True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mlmetrics._formats.prometheus import pages, query, schema, snapshot
 from mlmetrics._formats.prometheus.pages import TIMEOUT
 from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
-from mlmetrics._model import Summary, heartbeat_ceased
+from mlmetrics._model import RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import WarnOnce
@@ -25,12 +25,12 @@ _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 _LOOKBACKS = 3650 * _DAY, 30 * _DAY
 # Runs whose states are this close in time are fetched together, within these limits.
 _CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
-# Of a time in seconds, by VictoriaMetrics.
+# How far VictoriaMetrics may round a time in seconds.
 _ROUNDING = 0.02
 
 
 class _Copy(NamedTuple):
-    """A run as it arrives by one way. `labels` are those that all of its series share."""
+    """One copy of a run: written, or scraped from one target. All its series have `labels`."""
 
     job: str
     run_id: str
@@ -44,17 +44,19 @@ class _Copy(NamedTuple):
 
 
 class PrometheusReader(Reader):
+    """Reads runs through the query API. Of a run's copies it shows the most up to date."""
+
     def __init__(self, client: Client) -> None:
         super().__init__(client.url)
         self._api = query.Api(client)
         self._lock = threading.Lock()
         self._lookback = _LOOKBACKS[0]
-        # Each with the version that it has been read for: its time, or an ended run's heartbeat.
+        # A cache. An entry holds while its written time, or an ended run's heartbeat, is the same.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
-        with self._asking():
+        with self._querying():
             snapshots, scraped_now = self._snapshots(query.equal(job=job, run=run_id))
         runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
         for copy, found in snapshots.items():
@@ -62,14 +64,13 @@ class PrometheusReader(Reader):
         return [self._view(copies, scraped_now) for copies in runs.values()]
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _querying(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield
-        except HttpError as error:
-            raise HttpError(f"{self.location}: {error}", error.status) from None
-        except query.NotPrometheus as error:
-            raise HttpError(f"{self.location}: {error}") from None
+        except (HttpError, query.NotPrometheus) as error:
+            status = error.status if isinstance(error, HttpError) else None
+            raise HttpError(f"{self.location}: {error}", status) from None
 
     def _snapshots(self, wanted: list[str]) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
         """The newest state of each copy, and which of the copies are still being scraped."""
@@ -110,7 +111,7 @@ class PrometheusReader(Reader):
         return {_Copy.of(labels): value for labels, value in found if "run" in labels}
 
     def _search(self, copy: _Copy, heartbeat: float) -> int | None:
-        """When a target that has gone showed its last heartbeat. That is mostly just after it."""
+        """The time of the last scrape of a target that has gone, usually just after `heartbeat`."""
         selected = query.selector([schema.HEARTBEAT], *query.equal(**dict(copy.labels)))
         around, reach = int(heartbeat * 1000), 10 * _MINUTE
         while reach < 16 * _LOOKBACKS[0]:
@@ -154,7 +155,7 @@ class PrometheusReader(Reader):
         if copy in scraped_now:  # The time since the last scrape is not the run's silence.
             alive = not heartbeat_ceased(run, chosen.time / 1000)
         if not chosen.whole and _now() - chosen.time < _MINUTE:
-            # VictoriaMetrics shows new series late. Who sees a run end must see all of it.
+            # VictoriaMetrics shows new series late. A run shows as ended only once it is whole.
             run, alive = replace(run, state="running", end_time=None), True
         if newest and not run._attempts:
             run = replace(run, _attempts=newest.run._attempts)
@@ -163,32 +164,26 @@ class PrometheusReader(Reader):
             if newest is None:
                 raise NoHistory(_SCRAPED.format(self.location, run.run_id))
             # An id used again without its journal starts over. What came before is superseded.
-            first = newest.history_start or int(newest.run.start_time * 1000)
-            if superseded:
-                first = max(newest.time + _DAY - self._lookback, 0)
-            with self._asking():
+            first = max(newest.time + _DAY - self._lookback, 0) if superseded else _start(newest)
+            with self._querying():
                 found = pages.histories(
                     self._api, newest.run, names, first, newest.time, superseded=superseded
                 )
-            return (
-                found if superseded else self._as_summed_up(found, chosen._replace(run=run), names)
-            )
+            return found if superseded else self._matching_summaries(found, run, names)
 
         def load_attempt(number: int, since: float) -> Mapping[str, History]:
             assert newest is not None
-            start = newest.history_start or int(newest.run.start_time * 1000)
-            span = max(start, int(since * 1000)), newest.time
-            with self._asking():
+            span = max(_start(newest), int(since * 1000)), newest.time
+            with self._querying():
                 return pages.histories(self._api, run, None, *span, superseded=True, attempt=number)
 
         view = view_of(run, load, alive=alive)
         return replace(view, _load_attempt=load_attempt) if newest else view
 
-    def _as_summed_up(
-        self, found: Mapping[str, History], chosen: Snapshot, names: Collection[str] | None
+    def _matching_summaries(
+        self, found: Mapping[str, History], run: RunInfo, names: Collection[str] | None
     ) -> dict[str, History]:
-        """Without points that came after the state. Warns of those that never came."""
-        run = chosen.run
+        """Drops points newer than the summaries, and warns if some that they count are missing."""
         counts = {n: s.count for n, s in run.metrics.items() if names is None or n in names}
         kept = {name: _up_to(h, run.metrics[name]) for name, h in found.items() if name in counts}
         has, logged = sum(map(len, kept.values())), sum(counts.values())
@@ -198,8 +193,12 @@ class PrometheusReader(Reader):
         return kept
 
 
+def _start(found: Snapshot) -> int:
+    return found.history_start or int(found.run.start_time * 1000)
+
+
 def _up_to(history: History, summary: Summary) -> History:
-    """Its last point may lie beyond its count: event files can withdraw what has been sent."""
+    """Cut at the summary's last point. That may lie past its count: event files withdraw points."""
     if len(history) <= summary.count:
         return history
     since = summary.timestamp - _ROUNDING
@@ -222,21 +221,21 @@ def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float
     return saw_the_end, run._heartbeat + ended / 2, found.time
 
 
-def _groups(due: Mapping[_Copy, int]) -> Iterator[dict[_Copy, int]]:
-    group: list[_Copy] = []
+def _groups(due: Mapping[_Copy, int]) -> list[dict[_Copy, int]]:
+    """The copies, with their times, in groups that one query can fetch."""
+    groups: list[dict[_Copy, int]] = []
     for copy in sorted(due, key=lambda copy: (copy.job, copy.via, due[copy])):
-        if group and not _fits(copy, group, due):
-            yield {each: due[each] for each in group}
-            group = []
-        group.append(copy)
-    if group:
-        yield {each: due[each] for each in group}
+        if not (groups and _fits(copy, due[copy], groups[-1])):
+            groups.append({})
+        groups[-1][copy] = due[copy]
+    return groups
 
 
-def _fits(copy: _Copy, group: Sequence[_Copy], due: Mapping[_Copy, int]) -> bool:
+def _fits(copy: _Copy, at: int, group: Mapping[_Copy, int]) -> bool:
+    first = next(iter(group))
     return (
-        (copy.job, copy.via) == (group[0].job, group[0].via)
-        and due[copy] - due[group[0]] <= _CLOSE
+        (copy.job, copy.via) == (first.job, first.via)
+        and at - group[first] <= _CLOSE
         and len(group) < _MOST_RUNS
         and sum(len(each.run_id) for each in group) < _MOST_TEXT
     )

@@ -1,4 +1,4 @@
-"""Removes runs from the places where that can be done: a directory of runs, or a Pushgateway."""
+"""Removes runs from a directory. `GatewayReader` gives the same `Removal`s for a Pushgateway."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class Removal(NamedTuple):
     view: RunView
     remove: Callable[[], None]
     obstacle: str | None = None
-    # Of the local files that would go.
+    # The bytes of the local files that would be deleted.
     size: int | None = None
 
 
 class InUse(OSError):
-    """The run is left as it is."""
+    """The run is being written or sent, so it is not removed."""
 
 
 def in_directory(reader: DirectoryReader, job: str | None, run_id: str | None) -> list[Removal]:
@@ -66,12 +66,12 @@ def _remove(root: Path, found: Found) -> None:
             if _RECORDS.fullmatch(path.name):
                 _lock(stack, path, "it is being sent to a sink")
         # The user may have taken a while to answer.
-        ledger = JournalState(directory, WarnOnce(0))
-        ledger.update()
-        if ledger.info()._attempts != found.view._attempts:
+        state = JournalState(directory, WarnOnce(0))
+        state.update()
+        if state.info()._attempts != found.view._attempts:
             raise InUse("it has been written to since it was listed")
-        # Places go first: one that outlived its journal would make a new run's points seem sent.
-        # Locks go last, or a sender would make a new one and write its place again.
+        # Cursors go first: one that outlived its journal would make a new run's points seem sent.
+        # Locks go last, or a sender would make a new one and write its cursor again.
         names = set(filter(_RECORDS.fullmatch, os.listdir(directory)))
         locks = {name for name in names if name.endswith(".lock")}
         journals = sorted((name for name, _ in files.journals(directory)), reverse=True)

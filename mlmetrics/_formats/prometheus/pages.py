@@ -1,4 +1,4 @@
-"""Reads a run's points a page at a time, so that neither side holds more than one as text."""
+"""Reads a run's points a page at a time, so that no answer is too large to hold as text."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def histories(
 
 
 def _pages(api: query.Api, selected: str, first: int, last: int) -> Iterator[tuple[int, int]]:
-    """Stretches of time, in order, with at most a page of points each."""
+    """Time ranges, in order, with at most a page of points each."""
     count = api.count(selected, first, last, timeout=TIMEOUT) if first <= last else 0
     if count <= PAGE or first == last:
         yield from [(first, last)] if count else []

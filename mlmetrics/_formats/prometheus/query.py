@@ -16,7 +16,7 @@ WRITE_PATH = "/api/v1/write"
 
 
 class NotPrometheus(ServerError):
-    """Something else answered."""
+    """The answer was not in the format of the query API."""
 
     permanent = True
 
@@ -51,7 +51,7 @@ def _quoted(text: str) -> str:
 
 
 class Api:
-    """For one thread at a time."""
+    """A client of the query API, for one thread at a time."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -60,13 +60,13 @@ class Api:
         self, expression: str, time: int | None = None, *, timeout: float
     ) -> list[tuple[dict[str, str], float]]:
         """At `time`, in milliseconds, or else now by the server's clock."""
-        found = self._ask(expression, time, timeout)
+        found = self._query(expression, time, timeout)
         return [(series["metric"], float(series["value"][1])) for series in found]
 
     def raw(self, selected: str, first: int, last: int, *, timeout: float) -> list[Series]:
         """The samples as they were stored, from the millisecond `first` to `last`."""
         result = []
-        for series in self._ask(_over(selected, first, last), last + 1, timeout):
+        for series in self._query(_over(selected, first, last), last + 1, timeout):
             # A dict, because VictoriaMetrics keeps a sample as often as it was sent.
             samples = {round(seconds * 1000): text for seconds, text in series["values"]}
             if times := sorted(time for time in samples if first <= time <= last):
@@ -78,7 +78,7 @@ class Api:
         expression = f"sum(count_over_time({_over(selected, first, last)}))"
         return int(sum(count for _, count in self.instant(expression, last + 1, timeout=timeout)))
 
-    def _ask(self, expression: str, time: int | None, timeout: float) -> list[Any]:
+    def _query(self, expression: str, time: int | None, timeout: float) -> list[Any]:
         # Without `nocache`, VictoriaMetrics hides the last 30 seconds. Others ignore it.
         form = {"query": expression, "nocache": "1"}
         if time is not None:

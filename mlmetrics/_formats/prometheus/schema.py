@@ -15,7 +15,7 @@ LONGEST_LABEL = 1024
 
 
 class Sample(NamedTuple):
-    """Without `job` and `run`, which each transport adds in its own way."""
+    """One value of a series. It lacks `job` and `run`, which each transport adds."""
 
     family: str
     labels: Mapping[str, str]
@@ -108,7 +108,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
 
 
 def group_path(job: str, run_id: str) -> str:
-    """Where a run lies on a Pushgateway."""
+    """The URL path of a run's group on a Pushgateway."""
     # Only base64 carries every value: the gateway refuses %2F, and ".." would be resolved.
     job, run_id = (urlsafe_b64encode(text.encode()).decode() for text in (job, run_id))
     return f"/metrics/job@base64/{job}/run@base64/{run_id}"

@@ -36,6 +36,8 @@ _OF_EVERY_METRIC = {_STEP, "mlmetrics_timestamp_seconds", "mlmetrics_points_tota
 
 
 class Snapshot(NamedTuple):
+    """A run's state as one set of samples gave it."""
+
     run: RunInfo
     time: int  # Of its samples, in milliseconds.
     history_start: int | None  # The first point's millisecond.
@@ -45,7 +47,7 @@ class Snapshot(NamedTuple):
 def encode(
     run: RunInfo, time: int, history_start: int | None, resumes: Mapping[str, int]
 ) -> list[Sample]:
-    """`resumes` has each attempt's resume step.
+    """The samples of a run's state. `resumes` has each attempt's resume step.
 
     The samples may go in several requests, so their number comes first, and what readers look for
     comes last.
@@ -74,7 +76,7 @@ def decode(job: str, run_id: str, time: int, given: Iterable[Sample]) -> Snapsho
 
 
 def _of_the_run(samples: list[Sample]) -> Iterator[Sample]:
-    """Without the labels that a scrape added, and the metrics of which only a part shows."""
+    """The samples, less the labels that a scrape added and any metric that lacks some series."""
     added = next((labels for family, labels, _ in samples if family == schema.HEARTBEAT), {})
     families: dict[str, set[str]] = {}
     for family, labels, _ in samples:

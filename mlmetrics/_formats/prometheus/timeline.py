@@ -11,7 +11,7 @@ from mlmetrics._model import Point
 from mlmetrics._model.history import Pairs
 
 
-class Column(NamedTuple):
+class MetricSamples(NamedTuple):
     """Points of one metric, at increasing milliseconds."""
 
     name: str
@@ -19,50 +19,51 @@ class Column(NamedTuple):
     steps: Sequence[int]
     values: Sequence[float]
 
-    def since(self, time: int) -> Column:
+    def since(self, time: int) -> MetricSamples:
         first = bisect_left(self.times, time)
-        return Column(self.name, self.times[first:], self.steps[first:], self.values[first:])
+        return MetricSamples(self.name, self.times[first:], self.steps[first:], self.values[first:])
 
 
-def size(columns: Iterable[Column]) -> int:
+def size(columns: Iterable[MetricSamples]) -> int:
     return sum(len(column.times) for column in columns)
 
 
-def span(columns: Sequence[Column]) -> tuple[int, int]:
+def span(columns: Sequence[MetricSamples]) -> tuple[int, int]:
     return min(c.times[0] for c in columns), max(c.times[-1] for c in columns)
 
 
 class Timeline:
     """The milliseconds that a run's metrics have used.
 
-    The same points after the same `memo` get the same times, in any process. Points that were
+    The same points after the same `state` get the same times, in any process. Points that were
     refused keep theirs reserved, as a gap, and get them again when they are sent again.
     """
 
-    def __init__(self, memo: Any = None) -> None:
-        memo = memo or {}
-        self.first: int | None = memo.get("first")
-        self._last: dict[str, int] = dict(memo.get("last", {}))
+    def __init__(self, state: Any = None) -> None:
+        state = state or {}
+        self.first: int | None = state.get("first")
+        self._last: dict[str, int] = dict(state.get("last", {}))
         self._gaps: dict[str, list[tuple[int, int]]] = {
-            name: [(low, high) for low, high in gaps] for name, gaps in memo.get("gaps", {}).items()
+            name: [(low, high) for low, high in gaps]
+            for name, gaps in state.get("gaps", {}).items()
         }
-        # How far this pass over the refused points has come.
+        # The last time given out while refused points are sent again.
         self._passed: dict[str, int] = {}
 
-    def memo(self) -> Any:
+    def state(self) -> Any:
         gaps = {name: [list(gap) for gap in gaps] for name, gaps in self._gaps.items() if gaps}
         return {"first": self.first, "last": dict(self._last), "gaps": gaps}
 
-    def place(self, points: Sequence[tuple[str, Point]], *, resent: bool) -> list[Column]:
-        """Changes nothing: `settle` does, once the outcome is known."""
+    def assign(self, points: Sequence[tuple[str, Point]], *, resent: bool) -> list[MetricSamples]:
+        """Choose the points' times. `commit` records them once the send has ended."""
         columns = []
         for name, history in Pairs.of(points).by_name().items():
             stamps, last = history.timestamps, self._last.get(name, 0)
             times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
-            columns.append(Column(name, times, history.steps, history.values))
+            columns.append(MetricSamples(name, times, history.steps, history.values))
         return columns
 
-    def settle(self, columns: Sequence[Column], *, resent: bool, refused: bool) -> None:
+    def commit(self, columns: Sequence[MetricSamples], *, resent: bool, refused: bool) -> None:
         for name, times, _, _ in columns:
             last, gaps = self._last.get(name, 0), self._gaps.get(name, [])
             if resent:

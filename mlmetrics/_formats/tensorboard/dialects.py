@@ -32,7 +32,7 @@ class Folder(NamedTuple):
 
     name: str
     leaf: str
-    # Of every kind, text too.
+    # All its tags, also those that are not scalars.
     tags: Collection[str]
     has_file: Callable[[str], bool]
 
@@ -41,7 +41,7 @@ Dialect = Callable[[str], Spelling | None]
 
 
 def dialect_of(folder: Folder) -> Dialect:
-    """Decided by what a framework writes before its first metric, so that it holds from then on."""
+    """Tells the framework by what it writes before its first metric, so the answer is stable."""
     here = posixpath.join(folder.name, "")
     parent = posixpath.join(posixpath.dirname(folder.name), "")
     if folder.leaf in ("train", "validation"):
@@ -88,7 +88,8 @@ def _lightning(prefix: str, tag: str) -> Spelling | None:
         r"lr-[^/]+(?:/pg(\d{1,9})|/(.+))?(?<!-momentum)(?<!-weight_decay)", tag
     ):
         group = int(rate[1]) - 1 if rate[1] else rate[2]
-        return Spelling(prefix, "learning_rate" + f"/{group}" * bool(group), Steps.FROM_ZERO)
+        name = f"learning_rate/{group}" if group else "learning_rate"
+        return Spelling(prefix, name, Steps.FROM_ZERO)
     if phase not in (None, "train"):
         if period == "_step":  # Its steps count the batches of all passes.
             return None

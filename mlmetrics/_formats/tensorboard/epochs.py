@@ -24,7 +24,7 @@ class EpochClock:
         return bool(self._anchors)
 
     def step(self, epoch: int, time: float) -> int:
-        """With nothing to go by, the epochs completed."""
+        """The step at the end of an epoch. Without validation files, the number of epochs done."""
         if not self._anchors:
             return epoch + 1
         # By time, since a second `fit` counts its epochs from 0 again.

@@ -2,7 +2,7 @@
 
 A tag's records nearly all have one size and layout. Joined, they are a matrix whose columns are
 strided slices, and long integers do arithmetic on a whole column at once, in lanes of 8 bytes. So
-no Python code runs for a single record but the few lines that sort it under its shape.
+no Python code runs for a single record but the few lines that add it to its template.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ _LARGEST = 1 << 14
 
 
 class Mismatch(Exception):
-    """A record is damaged, or has only part of the shape that it was sorted under."""
+    """A record is damaged, or matches only part of the template that it was added to."""
 
 
-class Shape:
-    """Made from one sound record, whose scalars' offsets are counted from its start."""
+class Template:
+    """The layout of a tag's records, from one valid record. Offsets count from its start."""
 
     def __init__(self, record: bytes, event: Event, step_size: int) -> None:
         self.tags = [tag for tag, _ in event.scalars]
@@ -40,10 +40,10 @@ class Shape:
         self._numbers = [number for _, number in event.scalars]
         self._step_size = step_size
         content = record[HEADER:-FOOTER]
-        self._model = record[:-FOOTER] + crc.extend(0, content).to_bytes(FOOTER, "little")
+        self._example = record[:-FOOTER] + crc.extend(0, content).to_bytes(FOOTER, "little")
 
     @classmethod
-    def of(cls, record: bytes, event: Event) -> Shape | None:
+    def of(cls, record: bytes, event: Event) -> Template | None:
         tags = {tag for tag, _ in event.scalars}
         if not (event.plain and 0 < len(tags) == len(event.scalars) and len(record) <= _LARGEST):
             return None
@@ -56,24 +56,24 @@ class Shape:
 
     def drain(self) -> Iterator[tuple[str, History]]:
         """Verify and decode the records gathered so far."""
-        count, model = len(self.records), self._model
+        count, example = len(self.records), self._example
         matrix = bytearray().join(self.records)
         self.records.clear()
         ones = int.from_bytes(b"\1\0\0\0\0\0\0\0" * count, "little")
-        expected = model * count
+        expected = example * count
         self._unmask(matrix, count, ones)
-        # Two sound records of one size differ by a multiple of the polynomial, so one checksum of
+        # Two valid records of one size differ by a multiple of the polynomial, so one checksum of
         # them all finds whatever the checksum of a single record would.
         if crc.extend(0, bytes(matrix)) != crc.extend(0, expected):
             raise Mismatch
 
         def take(offset: int, size: int, lane: int) -> bytearray:
-            """Columns, in lanes. They are replaced with the model's, for the comparison below."""
+            """Copy these columns into lanes, and reset them for the comparison with `expected`."""
             lanes = bytearray(lane * count)
             for index in range(size):
-                column = slice(offset + index, None, len(model))
+                column = slice(offset + index, None, len(example))
                 lanes[index::lane] = matrix[column]
-                matrix[column] = model[offset + index : offset + index + 1] * count
+                matrix[column] = example[offset + index : offset + index + 1] * count
             return lanes
 
         times = _array("d", take(_TIME, 8, 8))
@@ -84,17 +84,15 @@ class Shape:
             columns.append(
                 array("d", _array(number.code, take(number.offset, size, size)).tolist())
             )
-        take(len(model) - FOOTER, FOOTER, FOOTER)
+        take(len(example) - FOOTER, FOOTER, FOOTER)
         if matrix != expected:
             raise Mismatch
         for tag, values in zip(self.tags, columns, strict=True):
-            history = History()
-            history._extend(steps, values, times)
-            yield tag, history
+            yield tag, History._of(steps, values, times)
 
     def _unmask(self, matrix: bytearray, count: int, ones: int) -> None:
         """Replace each stored checksum with the plain CRC that it stands for."""
-        size, low = len(self._model), ones * 0xFFFFFFFF
+        size, low = len(self._example), ones * 0xFFFFFFFF
         lanes = bytearray(8 * count)
         for index in range(FOOTER):
             lanes[index::8] = matrix[size - FOOTER + index :: size]

@@ -1,11 +1,11 @@
-"""What one event file adds up to, kept up to date by reading only what is new."""
+"""The summaries, params and markers of one event file, updated by reading only new bytes."""
 
 from __future__ import annotations
 
 import math
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
@@ -18,39 +18,42 @@ from mlmetrics._formats.tensorboard.storage import Entry, Storage
 from mlmetrics._model.history import History, RunningSummary
 
 _HEAD = 128
-# Keras writes these two side by side, the one at the optimizer's step and the other at the epoch.
+# Keras writes both after each validation: the first by optimizer step, the second by epoch.
 BY_ITERATION, BY_EPOCH = "evaluation_loss_vs_iterations", "epoch_loss"
 
 
-class Place(NamedTuple):
-    """An offset in a file, with the bytes that tell whether a file of that name is still it."""
+class Position(NamedTuple):
+    """A read offset. The file's first bytes and those before the offset show if it was replaced."""
 
     offset: int = 0
     head: bytes = b""
-    seam: bytes = b""
+    tail_bytes: bytes = b""
 
     def has_head(self, head: bytes) -> bool:
         return self.head[: len(head)] == head[: len(self.head)]
 
-    def has_seam(self, read: ReadAt) -> bool:
-        return not self.seam or read(self.offset - len(self.seam), len(self.seam)) == self.seam
+    def has_tail(self, read: ReadAt) -> bool:
+        return (
+            not self.tail_bytes
+            or read(self.offset - len(self.tail_bytes), len(self.tail_bytes)) == self.tail_bytes
+        )
 
 
 class CacheBudget:
-    """How many points a reader may keep from its first reading, to spare a second."""
+    """How many points a reader may keep from its first reading, so as not to read them twice."""
 
     def __init__(self, points: int) -> None:
         self.left = points
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileProgress:
+class FileSnapshot:
     """A file as far as it had been read at one moment."""
 
     name: str
     folder: str
     path: str
-    place: Place
+    position: Position
     # For each tag, the points that no marker withdraws.
     tags: Mapping[str, int]
     kinds: Kinds
@@ -74,9 +77,9 @@ class FileProgress:
             yield from self.kept
             return
         with storage.open(self.path) as read:
-            if not (self.place.has_head(read(0, _HEAD)) and self.place.has_seam(read)):
+            if not (self.position.has_head(read(0, _HEAD)) and self.position.has_tail(read)):
                 raise Changed(f"{storage.shown(self.path)} has been replaced; read the run again")
-            window = Window(read, self.place.offset, _chunk(len(self.tags)))
+            window = Window(read, self.position.offset, _chunk(len(self.tags)))
             yield from Scanner(self.kinds).blocks(window, 0)
 
 
@@ -88,7 +91,7 @@ def _chunk(tags: int) -> int:
 def _purged(history: History, purge: Purge) -> History:
     if not history or max(history.steps) < purge.step:
         return history
-    # What another writer has logged since the marker is not earlier than it.
+    # Points that another writer logged after the marker are not withdrawn by it.
     since = purge.time if purge.time > 0 else math.inf
     keep = [
         s < purge.step or t > since for s, t in zip(history.steps, history.timestamps, strict=True)
@@ -97,14 +100,14 @@ def _purged(history: History, purge: Purge) -> History:
 
 
 class EventFileState:
-    def __init__(
-        self, entry: Entry, storage: Storage, kinds: Kinds, allowance: CacheBudget
-    ) -> None:
+    """What has been read from one event file so far."""
+
+    def __init__(self, entry: Entry, storage: Storage, kinds: Kinds, budget: CacheBudget) -> None:
         self.entry = entry
-        self._storage, self._kinds, self._allowance = storage, kinds, allowance
+        self._storage, self._kinds, self._budget = storage, kinds, budget
         self._stamp: object = None
         self._spent = 0
-        # When it was last seen to grow, and to change at all.
+        # When the file was last seen to grow, and when it was last modified.
         self.grew, self.changed = -math.inf, math.inf
         self._start_over()
 
@@ -112,15 +115,15 @@ class EventFileState:
         self._drop_kept()
         self._kept: list[Block] | None = []
         self._scanner = Scanner(self._kinds)
-        self.place = Place()
-        self.tallies: dict[str, RunningSummary] = {}
+        self.position = Position()
+        self.summaries: dict[str, RunningSummary] = {}
         self.params: dict[str, Any] = {}
         self.purges: list[Purge] = []
         self.first_time, self.last_time = math.inf, -math.inf
-        self.farewell: str | None = None
+        self.end_state: str | None = None
         self.damage: int | None = None
-        # What it is instead, if it is no event file. And whether it ends with part of a record.
-        self.other: str | None = None
+        # What the file is, if not an event file; and whether it ends with part of a record.
+        self.other_kind: str | None = None
         self.torn = False
         # The time of each tag's first point, withdrawn or not.
         self.tags: dict[str, float] = {}
@@ -133,59 +136,60 @@ class EventFileState:
         self.entry = entry
         if entry.stamp == self._stamp:
             return
-        before = self.place.offset
+        before = self.position.offset
         with self._storage.open(entry.path) as read:
             head = read(0, _HEAD)
-            same = self.place.has_head(head) and entry.size >= self.place.offset
-            if not (same and self.place.has_seam(read)):
+            same = self.position.has_head(head) and entry.size >= self.position.offset
+            if not (same and self.position.has_tail(read)):
                 self._start_over()
-            if not self.place.offset:
-                self.other = other_kind(Window(read, entry.size, 4096), named=True)
-            if self.other is None:
-                self._read_on(Window(read, entry.size), head)
-        if self._stamp is not None and self.place.offset > before:
+            if not self.position.offset:
+                self.other_kind = other_kind(Window(read, entry.size, 4096), named=True)
+            if self.other_kind is None:
+                self._read_new(Window(read, entry.size), head)
+        if self._stamp is not None and self.position.offset > before:
             self.grew = time.time()
         self._stamp, self.changed = entry.stamp, min(entry.modified, time.time())
 
-    def settle(self, later: tuple[Purge, ...]) -> None:
-        """Apply the markers. Extremes cannot be taken back, so the summaries may start over."""
+    def apply_purges(self, later: tuple[Purge, ...]) -> None:
+        """Apply the markers. An extreme cannot be undone, so the summaries may be recomputed."""
         changed = set(later) ^ set(self._later)
         self._stale |= any(purge.step <= self.top_step for purge in changed)
         self._later = later
         if self._stale:
-            extent, tallies = self.extent(), dict[str, RunningSummary]()
-            for block in extent.blocks(self._storage):
-                _tally(tallies, extent.surviving(block))
-            self.tallies, self._stale = tallies, False
+            file, summaries = self.snapshot(), dict[str, RunningSummary]()
+            for block in file.blocks(self._storage):
+                for tag, history in file.surviving(block):
+                    _add_summary(summaries, tag, history)
+            self.summaries, self._stale = summaries, False
 
-    def extent(self) -> FileProgress:
-        return FileProgress(
+    def snapshot(self) -> FileSnapshot:
+        return FileSnapshot(
             name=self.entry.name,
             folder=self.entry.folder,
             path=self.entry.path,
-            place=self.place,
-            tags={tag: self.tallies[tag].count if tag in self.tallies else 0 for tag in self.tags},
+            position=self.position,
+            tags=dict.fromkeys(self.tags, 0) | {t: s.count for t, s in self.summaries.items()},
             kinds=self._kinds,
             own=tuple(self.purges),
             later=self._later,
             kept=None if self._kept is None else tuple(self._kept),
         )
 
-    def pace(self) -> float:
+    def slowest_interval(self) -> float:
         """The mean time between the points of its slowest metric."""
         spans = (
-            (t.last.timestamp - self.tags[tag], t.count - 1) for tag, t in self.tallies.items()
+            (t.last.timestamp - self.tags[tag], t.count - 1) for tag, t in self.summaries.items()
         )
         return max((span / gaps for span, gaps in spans if gaps and span > 0), default=0.0)
 
-    def _read_on(self, window: Window, head: bytes) -> None:
-        for block in self._scanner.blocks(window, self.place.offset):
-            self._take_in(block)
-            self.place = Place(block.end, head[: block.end], block.seam)
+    def _read_new(self, window: Window, head: bytes) -> None:
+        for block in self._scanner.blocks(window, self.position.offset):
+            self._add_block(block)
+            self.position = Position(block.end, head[: block.end], block.tail_bytes)
             window.chunk = _chunk(len(self.tags))
-        self.torn = self.place.offset < window.size
+        self.torn = self.position.offset < window.size
 
-    def _take_in(self, block: Block) -> None:
+    def _add_block(self, block: Block) -> None:
         times = block.times
         for tag, history in block.series.items():
             self.tags.setdefault(tag, history.timestamps[0])
@@ -198,16 +202,16 @@ class EventFileState:
         self.first_time = min([self.first_time, *times])
         self.last_time = max([self.last_time, *times])
         self.params.update(block.params)
-        self.farewell = block.farewell
+        self.end_state = block.end_state
         self.damage = block.damage if self.damage is None else self.damage
         for tag, history in block.series.items():
             for later in self._later:
                 history = _purged(history, later)
-            _tally(self.tallies, [(tag, history)] if history else [])
+            _add_summary(self.summaries, tag, history)
         if purge := block.purge:
             # Code may give events any time, but a marker is no older than the name of its file.
             if purge.time > 0:
-                purge = purge._replace(time=max(purge.time, self.entry.made or 0))
+                purge = purge._replace(time=max(purge.time, self.entry.created or 0))
             self._stale |= purge.step <= self.top_step
             self.purges = [*(p for p in self.purges if p.step < purge.step), purge]
         self._keep(block.end, block.series)
@@ -216,21 +220,20 @@ class EventFileState:
         cost = sum(len(history) + 20 for history in series.values())
         if self._kept is None or not cost:
             return
-        if cost > self._allowance.left:
+        if cost > self._budget.left:
             self._drop_kept()
         else:
             self._kept.append(Block(end, series=dict(series)))
-            self._allowance.left -= cost
+            self._budget.left -= cost
             self._spent += cost
 
     def _drop_kept(self) -> None:
-        self._allowance.left += self._spent
+        self._budget.left += self._spent
         self._kept, self._spent = None, 0
 
 
-def _tally(tallies: dict[str, RunningSummary], series: Iterable[tuple[str, History]]) -> None:
-    for tag, history in series:
-        if tag in tallies:
-            tallies[tag].add(RunningSummary.of(history))
-        else:
-            tallies[tag] = RunningSummary.of(history)
+def _add_summary(summaries: dict[str, RunningSummary], tag: str, history: History) -> None:
+    if history and tag in summaries:
+        summaries[tag].add(RunningSummary.of(history))
+    elif history:
+        summaries[tag] = RunningSummary.of(history)

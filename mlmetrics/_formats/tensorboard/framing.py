@@ -35,7 +35,7 @@ def _header(length: int) -> bytes:
 
 
 def record_size(header: bytes) -> int | None:
-    """The size of a whole record, if this is a sound header."""
+    """The size of a whole record, if this is a valid header."""
     length = int.from_bytes(header[:8], "little")
     return HEADER + length + FOOTER if length <= _LONGEST and header == _header(length) else None
 
@@ -77,7 +77,7 @@ class Window:
         return crc.masked(checksum) == self[end : end + FOOTER]
 
     def next_record(self, at: int) -> int | None:
-        """The first offset from `at` with a sound header, and room for its record."""
+        """The first offset from `at` with a valid header, and room for its record."""
         while at + HEADER + FOOTER <= self.size:
             offset = self.hold(at, 256)
             for match in _UPPER_HALF.finditer(self.held, offset + 4):

@@ -14,7 +14,7 @@ from mlmetrics._util.env import env, seconds
 
 # Writers flush every two minutes.
 _IDLE = 300.0
-# For a writer whose process is there, as it is during a long epoch but also in an idle notebook.
+# While the writing process is alive: it may be in a long epoch, or only an idle notebook.
 _IDLE_WHILE_ALIVE = 3600.0
 _IDLE_AT_MOST = 6 * 3600.0
 
@@ -30,17 +30,17 @@ class Liveness:
     def is_running(self, files: Sequence[EventFileState], now: float) -> bool:
         idle = self._idle
         if idle is None:
-            slowest = max(file.pace() for file in files)
+            slowest = max(file.slowest_interval() for file in files)
             idle = min(max(_IDLE, 3 * slowest), _IDLE_AT_MOST)
         return any(self._is_open(file, idle, now) for file in files)
 
     def _is_open(self, file: EventFileState, idle: float, now: float) -> bool:
-        if file.farewell is not None or file.other:
+        if file.end_state is not None or file.other_kind:
             return False
         # A copy of an old file is new to the file system, but its events are old.
         dated = file.last_time if file.last_time > 0 else now
         if not file.entry.size:
-            dated = file.entry.made or now
+            dated = file.entry.created or now
         silent = now - max(min(file.changed, dated), file.grew)
         pid = self._writer(file.entry.name) if silent < _IDLE_AT_MOST else None
         if pid and _is_alive(pid):
@@ -52,7 +52,7 @@ class Liveness:
         return silent < idle
 
     def _has_exited(self, pid: int, file: EventFileState, now: float) -> bool:
-        """Whether a process that is not there has ended, rather than being out of sight."""
+        """Whether a process that is not in /proc has ended, or only cannot be seen from here."""
         # The containers of a pod share a host name, but may not see each other's processes.
         if pid not in self._seen_alive and env("KUBERNETES_SERVICE_HOST"):
             return False

@@ -18,11 +18,11 @@ from mlmetrics._formats.tensorboard.file_state import (
     BY_EPOCH,
     CacheBudget,
     EventFileState,
-    FileProgress,
+    FileSnapshot,
 )
 from mlmetrics._formats.tensorboard.framing import Changed
 from mlmetrics._formats.tensorboard.liveness import Liveness
-from mlmetrics._formats.tensorboard.naming import Naming, Series, Target
+from mlmetrics._formats.tensorboard.naming import Naming, TagKey, TagMapping
 from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.scan import Block, Purge
 from mlmetrics._formats.tensorboard.storage import Storage, as_text
@@ -34,69 +34,67 @@ from mlmetrics._util.log import WarnOnce
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class LogdirSnapshot:
     """A run at one moment, and the means to read its points up to that moment."""
 
     run: RunInfo
     # By directory, and then by name, which is the order that TensorBoard reads them in.
-    extents: tuple[FileProgress, ...]
+    files: tuple[FileSnapshot, ...]
     storage: Storage
-    targets: Mapping[Series, Target]
+    mappings: Mapping[TagKey, TagMapping]
     # For each directory that has Keras's epochs.
     clocks: Mapping[str, EpochClock]
     # Directories whose steps cannot be told until their validation file has been flushed.
     unready: Collection[str]
 
     def named(
-        self, extent: FileProgress, block: Block, *, superseded: bool = False
+        self, file: FileSnapshot, block: Block, *, superseded: bool = False
     ) -> Iterator[tuple[str, History]]:
-        for tag, history in block.series.items() if superseded else extent.surviving(block):
-            if target := self.targets.get((extent.folder, tag)):
-                yield target.name, _stepped(history, target, self.clocks.get(extent.folder))
+        for tag, history in block.series.items() if superseded else file.surviving(block):
+            if mapping := self.mappings.get((file.folder, tag)):
+                yield mapping.name, _stepped(history, mapping, self.clocks.get(file.folder))
 
-    def step_before(self, extent: FileProgress, purge: Purge) -> int:
-        """The last step that a marker spares, as the run counts steps."""
+    def step_before(self, file: FileSnapshot, purge: Purge) -> int:
+        """The last step that a marker does not withdraw, as the run counts steps."""
         step = max(purge.step - 1, -(2**63))
-        spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(extent.folder)
-        own = (target for (folder, _), target in self.targets.items() if folder == extent.folder)
-        return max((_stepped(spared, target, clock)[0].step for target in own), default=step)
+        spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(file.folder)
+        own = (mapping for (folder, _), mapping in self.mappings.items() if folder == file.folder)
+        return max((_stepped(spared, mapping, clock)[0].step for mapping in own), default=step)
 
-    def count(self, extent: FileProgress) -> int:
-        return sum(n for tag, n in extent.tags.items() if (extent.folder, tag) in self.targets)
+    def count(self, file: FileSnapshot) -> int:
+        return sum(n for tag, n in file.tags.items() if (file.folder, tag) in self.mappings)
 
     def histories(self, names: Collection[str] | None, superseded: bool) -> dict[str, History]:
-        wanted = {key for key, t in self.targets.items() if names is None or t.name in names}
+        wanted = {key for key, t in self.mappings.items() if names is None or t.name in names}
         found: dict[str, History] = {}
-        for extent in self.extents:
-            if any((extent.folder, tag) in wanted for tag in extent.tags):
-                for block in extent.blocks(self.storage):
-                    for name, part in self.named(extent, block, superseded=superseded):
+        for file in self.files:
+            if any((file.folder, tag) in wanted for tag in file.tags):
+                for block in file.blocks(self.storage):
+                    for name, part in self.named(file, block, superseded=superseded):
                         if names is None or name in names:
                             found.setdefault(name, History())._add(part)
         return found
 
 
-def _stepped(history: History, target: Target, clock: EpochClock | None) -> History:
-    if target.steps is Steps.UPDATES:
+def _stepped(history: History, mapping: TagMapping, clock: EpochClock | None) -> History:
+    if mapping.steps is Steps.UPDATES:
         return history
-    if target.steps is Steps.EPOCHS and clock:
+    if mapping.steps is Steps.EPOCHS and clock:
         steps = array("q", map(clock.step, history.steps, history.timestamps))
     else:
         steps = array("q", [step + (step < 2**63 - 1) for step in history.steps])
-    shifted = History()
-    shifted._extend(steps, history.values, history.timestamps)
-    return shifted
+    return History._of(steps, history.values, history.timestamps)
 
 
 class Logdir:
-    """`root` may also be a single file, in `directory`. Threads may share it."""
+    """The event files below `root`, or that one file, read as one run. Threads may share it."""
 
     def __init__(
         self,
         storage: Storage,
         root: str,
         options: EventOptions,
-        allowance: CacheBudget,
+        budget: CacheBudget,
         once: WarnOnce,
     ) -> None:
         self.storage, self.root, self.options = storage, root, options
@@ -104,60 +102,62 @@ class Logdir:
         parent, name = posixpath.split(self._directory)
         self.job = as_text(posixpath.basename(parent)) or "tensorboard"
         self.run_id = as_text(name) or "tensorboard"
-        self._allowance, self._once = allowance, once
+        self._budget, self._once = budget, once
         self._lock = threading.Lock()
         self._files: dict[str, EventFileState] = {}
         self._kinds: dict[str, Kinds] = {}
         self._naming = Naming(options, self._folder)
         self._liveness = Liveness(local=storage.local)
-        self._looked = False
+        self._read_before = False
         # For each file that only has the name of an event file, what it is.
         self.left_out: list[str] = []
 
-    def snapshot(self, *, following: bool = False, final: bool = False) -> Snapshot | None:
+    def snapshot(self, *, following: bool = False, final: bool = False) -> LogdirSnapshot | None:
         """None while there is no event file. With `final`, whatever is there is the whole run."""
         with self._lock:
             files = self._update()
             now = time.time()
             running = bool(files) and not final and self._liveness.is_running(files, now)
-            # While a file is written, half a record at its end is nothing to speak of.
-            self._report(files, tails=not running or not (following or self._looked))
-            self._looked = True
-            self.left_out = [f"{file.entry.name} is {file.other}" for file in files if file.other]
-            if not (files := [file for file in files if not file.other]):
+            # While a file is written, half a record at its end is normal.
+            self._report(files, tails=not running or not (following or self._read_before))
+            self._read_before = True
+            self.left_out = [
+                f"{file.entry.name} is {file.other_kind}" for file in files if file.other_kind
+            ]
+            if not (files := [file for file in files if not file.other_kind]):
                 return None
             self._naming.add((file.entry.folder, tag) for file in files for tag in file.tags)
             if not running:
                 self._report_selection()
             clocks = self._clocks(files)
-            return Snapshot(
+            return LogdirSnapshot(
                 run=self._info(files, clocks, now if running else None),
-                extents=tuple(file.extent() for file in files),
+                files=tuple(file.snapshot() for file in files),
                 storage=self.storage,
-                targets=self._naming.selected,
+                mappings=self._naming.selected,
                 clocks=clocks,
                 unready=self._unready(files, clocks) if running else (),
             )
 
     def _update(self) -> list[EventFileState]:
-        """A file that has gone is remembered, since it may be on its way to being replaced."""
+        """Read what is new. A file that has gone is remembered, as a copy may replace it."""
         files = []
         for entry in sorted(self.storage.files(self.root), key=lambda e: posixpath.split(e.name)):
             if (file := self._files.get(entry.name)) is None:
                 kinds = self._kinds.setdefault(entry.folder, {})
-                file = EventFileState(entry, self.storage, kinds, self._allowance)
+                file = EventFileState(entry, self.storage, kinds, self._budget)
                 self._files[entry.name] = file
-            if self._attempt(file, partial(file.update, entry)):
+            if self._try_read(file, partial(file.update, entry)):
                 files.append(file)
         later: dict[str, tuple[Purge, ...]] = {}
         for file in reversed(files):
             purges = later.get(file.entry.folder, ())
-            self._attempt(file, partial(file.settle, purges))
+            self._try_read(file, partial(file.apply_purges, purges))
             later[file.entry.folder] = (*file.purges, *purges)
         return files
 
-    def _attempt(self, file: EventFileState, action: Callable[[], None]) -> bool:
-        """Whether the file has anything to show. One that cannot be read spoils no other."""
+    def _try_read(self, file: EventFileState, action: Callable[[], None]) -> bool:
+        """Whether the file has data. One that cannot be read is skipped, with a warning."""
         try:
             action()
         except ConnectionError:
@@ -165,33 +165,33 @@ class Logdir:
         except OSError as error:
             if not isinstance(error, FileNotFoundError | Changed):
                 self._warn(file, "unreadable", f"cannot be read, and is left out: {error}")
-            return file.place.offset > 0
+            return file.position.offset > 0
         return True
 
     def _info(
         self, files: list[EventFileState], clocks: Mapping[str, EpochClock], now: float | None
     ) -> RunInfo:
-        tallies: dict[str, RunningSummary] = {}
+        summaries: dict[str, RunningSummary] = {}
         for file in files:
-            for tag, tally in file.tallies.items():
-                if target := self._naming.selected.get((file.entry.folder, tag)):
-                    tally = _restepped(tally, target, clocks.get(file.entry.folder))
-                    known = tallies.setdefault(target.name, tally)
-                    if known is not tally:
-                        known.add(tally, later=not tally.last.timestamp < known.last.timestamp)
+            for tag, summary in file.summaries.items():
+                if mapping := self._naming.selected.get((file.entry.folder, tag)):
+                    summary = _restepped(summary, mapping, clocks.get(file.entry.folder))
+                    known = summaries.setdefault(mapping.name, summary)
+                    if known is not summary:
+                        known.add(summary, later=not summary.last.timestamp < known.last.timestamp)
         params = {key: value for file in files for key, value in file.params.items()}
         dated = [file for file in files if file.last_time > 0]
         undated = min(time.time(), *(file.changed for file in files))
         end = max((file.last_time for file in dated), default=undated)
-        farewell = max(dated, key=lambda file: file.last_time).farewell if dated else None
+        end_state = max(dated, key=lambda file: file.last_time).end_state if dated else None
         return RunInfo(
             job=self.job,
             run_id=self.run_id,
-            state="running" if now else farewell if farewell in ENDED else "finished",
+            state="running" if now else end_state if end_state in ENDED else "finished",
             start_time=min((file.first_time for file in dated), default=undated),
             end_time=None if now else end,
             params=dict(islice(flatten(params), MAX_PARAMS)),
-            metrics=Metrics({name: tally.summary() for name, tally in tallies.items()}),
+            metrics=Metrics({name: summary.summary() for name, summary in summaries.items()}),
             _heartbeat=now or end,
             _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
         )
@@ -220,13 +220,13 @@ class Logdir:
     def _report(self, files: list[EventFileState], *, tails: bool) -> None:
         rest = "Every intact record is still read."
         for file in files:
-            if file.other:
-                self._warn(file, "other", f"is left out. It is {file.other}.")
+            if file.other_kind:
+                self._warn(file, "other", f"is left out. It is {file.other_kind}.")
             elif file.damage is not None:
                 self._warn(file, "damage", f"is damaged at byte {file.damage}. {rest}")
             elif file.torn and tails:
                 cause = "truncated, damaged or still being written"
-                self._warn(file, "tail", f"is {cause} at byte {file.place.offset}. {rest}")
+                self._warn(file, "tail", f"is {cause} at byte {file.position.offset}. {rest}")
 
     def _report_selection(self) -> None:
         if self._naming.known and not self._naming.selected:
@@ -239,13 +239,15 @@ class Logdir:
         self._once.warn((path, cause), f"{as_text(self.storage.shown(path))} {message}")
 
 
-def _restepped(tally: RunningSummary, target: Target, clock: EpochClock | None) -> RunningSummary:
+def _restepped(
+    summary: RunningSummary, mapping: TagMapping, clock: EpochClock | None
+) -> RunningSummary:
     def point(given: Point) -> Point:
-        plain = target.steps is Steps.UPDATES
-        return given if plain else _stepped(History([given]), target, clock)[0]
+        plain = mapping.steps is Steps.UPDATES
+        return given if plain else _stepped(History([given]), mapping, clock)[0]
 
-    ends = (end and point(end) for end in (tally.low, tally.high))
-    return RunningSummary(tally.count, point(tally.last), *ends)
+    ends = (end and point(end) for end in (summary.low, summary.high))
+    return RunningSummary(summary.count, point(summary.last), *ends)
 
 
 def _validation(folder: str) -> str:

@@ -30,8 +30,7 @@ class EventOptions:
 def patterns(given: object, argument: str) -> tuple[str, ...]:
     if given is None:
         return ()
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    each = tuple(given) if several and isinstance(given, Iterable) else (given,)
+    each = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
     if not all(isinstance(pattern, str) for pattern in each):
         raise TypeError(f"{argument} must be patterns such as 'val/*', not {short_repr(given)}")
     return tuple(map(str, each))

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from mlmetrics._formats.tensorboard import schema
 from mlmetrics._formats.tensorboard.decode import Event, Kinds, decode
-from mlmetrics._formats.tensorboard.fast_decode import KEY, Mismatch, Shape
+from mlmetrics._formats.tensorboard.fast_decode import KEY, Mismatch, Template
 from mlmetrics._formats.tensorboard.framing import CHUNK, FOOTER, HEADER, Window, record_size
 from mlmetrics._model.history import History
 from mlmetrics._util import protobuf as wire
 
-_SEAM = 24
+_TAIL = 24
 # A block stops this short of its chunk, so that its last record seldom needs another read.
 MARGIN = 256
 
@@ -29,21 +29,23 @@ class Purge(NamedTuple):
 
 @dataclass
 class Block:
+    """What the records in a range of a file hold. `end` is the offset after the last."""
+
     end: int
-    # The last bytes before `end`, by which a copy of the file is known to go on from there.
-    seam: bytes = b""
+    # The last bytes before `end`. A copy of the file that has them too can be read on from there.
+    tail_bytes: bytes = b""
     series: dict[str, History] = field(default_factory=lambda: defaultdict(History))
     params: dict[str, Any] = field(default_factory=dict)
-    # Of its first event, and of those that were decoded one by one.
+    # The times of its first event, and of those that were decoded one by one.
     times: list[float] = field(default_factory=list)
-    # A marker ends its block. `farewell` is the message of one that says the writer has stopped.
+    # A marker ends its block. `end_state` is the message of a STOP marker.
     purge: Purge | None = None
-    farewell: str | None = None
+    end_state: str | None = None
     damage: int | None = None
 
 
 class _Layout(NamedTuple):
-    """The shapes of one record size, by the bytes from KEY up to `cut`."""
+    """The templates of one record size, by the bytes from KEY up to `cut`."""
 
     size: int
     cut: int
@@ -54,7 +56,7 @@ _UNKNOWN = _Layout(0, 0, {})
 
 
 class Scanner:
-    """Reads one file, and remembers the shapes of its records."""
+    """Reads one file, and remembers the templates of its records."""
 
     def __init__(self, kinds: Kinds) -> None:
         self._kinds = kinds
@@ -80,13 +82,13 @@ class Scanner:
     def _forget(self) -> None:
         # By the first byte of the length, which is all that the fast loop looks at.
         self._layouts = [_UNKNOWN] * 256
-        self._shapes: dict[str, tuple[Shape, _Layout]] = {}
-        self._gathering: dict[Shape, None] = {}
+        self._templates: dict[str, tuple[Template, _Layout]] = {}
+        self._gathering: dict[Template, None] = {}
 
     def _block(self, window: Window, at: int, *, fast: bool) -> Block:
         block, limit = Block(at), min(at + max(window.chunk - MARGIN, 1), window.size)
-        while at < limit and block.purge is None and block.farewell is None:
-            if fast and (after := self._sort(window, at, limit)) > at:
+        while at < limit and block.purge is None and block.end_state is None:
+            if fast and (after := self._gather(window, at, limit)) > at:
                 at = after
             elif size := self._record(window, at, block, learn=fast):
                 at += size
@@ -98,13 +100,13 @@ class Scanner:
                 at, limit = found, max(limit, found + 1)
                 continue
             block.end = at
-            block.seam = window[max(at - _SEAM, 0) : at]
-        for shape in self._gathering:
-            _drain(shape, block)
+            block.tail_bytes = window[max(at - _TAIL, 0) : at]
+        for template in self._gathering:
+            _drain(template, block)
         return block
 
-    def _sort(self, window: Window, start: int, limit: int) -> int:
-        """Put each record under its shape, up to one that has none. This is the hot loop."""
+    def _gather(self, window: Window, start: int, limit: int) -> int:
+        """Add each record to its template, up to one that has none. This is the hot loop."""
         at = window.hold(start, MARGIN)
         held, layouts = window.held, self._layouts
         stop = min(limit - window.base, len(held))
@@ -120,7 +122,7 @@ class Scanner:
         return window.base + at
 
     def _record(self, window: Window, at: int, block: Block, *, learn: bool) -> int | None:
-        """Take in one record with every care, and give its size if it is whole and intact."""
+        """Verify and decode one record (the slow path). Gives its size if it is intact."""
         size = record_size(window[at : at + HEADER])
         if size is None or at + size > window.size:
             return None
@@ -136,40 +138,40 @@ class Scanner:
             block.damage = at if block.damage is None else block.damage
             return size
         self._add(event, block, at + size)
-        if learn and record and (shape := Shape.of(record, event)):
-            self._learn(shape, size)
+        if learn and record and (template := Template.of(record, event)):
+            self._learn(template, size)
         return size
 
     def _add(self, event: Event, block: Block, end: int) -> None:
         for tag, number in event.scalars:
-            if tag in self._shapes:  # Its earlier points come first.
-                self._retire(*self._shapes[tag], block)
+            if tag in self._templates:  # Its earlier points come first.
+                self._retire(*self._templates[tag], block)
             block.series[tag]._extend((event.step,), (number.value,), (event.time,))
         block.times.append(event.time)
         block.params.update(event.params)
         if event.status == schema.START:
             block.purge = Purge(end, event.step, event.time)
         elif event.status == schema.STOP:
-            block.farewell = event.message
+            block.end_state = event.message
 
-    def _learn(self, shape: Shape, size: int) -> None:
+    def _learn(self, template: Template, size: int) -> None:
         index = (size - HEADER - FOOTER) & 0xFF
-        if self._layouts[index][:2] != (size, shape.cut):
-            self._layouts[index] = _Layout(size, shape.cut, {})
+        if self._layouts[index][:2] != (size, template.cut):
+            self._layouts[index] = _Layout(size, template.cut, {})
         layout = self._layouts[index]
-        layout.gathered[shape.key] = shape.records
-        self._shapes.update(dict.fromkeys(shape.tags, (shape, layout)))
-        self._gathering[shape] = None
+        layout.gathered[template.key] = template.records
+        self._templates.update(dict.fromkeys(template.tags, (template, layout)))
+        self._gathering[template] = None
 
-    def _retire(self, shape: Shape, layout: _Layout, block: Block) -> None:
-        _drain(shape, block)
-        layout.gathered.pop(shape.key, None)
-        del self._gathering[shape]
-        for tag in shape.tags:
-            del self._shapes[tag]
+    def _retire(self, template: Template, layout: _Layout, block: Block) -> None:
+        _drain(template, block)
+        layout.gathered.pop(template.key, None)
+        del self._gathering[template]
+        for tag in template.tags:
+            del self._templates[tag]
 
 
-def _drain(shape: Shape, block: Block) -> None:
-    if shape.records:
-        for tag, history in shape.drain():
+def _drain(template: Template, block: Block) -> None:
+    if template.records:
+        for tag, history in template.drain():
             block.series[tag]._add(history)

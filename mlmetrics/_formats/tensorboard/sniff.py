@@ -8,7 +8,7 @@ from mlmetrics._util.protobuf import Malformed
 
 
 def other_kind(window: Window, *, named: bool) -> str | None:
-    """A file that is `named` like an event file may be damaged, or only just begun."""
+    """None for an event file. One that is `named` like one may also be damaged or just begun."""
     head = window[0:64]
     if size := record_size(head[:HEADER]):
         try:

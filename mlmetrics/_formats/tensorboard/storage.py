@@ -32,8 +32,8 @@ class Entry(NamedTuple):
     stamp: object
 
     @property
-    def made(self) -> int | None:
-        """When it was begun, if its name says."""
+    def created(self) -> int | None:
+        """The time in its name, if there is one."""
         match = re.search(r"tfevents\.(\d{1,12})[^/]*$", self.name)
         return int(match[1]) if match else None
 
@@ -71,22 +71,22 @@ def is_url(location: str) -> bool:
 def locate(location: str) -> tuple[Storage, str]:
     """The storage of a path or URL, and the path there."""
     if not is_url(location):
-        return Disk(), os.path.abspath(os.path.expanduser(location)).replace(os.sep, "/")
+        return DiskStorage(), os.path.abspath(os.path.expanduser(location)).replace(os.sep, "/")
     shown = without_credentials(location)
     fsspec = optional("fsspec", "fsspec", f"Reading {shown}")
     try:
         system, path = fsspec.core.url_to_fs(location)
     except ValueError as error:
         raise ValueError(f"{shown} cannot be read: {error}") from None
-    return Store(system), path.rstrip("/") or path
+    return FsspecStorage(system), path.rstrip("/") or path
 
 
 def is_event_file(name: str) -> bool:
-    # What is hidden is rsync's copy under way, or the like.
+    # rsync and similar tools hide a copy until it is whole.
     return "tfevents" in name and not name.startswith(".") and not _UNFINISHED.search(name)
 
 
-class Disk:
+class DiskStorage:
     local = True
 
     def files(self, root: str) -> Iterator[Entry]:
@@ -164,7 +164,7 @@ def _is_directory(item: os.DirEntry[str]) -> bool:
     return False
 
 
-class Store:
+class FsspecStorage:
     """An fsspec file system."""
 
     local = False
@@ -173,7 +173,7 @@ class Store:
         self._system = system
 
     def files(self, root: str) -> Iterator[Entry]:
-        for path, about in (self._ask("find", root, detail=True) or {}).items():
+        for path, about in (self._call("find", root, detail=True) or {}).items():
             name = path[len(root) :].lstrip("/")
             hidden = "/." in "/" + name
             if not name or (is_event_file(posixpath.basename(name)) and not hidden):
@@ -181,12 +181,12 @@ class Store:
                 yield Entry(name or posixpath.basename(path), path, about["size"], math.inf, stamp)
 
     def children(self, root: str) -> list[str]:
-        listed = self._ask("ls", root, detail=True) or ()
-        paths = (about["name"].rstrip("/") for about in listed if about["type"] == "directory")
+        found = self._call("ls", root, detail=True) or ()
+        paths = (about["name"].rstrip("/") for about in found if about["type"] == "directory")
         return sorted(p for p in paths if p != root and not posixpath.basename(p).startswith("."))
 
     def kind(self, path: str) -> str | None:
-        about = self._ask("info", path)
+        about = self._call("info", path)
         return about["type"] if about else None
 
     def open(self, path: str) -> AbstractContextManager[ReadAt]:
@@ -196,9 +196,9 @@ class Store:
         return without_credentials(self._system.unstrip_protocol(path))
 
     def _read(self, path: str, offset: int, size: int) -> bytes:
-        return bytes(self._ask("cat_file", path, start=offset, end=offset + size) or b"")
+        return bytes(self._call("cat_file", path, start=offset, end=offset + size) or b"")
 
-    def _ask(self, method: str, path: str, **options: object) -> Any:
+    def _call(self, method: str, path: str, **options: object) -> Any:
         """None for what does not exist. Each store has errors of its own, which become OSErrors."""
         self._system.invalidate_cache()
         try:

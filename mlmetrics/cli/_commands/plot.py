@@ -20,16 +20,7 @@ from mlmetrics._model.ranking import Ranking
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render import chart, format, image
-from mlmetrics.cli._render.curves import (
-    Curve,
-    Line,
-    Panel,
-    by_step,
-    by_time,
-    positive,
-    smoothed,
-    thinned,
-)
+from mlmetrics.cli._render.curves import Curve, Line, Panel, positive, smoothed, thinned
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.terminal import Terminal
 from mlmetrics.readers import RunView
@@ -42,7 +33,7 @@ _MOST_PANELS = 24
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_location(parser, several=True)
     _select.add_state(parser)
-    _options.add_metric(parser, "the most telling")
+    _options.add_metric(parser, "the most informative")
     parser.add_argument(
         "-x",
         "--x",
@@ -120,7 +111,7 @@ def _metrics(views: Sequence[RunView], args: argparse.Namespace) -> list[str]:
 
 
 def _best(views: list[RunView], metric: str, args: argparse.Namespace) -> list[RunView]:
-    """In the order that they started, so that a run's colour does not change with its rank."""
+    """The top runs in their order of starting, so that a colour does not change with rank."""
     if len(views) <= args.top:
         return views
     mode = args.mode or _select.mode_of(metric)
@@ -135,7 +126,7 @@ def _lines(views: Sequence[RunView], metric: str, args: argparse.Namespace) -> l
     lines = []
     for index, (view, label) in enumerate(zip(views, _labels(views), strict=True)):
         if metric in view.metrics and (history := view.history(metric)):
-            raw = by_step(history) if args.x == "step" else by_time(history)
+            raw = Curve(history.steps if args.x == "step" else history.timestamps, history.values)
             curves = [smoothed(raw, args.smooth), raw] if args.smooth else [raw]
             curves = [positive(curve) if args.log else curve for curve in curves]
             curves = [thinned(curve, _SLICES) for curve in curves]
@@ -150,9 +141,10 @@ def _labels(views: Sequence[RunView]) -> list[str]:
     several_jobs = len({view.job for view in views}) > 1
     names, labels = _select.differing_params(views)[:3], []
     for view in views:
-        telling = (n for n in names if view.params.get(n, view.run_id) != view.run_id)
-        params = (f" {name}={format.param(view.params[name])}" for name in telling)
-        labels.append(f"{view.job}/" * several_jobs + f"{view.run_id} {''.join(params)}".rstrip())
+        shown = (n for n in names if view.params.get(n, view.run_id) != view.run_id)
+        params = (f" {name}={format.param(view.params[name])}" for name in shown)
+        run = f"{view.job}/{view.run_id}" if several_jobs else view.run_id
+        labels.append(f"{run} {''.join(params)}".rstrip())
     return labels
 
 

@@ -1,4 +1,4 @@
-"""Show one run: its state, each metric's last and best value and shape, and its params.
+"""Show one run: its state, each metric's last and best value and curve, and its params.
 
 examples:
   mlmetrics show                  the run that started last
@@ -19,17 +19,8 @@ from mlmetrics._model.ranking import extreme
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import chart, format
 from mlmetrics.cli._render.output import note, print_json, safe
-from mlmetrics.cli._render.terminal import (
-    BOLD,
-    CYAN,
-    DIM,
-    RED,
-    Cell,
-    Column,
-    Terminal,
-    table,
-    width,
-)
+from mlmetrics.cli._render.table import Cell, Column, table
+from mlmetrics.cli._render.terminal import BOLD, CYAN, DIM, RED, Terminal, width
 from mlmetrics.readers import History, NoHistory, RunView
 
 
@@ -94,10 +85,9 @@ def _metrics(
     rows: list[list[Cell]] = []
     for name in names:
         summary = view.metrics[name]
-        last = Cell(format.reading(name, summary.last), RED * (not math.isfinite(summary.last)))
-        first, *more = [_best(name, summary, mode) for mode in _modes(name, args)] or [
-            [Cell("")] * 2
-        ]
+        last = Cell(format.reading(name, summary.last), "" if math.isfinite(summary.last) else RED)
+        bests = [_best(name, summary, mode) for mode in _modes(name, args)]
+        first, *more = bests or [[Cell("")] * 2]
         rows.append([Cell(name), last, Cell(str(summary.step)), *first])
         rows += ([Cell("")] * 3 + cells for cells in more)
     headers = ("metric", "last", "step", "best", "at step")

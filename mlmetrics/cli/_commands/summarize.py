@@ -25,7 +25,8 @@ from mlmetrics.analysis._summary_config import DEFAULTS, GOAL, IGNORED, PER_TAG,
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render.output import print_json
-from mlmetrics.cli._render.terminal import DIM, Cell, Column, Terminal, table
+from mlmetrics.cli._render.table import Cell, Column, table
+from mlmetrics.cli._render.terminal import DIM, Terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -24,7 +24,8 @@ from mlmetrics.cli._render.curves import Line, Panel, positive
 from mlmetrics.cli._render.output import held_warnings, note, print_json, safe
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.screen import Screen
-from mlmetrics.cli._render.terminal import DIM, RED, Cell, Column, Terminal
+from mlmetrics.cli._render.table import Cell, Column
+from mlmetrics.cli._render.terminal import DIM, RED, Terminal
 from mlmetrics.readers import Reader, RunView
 
 _CHARTED = 6
@@ -85,7 +86,7 @@ class _Watch:
         self.done = bool(self._args.until_done and views and not running)
 
     def pause(self, began: float) -> float:
-        """A slow source is asked less often."""
+        """The seconds until the next poll. A slow source is asked less often."""
         return float(max(self._args.interval, 2 * (time.monotonic() - began)))
 
     def frame(self, terminal: Terminal, height: float = math.inf) -> list[str]:
@@ -100,7 +101,7 @@ class _Watch:
         spare = height - len(notes) - 5
         charted = bool(table.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
         ranked = table.ranked()
-        rows = [ranked[n] for n in _foremost(ranked, spare - _CHART_ROWS * charted)]
+        rows = [ranked[n] for n in _rows_that_fit(ranked, spare - (_CHART_ROWS if charted else 0))]
         if len(rows) < len(views):
             notes.append(f"{format.count(len(views) - len(rows), 'more run')} not shown")
         lines = [table.heading(terminal)]
@@ -109,21 +110,21 @@ class _Watch:
         curves = self._curves.of(rows, table.metrics[0])
         sparklines = [Cell(chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
         extra = [Column("curve", sparklines, rank=5 if charted else 3.5)]
-        drawn = [n for n in _foremost(rows, _CHARTED) if charted and curves[n].xs]
+        drawn = [n for n in _rows_that_fit(rows, _CHARTED) if charted and curves[n].xs]
         keys = {n: Cell(*chart.key(terminal, index)) for index, n in enumerate(drawn)}
         marks = [keys.get(n, Cell("")) for n in range(len(rows))] if drawn else None
         lines += table.lines(terminal, rows, extra, marks)
         lines += [terminal.paint(safe(text), DIM) for text in notes]
         if drawn:
             scaled = [positive(c) if self._args.log else c for c in curves]
-            title = table.metrics[0] + " since this watch began" * self._curves.sampled
+            title = table.metrics[0] + (" since this watch began" if self._curves.sampled else "")
             panel = Panel(title, [Line(index, "", scaled[n]) for index, n in enumerate(drawn)])
             size = terminal.columns or 80, int(min(height - len(lines) - 1, 30))
             lines += ["", *chart.chart(terminal, panel, size, x_name="step", log=self._args.log)]
         return lines
 
     def _current(self) -> tuple[list[RunView], list[str]]:
-        """Last month's job is no rival to today's sweep, unless the options ask for it."""
+        """The runs to show, and notes. By default, jobs that ended earlier are left out."""
         if self._args.run or self._args.sort or self._args.state or not self.views:
             return self.views, []
         jobs = self._live_jobs & {view.job for view in self.views} or {self.views[-1].job}
@@ -132,7 +133,7 @@ class _Watch:
         return [view for view in self.views if view.job in jobs], notes
 
 
-def _foremost(ranked: Sequence[RunView], room: float) -> list[int]:
+def _rows_that_fit(ranked: Sequence[RunView], room: float) -> list[int]:
     """The positions of those that fit: the best three, then the live ones, then the next best."""
     order = sorted(range(len(ranked)), key=lambda n: n >= 3 and 1 + (ranked[n].state != "running"))
     return sorted(order[: int(max(min(room, len(order)), 1))])

@@ -20,7 +20,7 @@ _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
 def sparkline(terminal: Terminal, values: Sequence[float], cells: int) -> str:
-    """Each cell shows the value of its stretch that is furthest from the median cell."""
+    """Each cell shows the value of its part that is furthest from the median cell."""
     levels = "▁▂▃▄▅▆▇█" if terminal.unicode else "_.-~=+*#"
     cells = min(cells, len(values))
     parts = [
@@ -32,7 +32,7 @@ def sparkline(terminal: Terminal, values: Sequence[float], cells: int) -> str:
     chosen = [max(pair, key=lambda y: abs(y - middle), default=math.nan) for pair in ends]
     scale = _Scale([y for y in chosen if not math.isnan(y)], len(levels))
     return "".join(
-        levels[scale.place(y)] if all(map(math.isfinite, part)) else "!"
+        levels[scale.position(y)] if all(map(math.isfinite, part)) else "!"
         for y, part in zip(chosen, parts, strict=True)
     )
 
@@ -62,12 +62,14 @@ def chart(
         if line.raw:
             canvas.draw(_path(line.raw, x_scale, y_scale, log), ".", DIM, behind=True)
         canvas.draw(_path(line.curve, x_scale, y_scale, log), *_pen(terminal, line))
-    gaps = {x_scale.place(x) // (2 if dots else 1) for curve in curves for x in curve.gaps()}
+    gaps = {x_scale.position(x) // (2 if dots else 1) for curve in curves for x in curve.gaps()}
 
     side, tick, corner, rule = "│┤└─" if terminal.unicode else "|++-"
-    title = terminal.paint(safe(panel.metric), BOLD) + " (log scale)" * log
+    title = terminal.paint(safe(panel.metric), BOLD) + (" (log scale)" if log else "")
     if gaps:
-        title += f"  {terminal.paint('x', RED)} marks NaN{', 0 or less,' * log} or infinity"
+        title += (
+            f"  {terminal.paint('x', RED)} marks NaN{', 0 or less,' if log else ''} or infinity"
+        )
     lines = [terminal.fit(title)]
     for row in range(rows):
         axis = f"{labels.get(row, ''):>{margin - 1}} {tick if row in labels else side}"
@@ -80,13 +82,13 @@ def chart(
 
 
 class _Scale:
-    """Maps the range of some values to `places` places."""
+    """Maps the range of some values to whole numbers below `positions`."""
 
-    def __init__(self, values: Sequence[float], places: int) -> None:
+    def __init__(self, values: Sequence[float], positions: int) -> None:
         self.low, self.high = min(values, default=0.0), max(values, default=0.0)
-        self._last = places - 1
+        self._last = positions - 1
 
-    def place(self, value: float) -> int:
+    def position(self, value: float) -> int:
         # In halves, since the whole difference can overflow.
         span = self.high / 2 - self.low / 2
         return round((value / 2 - self.low / 2) / span * self._last) if span else self._last // 2
@@ -126,7 +128,7 @@ def _heights(curve: Curve, log: bool) -> list[float]:
 
 def _path(curve: Curve, x_scale: _Scale, y_scale: _Scale, log: bool) -> Iterator[tuple[int, int]]:
     points = [
-        None if math.isnan(y) else (x_scale.place(x), y_scale.place(y))
+        None if math.isnan(y) else (x_scale.position(x), y_scale.position(y))
         for x, y in zip(curve.xs, _heights(curve, log), strict=True)
     ]
     yield from filter(None, points)
@@ -148,11 +150,11 @@ def _y_labels(scale: _Scale, rows: int, log: bool) -> dict[int, str]:
 
 def _distinct(values: dict[int, float]) -> dict[int, str]:
     """Labels with as many digits as it takes to tell them apart."""
-    labels = {place: format.number(value) for place, value in values.items()}
+    labels = {row: format.number(value) for row, value in values.items()}
     for digits in range(5, 17):
         if len(set(labels.values())) == len(labels):
             break
-        labels = {place: f"{value:.{digits}g}" for place, value in values.items()}
+        labels = {row: f"{value:.{digits}g}" for row, value in values.items()}
     return labels
 
 

@@ -43,6 +43,6 @@ class CurveCache:
     def _read(self, view: RunView, metric: str, before: Curve) -> Curve:
         with suppress(NoHistory):
             if history := view.history(metric):
-                return curves.by_step(history)
+                return Curve(history.steps, history.values)
         self.sampled, summary = True, view.metrics[metric]
         return Curve([*before.xs, summary.step], [*before.ys, summary.last])

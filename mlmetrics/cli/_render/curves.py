@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from operator import le
 
-from mlmetrics._model.history import History, extremes
+from mlmetrics._model.history import extremes
 
 # Beyond this, the arithmetic of an axis overflows.
 _LARGEST = 1e150
@@ -45,14 +45,6 @@ class Line:
 class Panel:
     metric: str
     lines: Sequence[Line]
-
-
-def by_step(history: History) -> Curve:
-    return Curve(history.steps, history.values)
-
-
-def by_time(history: History) -> Curve:
-    return Curve(history.timestamps, history.values)
 
 
 def positive(curve: Curve) -> Curve:

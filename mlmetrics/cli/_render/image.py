@@ -82,7 +82,7 @@ def _figure(panels: Sequence[Panel], x_name: str, log: bool) -> Any:
         axes.set(title=_short(panel.metric, 80 if across == 1 else 38), xlabel=x_name)
         for line in panel.lines:
             handles[line.index] = _draw(axes, line)
-        _dress(axes, panel, log=log, whole=x_name == "step")
+        _format_axes(axes, panel, log=log, whole=x_name == "step")
     legend = figure.legend(
         [handles[index] for index, _ in lines],
         ["run"] * len(lines),
@@ -114,13 +114,13 @@ def _draw(axes: Any, line: Line) -> Any:
     return axes.plot(curve.xs, ys, color=colour, lw=1.8, ls=_DASHES[line.index % len(_DASHES)])[0]
 
 
-def _dress(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
+def _format_axes(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
     from matplotlib import ticker
 
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.12g}")
     if any(line.curve.gaps() for line in panel.lines):
-        about = f"× NaN{', ≤ 0' * log} or ∞"
+        about = f"× NaN{', ≤ 0' if log else ''} or ∞"
         axes.set_title(about, loc="right", fontsize=8, fontweight="normal", color="#666666")
     if log and any(math.isfinite(y) for line in panel.lines for y in line.curve.ys):
         axes.set_yscale("log")

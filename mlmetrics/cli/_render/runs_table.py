@@ -15,17 +15,8 @@ from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
-from mlmetrics.cli._render.terminal import (
-    BOLD,
-    DIM,
-    GREEN,
-    RED,
-    Cell,
-    Column,
-    Terminal,
-    table,
-    width,
-)
+from mlmetrics.cli._render.table import Cell, Column, table
+from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal, width
 from mlmetrics.readers import RunView
 
 _USUAL_METRICS = 4
@@ -35,7 +26,7 @@ _NOTHING = Cell("-", DIM)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_location(parser, several=True)
     _select.add_state(parser)
-    _options.add_metric(parser, "the most telling few")
+    _options.add_metric(parser, "the most informative few")
     parser.add_argument(
         "-p",
         "--param",
@@ -102,7 +93,7 @@ class RunsTable:
         `marks` come before the rows, in place of the leader's star.
         """
         if marks is None and self.leader:
-            marks = [Cell("*" * (view is self.leader), GREEN) for view in rows]
+            marks = [Cell("*" if view is self.leader else "", GREEN) for view in rows]
         front = [Column("", marks)] if marks else []
         lines, left_out = table(terminal, [*front, *self._columns(rows), *extra])
         if self.ranking and self.leader:
@@ -116,16 +107,16 @@ class RunsTable:
         value, step = ranking.point(leader)
         assert value is not None
         most = format.EXTREMES[ranking.mode]
-        what = f"{most}{' last' * (ranking.by == 'last')} {safe(ranking.metric)}"
+        what = f"{most}{' last' if ranking.by == 'last' else ''} {safe(ranking.metric)}"
         run_id = terminal.paint(safe(leader.run_id), BOLD)
-        hint = " (--mode max if more is better)" * self._mode_assumed
+        hint = " (--mode max if more is better)" if self._mode_assumed else ""
         shown = format.reading(ranking.metric, value)
         return f"{run_id} has the {what}: {shown} at step {step}{hint}"
 
     def _columns(self, rows: Sequence[RunView]) -> Iterator[Column]:
         now = time.time()
-        ids = [Cell(view.run_id, BOLD * (view is self.leader)) for view in rows]
-        yield Column("run", ids, least=_telling_width(self.views), keep_end=True)
+        ids = [Cell(view.run_id, BOLD if view is self.leader else "") for view in rows]
+        yield Column("run", ids, least=_least_id_width(self.views), keep_end=True)
         if len({view.job for view in self.views}) > 1:
             yield Column("job", [Cell(view.job) for view in rows], rank=2, least=10)
         yield Column("state", [Cell(v.state, format.STATE_STYLES.get(v.state, "")) for v in rows])
@@ -133,7 +124,7 @@ class RunsTable:
         yield Column("step", steps, right=True, rank=2)
         ages = [Cell(format.duration(now - view.start_time)) for view in rows]
         yield Column("age", ages, right=True, rank=3)
-        # What was asked for comes first. Of the rest, params and metrics take turns.
+        # What was asked for comes first. Of the rest, params and metrics alternate.
         for index, name in enumerate(self.params):
             values = [v.params[name] for v in rows if name in v.params]
             cells = [
@@ -174,7 +165,7 @@ def check_names(views: Sequence[RunView], args: argparse.Namespace) -> None:
 
 
 def trend(view: RunView, ranking: Ranking) -> Cell:
-    """Whether the run is still learning, from its summary alone, so that a gateway can say too."""
+    """Whether the run is still learning, from its summary alone, which a gateway also has."""
     if (summary := view.metrics.get(ranking.metric)) is None:
         return _NOTHING
     step = extreme(summary, ranking.mode)[1]
@@ -187,7 +178,7 @@ def trend(view: RunView, ranking: Ranking) -> Cell:
     return Cell(f"best at {step}")
 
 
-def _telling_width(views: Sequence[RunView]) -> int:
+def _least_id_width(views: Sequence[RunView]) -> int:
     """How far run ids can be cut, from the front, and still be told apart."""
     ids = {view.run_id for view in views}
     length = 9
@@ -197,7 +188,7 @@ def _telling_width(views: Sequence[RunView]) -> int:
 
 
 def narrowed(views: Sequence[RunView], args: argparse.Namespace) -> list[RunView]:
-    """For JSON and CSV, which have every metric and param unless some are asked for."""
+    """The runs with only the metrics and params asked for, if any are: for JSON and CSV."""
 
     def some(kind: str, patterns: list[str] | None, held: Mapping[str, Any]) -> Mapping[str, Any]:
         names = _select.chosen(kind, patterns, list(held), strict=False) if patterns else held

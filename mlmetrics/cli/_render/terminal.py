@@ -1,4 +1,4 @@
-"""What the terminal can show, and text and tables measured in its cells."""
+"""What the terminal can show, and text measured in its cells."""
 
 from __future__ import annotations
 
@@ -8,14 +8,9 @@ import re
 import shutil
 import sys
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from mlmetrics.cli._render.output import safe
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
-GAP = 2
 
 _ESCAPE = re.compile(r"(\x1b\[[0-9;]*m)")
 
@@ -88,59 +83,3 @@ def _start(text: str, room: int) -> str:
         if (room := room - _cells(character)) < 0:
             return text[:index]
     return text
-
-
-class Cell(NamedTuple):
-    text: str
-    style: str = ""
-
-
-@dataclass
-class Column:
-    """On a narrow screen a column shrinks to `least`, and then the highest `rank` goes first."""
-
-    header: str
-    cells: Sequence[Cell]
-    right: bool = False
-    rank: float = 0
-    least: int | None = None
-    keep_end: bool = False
-
-
-class Table(NamedTuple):
-    lines: list[str]
-    left_out: list[str]
-
-
-def table(terminal: Terminal, columns: Sequence[Column]) -> Table:
-    """The header, unless every one is empty, and the rows. Any text is safe to give."""
-    texts = [[safe(c.header), *(safe(cell.text) for cell in c.cells)] for c in columns]
-    widths = _widths(terminal.columns, columns, [max(map(width, each)) for each in texts])
-    laid_out = []
-    for index, room in widths.items():
-        column, cells = columns[index], []
-        styles = [BOLD, *(cell.style for cell in column.cells)]
-        for row, (text, style) in enumerate(zip(texts[index], styles, strict=True)):
-            shown = terminal.cut(text, room, keep_end=column.keep_end or row == 0)
-            painted, fill = terminal.paint(shown, style), " " * (room - width(shown))
-            cells.append(fill + painted if column.right else painted + fill)
-        laid_out.append(cells)
-    lines = [(" " * GAP).join(row).rstrip() for row in zip(*laid_out, strict=True)]
-    left_out = [column.header for index, column in enumerate(columns) if index not in widths]
-    return Table(lines if any(c.header for c in columns) else lines[1:], left_out)
-
-
-def _widths(limit: int | None, columns: Sequence[Column], wanted: list[int]) -> dict[int, int]:
-    """The width of each column that is shown, by its index."""
-    if limit is None:
-        return dict(enumerate(wanted))
-    room, given = limit + GAP, {}
-    for index in sorted(range(len(columns)), key=lambda index: columns[index].rank):
-        least = min(wanted[index], columns[index].least or wanted[index], limit)
-        if least + GAP <= room:
-            given[index] = least
-            room -= least + GAP
-    while room and (short := [index for index in given if given[index] < wanted[index]]):
-        given[min(short, key=lambda index: wanted[index] - given[index])] += 1
-        room -= 1
-    return dict(sorted(given.items()))

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from mlmetrics._formats.prometheus import remote_write, snapshot
 from mlmetrics._formats.prometheus.query import WRITE_PATH
-from mlmetrics._formats.prometheus.timeline import Column, Timeline, size, span
+from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased
 from mlmetrics._net.endpoint import Http, variables_of
 from mlmetrics.sinks._base import Batch, Finding, NotYet, PartlyRejected, RetryLater
@@ -64,10 +64,10 @@ class RemoteWrite(HttpSink):
         self._state_time: int = state.get("state", 0)
         self._identities: dict[_Key, bytes] = {}
         self._batch: Batch | None = None
-        self._columns: list[Column] = []
+        self._columns: list[MetricSamples] = []
 
     def state(self) -> Any:
-        timeline = self._timeline.memo()
+        timeline = self._timeline.state()
         return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
 
     def send(self, batch: Batch, timeout: float) -> None:
@@ -83,7 +83,7 @@ class RemoteWrite(HttpSink):
     def _deliver(self, batch: Batch, deadline: float) -> None:
         if batch is not self._batch:
             self._batch = batch
-            self._columns = self._timeline.place(batch.points, resent=batch._resent)
+            self._columns = self._timeline.assign(batch.points, resent=batch._resent)
             self._writer.begin(batch)
         if batch.resume_step is not None:
             self._resumes[str(batch.attempt)] = batch.resume_step
@@ -93,7 +93,7 @@ class RemoteWrite(HttpSink):
             refused, refusal = self._writer.write_points(columns, deadline)
         # The state has its own request, after the points: if one is refused, the other arrives.
         of_state = self._write_state(batch, deadline)
-        self._timeline.settle(columns, resent=batch._resent, refused=bool(refused))
+        self._timeline.commit(columns, resent=batch._resent, refused=bool(refused))
         self._batch, self._columns = None, []
         if refusal := refusal or of_state:
             raise PartlyRejected(str(refusal), size(columns) - refused) from refusal.error

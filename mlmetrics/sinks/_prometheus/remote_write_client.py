@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from mlmetrics._formats.prometheus import query, remote_write
 from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
-from mlmetrics._formats.prometheus.timeline import Column, size, span
+from mlmetrics._formats.prometheus.timeline import MetricSamples, size, span
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
@@ -85,7 +85,9 @@ class RemoteWriteClient:
             raise RetryLater(str(error), error.retry_after) from error
         return None
 
-    def write_points(self, columns: list[Column], deadline: float) -> tuple[int, Refusal | None]:
+    def write_points(
+        self, columns: list[MetricSamples], deadline: float
+    ) -> tuple[int, Refusal | None]:
         """How many points were refused, and why."""
         count, reason = 0, None
         for start in range(0, len(columns), _NAMES_IN_A_REQUEST):
@@ -101,7 +103,7 @@ class RemoteWriteClient:
             self._query_client.close()
 
     def _write_what_is_new_enough(
-        self, columns: list[Column], deadline: float
+        self, columns: list[MetricSamples], deadline: float
     ) -> tuple[int, Refusal | None]:
         # From the oldest cut on: once a sample is in, none before it can follow.
         first, last = span(columns)
@@ -117,7 +119,7 @@ class RemoteWriteClient:
                 break
         return 0, reason
 
-    def _write_once(self, columns: list[Column], deadline: float) -> Refusal | None:
+    def _write_once(self, columns: list[MetricSamples], deadline: float) -> Refusal | None:
         body = self._encode(columns)
         if not _is_conflict(refusal := self._answer(body, deadline)):
             return refusal
@@ -143,7 +145,7 @@ class RemoteWriteClient:
                 raise
         return self._answers[body]
 
-    def _missing(self, columns: list[Column], deadline: float) -> list[Column] | None:
+    def _missing(self, columns: list[MetricSamples], deadline: float) -> list[MetricSamples] | None:
         """The points that the server does not have. None if it cannot be asked."""
         if self._query_client is None:
             return None
@@ -164,10 +166,10 @@ class RemoteWriteClient:
         missing = []
         for name, *fields in columns:
             if rows := [row for row in zip(*fields, strict=True) if (name, *row[:2]) not in there]:
-                missing.append(Column(name, *zip(*rows, strict=True)))
+                missing.append(MetricSamples(name, *zip(*rows, strict=True)))
         return missing
 
-    def _encode(self, columns: list[Column], **more: str) -> bytes:
+    def _encode(self, columns: list[MetricSamples], **more: str) -> bytes:
         series = []
         for name, times, steps, values in columns:
             labels = {**self._labels, "metric": name, **more}

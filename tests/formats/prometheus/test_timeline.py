@@ -9,13 +9,13 @@ from mlmetrics._formats.prometheus.timeline import Timeline
 
 
 def send(timeline, points, *, resent=False, refused=False):
-    columns = timeline.place(points, resent=resent)
-    timeline.settle(columns, resent=resent, refused=refused)
+    columns = timeline.assign(points, resent=resent)
+    timeline.commit(columns, resent=resent, refused=refused)
     return {column.name: list(column.times) for column in columns}
 
 
 def reopened(timeline):
-    return Timeline(json.loads(json.dumps(timeline.memo())))
+    return Timeline(json.loads(json.dumps(timeline.state())))
 
 
 def at(*seconds):

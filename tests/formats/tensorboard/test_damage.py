@@ -225,5 +225,5 @@ def test_nonsense_with_sound_checksums_neither_crashes_nor_differs_on_the_fast_p
         return [{name: repr(list(h)) for name, h in v.histories().items()} for v in views]
 
     fast = everything()
-    monkeypatch.setattr(fast_decode.Shape, "of", lambda record, event: None)
+    monkeypatch.setattr(fast_decode.Template, "of", lambda record, event: None)
     assert fast[0] and fast == everything()

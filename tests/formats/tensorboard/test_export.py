@@ -16,6 +16,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics._formats.tensorboard import storage
+from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics.cli import main
 from mlmetrics.readers import _events
 from tests.support import need, pairs, start_script, until, wait_for
@@ -215,6 +216,12 @@ def test_what_a_sink_refused_is_offered_once_to_a_later_export():
     assert news(feed()) == []
 
 
+def test_the_options_in_a_cursors_key_are_spelt_as_in_the_first_release():
+    # Another spelling would lose every saved cursor, and each point would be sent again.
+    spelt = "Options(each=False, canonical=True, tags=('val/*',), ignore=())"
+    assert repr(EventOptions(canonical=True, tags=("val/*",))) == spelt
+
+
 def test_a_copy_in_place_repeats_nothing_and_another_file_is_read_anew():
     file = write("logs", curve("loss", range(20)))
     feed, content = feed_of("logs"), file.read_bytes() + curve("loss", [20])
@@ -305,14 +312,14 @@ def test_keras_epochs_wait_for_the_validation_file_that_tells_their_steps():
 
 
 def test_following_reads_only_new_bytes(monkeypatch):
-    sizes, opened = [], storage.Disk.open
+    sizes, opened = [], storage.DiskStorage.open
 
     @contextmanager
     def counting(disk, path):
         with opened(disk, path) as read:
             yield lambda at, size: sizes.append(size) or read(at, size)
 
-    monkeypatch.setattr(storage.Disk, "open", counting)
+    monkeypatch.setattr(storage.DiskStorage, "open", counting)
     file = write("logs", curve("loss", range(20_000)))
     feed = feed_of("logs")
     drain(feed)

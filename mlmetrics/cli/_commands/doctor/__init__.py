@@ -23,17 +23,8 @@ from mlmetrics.cli._commands.doctor.settings import Setting, findings, in_force
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import held_warnings, print_json, safe
-from mlmetrics.cli._render.terminal import (
-    BOLD,
-    DIM,
-    GREEN,
-    RED,
-    YELLOW,
-    Cell,
-    Column,
-    Terminal,
-    table,
-)
+from mlmetrics.cli._render.table import Cell, Column, table
+from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink, Finding
 from mlmetrics.sinks._checks import writable
