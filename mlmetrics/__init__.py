@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from mlmetrics import stop as stop
     from mlmetrics import system as system
     from mlmetrics import testing as testing
-    from mlmetrics._core.run import Run, Stats
+    from mlmetrics._core.base_run import Stats
+    from mlmetrics._core.run import Run
     from mlmetrics._delivery.sender import SinkStats
     from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import NoHistory, Reader, RunView, read
@@ -24,14 +25,14 @@ else:
     __getattr__ = lazy.exports(
         __name__,
         {
-            "NoHistory": ".readers._base",
+            "NoHistory": ".readers",
             "NotFound": "._model",
             "Point": "._model",
             "Reader": ".readers",
             "Run": "._core.run",
             "RunView": ".readers",
             "SinkStats": "._delivery.sender",
-            "Stats": "._core.run",
+            "Stats": "._core.base_run",
             "Summary": "._model",
             "read": ".readers",
             **{name: f".{name}" for name in _MODULES},

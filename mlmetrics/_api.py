@@ -1,4 +1,4 @@
-"""The current run, and the functions that use it. The rest loads with the first run."""
+"""The current run, and the functions that use it. The core is imported with the first run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
-from mlmetrics._process import context
+from mlmetrics._process import context, forks
 
 if TYPE_CHECKING:
     from mlmetrics._core.run import Run
@@ -17,16 +17,8 @@ if TYPE_CHECKING:
     from mlmetrics.stop import Rule
 
 
-class _NoRun:
-    """Stands in for a run and its recorder, so that the hot path need not test for one."""
-
-    _is_guest = False
-
-    def __init__(self) -> None:
-        self._writer = self
-
-    def _is_open(self) -> bool:
-        return False
+class _NoWriter:
+    """A closed writer for when there is no run, so that the hot path need not test for one."""
 
     def log(self, *arguments: object) -> bool:
         return True
@@ -34,16 +26,118 @@ class _NoRun:
     log_many = log_params = log
 
 
-_NO_RUN = cast("Run", _NoRun())
-_latest = _NO_RUN
+class CurrentRun:
+    """Decides which run the module's functions use, and starts one when there is none.
+
+    The candidates, in order: the run of the enclosing `with` block, the latest that was started,
+    this thread's latest, and in a child process the parent's.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.local()
+        self._parents_run: Run | None = None
+        self._set_latest(None)
+        self.reset_lock()
+
+    def reset_lock(self) -> None:
+        # Held while a run is being started, so that threads which log at once share one.
+        self._lock = threading.RLock()
+        # What a signal handler logs while its own thread is starting the run.
+        self._deferred: list[tuple[str, tuple[Any, ...]]] | None = None
+
+    def of_thread(self) -> Run | None:
+        return getattr(self._thread, "run", None)
+
+    def owned(self) -> Run | None:
+        """The current run, if this process owns one. During exit, that is the one it had last."""
+        entered = self._entered()
+        # A block that has finished its run must not log to that of another thread's trial.
+        latest = None if entered and entered._impl.is_owner else self._latest
+        for run in (entered, latest, self.of_thread()):
+            if run and run._impl.is_owner and run._impl.state is None:
+                return run
+        last = entered or self._latest
+        return last if context.exiting and last and last._impl.is_owner else None
+
+    def get_or_start(self) -> Run:
+        if run := self.owned():
+            return run
+        with self.starting():
+            from mlmetrics._core.run import implicit_run
+
+            return self.owned() or self._of_parent() or self.set(implicit_run())
+
+    def set(self, run: Run) -> Run:
+        self._set_latest(run)
+        run._impl.publish()
+        return run
+
+    def call(self, method: str, *arguments: Any) -> None:
+        """The slow path of the logging functions, taken when their writer is closed."""
+        if (run := self.owned()) is None:
+            if sys.is_finalizing():
+                return  # Nothing can be imported any more, so no run can start.
+            with self._lock:
+                if self._deferred is not None:
+                    return self._deferred.append((method, arguments))
+                run = self.get_or_start()
+        getattr(run, method)(*arguments)
+        if context.exiting and run._impl.state is None:
+            run.finish()  # It began after the exit handler, so nobody else will finish it.
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Around the start of a run. Calls that interrupt it are made afterwards."""
+        with self._lock:
+            outer, self._deferred = self._deferred, []
+            try:
+                yield
+            finally:
+                calls, self._deferred = self._deferred, outer
+        for method, arguments in calls or ():
+            self.call(method, *arguments)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Run a block as if no run had been started, and bring the current one back afterwards."""
+        latest, of_thread = self._latest, self.of_thread()
+        token = context.entered.set(cast("Run", self))  # A variable cannot be unset.
+        self._set_latest(None)
+        try:
+            yield
+        finally:
+            self._set_latest(latest)
+            self._thread.run = of_thread
+            context.entered.reset(token)
+
+    def _set_latest(self, run: Run | None) -> None:
+        self._latest = self._thread.run = run
+        # Named as in `Run`, so that the hot path can take it from either.
+        self._writer = run._writer if run else _NoWriter()
+
+    def _entered(self) -> Run | None:
+        run = _entered(self)
+        return None if isinstance(run, CurrentRun) else run
+
+    def _of_parent(self) -> Run | None:
+        from mlmetrics._core import ranks
+        from mlmetrics._core.run import handle_on
+        from mlmetrics._process import children
+
+        addresses = children.inherited()
+        for run in (self._entered(), self._latest):
+            if run and not run._impl.is_owner and (not addresses or run._impl.address in addresses):
+                return run
+        known = self._parents_run
+        if addresses and (known is None or known._impl.address != addresses[-1]):
+            self._parents_run = handle_on(addresses[-1], ranks.detect())
+        # After the parent's run has ended, a late child still adds to it rather than start another.
+        return self._parents_run
+
+
+current = CurrentRun()
 _entered = context.entered.get
-# Held while a run is being started, so that threads which log at once share one.
-_starting = threading.RLock()
-# What a signal handler logs while its own thread is starting the run.
-_deferred: list[tuple[str, tuple[Any, ...]]] | None = None
-_thread = threading.local()
-# In a child process, the run of its parent that it last logged to.
-_joined = _NO_RUN
+forks.register("current run", in_child=current.reset_lock)
 
 
 def log(name: str, value: Any, step: Any = None) -> None:
@@ -52,20 +146,20 @@ def log(name: str, value: Any, step: Any = None) -> None:
     `value` is a number, or any framework's scalar or one-element array. Without `step`, it is the
     adapter's current step, else this name's previous step plus one. A bad argument warns, once.
     """
-    if _entered(_latest)._writer.log(name, value, step):
-        _call("log", name, value, step)
+    if _entered(current)._writer.log(name, value, step):
+        current.call("log", name, value, step)
 
 
 def log_many(values: Mapping[str, Any], step: Any = None) -> None:
     """Record several values as one measurement. Nested mappings flatten with "/"."""
-    if _entered(_latest)._writer.log_many(values, step):
-        _call("log_many", values, step)
+    if _entered(current)._writer.log_many(values, step):
+        current.call("log_many", values, step)
 
 
 def log_params(params: Mapping[str, Any]) -> None:
     """Record hyper-parameters. Nested mappings flatten with ".", and secrets are redacted."""
-    if _entered(_latest)._writer.log_params(params):
-        _call("log_params", params)
+    if _entered(current)._writer.log_params(params):
+        current.call("log_params", params)
 
 
 def init(
@@ -85,17 +179,30 @@ def init(
 ) -> Run:
     """Start a run and make it the current one. The same `job` and `run_id` resume a run.
 
-    This thread's previous run is finished first, unless it is in a `with` block. `pushgateway` and
-    `sinks` add to the sinks of the environment. `resume_step` supersedes earlier attempts' points
-    beyond that step. With `strict`, a bad argument to `log()` raises.
+    This thread's previous run is finished first, unless it is in a `with` block.
+
+    Args:
+        job: The group of runs to compare, such as a sweep. Default: MLMETRICS_JOB, else the
+            script's name.
+        run_id: Default: MLMETRICS_RUN_ID, else KATIB_TRIAL_NAME, else a new id.
+        params: Hyper-parameters, as for `log_params()`.
+        labels: Prometheus labels of the run, such as `{"team": "vision"}`.
+        dir: The directory for journals. Default: MLMETRICS_DIR, else `.mlmetrics`.
+        pushgateway: A Pushgateway's URL or `host:port`, in addition to MLMETRICS_PUSHGATEWAY.
+        sinks: Sink objects, or texts such as `"jsonl=out.jsonl"`, in addition to MLMETRICS_SINKS.
+        stop: Rules that end training, such as those of `mlmetrics.stop`.
+        resume_step: The checkpoint's step. Earlier attempts' points beyond it are superseded.
+        rank: This process's global rank; only rank 0 records. Default: detected.
+        system: Whether to sample CPU, memory and GPU use in the background.
+        strict: Whether a bad argument to `log()` raises. Default: MLMETRICS_STRICT, else it warns.
     """
-    previous = getattr(_thread, "run", None)
+    previous = current.of_thread()
     if previous is not None and not previous._tokens:
         previous.finish()
-    with _start():
+    with current.starting():
         from mlmetrics._core.run import Run
 
-        return _make_current(
+        return current.set(
             Run(
                 job,
                 run_id,
@@ -115,111 +222,22 @@ def init(
 
 def current_run() -> Run:
     """The run that `log()` would use, started from the environment if there is none."""
-    if run := _own():
-        return run
-    with _start():
-        from mlmetrics._core.run import implicit
-
-        return _own() or _parents() or _make_current(implicit())
+    return current.get_or_start()
 
 
 def flush(timeout: float | None = None) -> bool:
     """Send now. True once every sink has all that was logged so far."""
-    run = _own()
+    run = current.owned()
     return run.flush(timeout) if run else True
 
 
 def finish(state: str | None = None, *, timeout: float | None = None) -> bool:
     """End the current run, as exit would. True if every sink has all of it."""
-    run = _own()
+    run = current.owned()
     return run.finish(state, timeout=timeout) if run else True
 
 
 def should_stop() -> bool:
     """Whether a stop rule of the current run has fired. Once true, it stays true for that run."""
-    run = _own()
+    run = current.owned()
     return run.should_stop() if run else False
-
-
-def _own() -> Run | None:
-    """The current run, if this process has one. On the way out, that is the one it had last."""
-    entered = _entered(_NO_RUN)
-    # A block that has finished its run must not spill into that of another thread's trial.
-    latest = _latest if entered is _NO_RUN or entered._is_guest else _NO_RUN
-    for run in (entered, latest, getattr(_thread, "run", None) or _NO_RUN):
-        if run._is_open():
-            return run
-    last = _entered(_latest)
-    return last if context.exiting and last is not _NO_RUN and not last._is_guest else None
-
-
-def _parents() -> Run | None:
-    """In a child process, a handle on the parent's current run."""
-    global _joined
-    from mlmetrics._core.run import handle_on
-    from mlmetrics._process import children
-
-    addresses = children.inherited()
-    for run in (_entered(_NO_RUN), _latest):
-        if run._is_guest and run._state is None and (not addresses or run._address in addresses):
-            return run
-    if addresses and (_joined is _NO_RUN or _joined._address != addresses[-1]):
-        _joined = handle_on(addresses[-1])
-    # When the parent's run has ended, a straggler still adds to that, and starts no stray one.
-    return None if _joined is _NO_RUN else _joined
-
-
-def _call(method: str, *arguments: Any) -> None:
-    if (run := _own()) is None:
-        if sys.is_finalizing():
-            return  # Nothing can be imported any more, so no run can start.
-        with _starting:
-            if _deferred is not None:
-                return _deferred.append((method, arguments))
-            run = current_run()
-    getattr(run, method)(*arguments)
-    if context.exiting and run._is_open():
-        run.finish()  # It began after the exit handler, so nobody else will finish it.
-
-
-def _make_current(run: Run) -> Run:
-    global _latest
-    _latest = _thread.run = run
-    run._announce()
-    return run
-
-
-@contextmanager
-def _start() -> Iterator[None]:
-    global _deferred
-    with _starting:
-        outer, _deferred = _deferred, []
-        try:
-            yield
-        finally:
-            calls, _deferred = _deferred, outer
-    for method, arguments in calls:
-        _call(method, *arguments)
-
-
-@contextmanager
-def set_aside() -> Iterator[None]:
-    """Run a block as if no run had been started, and bring the current one back afterwards."""
-    global _latest
-    saved = _latest, getattr(_thread, "run", None)
-    token = context.entered.set(_NO_RUN)
-    _latest, _thread.run = _NO_RUN, None
-    try:
-        yield
-    finally:
-        _latest, _thread.run = saved
-        context.entered.reset(token)
-
-
-def _after_fork() -> None:
-    global _starting, _deferred
-    _starting, _deferred = threading.RLock(), None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -24,9 +24,9 @@ def capture() -> Iterator[RunView]:
     """A view of what the block logs, up to date inside the block and kept after it.
 
     Runs that the block starts go to no sink and are finished with it. If there are several, the
-    view joins their points and params, and has the identity and state of the last.
+    view merges their points and params, and has the identity and state of the last.
     """
-    with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, _api.set_aside():
+    with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, _api.current.hidden():
         root = Path(scratch)
         outer, context.captured_to = context.captured_to, root
         reader = DirectoryReader(root)
@@ -34,7 +34,7 @@ def capture() -> Iterator[RunView]:
         def latest() -> RunView:
             for run in lifecycle.open_under(root):
                 run.flush(float("inf"))
-            return _joined(reader.runs())
+            return _merged(reader.runs())
 
         view, state = _LiveView(latest), None
         try:
@@ -63,7 +63,7 @@ class _LiveView(RunView):
         return repr(vars(self)["_latest"]())
 
 
-def _joined(views: list[RunView]) -> RunView:
+def _merged(views: list[RunView]) -> RunView:
     """The runs as one, held in memory."""
     kept, whole = (_concatenated(views, superseded) for superseded in (False, True))
 
@@ -82,8 +82,8 @@ def _joined(views: list[RunView]) -> RunView:
 
 
 def _concatenated(views: list[RunView], superseded: bool) -> dict[str, History]:
-    joined: dict[str, History] = {}
+    merged: dict[str, History] = {}
     for view in views:
         for name, history in view.histories(superseded=superseded).items():
-            joined.setdefault(name, History())._add(history)
-    return joined
+            merged.setdefault(name, History())._add(history)
+    return merged

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from mlmetrics._core import ranks
 from mlmetrics._model import MAX_NAME_LENGTH, RESERVED_LABELS
 from mlmetrics._model.scalars import is_text
+from mlmetrics._process.children import Address
 from mlmetrics._util.env import (
     DEFAULT_DIR,
     DEFAULT_INTERVAL,
@@ -48,6 +49,9 @@ class Settings:
     def records(self) -> bool:
         return not self.disabled and (self.group.rank == 0 or self.all_ranks)
 
+    def address_without_journal(self) -> Address:
+        return Address(self.job, self.run_id, "", 0, records=False, strict=self.strict)
+
 
 def resolve(
     *,
@@ -59,7 +63,7 @@ def resolve(
     strict: object = None,
     lenient: bool = False,
 ) -> Settings:
-    """A bad setting raises, or if `lenient` warns and leaves the default."""
+    """The settings in force. A bad one raises, or with `lenient` warns and keeps its default."""
 
     def setting(name: str, parse: Callable[[Any, str], T], default: T) -> T:
         if (text := env(name)) is None:

@@ -18,12 +18,16 @@ from mlmetrics._util.log import WarnOnce, guard, short_repr
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
 
 
+class OverLimit(Unusable):
+    """Too many names or params. This warns once in all, rather than once for each name."""
+
+
 class RecordOutput(Protocol):
     def append(self, records: bytes) -> Write | None: ...
 
 
 class NullOutput:
-    """The destination of a run that records nothing."""
+    """The output of a run that records nothing."""
 
     def append(self, records: bytes) -> Write | None:
         return len
@@ -37,35 +41,37 @@ class _Name:
 
 
 def _full(records: bytes) -> None:
+    """Fails as a full segment does, which sends the record through `_append`."""
     raise ValueError
 
 
 class PointWriter:
-    """Each logging method returns True if it came too late: the recorder is closed.
+    """Checks logged values and appends them to an output as records.
 
-    `observers` are shown each point of the names that they are keyed by.
+    A logging method returns True if it wrote nothing because the writer is closed. Each of
+    `observers` is called with the points of the name that is its key.
     """
 
     def __init__(
         self,
-        destination: RecordOutput,
+        output: RecordOutput,
         *,
         strict: bool = False,
         observers: Mapping[str, Callable[[Point], None]] | None = None,
     ) -> None:
-        self._destination: RecordOutput | None = destination
+        self._output: RecordOutput | None = output
         self._write: Write = _full
         self._strict = strict
         self._observers = observers or {}
         self._names: dict[str, _Name] = {}
-        # The names that need nothing but a record: all that have no observer.
+        # The names that can take the fast path: those with no observer.
         self._plain: dict[str, _Name] = {}
         self._earlier_steps: Mapping[str, int] = {}
         self.known: set[str] = set()
         self._numbers = itertools.count()
         self._param_keys: set[str] = set()
         self._once = WarnOnce()
-        # The open measurement.
+        # The step and time of the current measurement. Its points share that time.
         self.step: int | None = None
         self._stamp = 0.0
         self.clock: Callable[[], int] | None = None
@@ -73,26 +79,26 @@ class PointWriter:
 
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
         # Every call and attribute here shows in the benchmark, so this repeats `_measure` for the
-        # usual case. Anything unusual goes to `_log_carefully`, before anything is changed.
+        # usual case. Anything unusual goes to `_log_checked`, before anything is changed.
         try:
             entry = self._plain[name]
         except (KeyError, TypeError):
-            return self._log_carefully([(name, value)], step)
+            return self._log_checked([(name, value)], step)
         if type(value) is not float:
             try:
                 value = (
                     float(number) if type(number := QUICK[type(value)](value)) is int else number
                 )
             except (KeyError, ValueError, RuntimeError, OverflowError):
-                return self._log_carefully([(name, value)], step)
+                return self._log_checked([(name, value)], step)
             if type(value) is not float:
-                return self._log_carefully([(name, value)], step)
+                return self._log_checked([(name, value)], step)
         if type(step) is int and -9007199254740992 <= step <= 9007199254740992:
             entry.step = step
         elif step is None and self.clock is None and entry.step != MAX_STEP:
-            step = entry.step = entry.step + 1  # No call in between, so no other thread either.
+            step = entry.step = entry.step + 1  # No call here, so no thread switch either.
         else:
-            return self._log_carefully([(name, value)], step)
+            return self._log_checked([(name, value)], step)
         now = time()
         if step != self.step:
             self.step = step
@@ -122,7 +128,7 @@ class PointWriter:
             else:
                 records[-1] = pack_point(now, value, step, entry.tag)
                 return self._append(b"".join(records))
-        if self._destination is None:
+        if self._output is None:
             return True
         if not isinstance(values, Mapping):
             problem = Unusable(
@@ -130,10 +136,10 @@ class PointWriter:
             )
             self._reject("values", short_repr(values), problem)
             return None
-        return self._log_carefully(list(flatten_values(values)), step)
+        return self._log_checked(list(flatten_values(values)), step)
 
     def log_background(self, values: Mapping[str, float], step: int) -> None:
-        """Record a background sample, leaving the open measurement as it is."""
+        """Record a background sample, without changing the current measurement."""
         now = time()
         points = []
         for name, value in values.items():
@@ -144,7 +150,7 @@ class PointWriter:
         self._record(points)
 
     def log_params(self, params: Any) -> bool | None:
-        if self._destination is None:
+        if self._output is None:
             return True
         mapping = as_mapping(params)
         if mapping is None:
@@ -176,16 +182,16 @@ class PointWriter:
         return entry.step if (entry := self._names.get(name)) else None
 
     def furthest_step(self) -> int:
-        """The greatest last step of any name, since names that count for themselves lag."""
+        """The greatest last step of any name, since a name logged without steps lags behind."""
         if self.step is None:
             return max(self._earlier_steps.values(), default=0)
         return max((entry.step for entry in list(self._names.values())), default=0)
 
     def close(self) -> None:
-        self._destination, self._write, self._plain = None, _full, {}
+        self._output, self._write, self._plain = None, _full, {}
 
     def _measure(self, step: int) -> float:
-        """The time of a point: that of the open measurement, if it belongs to it."""
+        """The time of a point: that of the current measurement, if the step and second match."""
         now = time()
         if step == self.step and 0.0 <= now - self._stamp <= 1.0:
             return self._stamp
@@ -193,15 +199,15 @@ class PointWriter:
         return now
 
     def _append(self, records: bytes) -> bool | None:
-        destination = self._destination
-        write = destination.append(records) if destination else None
+        output = self._output
+        write = output.append(records) if output else None
         if write is None:
             return True
         self._write = write
         return None
 
-    def _log_carefully(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
-        if self._destination is None:
+    def _log_checked(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
+        if self._output is None:
             return True
         if step is None and (clock := self.clock):
             with guard("asking an adapter for its step"):
@@ -245,20 +251,20 @@ class PointWriter:
             return entry
         if name not in self.known and len(self.known) >= MAX_NAMES:
             message = f"a run holds at most {MAX_NAMES:,} names; keep steps and ids out of them"
-            raise Unusable("limit", message)
+            raise OverLimit("names", message)
         self.known.add(name)
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
         self._append(format.pack_note("name", number=number, name=name))
         new = _Name(name, format.tag(format.POINT, number), self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
-        if name not in self._observers and self._destination:
+        if name not in self._observers and self._output:
             self._plain[name] = entry
         return entry
 
     def _param_note(self, key: str, value: Any) -> bytes:
         if key not in self._param_keys and len(self._param_keys) >= MAX_PARAMS:
-            raise Unusable("param limit", f"a run holds at most {MAX_PARAMS:,} params")
+            raise OverLimit("params", f"a run holds at most {MAX_PARAMS:,} params")
         self._param_keys.add(key)
         return format.pack_note("param", key=key, value=value)
 
@@ -268,5 +274,5 @@ class PointWriter:
         if self._strict:
             raise problem.error(message) from None
         self._once.warn(
-            problem.cause if "limit" in problem.cause else (key, problem.cause), message
+            problem.cause if isinstance(problem, OverLimit) else (key, problem.cause), message
         )

@@ -13,17 +13,19 @@ from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._util.log import logger
 
+Histories = Mapping[str, History]
+
 
 class Past(NamedTuple):
     run: RunInfo
-    histories: Mapping[str, History]
+    histories: Histories
 
     @property
-    def training_time(self) -> float:
+    def training_seconds(self) -> float:
         return sum(attempt.end - attempt.start for attempt in self.run._attempts[:-1])
 
 
-def recall(journal: Journal, step: int | None, names: Collection[str]) -> Past:
+def read_past(journal: Journal, step: int | None, names: Collection[str]) -> Past:
     """The run so far, with the histories of `names`, after superseding what lies beyond `step`."""
     ledger = journal.ledger
     with ledger.lock:
@@ -36,7 +38,7 @@ def recall(journal: Journal, step: int | None, names: Collection[str]) -> Past:
         logger.warning(
             "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
             "history(name, superseded=True) still gives them.",
-            *(journal.run_id, step, count, "s" * (count != 1)),
+            *(journal.run_id, step, count, "s" if count != 1 else ""),
         )
     return Past(run, ledger.histories(offsets, run._attempts, names))
 

@@ -159,7 +159,7 @@ def _open_journal(settings: Settings, lenient: bool) -> Journal:
         key = str(settings.root), run_id
         _uses[key] += 1
         # Children do not count for themselves: they would resume one another's runs.
-        kin = children.token()
+        kin = children.process_tree_id()
         if _uses[key] > 1 and not children.is_child():
             run_id = f"{run_id}.{_uses[key]}"
     if settings.group.rank:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from mlmetrics._delivery.feed import Busy, Chunk, Feed, PersistentFeed, Replaced
 from mlmetrics._model import RunInfo, heartbeat_interval
-from mlmetrics._process.forks import apart_from_forks
+from mlmetrics._process.fork_guard import apart_from_forks
 from mlmetrics._util.log import logger, without_credentials
 from mlmetrics._util.threads import Worker
 from mlmetrics.sinks._base import (

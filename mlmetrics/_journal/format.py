@@ -84,7 +84,7 @@ def version_of(record: bytes) -> int | None:
 PAD = seal(_TEXT.pack(b"padding", tag(PADDING)))
 
 
-def pack_note(kind: str, **fields: Any) -> bytes:
+def pack_note(kind: str, /, **fields: Any) -> bytes:
     text = json.dumps({"type": kind, **fields}, separators=(",", ":")).encode()
     return b"".join(
         _TEXT.pack(text[at : at + 24], tag(NOTE if at + 24 >= len(text) else NOTE_AND_MORE, index))

@@ -72,7 +72,7 @@ class Journal:
         self.workers = [self.writer.worker, Worker("checkpoints", self._turn)]
         self.writer.wants_folding = self.workers[1].wake
 
-    def note(self, kind: str, **fields: object) -> None:
+    def note(self, kind: str, /, **fields: object) -> None:
         self.writer.append(format.pack_note(kind, **fields))
 
     def close(self, state: str) -> None:

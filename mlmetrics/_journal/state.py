@@ -42,6 +42,7 @@ class JournalState:
         self.job = self.run_id = self.host = ""
         self.state = "running"
         self.stop_reason: str | None = None
+        self.stop_kind: str | None = None
         self.heartbeat_interval = 0.0
         self.labels: dict[str, str] = {}
         self.params: dict[str, Any] = {}
@@ -114,6 +115,7 @@ class JournalState:
                 params=dict(self.params),
                 labels=dict(self.labels),
                 metrics=Metrics({name: t.summary() for name, t in self.tallies.items()}),
+                _stop_kind=self.stop_kind,
                 _heartbeat=alive,
                 _heartbeat_interval=self.heartbeat_interval,
                 _attempts=attempts,
@@ -167,6 +169,7 @@ class JournalState:
             content = {
                 "format": format.VERSION,
                 **{key: getattr(self, key) for key in _PLAIN_FIELDS},
+                "stop_kind": self.stop_kind,
                 "params": dict(self.params),
                 "attempts": [astuple(attempt) for attempt in self.attempts.values()],
                 "files": {
@@ -193,6 +196,7 @@ class JournalState:
             raise format.NewerFormat(path, content["format"])
         for key in (*_PLAIN_FIELDS, "params"):
             setattr(self, key, content[key])
+        self.stop_kind = content.get("stop_kind")  # Release 0.1.0 wrote none.
         self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
@@ -244,7 +248,7 @@ class JournalState:
             self.job, self.run_id, self.host = note["job"], note["run_id"], note["host"]
             self.labels = {**self.labels, **note["labels"]}
             self.heartbeat_interval = note["heartbeat_interval"]
-            self.state, self.stop_reason = "running", None
+            self.state, self.stop_reason, self.stop_kind = "running", None, None
             self.attempts[number] = Attempt(number, note["time"], note["time"])
         elif kind == "param":
             self.params[note["key"]] = note["value"]
@@ -253,7 +257,7 @@ class JournalState:
             self.attempts[number] = replace(attempt, resume_step=note["step"])
             self._superseding = True
         elif kind == "stop":
-            self.stop_reason = note["reason"]
+            self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
         elif kind == "end":
             self.state = note["state"]
             self.attempts[number] = replace(

@@ -13,7 +13,7 @@ from mlmetrics._util.log import short_repr, without_credentials
 
 REDACTED = "[redacted]"
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET = re.compile(
     r"passw(or)?d|passphrase|secret|credential|authorization|tokens?\b"
@@ -46,7 +46,7 @@ def flatten(
         except Exception as error:  # OmegaConf resolves a value on access, and can fail to.
             value = f"<{type(error).__name__}>"
         nested = as_mapping(value)
-        if nested and depth < _DEEPEST:
+        if nested and depth < _MAX_DEPTH:
             yield from flatten(nested, name + ".", depth + 1)
         else:
             yield name, _plain(value, _names_a_secret(name), depth)
@@ -66,7 +66,7 @@ def _plain(value: Any, secret: bool, depth: int) -> Any:
         return f"<integer of {value.bit_length()} bits>"
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if depth >= _DEEPEST:
+    if depth >= _MAX_DEPTH:
         return "..."
     if (nested := as_mapping(value)) is not None:
         return {

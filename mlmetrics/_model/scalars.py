@@ -9,7 +9,7 @@ from typing import Any
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP
 from mlmetrics._util.log import short_repr
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
 
 
 class Unusable(Exception):
@@ -21,7 +21,7 @@ class Unusable(Exception):
 
 
 # For types met before, the quickest call that gives a float. It may fail or give something else
-# for another instance, and `to_value` then has the last word.
+# for another instance, and `to_value` then decides.
 QUICK: dict[type, Callable[[Any], Any]] = {int: float, bool: float}
 
 
@@ -48,7 +48,7 @@ def to_value(value: Any) -> float:
         converted = float(number)
     except (OverflowError, ValueError):
         raise Unusable("value range", "the value does not fit a float") from None
-    _learn(type(value))
+    _remember_conversion(type(value))
     return converted
 
 
@@ -75,13 +75,13 @@ def flatten_values(
         # Class numbers are usual below the top: {"recall": {0: ..., 1: ...}}.
         usable = (isinstance(key, str) and key) or (prefix and type(key) is int)
         name = prefix + (key if isinstance(key, str) else str(key)) if usable else key
-        if usable and isinstance(value, Mapping) and depth < _DEEPEST:
+        if usable and isinstance(value, Mapping) and depth < _MAX_DEPTH:
             yield from flatten_values(value, name + "/", depth + 1)
         else:
             yield name, value
 
 
-def _learn(kind: Any) -> None:
+def _remember_conversion(kind: Any) -> None:
     library = kind.__module__
     if library == "numpy" and kind.__name__.startswith(("float", "int", "uint", "bool")):
         QUICK[kind] = float

@@ -15,15 +15,9 @@ import os
 import tempfile
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
-from mlmetrics._core import config
-from mlmetrics._core.point_writer import NullOutput, PointWriter
-from mlmetrics._journal import files
-from mlmetrics._journal.writer import Appender
-from mlmetrics._process import context
-from mlmetrics._util.log import WarnOnce
+from mlmetrics._process import forks
 
 
 class Address(NamedTuple):
@@ -40,8 +34,6 @@ class Address(NamedTuple):
 # The process that this one was forked from, and so on upwards.
 _ancestors: list[int] = []
 _pid = os.getpid()
-_guests: dict[Address, PointWriter] = {}
-_once = WarnOnce()
 
 
 def is_child() -> bool:
@@ -56,16 +48,16 @@ def is_importing_main() -> bool:
 def publish(addresses: list[Address]) -> None:
     """List this process's open runs for its children, the current one last."""
     with suppress(OSError):  # Without a temporary directory, forked children still have the run.
-        path = _notice(os.getpid() if is_child() else 0)
+        path = _list_path(os.getpid() if is_child() else 0)
         if not addresses:
             return os.unlink(path)
-        descriptor, draft = tempfile.mkstemp(prefix="mlmetrics-")
+        descriptor, temporary = tempfile.mkstemp(prefix="mlmetrics-")
         try:
             with open(descriptor, "w") as file:
                 json.dump(addresses, file)
-            os.replace(draft, path)
+            os.replace(temporary, path)
         except OSError:
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
 def inherited() -> tuple[Address, ...]:
@@ -73,40 +65,11 @@ def inherited() -> tuple[Address, ...]:
     if not is_child():
         return ()
     parent = multiprocessing.parent_process()
-    # The first process of the family goes by 0, since a spawned grandchild cannot know its id.
+    # The root process is listed as 0, since a spawned grandchild cannot know its id.
     for pid in [*_ancestors[:1], *([parent.pid or 0] if parent else []), *_ancestors[1:], 0]:
-        with suppress(OSError, ValueError, TypeError), open(_notice(pid), "rb", 0) as file:
+        with suppress(OSError, ValueError, TypeError), open(_list_path(pid), "rb", 0) as file:
             return _parse(file.read())
     return ()
-
-
-def guest(address: Address) -> PointWriter:
-    """This process's recorder for a run that it does not own, or no longer does."""
-    if is_importing_main():
-        return PointWriter(NullOutput())  # The parent has already logged what the top level logs.
-    if address not in _guests:
-        if len(_guests) >= 16:  # A pool's worker can outlive any number of runs.
-            _guests.pop(next(iter(_guests)), None)
-        _guests.setdefault(address, PointWriter(_destination(address), strict=address.strict))
-    return _guests[address]
-
-
-def _destination(address: Address) -> Appender | NullOutput:
-    def on_error(error: OSError) -> None:
-        reason = error.strerror or error
-        message = f"Points of run {address.run_id!r} from process {os.getpid()} are lost: {reason}."
-        _once.warn(address, message + " Set MLMETRICS_DIR to a writable directory.")
-
-    # A child can be another rank than its parent, as under torch.multiprocessing.spawn.
-    other_rank = not context.exiting and not config.resolve(lenient=True).records
-    if not address.records or other_rank:
-        return NullOutput()
-    if not address.directory:
-        on_error(OSError("the run has no journal on disk"))
-        return NullOutput()
-    return Appender(
-        Path(address.directory, files.journal_name(address.attempt, guest=True)), on_error
-    )
 
 
 @lru_cache(maxsize=4)
@@ -114,12 +77,12 @@ def _parse(text: bytes) -> tuple[Address, ...]:
     return tuple(Address(*row) for row in json.loads(text))
 
 
-def token() -> str:
+def process_tree_id() -> str:
     """The same for a process and its children, and for no others."""
-    return _digest(bytes(multiprocessing.current_process().authkey), "family")
+    return _digest(bytes(multiprocessing.current_process().authkey), "tree")
 
 
-def _notice(pid: int) -> str:
+def _list_path(pid: int) -> str:
     key = bytes(multiprocessing.current_process().authkey)
     return f"{tempfile.gettempdir()}{os.sep}mlmetrics-{_digest(key, pid)}"
 
@@ -133,8 +96,6 @@ def _after_fork() -> None:
     global _pid
     _ancestors.insert(0, _pid)
     _pid = os.getpid()
-    _guests.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forks.register("ancestors", in_child=_after_fork)

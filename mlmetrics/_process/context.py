@@ -1,4 +1,4 @@
-"""The little state that exists from import on."""
+"""Process-wide state that exists from `import mlmetrics` on, and the exit handler."""
 
 from __future__ import annotations
 

@@ -1,77 +1,42 @@
-"""Keeps a forked child from hanging on a lock that a background thread of its parent held.
-
-A send takes such locks in the C library, as it looks up a host, and in Python, as its libraries
-import modules on first use. In the child, no thread is left to release them.
-"""
+"""The order of every at-fork hook. A module registers its hooks on import, if it is ever needed."""
 
 from __future__ import annotations
 
 import os
-import sys
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from mlmetrics._util.threads import wait_until
+# After a fork the hooks run in this order, and before it in reverse. In the child they:
+_ORDER = (
+    "background work",  # clear imports that a sink had under way, as a later hook may import;
+    "current run",  # replace the lock that is held while a run starts;
+    "ancestors",  # note the parent's process id;
+    "child writers",  # drop the parent's files for runs that it does not own;
+    "open runs",  # turn the parent's runs into handles, and close their lock files;
+    "cursors",  # close the lock files of saved cursors;
+    "scrape server",  # close the parent's listening sockets;
+    "sigterm",  # restore SIGTERM, which stays blocked until all the rest is done.
+)
 
-# Work that takes longer is waiting for the network, and holds none of the C library's locks.
-_GRACE = 0.05
-# A signal handler may be waiting for the work, on top of the very thread that is forking.
-_LONGEST_FORK = 1.0
-
-# By thread. No lock guards them, since a signal handler may fork or send.
-_began: dict[int, float] = {}
-_forking: set[int] = set()
-
-
-@contextmanager
-def apart_from_forks() -> Iterator[None]:
-    """No fork happens in the first moments of this block."""
-    thread = threading.get_ident()
-
-    def admitted() -> bool:
-        _began[thread] = time.monotonic()
-        if _forking:
-            _began.pop(thread, None)
-        return thread in _began
-
-    try:
-        wait_until(admitted, time.monotonic() + _LONGEST_FORK)
-        yield
-    finally:
-        _began.pop(thread, None)
+Hook = Callable[[], object] | None
+_hooks: list[tuple[Hook, Hook, Hook]] = [(None, None, None)] * len(_ORDER)
 
 
-def _before() -> None:
-    thread = threading.get_ident()
-    _forking.add(thread)
-    for other, began in _began.copy().items():
-        if other != thread:
-            wait_until(lambda: other not in _began, began + _GRACE)  # noqa: B023
+def register(
+    name: str, *, before: Hook = None, in_parent: Hook = None, in_child: Hook = None
+) -> None:
+    _hooks[_ORDER.index(name)] = before, in_parent, in_child
 
 
-def _in_parent() -> None:
-    _forking.discard(threading.get_ident())
-
-
-def _in_child() -> None:
-    _forking.clear()
-    _began.clear()
-    _abandon_imports()
-
-
-def _abandon_imports() -> None:
-    """Leave those of other threads as Python leaves imports that have failed."""
-    # Python has no public way to these locks.
-    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
-    for name, reference in list(locks.items()):
-        if getattr(reference(), "owner", None) == threading.get_ident():
-            continue
-        locks.pop(name, None)
-        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-            del sys.modules[name]
+def _run(hooks: list[Hook]) -> None:
+    with ExitStack() as stack:  # A hook that raises does not keep the others from running.
+        for hook in filter(None, reversed(hooks)):
+            stack.callback(hook)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(
+        before=lambda: _run([before for before, _, _ in reversed(_hooks)]),
+        after_in_parent=lambda: _run([in_parent for _, in_parent, _ in _hooks]),
+        after_in_child=lambda: _run([in_child for _, _, in_child in _hooks]),
+    )

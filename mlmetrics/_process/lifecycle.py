@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
-import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from mlmetrics._process import children, context
-from mlmetrics._process.sigterm import Watch
+from mlmetrics._process import children, context, forks
+from mlmetrics._process.sigterm import SigtermWatch
 from mlmetrics._util.log import guard
 
 
 class OpenRun(Protocol):
     address: children.Address
     exit_timeout: float
-    # Whether a child that calls the module's functions may join it.
+    # Whether `mlmetrics.log()` in a child process may join it.
     current: bool
 
     def flush_soon(self) -> None: ...
@@ -31,19 +28,22 @@ class OpenRun(Protocol):
 
 _open: list[OpenRun] = []
 _lock = threading.RLock()
-_finalizer_for = 0
-_child_failed = False
+_has_child_exit_hook = False
 # An interactive session or a test runner may have left an exception here before any run began.
 _stale_exception = 0
 
 
 def register(run: OpenRun, *, signals: bool) -> None:
-    global _stale_exception
+    global _stale_exception, _has_child_exit_hook
     with _lock:
         if run not in _open:
             _open.append(run)
         _stale_exception = id(getattr(sys, "last_value", None))
-        _finish_with_child()
+        if not _has_child_exit_hook and children.is_child():
+            from mlmetrics._process import child_exit
+
+            _has_child_exit_hook = True
+            child_exit.on_exit(_at_exit)
         if signals:
             _watch.start()
 
@@ -94,52 +94,25 @@ def _finish_all(state: str | None) -> None:
     finish(list(_open), state)
 
 
-def _at_exit() -> None:
-    error = getattr(sys, "last_value", None)
-    if id(error) == _stale_exception or hasattr(sys, "ps1"):
-        error = None
-    # Before Python 3.12.4, a child's finalizers run while its target's exception is in flight.
-    _, flying, trace = sys.exc_info()
-    if trace and trace.tb_frame.f_code.co_name == "_bootstrap":
-        error = flying
-    _finish_all("failed" if _child_failed else state_after(error))
+def _at_exit(error: BaseException | None = None) -> None:
+    uncaught = getattr(sys, "last_value", None)
+    if error is None and id(uncaught) != _stale_exception and not hasattr(sys, "ps1"):
+        error = uncaught
+    _finish_all(state_after(error))
 
 
-def _finish_with_child() -> None:
-    """A multiprocessing child leaves by os._exit, which runs finalizers but not atexit."""
-    global _finalizer_for
-    if children.is_child() and _finalizer_for != os.getpid():
-        from multiprocessing.util import Finalize
-
-        _finalizer_for = os.getpid()
-        Finalize(None, _at_exit, exitpriority=-1000)
-        with suppress(AttributeError, RuntimeError):
-            threading._register_atexit(_note_exit_code)  # type: ignore[attr-defined]
-
-
-def _note_exit_code() -> None:
-    """From Python 3.12.4, this hook is the last moment at which a child's failure can be seen."""
-    global _child_failed
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_globals.get("__name__") == "multiprocessing.process":  # noqa: SIM102
-            if frame.f_code.co_name == "_bootstrap":
-                _child_failed = bool(frame.f_locals.get("exitcode"))
-                return
-
-
-def _hurry() -> None:
+def _flush_all_soon() -> None:
     for run in list(_open):
         run.flush_soon()
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global _lock, _has_child_exit_hook
+    _lock, _has_child_exit_hook = threading.RLock(), False
     while _open:
         _open.pop().detach_after_fork()
 
 
-_watch = Watch(lambda: _finish_all("terminated"), _hurry)
+_watch = SigtermWatch(lambda: _finish_all("terminated"), _flush_all_soon)
 context.on_exit = _at_exit
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forks.register("open runs", in_child=_after_fork)

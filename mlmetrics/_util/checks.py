@@ -1,4 +1,4 @@
-"""What better and good enough mean, for stop rules and analysis alike."""
+"""Argument checks and metric comparisons, shared by stop rules, analysis and adapters."""
 
 from __future__ import annotations
 

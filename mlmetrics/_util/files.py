@@ -33,15 +33,15 @@ def component(text: str) -> str:
 
 
 def store(path: Path, content: Any) -> None:
-    """Replace a JSON file in one step. A checksum guards it."""
+    """Write a JSON file atomically, with a checksum."""
     body = json.dumps(content, separators=(",", ":"))
-    draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
+    temporary = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:
-        draft.write_bytes(f'{{"crc":"{crc32(body.encode()):08x}","body":{body}}}'.encode())
-        os.replace(draft, path)
+        temporary.write_bytes(f'{{"crc":"{crc32(body.encode()):08x}","body":{body}}}'.encode())
+        os.replace(temporary, path)
     except OSError:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         raise
 
 
@@ -102,12 +102,12 @@ def try_lock(file: Descriptor, *, shared: bool = False) -> bool | None:
 
 
 def wait_for_lock(file: Descriptor) -> bool:
-    """False if it stays taken. A reader holds it for a moment, to ask whether the run is alive."""
+    """Take the lock, or return False. Waits briefly, as a reader takes it to test for life."""
     return wait_until(lambda: try_lock(file) is not False, time.monotonic() + 0.25)
 
 
 def unlock(file: Descriptor) -> None:
-    """Closing would not do: a forked child may still share the descriptor."""
+    """Unlock explicitly. Closing would not do, as a forked child may still share the descriptor."""
     if sys.platform != "win32":
         with suppress(OSError):
             fcntl.flock(file.fd, fcntl.LOCK_UN)

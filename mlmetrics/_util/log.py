@@ -1,4 +1,4 @@
-"""How the package speaks: few warnings, no credentials, and no exception into training."""
+"""Warnings and error text: said once, free of credentials, and never raised into training."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ class WarnOnce:
         token = object()
         if len(self._seen) < self._most and self._seen.setdefault(key, token) is token:
             last = len(self._seen) == self._most
-            logger.warning("%s%s", message, " No more warnings of this kind follow." * last)
+            logger.warning(
+                "%s%s", message, " No more warnings of this kind follow." if last else ""
+            )
 
 
 _reported: set[str] = set()

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Worker:
-    """Calls `tick()` again and again. It returns the seconds to rest, or None when it is done."""
+    """A thread that calls `tick()` in a loop. That returns seconds to sleep, or None to end."""
 
     def __init__(self, name: str, tick: Callable[[], float | None]) -> None:
         self._name = name
@@ -49,30 +49,30 @@ class Worker:
         return self._tick is None
 
     def run_inline(self) -> None:
-        """Take a turn on the caller's thread, if there is no other to take it."""
+        """If the thread could not start (at interpreter shutdown), run one tick here."""
         if self._thread is None and time.monotonic() >= self._due:
             self._due = time.monotonic() + self._run_tick()
 
     def join(self) -> None:
-        """Let a thread that is done vanish, so that none is seen to outlive its run."""
+        """Wait for a thread that is done to exit, so that none outlives its run."""
         if self.done and self._thread and self._thread is not threading.current_thread():
             self._thread.join(1)
 
     def _run_tick(self) -> float:
-        rest: float | None = 1.0
+        delay: float | None = 1.0
         with guard(f"working in the background ({self._name})"):
-            rest = self._tick() if self._tick else None
-        if rest is None:
+            delay = self._tick() if self._tick else None
+        if delay is None:
             self._tick = None
-        return min(max(rest or 0.0, 0.0), 3600.0)
+        return min(max(delay or 0.0, 0.0), 3600.0)
 
     def _run(self) -> None:
         while True:
-            rest = self._run_tick()
+            delay = self._run_tick()
             if self.done:
                 return
             with suppress(Empty):
-                self._wakeups.get(timeout=rest)
+                self._wakeups.get(timeout=delay)
                 while True:
                     self._wakeups.get_nowait()
 
@@ -81,7 +81,7 @@ def run_in_thread(work: Callable[[], T]) -> T:
     """The result of `work()`, done on another thread.
 
     Ctrl-C then cannot leave it half done, and a signal handler never finds its locks held by the
-    very code that it has interrupted.
+    code that it has interrupted.
     """
     results: list[T] = []
     errors: list[BaseException] = []
@@ -92,7 +92,7 @@ def run_in_thread(work: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
-    worker = Worker("aside", tick)
+    worker = Worker("task", tick)
     worker.start()
     worker.run_inline()
     wait_until(lambda: worker.done, math.inf)

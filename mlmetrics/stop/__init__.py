@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mlmetrics._model import Point, is_other_rank
 from mlmetrics._model.scalars import Unusable, to_name
+from mlmetrics._process import context
 from mlmetrics._util.checks import beats, checked_mode, finite, reaches, whole
 from mlmetrics._util.log import logger, short_repr
-from mlmetrics.stop._evaluator import ERRANDS
-from mlmetrics.stop._other_runs import OtherRuns
+from mlmetrics.stop._other_runs import CurveCache, OtherRuns
+from mlmetrics.stop._reason import kind_of, reason
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -25,7 +26,7 @@ __all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]
 
 
 class Rule(Protocol):
-    """Each run gets a deep copy of a rule, and a resumed run first shows it the earlier points."""
+    """A stop rule. Each run gets a deep copy; a resumed run first replays its points to it."""
 
     @property
     def metric(self) -> str | None:
@@ -38,14 +39,22 @@ class Rule(Protocol):
     def check(self, point: Point) -> str | None:
         """The reason to stop, in words, or None to go on."""
 
+    if not TYPE_CHECKING:  # Both are optional, so a type checker must not require them.
 
-class _Shown:
+        def start(self) -> None:
+            """Called on a run's copy before its first point, with that run as the current one."""
+
+        def close(self) -> None:
+            """Called when the run ends, or replaces this copy because it resumes."""
+
+
+class _BuiltinRule:
     def __repr__(self) -> str:
         given = (f"{k}={v!r}" for k, v in vars(self).items() if k[0] != "_" and v is not None)
         return f"{type(self).__name__}({', '.join(given)})"
 
 
-class Plateau(_Shown):
+class Plateau(_BuiltinRule):
     """Stops after `patience` points in a row that do not beat the best by more than `min_delta`.
 
     `mode` is "min" or "max". The first `warmup` points are ignored. A value that is not finite is
@@ -79,9 +88,10 @@ class Plateau(_Shown):
             return None
         if usable and best:
             margin = f" by more than {self.min_delta:g}" if self.min_delta else ""
-            return (
-                f"Plateau: {self.metric} has not improved{margin} for {_points(self._waited)}, "
-                f"since {best.value:g} at step {best.step}"
+            return reason(
+                "Plateau",
+                f"{self.metric} has not improved{margin} for {_points(self._waited)}, "
+                f"since {best.value:g} at step {best.step}",
             )
         if not self._warned:
             self._warned = True
@@ -93,7 +103,7 @@ class Plateau(_Shown):
         return None
 
 
-class Target(_Shown):
+class Target(_BuiltinRule):
     """Stops once `hold` points in a row are at or past `value`. `mode` is "min" or "max"."""
 
     def __init__(self, metric: str, mode: str, value: float, *, hold: int = 1) -> None:
@@ -108,13 +118,14 @@ class Target(_Shown):
         if self._held < self.hold:
             return None
         held = f" for {_points(self._held)}" if self.hold > 1 else ""
-        return (
-            f"Target: {self.metric} has reached {self.value:g}{held}, "
-            f"with {point.value:g} at step {point.step}"
+        return reason(
+            "Target",
+            f"{self.metric} has reached {self.value:g}{held}, "
+            f"with {point.value:g} at step {point.step}",
         )
 
 
-class Diverged(_Shown):
+class Diverged(_BuiltinRule):
     """Stops at a value that is NaN or infinite."""
 
     def __init__(self, metric: str) -> None:
@@ -123,10 +134,10 @@ class Diverged(_Shown):
     def check(self, point: Point) -> str | None:
         if math.isfinite(point.value):
             return None
-        return f"Diverged: {self.metric} is {point.value} at step {point.step}"
+        return reason("Diverged", f"{self.metric} is {point.value} at step {point.step}")
 
 
-class Budget(_Shown):
+class Budget(_BuiltinRule):
     """Stops at step `steps`, or after `seconds` of training, whichever comes first.
 
     Both count over all attempts of a run. The time between attempts is not training.
@@ -144,13 +155,15 @@ class Budget(_Shown):
 
     def check(self, point: Point) -> str | None:
         if self.steps is not None and point.step >= self.steps:
-            return f"Budget: the {self.steps} steps are used up"
+            return reason("Budget", f"the {self.steps} steps are used up")
         if self.seconds is not None and point.value >= self.seconds:
-            return f"Budget: the {self.seconds:g} seconds are used up, at step {point.step}"
+            return reason(
+                "Budget", f"the {self.seconds:g} seconds are used up, at step {point.step}"
+            )
         return None
 
 
-class MedianStop(_Shown):
+class MedianStop(_BuiltinRule):
     """Stops when the best value so far is worse than the median of the job's runs at this step.
 
     Those are the runs in `reader` that finished, or that a Plateau, Target or Budget ended. Nothing
@@ -183,12 +196,25 @@ class MedianStop(_Shown):
         self.align = align
         self._seen = 0
         self._best: float | None = None
-        self._peers = OtherRuns(reader, self.metric, align, _ran_its_course)
+        self._cache: CurveCache = {}
+        self._others = self._new_others()
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        # Copies share the reader and the cache, so a sweep in one process reads each history once.
         twin = copy.copy(self)
-        twin._peers = memo.get(ERRANDS, {}).setdefault(id(self), self._peers.for_run())
+        twin._others = self._new_others()
         return twin
+
+    def start(self) -> None:
+        """Begin to read the current run's job in the background."""
+        if run := context.entered.get(None):
+            self._others.start(run.job, run.run_id)
+
+    def close(self) -> None:
+        self._others.stop()
+
+    def _new_others(self) -> OtherRuns:
+        return OtherRuns(self.reader, self.metric, self.align, _ended_normally, self._cache)
 
     def check(self, point: Point) -> str | None:
         at = point.step if self.align == "step" else self._seen
@@ -196,22 +222,25 @@ class MedianStop(_Shown):
         best = self._best
         if math.isfinite(point.value) and (best is None or beats(point.value, best, self.mode)):
             self._best = best = point.value
-        if at < self.warmup or self._peers.count() < self.min_runs:
+        if at < self.warmup or self._others.count() < self.min_runs:
             return None
         if best is None:
-            return f"MedianStop: {self.metric} has had no finite value by step {point.step}"
-        median = self._peers.median(at)
+            return reason(
+                "MedianStop", f"{self.metric} has had no finite value by step {point.step}"
+            )
+        median = self._others.median(at)
         if median is None or not beats(median, best, self.mode):
             return None
-        return (
-            f"MedianStop: the best {self.metric} by step {point.step}, {best:g}, is worse than "
-            f"the median of the job's other runs, {median:g}"
+        return reason(
+            "MedianStop",
+            f"the best {self.metric} by step {point.step}, {best:g}, is worse than "
+            f"the median of the job's other runs, {median:g}",
         )
 
 
-def _ran_its_course(run: RunView) -> bool:
+def _ended_normally(run: RunView) -> bool:
     # In a sweep whose runs all end by a Plateau, no run is ever "finished".
-    by_design = (run.stop_reason or "").startswith(("Plateau:", "Target:", "Budget:"))
+    by_design = kind_of(run) in ("Plateau", "Target", "Budget")
     ended_well = run.state == "finished" or (run.state == "stopped" and by_design)
     return ended_well and not is_other_rank(run)
 
@@ -226,4 +255,4 @@ def _name(metric: object) -> str:
 
 
 def _points(count: int) -> str:
-    return f"{count} point{'s' * (count != 1)}"
+    return f"{count} point{'s' if count != 1 else ''}"

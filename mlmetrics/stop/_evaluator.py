@@ -7,28 +7,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from mlmetrics._model import Point
+from mlmetrics._process import context
 from mlmetrics._util.log import logger, short_repr
+from mlmetrics.stop import MedianStop
 from mlmetrics.stop._missing_metric import MissingMetricWarner
+from mlmetrics.stop._reason import Reason
 
-# A key of the memo that rules are deep-copied with. A rule puts its `BackgroundTask` in the dict
-# there, under its own id, which works also for a rule inside a user's rule.
-ERRANDS = "mlmetrics errands"
-
-
-class BackgroundTask(Protocol):
-    """A rule's background work, which lasts as long as the run."""
-
-    def start(self, job: str, run_id: str) -> None: ...
-    def stop(self) -> None: ...
+if TYPE_CHECKING:
+    from mlmetrics._core.run import Run
 
 
-def checked(rules: object) -> tuple[Any, ...]:
+# A copy of each rule, and the copies of any MedianStop inside them.
+_Copies = tuple[list[Any], list[Any]]
+
+
+def _checked(rules: object) -> tuple[Any, ...]:
     """The `stop=` argument as a tuple of rules."""
-    if rules is None:
-        return ()
     each = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
     for rule in each:
         is_rule = callable(getattr(rule, "check", None)) and not isinstance(rule, type)
@@ -42,74 +39,73 @@ def checked(rules: object) -> tuple[Any, ...]:
 
 
 class RuleEvaluator:
-    """Shows points to its own copies of the rules, one at a time and in order."""
+    """Applies a run's own copies of the stop rules to its points, one at a time and in order."""
 
-    def __init__(self, rules: tuple[Any, ...]) -> None:
-        self._originals = rules
-        self._errands: dict[int, BackgroundTask] = {}
+    def __init__(self, rules: object, run: Run) -> None:
+        self.rules, self._run = _checked(rules), run
+        # Copied now, so that a rule which cannot be is refused before the run has any files.
+        self._unused_copies: _Copies | None = _copy(self.rules)
+        self._active: list[Any] = []
+        self._started: list[Any] = []
         self._waiting: deque[tuple[str | None, Point]] = deque()
         self._lock = threading.RLock()
         self._busy = False
-        self.reason: str | None = None
-        self._cause: str | None = None
+        self._reason: str | None = None
+        self._reason_metric: str | None = None
         # Whether the metric that gave the reason has been logged again since.
-        self._unheeded = False
+        self._logged_after_stop = False
         self.observers: dict[str, Callable[[Point], None]] = {
-            rule.metric: partial(self._observe, rule.metric) for rule in rules if rule.metric
+            rule.metric: partial(self._observe, rule.metric) for rule in self.rules if rule.metric
         }
         self.missing_metric = MissingMetricWarner(self.observers)
-        self.replay({})
 
-    def begin(self, job: str, run_id: str) -> None:
-        for errand in self._errands.values():
-            errand.start(job, run_id)
+    def start(self, histories: Mapping[str, Iterable[Point]]) -> None:
+        """Start fresh copies of the rules, and replay the points that the run already has.
 
-    def end(self) -> None:
-        for errand in self._errands.values():
-            errand.stop()
+        Only the result on the last point counts: a plateau that the run has left is no reason.
+        """
+        with self._lock:
+            self.close()
+            rules, nested = self._unused_copies or _copy(self.rules)
+            self._unused_copies, self._started = None, [*nested, *rules]
+            token = context.entered.set(self._run)
+            try:
+                _call_each(self._started, "start")
+            finally:
+                context.entered.reset(token)
+            self._active = rules
+            self._reason, self._reason_metric, self._logged_after_stop = None, None, False
+            for rule in rules:
+                reason = None
+                for point in histories.get(rule.metric, ()):
+                    reason = self._check(rule, point)
+                self._record(rule, reason)
 
-    def warn_of_idle_rules(self, state: str, known: set[str]) -> None:
-        """For a run that has ended in `state`, having logged the names `known`."""
-        if state == "failed":
-            return
+    def close(self) -> None:
+        started, self._started = self._started, []
+        _call_each(started, "close")
+
+    def warn_of_idle_rules(self, finished: bool, known: set[str]) -> None:
+        """At the end of a run that logged the names `known`: warn of rules that had no effect."""
         self.missing_metric.end(known)
-        if self._unheeded and state == "finished":
+        if self._logged_after_stop and finished:
             logger.warning(
                 "A stop rule fired (%s), but training went on. A loop without an adapter must ask "
                 "mlmetrics.should_stop().",
-                self.reason,
+                self._reason,
             )
 
-    def replay(self, histories: Mapping[str, Iterable[Point]]) -> None:
-        """Start over, from the points that the run already has.
-
-        Only the verdict on the last point stands: a plateau that the run has left is no reason.
-        """
-        with self._lock:
-            memo: dict[Any, Any] = {ERRANDS: self._errands}
-            try:
-                self._rules = [copy.deepcopy(rule, dict(memo)) for rule in self._originals]
-            except Exception as error:
-                raise TypeError(
-                    f"stop: a rule cannot be copied for this run ({error}); "
-                    "give it a __deepcopy__ that shares what cannot be copied"
-                ) from error
-            self.reason, self._cause, self._unheeded = None, None, False
-            for rule in self._rules:
-                reason = None
-                for point in histories.get(rule.metric, ()):
-                    reason = self._ask(rule, point)
-                self._settle(rule, reason)
-
-    def stop_reason(self, progress: Callable[[], Point]) -> str | None:
-        """The reason to stop, given every point so far and the run's step and training time."""
-        if any(rule.metric is None for rule in self._rules):
+    def stop_reason(self, progress: Callable[[], Point]) -> tuple[str, str] | None:
+        """The reason to stop and its kind. `progress` gives the run's step and training time."""
+        if any(rule.metric is None for rule in self._active):
             self._waiting.append((None, progress()))
         self._drain(wait=True)
-        return self.reason
+        if (reason := self._reason) is None:
+            return None
+        return reason, reason.kind if isinstance(reason, Reason) else ""
 
     def _observe(self, name: str, point: Point) -> None:
-        self._unheeded |= name == self._cause
+        self._logged_after_stop |= name == self._reason_metric
         self._waiting.append((name, point))
         self._drain(wait=False)
 
@@ -121,21 +117,21 @@ class RuleEvaluator:
         try:
             while self._waiting and not nested:
                 name, point = self._waiting.popleft()
-                for rule in self._rules:
+                for rule in self._active:
                     if rule.metric == name:
-                        self._settle(rule, self._ask(rule, point))
+                        self._record(rule, self._check(rule, point))
         finally:
             self._busy = nested
             self._lock.release()
 
-    def _ask(self, rule: Any, point: Point) -> str | None:
-        if not any(rule is other for other in self._rules):
+    def _check(self, rule: Any, point: Point) -> str | None:
+        if not any(rule is other for other in self._active):
             return None
         try:
             if reason := rule.check(point):
                 return reason if isinstance(reason, str) else short_repr(rule, 200)
         except Exception as error:
-            self._retire(rule)
+            self._deactivate(rule)
             logger.warning(
                 "The stop rule %s raised %r, and is ignored for the rest of the run.",
                 short_repr(rule),
@@ -143,12 +139,37 @@ class RuleEvaluator:
             )
         return None
 
-    def _settle(self, rule: Any, reason: str | None) -> None:
+    def _record(self, rule: Any, reason: str | None) -> None:
         # The first reason counts. The other rules go on seeing points, as one may report them.
         if reason:
-            if not self.reason:
-                self.reason, self._cause = reason, rule.metric
-            self._retire(rule)
+            if not self._reason:
+                self._reason, self._reason_metric = reason, rule.metric
+            self._deactivate(rule)
 
-    def _retire(self, rule: Any) -> None:
-        self._rules = [other for other in self._rules if other is not rule]
+    def _deactivate(self, rule: Any) -> None:
+        self._active = [other for other in self._active if other is not rule]
+
+
+def _copy(rules: tuple[Any, ...]) -> _Copies:
+    copies, nested = [], []
+    for rule in rules:
+        copied: dict[int, Any] = {}
+        try:
+            copies.append(copy.deepcopy(rule, copied))
+        except Exception as error:
+            raise TypeError(
+                f"stop: a rule cannot be copied for this run ({error}); "
+                "give it a __deepcopy__ that shares what cannot be copied"
+            ) from error
+        # A user's rule that wraps a MedianStop need not pass start() and close() on to it.
+        nested += [part for part in copied.values() if isinstance(part, MedianStop)]
+    return copies, nested
+
+
+def _call_each(rules: list[Any], method: str) -> None:
+    for rule in rules:
+        try:
+            if callable(hook := getattr(rule, method, None)):
+                hook()
+        except Exception as error:
+            logger.warning("The stop rule %s raised %r in %s().", short_repr(rule), error, method)

@@ -1,4 +1,4 @@
-"""Notices that a stop rule watches a name which is not coming, while there is time to act.
+"""Warns, early in training, that a stop rule watches a name which is never logged.
 
 That a name is missing proves little, as `val/loss` comes only after an epoch. So this waits for
 evidence: a name much like it has come twice, or many epochs or an hour have passed.
@@ -12,17 +12,12 @@ from collections.abc import Callable, Collection, Iterable
 from difflib import SequenceMatcher
 
 from mlmetrics._model import listing
+from mlmetrics._model.names import PHASES
 from mlmetrics._util.log import logger
 
 _EPOCHS, _SECONDS = 10, 3600.0
 # Words that say when a metric is logged. Names that differ in them come at different times.
-_PHASES = {
-    **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("batch", "step", "iter"), "batch"),
-    "test": "test",
-    "epoch": "epoch",
-}
+_PHASES = PHASES | dict.fromkeys(("batch", "step", "iter"), "batch") | {"epoch": "epoch"}
 
 
 class MissingMetricWarner:
@@ -34,17 +29,19 @@ class MissingMetricWarner:
         self._examined: set[str] = set()
         self._deadline = time.monotonic() + _SECONDS
 
-    def look(self, known: set[str], step_of: Callable[[str], int | None], *, driven: bool) -> None:
-        """`driven` says that an adapter logs. By hand, `epoch` may well come with every batch."""
+    def check(
+        self, known: set[str], step_of: Callable[[str], int | None], *, has_adapter: bool
+    ) -> None:
+        """Warn if there is evidence. Without an adapter `epoch` is none: it may come each batch."""
         new = known - self._examined if len(known) != len(self._examined) else set()
         self._examined |= new
-        for wanted, witnesses in list(self.missing.items()):
+        for wanted, evidence in list(self.missing.items()):
             if wanted in known:
                 self.missing.pop(wanted, None)
                 continue
-            usual = ("epoch", f"train/{wanted}", f"val/{wanted}") if driven else ()
-            witnesses.update((n, set()) for n in new if n in usual or _alike(wanted, n))
-            for name, steps in list(witnesses.items()):
+            usual = ("epoch", f"train/{wanted}", f"val/{wanted}") if has_adapter else ()
+            evidence.update((n, set()) for n in new if n in usual or _alike(wanted, n))
+            for name, steps in list(evidence.items()):
                 if (step := step_of(name)) is not None:
                     steps.add(step)
                 if name != "epoch" and len(steps) >= 2:

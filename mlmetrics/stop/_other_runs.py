@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import statistics
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mlmetrics._process.forks import apart_from_forks
+from mlmetrics._process.fork_guard import apart_from_forks
 from mlmetrics._util.log import WarnOnce, without_credentials
 from mlmetrics._util.threads import Worker, wait_until
 
@@ -21,43 +20,45 @@ INTERVAL = 5.0
 _WAIT_FOR_SERVER, _WAIT_FOR_FILES = 1.0, 10.0
 
 Curve = dict[int, float]
+# By job and run id: the run's end time, and its curve then.
+CurveCache = dict[tuple[str, str], tuple[float | None, Curve]]
 
 
 class OtherRuns:
-    """`counts` says which runs to compare with."""
+    """The curves that one run is compared with. `include` selects the runs."""
 
     def __init__(
-        self, reader: Reader, metric: str, align: str, counts: Callable[[RunView], bool]
+        self,
+        reader: Reader,
+        metric: str,
+        align: str,
+        include: Callable[[RunView], bool],
+        cache: CurveCache,
     ) -> None:
-        self._reader, self._metric, self._align, self._counts = reader, metric, align, counts
-        # Shared with each `for_run`, so that a sweep in one process reads each history once.
-        self._cache: dict[tuple[str, str], tuple[float | None, Curve]] = {}
-        self._reset()
-
-    def _reset(self) -> None:
+        self._reader, self._metric, self._align = reader, metric, align
+        self._include, self._cache = include, cache
         self._job: str | None = None
         self._run_id: str | None = None
         self._curves: list[Curve] = []
         self._worker: Worker | None = None
-        self._asked = self._stopping = False
+        self._has_read = self._stopping = False
         self._misses = 0
         self._once = WarnOnce()
 
-    def for_run(self) -> OtherRuns:
-        own = copy.copy(self)
-        own._reset()
-        return own
-
     def start(self, job: str, run_id: str) -> None:
+        if self._worker:
+            return
         self._job, self._run_id = job, run_id
-        self._worker = Worker("median-stop", self._turn)
+        self._worker = Worker("median-stop", self._tick)
         self._worker.start()
         remote = "://" in getattr(self._reader, "location", "://")
-        patience = _WAIT_FOR_SERVER if remote else _WAIT_FOR_FILES
-        wait_until(lambda: self._asked, time.monotonic() + patience)
+        timeout = _WAIT_FOR_SERVER if remote else _WAIT_FOR_FILES
+        wait_until(lambda: self._has_read, time.monotonic() + timeout)
 
     def stop(self) -> None:
-        """A thread that is inside a slow read ends when that returns."""
+        """Stop reading. A thread that is inside a slow read ends when that returns."""
+        if self._stopping:
+            return
         self._stopping = True
         if worker := self._worker:
             worker.wake()
@@ -65,8 +66,8 @@ class OtherRuns:
             worker.join()
 
     def count(self) -> int:
-        if self._worker is None and not self._asked:
-            self._turn()  # Outside a run there is no loop to hold up, and no job to choose.
+        if self._worker is None and not self._has_read:
+            self._tick()  # Outside a run there is no loop to hold up, and no job to choose.
         return len(self._curves)
 
     def median(self, at: int) -> float | None:
@@ -85,7 +86,7 @@ class OtherRuns:
         values = [value for value in values if not math.isnan(value)]
         return statistics.median(values) if values else None
 
-    def _turn(self) -> float | None:
+    def _tick(self) -> float | None:
         began = time.monotonic()
         try:
             if not self._stopping:
@@ -99,7 +100,7 @@ class OtherRuns:
                     f"{without_credentials(str(error)).rstrip('.')}. Training goes on, and so do "
                     "the attempts to read them.",
                 )
-        self._asked = True
+        self._has_read = True
         # A slow source is asked less often.
         return None if self._stopping else max(INTERVAL, 20 * (time.monotonic() - began))
 
@@ -108,7 +109,7 @@ class OtherRuns:
         for run in self._reader.runs(self._job):
             if self._stopping:
                 return
-            if run.run_id != self._run_id and self._metric in run.metrics and self._counts(run):
+            if run.run_id != self._run_id and self._metric in run.metrics and self._include(run):
                 curves.append(self._curve(run))
         self._curves = curves
 

@@ -1,4 +1,4 @@
-"""What the operating system and NVIDIA's driver say of the process, its container and its GPUs."""
+"""Reads CPU and memory use from the operating system, and GPU use from NVIDIA's driver."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def resident_peak() -> int:
 
 
 class Cpu:
-    """Use since the previous reading. psutil's own percentages share state with other callers."""
+    """CPU use since the previous reading. psutil's percentages share state with other callers."""
 
     def __init__(self) -> None:
         self._before = self._clocks()
@@ -86,7 +86,7 @@ _UNLIMITED = 2**62
 
 
 def container_memory(root: Path = Path("/")) -> dict[str, float]:
-    """Of the process's control group, which also holds its data loaders. Empty without one."""
+    """The memory of the process's control group, data loaders included. Empty without one."""
     mount = root / "sys/fs/cgroup"
     groups = _text(root / "proc/self/cgroup")
     if match := re.search(r"^\d+:(?:\w+,)*memory(?:,\w+)*:/(.*)", groups, re.M):

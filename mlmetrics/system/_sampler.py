@@ -11,14 +11,14 @@ from mlmetrics.system import _probes
 
 Record = Callable[[Mapping[str, float]], None]
 
-# NVML keeps no peak, so GPUs are looked at this often between samples.
-_GLANCE = 1.0
+# NVML keeps no peak, so GPUs are polled this often between samples.
+_GPU_POLL_INTERVAL = 1.0
 # The longest that a run's end waits for its last sample.
-_PATIENCE = 1.0
+_STOP_TIMEOUT = 1.0
 
 
 class Sampler:
-    """Raises ImportError without psutil. A forked child has no thread, and so takes no sample."""
+    """A thread that samples system metrics; a forked child has none. Needs psutil."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
@@ -29,21 +29,21 @@ class Sampler:
         self._worker: Worker | None = None
 
     def start(self, record: Record) -> None:
-        self._worker = Worker("system", lambda: self._turn(record))
+        self._worker = Worker("system", lambda: self._tick(record))
         self._worker.start()
 
     def stop(self) -> None:
-        """Take a last sample. The thread does, since a call into a GPU's driver can hang."""
+        """Take a last sample, on the thread, since a call into a GPU's driver can hang."""
         worker, self._worker = self._worker, None
         if worker is None:
             return
         self._stopping = True
         worker.wake()
         worker.run_inline()
-        wait_until(lambda: worker.done, time.monotonic() + _PATIENCE)
+        wait_until(lambda: worker.done, time.monotonic() + _STOP_TIMEOUT)
         worker.join()
 
-    def _turn(self, record: Record) -> float | None:
+    def _tick(self, record: Record) -> float | None:
         last, now = self._stopping, time.monotonic()
         if due := last or now >= self._due:
             self._due = now + self._interval
@@ -54,7 +54,7 @@ class Sampler:
             self._gpus.close()
             return None
         rest = self._due - time.monotonic()
-        return min(rest, _GLANCE) if has_gpus else rest
+        return min(rest, _GPU_POLL_INTERVAL) if has_gpus else rest
 
     def _sample(self, record: Record | None) -> bool:
         if record:

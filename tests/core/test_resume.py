@@ -3,12 +3,12 @@ import itertools
 import shutil
 import signal
 import threading
-import time
 from pathlib import Path
 
 import pytest
 
 import mlmetrics
+from mlmetrics._journal import journal
 from mlmetrics._journal.state import JournalState
 from tests.support import pairs, run_script, until
 from tests.support.faults import Memory
@@ -52,7 +52,7 @@ def test_a_resumed_run_is_like_one_never_interrupted():
 def attempt(steps, **arguments):
     with mlmetrics.init("job", "r", **arguments) as run:
         for step in steps:
-            run.log("m", run._address.attempt, step)
+            run.log("m", run._impl.address.attempt, step)
     return mlmetrics.read().run("r")
 
 
@@ -103,12 +103,16 @@ def test_a_run_that_is_open_elsewhere_is_not_touched(warnings_):
     assert ["open elsewhere" in warning for warning in warnings_()] == [True]
 
 
-def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish():
-    run = mlmetrics.Run("job", "r", sinks=[Memory(lambda batch: time.sleep(0.8))])
+def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish(monkeypatch):
+    # The sink holds up the first run until the second has found it ended, but still locked.
+    found_locked, wait_for_lock = threading.Event(), journal.wait_for_lock
+    monkeypatch.setattr(journal, "wait_for_lock", lambda f: wait_for_lock(f) or found_locked.set())
+    run = mlmetrics.Run("job", "r", sinks=[Memory(lambda batch: found_locked.wait(60))])
     finishing = threading.Thread(target=run.finish)
     finishing.start()
     mlmetrics.read().wait("r", timeout=60)
     assert mlmetrics.init("job", "r").run_id == "r"
+    assert found_locked.is_set()
     finishing.join()
 
 
@@ -116,14 +120,22 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
     attempt(range(1, 30_001))
     tally, calls = JournalState._tally, itertools.count()
 
+    interrupted = threading.Event()
+
+    def on_sigint(*_):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        interrupted.set()
+        raise KeyboardInterrupt
+
     def interrupt_midway(*arguments):
         if next(calls) == 3:
             _thread.interrupt_main()
-            time.sleep(0.1)
+            interrupted.wait(60)
         tally(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
         patch.setattr(JournalState, "_tally", interrupt_midway)
+        signal.signal(signal.SIGINT, on_sigint)
         mlmetrics.init("job", "r", resume_step=29_000)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
     summary = attempt([None]).metrics["m"]

@@ -91,7 +91,7 @@ def test_an_outage_and_a_resume_lose_and_repeat_nothing(manager, warnings_):
         manager.server.stop(0).wait()
         run.log("loss", 2)
         assert not run.finish(timeout=0.5)
-    until(lambda: run._session.senders[0].worker.done)
+    until(lambda: run._impl.session.senders[0].worker.done)
     manager.start()
     with mlmetrics.Run(run_id="trial", sinks=[manager.sink]) as run:
         run.log("loss", 3)

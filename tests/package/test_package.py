@@ -46,6 +46,9 @@ def test_a_clean_install_runs_the_main_job_and_the_command(form, gateway):
         *("mlmetrics-sdk", "prometheus-client", "requests", "typing-extensions"),
         *("certifi", "charset-normalizer", "idna", "urllib3"),
     }
+    assert {"name": "mlmetrics-sdk", "version": mlmetrics.__version__} in [
+        {**package, "name": package["name"].replace("_", "-")} for package in listed
+    ]
     assert list(Path("env").glob("lib/*/site-packages/mlmetrics/py.typed"))
     assert run_script(JOB, gateway.url, python=python).stderr == ""
     view = mlmetrics.read(gateway.url).run("r")
@@ -64,6 +67,18 @@ def test_importing_loads_nothing_heavy_starts_no_thread_and_writes_no_file():
     """
     assert run_script(script).stdout == "set() 1\n"
     assert os.listdir() == ["train.py"]
+
+
+def test_what_functions_return_or_raise_can_be_named():
+    with mlmetrics.init(sinks=["jsonl=out.jsonl"]) as run:
+        stats = run.stats()
+    assert isinstance(stats, mlmetrics.Stats) and isinstance(stats.sinks[0], mlmetrics.SinkStats)
+    with pytest.raises(mlmetrics.NotFound):
+        mlmetrics.read().run("absent")
+    script = (
+        "import mlmetrics; print(mlmetrics.readers.History.__name__, mlmetrics.NoHistory.__name__)"
+    )
+    assert run_script(script).stdout == "History NoHistory\n"
 
 
 def test_the_lowest_versions_tested_are_the_lowest_allowed():

@@ -73,10 +73,28 @@ def test_a_child_can_import_what_a_sink_was_importing_at_the_fork():
     assert run_script(script, env=QUIET).stderr == ""
 
 
+@pytest.mark.parametrize("settings", [{}, {"MLMETRICS_DISABLED": "1"}], ids=["no sink", "disabled"])
+def test_a_fork_leaves_the_imports_of_the_applications_threads_alone(settings):
+    Path("slow.py").write_text("import __main__\n__main__.begun.set()\n__main__.forked.wait()\n")
+    script = """
+        import os, sys, threading, mlmetrics
+        from mlmetrics.stop import MedianStop
+        begun, forked = threading.Event(), threading.Event()
+        mlmetrics.init(stop=[MedianStop(mlmetrics.read(), "m", "min")])
+        threading.Thread(target=__import__, args=["slow"]).start()
+        begun.wait()
+        if (pid := os.fork()) == 0:
+            os._exit("slow" not in sys.modules)
+        forked.set()
+        assert os.waitpid(pid, 0)[1] == 0
+    """
+    run_script(script, env={**QUIET, **settings})
+
+
 def test_a_fork_waits_for_a_send_that_has_just_begun_but_not_for_one_that_hangs():
     script = """
         import os, threading, time, mlmetrics
-        from mlmetrics._process import forks as _forks
+        from mlmetrics._process import fork_guard as _forks
         lock, holding, forked = threading.Lock(), threading.Event(), threading.Event()
 
         class Sink:

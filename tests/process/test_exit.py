@@ -6,7 +6,7 @@ import time
 import pytest
 
 import mlmetrics
-from tests.support import pairs, run_script, start_script, until, wait_for
+from tests.support import need, pairs, run_script, start_script, until, wait_for
 
 
 @pytest.fixture
@@ -127,6 +127,41 @@ def test_an_event_loops_signal_handling_still_works():
         asyncio.run(main())
     """
     assert terminate(script, status=0).stderr == ""
+
+
+def test_trio_runs_without_a_warning_and_sigterm_is_still_seen_afterwards(on_gateway):
+    need("trio")
+    script = """
+        import signal, sys, time, warnings, mlmetrics
+        warnings.simplefilter("error", RuntimeWarning)
+        mlmetrics.log("m", 1.0)
+        import trio
+        trio.run(trio.sleep, 0)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        print("ready", flush=True)
+        time.sleep(200)
+    """
+    assert terminate(script, status=0).stderr == ""
+    assert on_gateway() == ("terminated", 1)
+
+
+def test_a_run_that_ends_inside_trio_leaves_no_closed_descriptor_and_no_filter():
+    need("trio")
+    script = """
+        import os, signal, warnings, trio, mlmetrics
+        filters = list(warnings.filters)
+        mlmetrics.init()
+
+        async def main():
+            mlmetrics.finish()
+
+        trio.run(main)
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        mlmetrics.init().finish()
+        assert (signal.set_wakeup_fd(-1), warnings.filters) == (-1, filters)
+    """
+    assert run_script(script).stderr == ""
 
 
 def test_the_switch_leaves_signals_alone():

@@ -228,7 +228,7 @@ def test_a_kill_between_sending_and_noting_it_loses_nothing(prometheus, proxy, c
     proxy.fault = UNAVAILABLE
     log(run, range(201, 301))
     assert not run.finish(timeout=0.2)
-    until(lambda: run._session.senders[0].worker.done)
+    until(lambda: run._impl.session.senders[0].worker.done)
     place_file().write_bytes(noted)
     proxy.fault = None
     assert main(["export", ".mlmetrics", "--to", f"remote-write={url}"]) == 0

@@ -9,6 +9,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics import Point
+from mlmetrics._journal.journal import Journal
 from mlmetrics.adapters import EpochTracker
 from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import (
@@ -233,7 +234,7 @@ def test_median_stop_scans_no_curve_once_the_run_has_outlasted_the_others():
         __iter__ = None
 
     rule = median_stop()
-    rule._peers._asked, rule._peers._curves = True, [Unscannable({1: 0.0}), Unscannable()]
+    rule._others._has_read, rule._others._curves = True, [Unscannable({1: 0.0}), Unscannable()]
     assert rule.check(Point(2, 1.0, 0.0)) is None
     assert rule.check(Point(1, 1.0, 0.0))
 
@@ -285,6 +286,59 @@ def test_each_run_has_its_own_copy_of_a_users_rule():
     rule = Counting()
     assert [train([0] * 5, rule), train([0] * 5, rule), rule.seen] == [3, 3, 0]
     assert last_run().stop_reason == "three points by step 3"
+
+
+def test_each_copy_of_a_rule_is_started_in_its_run_and_closed():
+    events = []
+
+    class Tracked:
+        metric = "m"
+
+        def start(self):
+            events.append(f"start {mlmetrics.current_run().run_id}")
+
+        def check(self, point):
+            events.append(point.step)
+
+        def close(self):
+            events.append("close")
+
+    train([0, 0], Tracked(), run_id="r")
+    assert events == ["start r", 1, 2, "close"]
+    events.clear()
+    run = mlmetrics.Run(run_id="r", stop=[Tracked()])
+    run.drive(lambda: 1, training=True)
+    run.finish()
+    run.finish()
+    assert events == ["start r", 1, 2, "close", "start r", 1, "close"]
+
+
+def test_a_rule_with_a_start_or_close_of_another_meaning_still_works(warnings_):
+    rule = Counting()
+    rule.start, rule.close = 100, lambda file: None
+    assert train([0] * 5, rule) == 3
+    assert ["in close()" in warning for warning in warnings_()] == [True]
+
+
+def test_median_stop_goes_by_the_kind_of_rule_and_not_by_its_words():
+    with mlmetrics.Run("by hand") as run:
+        run.log("m", 1, 1)
+        run.stop("Budget: the cluster's quota is used up")
+    assert train([2], median_stop(), job="by hand") is None
+    inner = Target("m", "min", 1)
+    assert train([1], SimpleNamespace(metric="m", check=inner.check), job="wrapped") == 1
+    assert train([2], median_stop(), job="wrapped") == 1
+
+
+@pytest.mark.parametrize(("rule", "step"), [(Budget(steps=1), 1), (Diverged("other"), None)])
+def test_median_stop_reads_the_kind_from_the_text_of_an_old_run(rule, step, monkeypatch):
+    note = Journal.note
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "note", lambda self, of, kind=None, **rest: note(self, of, **rest))
+        with mlmetrics.Run(stop=[rule]) as run:
+            run.log_many({"m": 1, "other": NAN}, 1)
+            assert run.should_stop()
+    assert train([2], median_stop()) == step
 
 
 def test_a_rule_that_raises_is_dropped_and_the_others_go_on(warnings_):

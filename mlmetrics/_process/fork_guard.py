@@ -1,0 +1,78 @@
+"""Keeps a forked child from hanging on a lock that one of our background threads held.
+
+A send takes such locks in the C library, as it looks up a host, and in Python, as its libraries
+import modules on first use. In the child, no thread is left to release them. Only sinks and
+MedianStop import this, and it does nothing unless one of them is at work during the fork.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlmetrics._process import forks
+from mlmetrics._util.threads import wait_until
+
+# Work that takes longer is waiting for the network, and holds none of the C library's locks.
+_GRACE = 0.05
+# A signal handler on the forking thread may be waiting for the work, so this wait is limited.
+_LONGEST_FORK = 1.0
+
+# By thread. No lock guards them, since a signal handler may fork or send.
+_began: dict[int, float] = {}
+_forking: set[int] = set()
+
+
+@contextmanager
+def apart_from_forks() -> Iterator[None]:
+    """A fork waits for this block to end, until it has run for `_GRACE` seconds."""
+    thread = threading.get_ident()
+
+    def admitted() -> bool:
+        _began[thread] = time.monotonic()
+        if _forking:
+            _began.pop(thread, None)
+        return thread in _began
+
+    try:
+        wait_until(admitted, time.monotonic() + _LONGEST_FORK)
+        _began.setdefault(thread, time.monotonic())
+        yield
+    finally:
+        _began.pop(thread, None)
+
+
+def _before() -> None:
+    thread = threading.get_ident()
+    _forking.add(thread)
+    for other, began in _began.copy().items():
+        if other != thread:
+            wait_until(lambda: other not in _began, began + _GRACE)  # noqa: B023
+
+
+def _in_parent() -> None:
+    _forking.discard(threading.get_ident())
+
+
+def _in_child() -> None:
+    if threads := _began.keys() - {threading.get_ident()}:
+        _abandon_imports(threads)
+    _forking.clear()
+    _began.clear()
+
+
+def _abandon_imports(threads: set[int]) -> None:
+    """Undo the imports that these threads had under way, as Python does with a failed import."""
+    # Python has no public API for these locks. Without it, the child hangs on the same import.
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) in (None, *threads):
+            del locks[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
+forks.register("background work", before=_before, in_parent=_in_parent, in_child=_in_child)
