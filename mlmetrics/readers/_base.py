@@ -14,6 +14,7 @@ from mlmetrics._delivery.feed import Source
 from mlmetrics._model import VIEW_STATES, NotFound
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._util.checks import one_of
+from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger, without_credentials
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._view import RunView
@@ -79,7 +80,7 @@ class Reader(ABC):
                     return found[0]
                 status = "is still running" if found else "has not appeared"
             except ConnectionError as error:  # A server that restarts does not end the wait.
-                if getattr(error, "permanent", False):
+                if is_permanent(error):
                     raise
                 status = f"could not be read ({error})"
             now = time.monotonic()

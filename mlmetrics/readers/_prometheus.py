@@ -16,6 +16,7 @@ from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
 from mlmetrics._model import RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._view import NoHistory, RunView, view_of
@@ -68,9 +69,8 @@ class PrometheusReader(Reader):
         try:
             with self._lock:
                 yield
-        except (HttpError, query.NotPrometheus) as error:
-            status = error.status if isinstance(error, HttpError) else None
-            raise HttpError(f"{self.location}: {error}", status) from None
+        except ServerError as error:
+            raise HttpError(f"{self.location}: {error}", error.status) from None
 
     def _snapshots(self, wanted: list[str]) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
         """The newest state of each copy, and which of the copies are still being scraped."""

@@ -8,13 +8,14 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from mlmetrics._formats.prometheus import query
+from mlmetrics._formats.prometheus.detect import server_kind
 from mlmetrics._net.endpoint import Endpoint, Http, endpoint
-from mlmetrics._net.http import Client, HttpError
-from mlmetrics._util.env import env
+from mlmetrics._net.http import Client
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._gateway import TIMEOUT, GatewayReader
 from mlmetrics.readers._lazy import LazyReader
 from mlmetrics.readers._prometheus import PrometheusReader
+from mlmetrics.sinks._registry import targets_in_environment
 
 _KINDS = "pushgateway", "remote-write"
 
@@ -38,41 +39,18 @@ def endpoints(url: str, http: Http | None) -> tuple[Endpoint, Endpoint]:
 
 
 def _detect(gateway: Endpoint, prometheus: Endpoint) -> Reader:
-    client = Client(prometheus)
-    try:
-        query.Api(client).instant("vector(1)", timeout=TIMEOUT)
-    except query.NotPrometheus:
-        fault = None
-    except HttpError as error:
-        fault = HttpError(f"{client.url}: {error}", error.status)
-        # With TLS settings of its own, a gateway may answer where this did not.
-        if error.status is None and gateway.http == prometheus.http:
-            raise fault from None
-    else:
+    client, gateway_client = Client(prometheus), Client(gateway)
+    own = None if gateway == prometheus else gateway_client
+    if server_kind(client, TIMEOUT, gateway=own) == "prometheus":
         return PrometheusReader(client)
-    reader = GatewayReader(Client(gateway))
-    try:
-        reader.find_runs(None, None)
-    except HttpError as error:
-        starting = fault is not None and fault.status is not None and not fault.permanent
-        if error.status not in (None, 404, 405) and not starting:
-            raise
-        if fault is None or fault.status in (404, 405):
-            message = "did not answer as a Pushgateway does, nor as Prometheus does"
-            fault = HttpError(f"{client.url} {message}; check its path", error.status)
-        raise fault from None
-    return reader
+    return GatewayReader(gateway_client)
 
 
 def _targets(kind: str) -> set[str]:
     """The URLs that the environment has this kind of sink send to."""
-    described = [text.partition("=") for text in (env("MLMETRICS_SINKS") or "").split(",")]
-    urls = [url for word, _, url in described if word.strip().lower().replace("_", "-") == kind]
-    if kind == "pushgateway" and (url := env("MLMETRICS_PUSHGATEWAY")):
-        urls.append(url)
     found = set()
-    for url in urls:
-        found.add("")  # One that cannot be parsed still says that the credentials are another's.
+    for url in targets_in_environment(kind):
+        found.add("")  # A URL that cannot be parsed still shows that this kind of sink is in use.
         with suppress(ValueError):
             found.add(endpoint(url, None, None).url)
     return found

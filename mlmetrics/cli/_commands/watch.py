@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 
 from mlmetrics._model import listing
+from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import chart, format, runs_table
@@ -75,7 +76,7 @@ class _Watch:
             views = _select.runs(self._reader, self._args, strict=False)
         except ConnectionError as error:
             # A server may restart under a watch. One that never answered is more likely a typo.
-            if not self._polled or getattr(error, "permanent", False):
+            if not self._polled or is_permanent(error):
                 raise
             self.problem = f"Not up to date: {error}"
             return
