@@ -132,6 +132,7 @@ def test_lightning_loaders_and_parameter_groups_get_the_adapters_names():
         "val_loss/dataloader_idx_1": "val/1/loss",
         "val/acc_epoch": "val/accuracy",
         "val_acc_step": "val_acc_step",
+        "dev_f1": "val/f1",
         "lr-Adam/pg1": "learning_rate",
         "lr-Adam/pg2": "learning_rate/1",
         "lr-Adam/pg2-momentum": "lr-Adam/pg2-momentum",
