@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mlmetrics import testing as testing
     from mlmetrics._core.base_run import Stats
     from mlmetrics._core.run import Run
-    from mlmetrics._delivery.sender import SinkStats
+    from mlmetrics._delivery.stats import SinkStats
     from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import NoHistory, Reader, RunView, read
 else:
@@ -31,7 +31,7 @@ else:
             "Reader": ".readers",
             "Run": "._core.run",
             "RunView": ".readers",
-            "SinkStats": "._delivery.sender",
+            "SinkStats": "._delivery.stats",
             "Stats": "._core.base_run",
             "Summary": "._model",
             "read": ".readers",

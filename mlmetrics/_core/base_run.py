@@ -18,7 +18,7 @@ from mlmetrics._process import lifecycle
 from mlmetrics._process.children import Address
 
 if TYPE_CHECKING:
-    from mlmetrics._delivery.sender import SinkStats
+    from mlmetrics._delivery.stats import SinkStats
 
 Clock = Callable[[], int]
 

@@ -64,5 +64,5 @@ def _output(address: Address) -> Appender | NullOutput:
         on_error(OSError("the run has no journal on disk"))
         return NullOutput()
     return Appender(
-        Path(address.directory, files.journal_name(address.attempt, guest=True)), on_error
+        Path(address.directory, files.journal_name(address.attempt, child=True)), on_error
     )

@@ -27,20 +27,20 @@ class Past(NamedTuple):
 
 def read_past(journal: Journal, step: int | None, names: Collection[str]) -> Past:
     """The run so far, with the histories of `names`, after superseding what lies beyond `step`."""
-    ledger = journal.ledger
-    with ledger.lock:
-        before = _superseded(ledger)
+    state = journal.state
+    with state.lock:
+        before = _superseded(state)
         if step is not None:
             journal.note("resume", step=step, time=time.time())
-        count = _superseded(ledger) - before
-        run, offsets = ledger.info(), ledger.offsets()
+        count = _superseded(state) - before
+        run, offsets = state.info(), state.offsets()
     if count:
         logger.warning(
             "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
             "history(name, superseded=True) still gives them.",
             *(journal.run_id, step, count, "s" if count != 1 else ""),
         )
-    return Past(run, ledger.histories(offsets, run._attempts, names))
+    return Past(run, state.histories(offsets, run._attempts, names))
 
 
 def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
@@ -52,7 +52,7 @@ def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
     )
 
 
-def _superseded(ledger: JournalState) -> int:
-    ledger.update()
-    logged = sum(extent.points for extent in ledger.extents.values())
-    return logged - sum(tally.count for tally in ledger.tallies.values())
+def _superseded(state: JournalState) -> int:
+    state.update()
+    logged = sum(file.points for file in state.files.values())
+    return logged - sum(summary.count for summary in state.summaries.values())

@@ -1,4 +1,4 @@
-"""The background of a run that records: its journal, its sinks and their end."""
+"""The background work of a run that records: its journal, its senders, and their shutdown."""
 
 from __future__ import annotations
 
@@ -6,30 +6,29 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from mlmetrics._core.config import Settings
-from mlmetrics._delivery.sender import SinkSender
-from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.journal import Journal
 from mlmetrics._process import children, lifecycle
 from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, wait_until
-from mlmetrics.sinks._base import BaseSink, cursor_key
+
+if TYPE_CHECKING:
+    from mlmetrics._delivery.sender import SinkSender
+    from mlmetrics.sinks._base import BaseSink
 
 # How often each id from the environment has been used.
 _uses: Counter[tuple[str, str]] = Counter()
 
 
 class Session:
-    """`ending(state)` is called as the run ends, and gives the state to record."""
+    """A run's journal and sink threads. At the run's end, `ending` returns the state to record."""
 
     def __init__(
-        self,
-        settings: Settings,
-        ending: Callable[[str | None], str],
-        *,
-        lenient: bool,
+        self, settings: Settings, ending: Callable[[str | None], str], *, lenient: bool
     ) -> None:
         self._settings = settings
         self._ending: Callable[[str | None], str] | None = ending
@@ -53,7 +52,12 @@ class Session:
     def attach(self, sinks: list[BaseSink]) -> None:
         journal, settings = self.journal, self._settings
         for sink in sinks:
-            feed = JournalFeed(journal.ledger, key=cursor_key(sink), since=journal.attempt)
+            # Imported here, so that a run without sinks loads none of this.
+            from mlmetrics._delivery.sender import SinkSender
+            from mlmetrics._journal.feed import JournalFeed
+            from mlmetrics.sinks._base import cursor_key
+
+            feed = JournalFeed(journal.state, key=cursor_key(sink), since=journal.attempt)
             try:
                 self.senders.append(SinkSender(sink, feed, settings.interval))
             except Exception as error:
@@ -65,9 +69,9 @@ class Session:
             worker.start()
 
     def logged(self) -> int:
-        ledger = self.journal.ledger
-        ledger.update()
-        return sum(e.points for e in ledger.offsets() if e.attempt == self.journal.attempt)
+        journal = self.journal
+        journal.state.update()
+        return sum(f.points for f in journal.state.offsets() if f.attempt == journal.attempt)
 
     def flush_soon(self) -> None:
         for sender in self.senders:
@@ -84,7 +88,7 @@ class Session:
             return self._senders_settled(tickets, deadline) and stored()
 
         in_time = wait_until(settled, deadline)
-        return in_time and all(map(SinkSender.has_all, self.senders, tickets))
+        return in_time and self._all_delivered(tickets)
 
     def begin_finish(self, state: str | None, deadline: float) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
@@ -102,8 +106,8 @@ class Session:
 
         wait_until(settled, deadline)
         if not self._outcome:
-            self._outcome.append(all(map(SinkSender.has_all, self.senders, self._tickets)))
-            self._wind_up()
+            self._outcome.append(self._all_delivered(self._tickets))
+            self._shut_down()
         return self._outcome[0]
 
     def detach_after_fork(self) -> None:
@@ -114,11 +118,12 @@ class Session:
     def _senders_settled(self, tickets: list[int], deadline: float) -> bool:
         for sender in self.senders:
             sender.worker.run_inline()
-        return all(
-            sender.settled(t, deadline) for sender, t in zip(self.senders, tickets, strict=False)
-        )
+        return all(s.settled(t, deadline) for s, t in zip(self.senders, tickets, strict=False))
 
-    def _wind_up(self) -> None:
+    def _all_delivered(self, tickets: list[int]) -> bool:
+        return all(s.has_all(t) for s, t in zip(self.senders, tickets, strict=False))
+
+    def _shut_down(self) -> None:
         for sender, ticket in zip(self.senders, self._tickets, strict=False):
             sender.abandon()
             if not sender.has_all(ticket):
@@ -134,7 +139,7 @@ class Session:
     def _report_undelivered(self, sender: SinkSender) -> None:
         stats, address = sender.stats(), self.address
         count = stats.pending + stats.given_up
-        what = f"{count:,} point{'s' * (count != 1)}" if count else "the final state"
+        what = f"{count:,} point{'' if count == 1 else 's'}" if count else "the final state"
         if not address.directory:
             remedy = "There is no journal on disk to send it from later."
         elif not sender.sink.spec:
@@ -154,20 +159,33 @@ class Session:
 
 
 def _open_journal(settings: Settings, lenient: bool) -> Journal:
-    run_id, kin = settings.run_id, ""
+    run_id, tree = settings.run_id, ""
     if settings.id_source == "environment":
         key = str(settings.root), run_id
         _uses[key] += 1
         # Children do not count for themselves: they would resume one another's runs.
-        kin = children.process_tree_id()
+        tree = children.process_tree_id()
         if _uses[key] > 1 and not children.is_child():
             run_id = f"{run_id}.{_uses[key]}"
     if settings.group.rank:
         run_id = f"{run_id}.rank{settings.group.rank}"
+    open_ = partial(
+        Journal,
+        settings.root,
+        settings.job,
+        run_id,
+        labels=settings.labels,
+        interval=settings.interval,
+        timeout=settings.exit_timeout,
+    )
     try:
-        return Journal(settings, run_id, family=kin)
+        journal = open_(process_tree_id=tree)
     except NewerFormat as error:
         if not lenient:
             raise
         logger.warning("%s This attempt is recorded as a run of its own.", error)
-        return Journal(settings, run_id, fresh=True)
+        return open_(fresh=True)
+    if journal.run_id != run_id and settings.id_source == "argument":
+        message = "Run %r is open elsewhere, so this one is recorded as %r. Give each its own id."
+        logger.warning(message, run_id, journal.run_id)
+    return journal

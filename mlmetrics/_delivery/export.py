@@ -1,4 +1,4 @@
-"""Finds the runs of a source, once or again and again, and sees them to their sinks."""
+"""Finds the runs of a source, once or again and again, and delivers them to the sinks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from mlmetrics._delivery.pool import Outcome, SenderPool
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import wait_until
-from mlmetrics.readers import Reader
 from mlmetrics.sinks._base import BaseSink
 
 # How long an export that is cut short waits for the answers to what it has sent.
@@ -18,104 +17,104 @@ _GRACE = 2.0
 
 
 class Export:
-    """`scan` or `follow`, then `deliver`, then `close`."""
+    """An export of one source to its sinks. Call `scan` or `follow`, `deliver`, then `close`.
+
+    `find` lists the runs at `location`, and is told whether this is the last time.
+    """
 
     def __init__(
         self,
-        reader: Reader,
+        find: Callable[[bool], list[Source]],
+        location: str,
         sinks: Sequence[BaseSink],
         *,
-        job: str | None,
-        run_id: str | None,
         interval: float,
-        patience: float,
+        timeout: float,
         again: bool = False,
     ) -> None:
-        self._reader, self._job, self._run_id = reader, job, run_id
-        self._interval, self._patience = interval, patience
+        self._find, self._location = find, location
+        self._interval, self._timeout = interval, timeout
         self._has_seen_runs = False
         self._sources: list[Source] = []
         self._once = WarnOnce()
         self._followed = self._stopped = self._cut_short = False
         # Why the source could not be read to its end.
-        self.unread: Exception | None = None
-        self._destinations: list[SenderPool] = []
+        self.read_error: Exception | None = None
+        self._pools: list[SenderPool] = []
         try:
             for sink in sinks:
-                self._destinations.append(
-                    SenderPool(sink, interval=interval, patience=patience, again=again)
+                self._pools.append(
+                    SenderPool(sink, interval=interval, timeout=timeout, again=again)
                 )
         except BaseException:
             self.close()
             raise
 
     def scan(self, *, last: bool = True) -> list[Source]:
-        self._sources = self._reader._sources(self._job, self._run_id)
+        self._sources = self._find(last)
         self._has_seen_runs |= bool(self._sources)
-        if last:
-            self._reader._finish_export()
         return self._sources
 
     def follow(self, *, until_end: bool = False) -> None:
-        """Until `stop`, or with `until_end` until no run is running. Then reads once more."""
+        """Poll until `stop`, or with `until_end` until no run is running. Then read once more."""
         self._followed, ended = True, False
         while not (self._stopped or ended):
             began = time.monotonic()
             if self._try_scan(last=False):
-                for destination in self._destinations:
-                    destination.offer(self._sources)
+                for pool in self._pools:
+                    pool.offer(self._sources)
             # A slow source is asked less often, and a first run is looked for more often.
             pause = self._interval if self._has_seen_runs else min(self._interval, 1.0)
             due = time.monotonic() + max(pause, 10 * (time.monotonic() - began))
             while not self._stopped:
-                ended = until_end and any(each.all_ended() for each in self._destinations)
+                ended = until_end and any(each.all_ended() for each in self._pools)
                 if ended or (left := due - time.monotonic()) <= 0:
                     break
                 time.sleep(min(left, 0.1))
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while not self._try_scan(last=True) and self._has_seen_runs and time.monotonic() < deadline:
             if wait_until(lambda: self._cut_short, time.monotonic() + 0.5):
                 return
 
     def deliver(self, show: Callable[[float, int], None] | None = None) -> None:
         """Send the runs last found, to their ends. `show` gets the share done and the points."""
-        for destination in self._destinations:
-            destination.offer(self._sources, last=True)
-        total = max(len(self._sources) * len(self._destinations), 1)
+        for pool in self._pools:
+            pool.offer(self._sources, last=True)
+        total = max(len(self._sources) * len(self._pools), 1)
 
         def done() -> bool:
             if self._cut_short or (self._stopped and not self._followed):
                 self._abandon()
-            finished = [each.finished() for each in self._destinations]  # Each must be asked.
+            finished = [each.finished() for each in self._pools]  # Each must be asked.
             return all(finished)
 
         while not wait_until(done, time.monotonic() + 0.2):
             if show:
-                runs, points = zip(*(each.progress() for each in self._destinations), strict=True)
+                runs, points = zip(*(each.progress() for each in self._pools), strict=True)
                 show(min(sum(runs) / total, 1.0), sum(points))
 
     def stop(self) -> None:
-        """Safe in a signal handler. An export that follows still delivers, until a second call."""
+        """Stop, from a signal handler. A following export still delivers, until a second call."""
         self._cut_short, self._stopped = self._stopped, True
 
     def close(self) -> list[Outcome]:
         self._abandon()
         deadline = time.monotonic() + _GRACE
-        return [destination.close(deadline) for destination in self._destinations]
+        return [pool.close(deadline) for pool in self._pools]
 
     def _abandon(self) -> None:
-        for destination in self._destinations:
-            destination.abandon()
+        for pool in self._pools:
+            pool.abandon()
 
     def _try_scan(self, *, last: bool) -> bool:
         try:
             if not self.scan(last=last) and not self._has_seen_runs and not last:
-                self._once.warn("", f"No run to export is at {self._reader.location} yet.")
+                self._once.warn("", f"No run to export is at {self._location} yet.")
         except OSError as error:
             if not self._has_seen_runs and is_permanent(error):
                 raise
-            self.unread = error
+            self.read_error = error
             self._once.warn(str(error), f"{str(error).rstrip('.')}. It is tried again.")
             return False
-        self.unread = None
+        self.read_error = None
         return True

@@ -1,8 +1,7 @@
-"""What the shipper needs from a source of points."""
+"""What a sender needs from a source of points."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -23,22 +22,35 @@ class Chunk(NamedTuple):
 
 
 class Feed(Protocol):
-    """One sink's place in one run."""
+    """One sink's cursor in one run, and the points beyond it."""
 
-    # What the sink last asked to have kept with that place.
-    memo: Any
+    # Set by the sender before a commit: the sink's own `state()`, and the run state it last got.
+    sink_state: Any = None
+    sent_state: str | None = None
 
     def poll(self) -> RunInfo:
         """The run as it is now. `take` goes up to this moment."""
 
-    def take(self, most: int) -> Chunk:
-        """About `most` points from the place, which stays. With 0, all the rest, unread."""
+    def take(self, max_points: int) -> Chunk:
+        """The next points, without moving the cursor. With 0, all the rest, counted but unread."""
 
-    def commit(self, *, refused: bool, memo: Any) -> None:
-        """Move past the piece last taken."""
+    def commit(self, *, refused: bool) -> None:
+        """Move the cursor past the chunk last taken."""
 
     def pending(self) -> int:
-        """The points beyond the place."""
+        """The number of points still to send."""
+
+    def claim(self) -> bool:
+        """Lock a saved cursor, or raise `Busy`. True if another sender has moved it."""
+        return False
+
+    def release(self) -> None:
+        """Unlock a saved cursor."""
+        return None
+
+    def start_over(self) -> None:
+        """Go on as if the destination had nothing."""
+        return None
 
 
 class Busy(Exception):
@@ -53,37 +65,12 @@ class Replaced(Exception):
     """The run has been deleted, and another with its id needs a feed of its own."""
 
 
-class PersistentFeed(ABC):
-    """A feed whose place other processes may move too. Senders take turns at it."""
-
-    # The state of the run that the destination last got, from any sender.
-    sent_state: str | None = None
-    # Whether committing the piece last taken makes the polled state the `sent_state`.
-    _reaches_state = False
-
-    @abstractmethod
-    def claim(self) -> bool:
-        """Begin a turn, or raise `Busy`. True if the place and memo are now another sender's."""
-
-    @abstractmethod
-    def release(self) -> None:
-        """End the turn."""
-
-    def withhold_state(self) -> None:
-        """The piece last taken did not bring the run's state there, even if its points arrived."""
-        self._reaches_state = False
-
-    @abstractmethod
-    def start_over(self) -> None:
-        """Go on as if the destination had nothing."""
-
-
 class Source(NamedTuple):
     """A run that can be exported, known without reading its points."""
 
     job: str
     run_id: str
-    # Opens a feed for one sink, given the sink's key if its place may be kept on disk.
+    # Opens a feed for one sink, given the sink's key if its cursor is to be saved.
     feed: Callable[[str | None], Feed]
     # The run's state, where that is known without reading it.
     state: str | None = None

@@ -1,4 +1,4 @@
-"""Feeds made from a reader's views, for a source that cannot be read a piece at a time."""
+"""Feeds made from a reader's views, for a source that cannot be read in parts."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Chunk, Feed, Replaced, Source
 from mlmetrics._model import Attempt, Point, RunInfo, heartbeat_ceased
@@ -24,28 +24,28 @@ Pair = tuple[str, Point]
 
 
 class SnapshotFeeds:
-    """One reading of the source serves every run and sink."""
+    """Turns a reader's views into sources, so that one query serves every run and sink."""
 
     def __init__(self) -> None:
-        self._watches: weakref.WeakValueDictionary[tuple[str, str], _Watch]
-        self._watches = weakref.WeakValueDictionary()
+        self._views: weakref.WeakValueDictionary[tuple[str, str], _LatestView]
+        self._views = weakref.WeakValueDictionary()
 
     def sources(self, views: Iterable[RunView]) -> list[Source]:
-        absent, sources = dict(self._watches), []
+        absent, sources = dict(self._views), []
         for view in views:
             key = view.job, view.run_id
-            watch = absent.pop(key) if key in absent else _Watch(view)
-            self._watches[key] = watch
-            watch.show(view)
-            sources.append(Source(*key, watch.feed, view.state))
-        for watch in absent.values():
+            latest = absent.pop(key) if key in absent else _LatestView(view)
+            self._views[key] = latest
+            latest.update(view)
+            sources.append(Source(*key, latest.feed, view.state))
+        for latest in absent.values():
             # A gateway that restarts is empty until its runs push again.
-            if watch.view.state == "running" and heartbeat_ceased(watch.view, time.time()):
-                watch.show(replace(watch.view, state="lost"))
+            if latest.view.state == "running" and heartbeat_ceased(latest.view, time.time()):
+                latest.update(replace(latest.view, state="lost"))
         return sources
 
 
-class _Watch:
+class _LatestView:
     """The latest view of a run, and the feeds that follow it."""
 
     def __init__(self, view: RunView) -> None:
@@ -53,132 +53,127 @@ class _Watch:
         self.lock = threading.Lock()
         self._feeds: weakref.WeakSet[_ViewFeed] = weakref.WeakSet()
 
-    def show(self, view: RunView) -> None:
+    def update(self, view: RunView) -> None:
         with self.lock:
             self.view = view
             for feed in self._feeds:
-                feed.notice(view)
+                feed.on_view(view)
 
     def feed(self, key: str | None) -> Feed:
         feed = _HistoryFeed(self) if self.view._load_attempt else _LastPointFeed(self)
         with self.lock:
-            feed.notice(self.view)
+            feed.on_view(self.view)
             self._feeds.add(feed)
         return feed
 
 
-class _ViewFeed:
-    memo: Any = None
+class _ViewFeed(Feed):
+    """The base of the feeds that follow a run's views."""
 
-    def __init__(self, watch: _Watch) -> None:
-        self._watch, self._view = watch, watch.view
+    def __init__(self, latest: _LatestView) -> None:
+        self._latest, self._view = latest, latest.view
         self._committed: str | None = None
 
-    def notice(self, view: RunView) -> None:
+    def on_view(self, view: RunView) -> None:
         """Called with every view, also those that `poll` never gives."""
 
     def poll(self) -> RunInfo:
-        self._view = self._watch.view
+        self._view = self._latest.view
         return self._view
 
-    def take(self, most: int) -> Chunk:
-        raise NotImplementedError
-
-    def commit(self, *, refused: bool, memo: Any) -> None:
-        raise NotImplementedError
-
-    def pending(self) -> int:
-        raise NotImplementedError
-
     def _content(self) -> str:
-        """As text, in which NaN equals NaN."""
+        """The view's content for comparison. It is text, so that NaN equals NaN."""
         view = self._view
         return repr((sorted(view.metrics.items()), sorted(view.params.items()), view.stop_reason))
 
 
 class _LastPointFeed(_ViewFeed):
-    """Each metric's last point, whenever it is a new one."""
+    """A feed of each metric's last point, whenever it is a new one."""
 
-    def __init__(self, watch: _Watch) -> None:
-        super().__init__(watch)
+    def __init__(self, latest: _LatestView) -> None:
+        super().__init__(latest)
         self._seen: dict[str, tuple[int, float, str]] = {}
         self._queue: list[Pair] = []
-        self._horizon = self._taken = 0
+        self._polled = self._taken = 0
 
-    def notice(self, view: RunView) -> None:
+    def on_view(self, view: RunView) -> None:
         new = []
         for name, summary in view.metrics.items():
-            mark = summary.step, summary.timestamp, repr(summary.last)
-            if self._seen.get(name) != mark:
-                self._seen[name] = mark
+            signature = summary.step, summary.timestamp, repr(summary.last)
+            if self._seen.get(name) != signature:
+                self._seen[name] = signature
                 new.append((name, Point(summary.step, summary.last, summary.timestamp)))
         self._queue += sorted(new, key=lambda pair: (pair[1].timestamp, pair[0]))
 
     def poll(self) -> RunInfo:
-        with self._watch.lock:
-            self._horizon = len(self._queue)
+        with self._latest.lock:
+            self._polled = len(self._queue)
             return super().poll()
 
-    def take(self, most: int) -> Chunk:
-        self._taken = size = min(most or self._horizon, self._horizon)
+    def take(self, max_points: int) -> Chunk:
+        self._taken = size = min(max_points or self._polled, self._polled)
         changed = bool(size) or self._content() != self._committed
-        return Chunk(self._queue[: size if most else 0], size, size == self._horizon, changed)
+        return Chunk(self._queue[: size if max_points else 0], size, size == self._polled, changed)
 
-    def commit(self, *, refused: bool, memo: Any) -> None:
-        with self._watch.lock:
+    def commit(self, *, refused: bool) -> None:
+        with self._latest.lock:
             del self._queue[: self._taken]
-        self._horizon, self._taken = self._horizon - self._taken, 0
-        self._committed, self.memo = self._content(), memo
+        self._polled, self._taken = self._polled - self._taken, 0
+        self._committed = self._content()
 
     def pending(self) -> int:
         return len(self._queue)
 
 
 class _HistoryFeed(_ViewFeed):
-    """Every point, superseded ones too, attempt by attempt."""
+    """A feed of every point, superseded ones too, attempt by attempt."""
 
-    def __init__(self, watch: _Watch) -> None:
-        super().__init__(watch)
+    def __init__(self, latest: _LatestView) -> None:
+        super().__init__(latest)
         # For each metric, what the view said when it was last loaded, and its last point's time.
-        self._marks: dict[str, str] = {}
+        self._signatures: dict[str, str] = {}
         self._reached: dict[str, float] = {}
         self._announced: set[int] = set()
-        # Of the view that was last loaded: the piece on offer, the one after it, and the rest.
-        self._pieces: deque[Chunk] = deque()
+        # Of the view that was last loaded: the chunk on offer, the one after it, and the rest.
+        self._chunks: deque[Chunk] = deque()
         self._rest: Iterator[Chunk] = iter(())
         self._loaded_for: RunView | None = None
         self._left = self._passed = 0
 
     def poll(self) -> RunInfo:
-        if self._watch.view.start_time != self._view.start_time:
+        if self._latest.view.start_time != self._view.start_time:
             raise Replaced
         return super().poll()
 
-    def take(self, most: int) -> Chunk:
-        if most and not self._pieces and self._loaded_for is not self._view:
-            self._load(most)
-        self._pieces.extend(islice(self._rest, 2 - len(self._pieces)))
-        if self._pieces:
-            last = len(self._pieces) == 1 and self._loaded_for is self._view
-            return self._pieces[0]._replace(last=last)
+    def take(self, max_points: int) -> Chunk:
+        if max_points and not self._chunks and self._loaded_for is not self._view:
+            self._load(max_points)
+        self._chunks.extend(islice(self._rest, 2 - len(self._chunks)))
+        if self._chunks:
+            last = len(self._chunks) == 1 and self._loaded_for is self._view
+            return self._chunks[0]._replace(last=last)
         attempt = self._view._attempts[-1].number if self._view._attempts else 1
-        size = 0 if most else self.pending()
+        size = 0 if max_points else self.pending()
         return Chunk((), size, True, self._content() != self._committed, attempt)
 
-    def commit(self, *, refused: bool, memo: Any) -> None:
-        size = self._pieces.popleft().size if self._pieces else self.pending()
+    def commit(self, *, refused: bool) -> None:
+        size = self._chunks.popleft().size if self._chunks else self.pending()
         self._left, self._passed = max(self._left - size, 0), self._passed + size
-        self._committed, self.memo = self._content(), memo
+        self._committed = self._content()
 
     def pending(self) -> int:
         total = sum(summary.count for summary in self._view.metrics.values())
         return self._left or max(total - self._passed, 0)
 
-    def _load(self, most: int) -> None:
+    def _load(self, max_points: int) -> None:
         view = self._view
-        # With the state, since a sender's summaries may run ahead of its points until it ends.
-        marks = {name: repr((summary, view.state)) for name, summary in view.metrics.items()}
-        moved = {name for name, mark in marks.items() if mark != self._marks.get(name)}
+        # The state counts too: until a run ends, its summaries may be ahead of its points.
+        signatures = {name: repr((summary, view.state)) for name, summary in view.metrics.items()}
+        moved = {
+            name
+            for name, signature in signatures.items()
+            if signature != self._signatures.get(name)
+        }
         since = min((self._reached.get(name, 0.0) for name in moved), default=None)
         reached, loaded = dict(self._reached), []
         for attempt in view._attempts or (Attempt(1, 0, 0),):
@@ -187,31 +182,30 @@ class _HistoryFeed(_ViewFeed):
                 for name, history in view._load_attempt(attempt.number, since).items():
                     # What is loaded for other metrics' sake may lack its beginning.
                     if name in moved or since <= self._reached.get(name, 0.0):
-                        new[name] = history[
-                            bisect(history.timestamps, self._reached.get(name, 0.0)) :
-                        ]
+                        start = bisect(history.timestamps, self._reached.get(name, 0.0))
+                        new[name] = history[start:]
                         reached[name] = max(reached.get(name, 0.0), history.timestamps[-1])
             loaded.append((attempt, new))
-        self._marks, self._reached, self._loaded_for = marks, reached, view
+        self._signatures, self._reached, self._loaded_for = signatures, reached, view
         self._left = sum(len(history) for _, new in loaded for history in new.values())
-        self._rest = (piece for each in loaded for piece in self._cut(*each, most))
+        self._rest = (chunk for each in loaded for chunk in self._split(*each, max_points))
 
-    def _cut(self, attempt: Attempt, new: dict[str, History], most: int) -> Iterator[Chunk]:
+    def _split(self, attempt: Attempt, new: dict[str, History], max_points: int) -> Iterator[Chunk]:
         step = None if attempt.number in self._announced else attempt.resume_step
         if step is not None:
             self._announced.add(attempt.number)
         parts = [zip(repeat(name), history) for name, history in new.items()]
-        for points in _measurements(heapq.merge(*parts, key=_time_of), most):
+        for points in _measurements(heapq.merge(*parts, key=_time_of), max_points):
             yield Chunk(points, len(points), False, True, attempt.number, step)
             step = None
         if step is not None:
             yield Chunk((), 0, False, True, attempt.number, step)
 
 
-def _measurements(pairs: Iterator[Pair], most: int) -> Iterator[list[Pair]]:
-    """Lists of about `most` pairs, with no measurement split between two."""
+def _measurements(pairs: Iterator[Pair], max_points: int) -> Iterator[list[Pair]]:
+    """Lists of about `max_points` pairs, with no measurement split between two."""
     chunk: list[Pair] = []
-    while chunk := chunk + list(islice(pairs, most)):
+    while chunk := chunk + list(islice(pairs, max_points)):
         step, _, timestamp = chunk[-1][1]
         following = []
         for pair in pairs:

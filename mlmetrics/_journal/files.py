@@ -26,8 +26,8 @@ def run_directory(root: Path, job: str, run_id: str) -> Path:
     return root / component(job) / component(run_id)
 
 
-def journal_name(attempt: int, *, guest: bool = False) -> str:
-    suffix = f"-{os.getpid()}-{os.urandom(4).hex()}" if guest else ""
+def journal_name(attempt: int, *, child: bool = False) -> str:
+    suffix = f"-{os.getpid()}-{os.urandom(4).hex()}" if child else ""
     return f"{attempt:04}{suffix}.journal"
 
 
@@ -58,8 +58,8 @@ def can_map(directory: Path) -> bool:
     target, depth, kind = directory.resolve(), -1, ""
     with suppress(OSError), open("/proc/self/mounts", errors="surrogateescape") as mounts:
         for line in mounts:
-            _, place, system, *_ = line.split(" ")
-            point = Path(re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), place))
+            _, mount, system, *_ = line.split(" ")
+            point = Path(re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), mount))
             if target.is_relative_to(point) and len(point.parts) >= depth:
                 depth, kind = len(point.parts), system
     return kind in _MAPPABLE
@@ -67,13 +67,12 @@ def can_map(directory: Path) -> bool:
 
 @cache
 def host() -> str:
-    """The same for two processes only if each sees the other's locks."""
+    """An id that two processes share only if each sees the other's locks."""
     boot = ""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    return hashlib.sha256(f"{socket.gethostname()} {boot}".encode(errors="replace")).hexdigest()[
-        :16
-    ]
+    identity = f"{socket.gethostname()} {boot}".encode(errors="replace")
+    return hashlib.sha256(identity).hexdigest()[:16]
 
 
 def is_held(directory: Path) -> bool | None:

@@ -95,10 +95,10 @@ def pack_note(kind: str, /, **fields: Any) -> bytes:
 def notes_in(records: bytes) -> Iterator[dict[str, Any]]:
     """The whole notes among intact records. Damage leaves parts of notes, which are passed over."""
     for match in _NOTE.finditer(records[KIND_AT::SIZE]):
-        pieces = list(_TEXT.iter_unpack(records[match.start() * SIZE : match.end() * SIZE]))
-        if pieces[0][1] & 0xFFFF == 0 and pieces[-1][1] >> 24 == NOTE:
+        parts = list(_TEXT.iter_unpack(records[match.start() * SIZE : match.end() * SIZE]))
+        if parts[0][1] & 0xFFFF == 0 and parts[-1][1] >> 24 == NOTE:
             try:
-                yield json.loads(b"".join(text for text, _ in pieces).rstrip(b"\0"))
+                yield json.loads(b"".join(text for text, _ in parts).rstrip(b"\0"))
             except ValueError:
                 continue
 

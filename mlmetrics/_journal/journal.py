@@ -5,78 +5,86 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from mlmetrics._core.config import Settings
 from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import heartbeat_interval
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
-from mlmetrics._util.log import WarnOnce, logger
+from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import Worker, wait_until
 
 _SYNC_INTERVAL = 5.0
 
 
 class Journal:
-    """Opens a new attempt of `run_id`, or with `fresh` a new run under a numbered variant of it.
+    """An open attempt of `run_id`, or with `fresh` a new run under a numbered variant of that id.
 
-    A run that was last opened by the same `family` of processes is not resumed either.
+    A run is not resumed either if it is open elsewhere, or was last opened by the same process
+    tree. One that has ended but is still locked is waited for, up to `timeout` seconds.
     """
 
     def __init__(
-        self, settings: Settings, run_id: str, *, fresh: bool = False, family: str = ""
+        self,
+        root: Path,
+        job: str,
+        run_id: str,
+        *,
+        labels: Mapping[str, str],
+        interval: float,
+        timeout: float,
+        fresh: bool = False,
+        process_tree_id: str = "",
     ) -> None:
-        self.run_id = run_id
+        self._root, self._job, self.run_id = root, job, run_id
         self.directory: Path | None = None
-        self._root = settings.root
         self._once = WarnOnce()
         self._lock: Descriptor | None = None
         self._closing = False
-        self._heartbeat_interval = heartbeat_interval(settings.interval)
+        self._heartbeat_interval = heartbeat_interval(interval)
         self._saved = self._synced = time.monotonic()
         self._first = True
         try:
-            self._open(settings, fresh, family)
+            self._open(labels, timeout, fresh, process_tree_id.encode())
         except BaseException:
             self._unlock()  # A notebook keeps the traceback, and with it this object.
             raise
 
-    def _open(self, settings: Settings, fresh: bool, family: str) -> None:
+    def _open(self, labels: Mapping[str, str], timeout: float, fresh: bool, tree: bytes) -> None:
         try:
-            self._claim(settings, fresh, family.encode())
-            self.ledger = JournalState(self.directory)
-            self.ledger.update()
+            self._claim(timeout, fresh, tree)
+            self.state = JournalState(self.directory)
+            self.state.update()
         except OSError as error:
             self._on_error(error)
             self._unlock()
-            self.directory, self.ledger = None, JournalState(None)
-        self.ledger.report_torn_tails()
+            self.directory, self.state = None, JournalState(None)
+        self.state.report_torn_tails()
         self._trim_earlier_attempts()
-        self.attempt = max((e.attempt for e in self.ledger.extents.values()), default=0) + 1
+        self.attempt = max((e.attempt for e in self.state.files.values()), default=0) + 1
         name = files.journal_name(self.attempt)
         self.writer = Writer(self.directory and self.directory / name, self._on_error)
-        self.ledger.attach(name, self.writer)
+        self.state.attach(name, self.writer)
         self.note(
             "begin",
-            job=settings.job,
+            job=self._job,
             run_id=self.run_id,
-            labels=settings.labels,
+            labels=labels,
             time=time.time(),
             heartbeat_interval=self._heartbeat_interval,
             host=files.host(),
         )
-        self.workers = [self.writer.worker, Worker("checkpoints", self._turn)]
+        self.workers = [self.writer.worker, Worker("checkpoints", self._tick)]
         self.writer.wants_folding = self.workers[1].wake
 
     def note(self, kind: str, /, **fields: object) -> None:
         self.writer.append(format.pack_note(kind, **fields))
 
     def close(self, state: str) -> None:
-        """Does no I/O: the threads do, so that a hung disk cannot outlast a deadline."""
+        """End the attempt. The threads do the I/O, so that a hung disk cannot block the caller."""
         self.note("end", state=state, time=time.time())
         self.writer.freeze()
         self._closing = True
@@ -87,7 +95,7 @@ class Journal:
         self._unlock()
 
     def detach_after_fork(self) -> None:
-        """In a forked child, which must not keep the run alive when its parent has died."""
+        """Close a forked child's copy of the lock, or the run would outlive a dead parent."""
         lock, self._lock = self._lock, None
         if lock:
             descriptor, lock.fd = lock.fd, -1
@@ -98,51 +106,44 @@ class Journal:
         if lock:
             unlock(lock)
 
-    def _claim(self, settings: Settings, fresh: bool, family: bytes) -> None:
-        files.make_root(settings.root)
-        wanted = self.run_id
-        for candidate in _variants(wanted):
-            directory = files.run_directory(settings.root, settings.job, candidate)
+    def _claim(self, timeout: float, fresh: bool, tree: bytes) -> None:
+        files.make_root(self._root)
+        for candidate in _variants(self.run_id):
+            directory = files.run_directory(self._root, self._job, candidate)
             try:
                 directory.mkdir(parents=True, exist_ok=not fresh)
             except FileExistsError:
                 if not directory.is_dir():
                     raise
                 continue
-            self._lock = lock = _take_lock(directory, settings.exit_timeout)
-            if lock and not (family and lock.read(0, len(family)) == family):
+            self._lock = lock = _take_lock(directory, timeout)
+            if lock and not (tree and lock.read(0, len(tree)) == tree):
                 with suppress(OSError):
-                    lock.write(0, family)
+                    lock.write(0, tree)
                 break
             self._unlock()
             fresh = True
-        if candidate != wanted and settings.id_source == "argument":
-            logger.warning(
-                "Run %r is open elsewhere, so this one is recorded as %r. Give each its own id.",
-                wanted,
-                candidate,
-            )
         self.run_id, self.directory = candidate, directory
 
     def _trim_earlier_attempts(self) -> None:
         """Give back the space that a killed attempt had reserved."""
         for name, size in files.journals(self.directory) if self.directory else ():
-            extent = self.ledger.extents.get(name)
-            if extent and name == files.journal_name(extent.attempt) and size > extent.offset:
+            known = self.state.files.get(name)
+            if known and name == files.journal_name(known.attempt) and size > known.offset:
                 with suppress(OSError), open(Path(self.directory or "", name), "r+b") as file:
-                    file.seek(extent.offset)
+                    file.seek(known.offset)
                     if not file.read().strip(b"\0"):
-                        file.truncate(extent.offset)
+                        file.truncate(known.offset)
 
-    def _turn(self) -> float | None:
+    def _tick(self) -> float | None:
         closing, now = self._closing, time.monotonic()
         if closing and not self.writer.worker.done:
             return 0.001
-        self.ledger.update()
+        self.state.update()
         save = closing or self._first or now - self._saved >= self._heartbeat_interval
         if save:
-            # The checkpoint must not speak of records that the file does not have yet.
-            self.ledger.beat(self.attempt, time.time())
+            # The checkpoint must not count records that the file does not have yet.
+            self.state.note_heartbeat(self.attempt, time.time())
             if self.writer.in_memory:
                 wait_until(self.writer.request(), now + 1)
         if not self._first and (save or now - self._synced >= _SYNC_INTERVAL):
@@ -151,7 +152,7 @@ class Journal:
         if save:
             self._saved, self._first = now, False
             try:
-                self.ledger.save()
+                self.state.save()
             except OSError as error:
                 self._on_error(error)
         due = min(self._saved + self._heartbeat_interval, self._synced + _SYNC_INTERVAL)
@@ -166,11 +167,11 @@ class Journal:
         )
 
 
-def _take_lock(directory: Path, patience: float, tries: int = 3) -> Descriptor | None:
-    """None if another process has the run open."""
+def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | None:
+    """The run's lock, or None if another process has the run open."""
     try:
         lock = Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
-        deadline = time.monotonic() + patience + 1
+        deadline = time.monotonic() + timeout + 1
         while not wait_for_lock(lock):
             # A run that has ended stays locked while its sinks take the rest.
             holder = JournalState(directory)
@@ -182,7 +183,7 @@ def _take_lock(directory: Path, patience: float, tries: int = 3) -> Descriptor |
         if tries == 1:
             raise
         directory.mkdir(parents=True, exist_ok=True)
-        return _take_lock(directory, patience, tries - 1)
+        return _take_lock(directory, timeout, tries - 1)
     return lock
 
 

@@ -16,6 +16,8 @@ BLOCK = 8192
 
 
 class Block(NamedTuple):
+    """Consecutive intact records."""
+
     records: bytes
     end: int  # Where to read on.
     damage: int | None = None  # The offset of bytes that are no record.
@@ -44,12 +46,14 @@ class Block(NamedTuple):
         return format.column(records, "H", 24), points
 
 
-def scan(read: ReadAt, start: int, stop: int | None = None, most: int = BLOCK) -> Iterator[Block]:
-    """Blocks of about `most` records. None ends inside a measurement or a note, short of damage.
+def scan(
+    read: ReadAt, start: int, stop: int | None = None, max_records: int = BLOCK
+) -> Iterator[Block]:
+    """Blocks of about `max_records`. Only damage ends one inside a measurement or a note.
 
-    Without `stop`, reading ends before a tail that may still be in the writing.
+    Without `stop`, reading ends before a tail that may still be being written.
     """
-    size = most * format.SIZE
+    size = max_records * format.SIZE
     while stop is None or start < stop:
         wanted = size if stop is None else min(size, stop - start)
         data = read(start, wanted)

@@ -24,7 +24,7 @@ from mlmetrics._util.log import WarnOnce
 
 @dataclass
 class FileProgress:
-    """How much of one file has been taken in."""
+    """How far one journal file has been read, and the names that it has defined."""
 
     name: str
     attempt: int
@@ -34,7 +34,7 @@ class FileProgress:
 
 
 class JournalState:
-    """Follows the files of one run. `run.json` lets it start near their ends."""
+    """A run's state, folded from its journal files. It starts from the checkpoint, `run.json`."""
 
     def __init__(self, directory: Path | None, once: WarnOnce | None = None) -> None:
         self.directory = directory
@@ -47,8 +47,8 @@ class JournalState:
         self.labels: dict[str, str] = {}
         self.params: dict[str, Any] = {}
         self.attempts: dict[int, Attempt] = {}
-        self.extents: dict[str, FileProgress] = {}
-        self.tallies: dict[str, RunningSummary] = {}
+        self.files: dict[str, FileProgress] = {}
+        self.summaries: dict[str, RunningSummary] = {}
         # The file that each name's last point came from.
         self._last_from: dict[str, str] = {}
         self._local: dict[str, Writer] = {}
@@ -75,7 +75,7 @@ class JournalState:
         self._local[name] = writer
 
     def update(self) -> None:
-        """Take in what is new."""
+        """Read what is new in the files."""
         try:
             self._update()
         except BaseException:
@@ -88,17 +88,15 @@ class JournalState:
                 self.directory = None  # What is at that path by now belongs to another run.
             sizes = dict(files.journals(self.directory)) if self.directory else {}
             sizes.update({name: writer.end() for name, writer in self._local.items()})
-            for extent in self.extents.values():
-                if sizes.get(extent.name, 0) < extent.offset and not self._local:
-                    self._report(extent.name, sizes.get(extent.name, 0))
+            for file in self.files.values():
+                if sizes.get(file.name, 0) < file.offset and not self._local:
+                    self._report(file.name, sizes.get(file.name, 0))
             for name in sorted(sizes, key=lambda name: (files.attempt_of(name), len(name), name)):
-                extent = self.extents.setdefault(
-                    name, FileProgress(name, files.attempt_of(name) or 0)
-                )
-                if sizes[name] > extent.offset:
-                    self._take_in(extent, sizes[name] if name in self._local else None)
+                file = self.files.setdefault(name, FileProgress(name, files.attempt_of(name) or 0))
+                if sizes[name] > file.offset:
+                    self._read_new(file, sizes[name] if name in self._local else None)
             if self._superseding:
-                self._tally_again()
+                self._summarize_again()
                 self._superseding = False
 
     def info(self) -> RunInfo:
@@ -114,7 +112,7 @@ class JournalState:
                 stop_reason=self.stop_reason,
                 params=dict(self.params),
                 labels=dict(self.labels),
-                metrics=Metrics({name: t.summary() for name, t in self.tallies.items()}),
+                metrics=Metrics({name: t.summary() for name, t in self.summaries.items()}),
                 _stop_kind=self.stop_kind,
                 _heartbeat=alive,
                 _heartbeat_interval=self.heartbeat_interval,
@@ -122,15 +120,17 @@ class JournalState:
             )
 
     def offsets(self) -> list[FileProgress]:
-        """How far each file has been taken in, earlier attempts first."""
+        """How far each file has been read, earlier attempts first."""
         with self.lock:
-            return sorted(map(replace, self.extents.values()), key=attrgetter("attempt"))
+            return sorted(map(replace, self.files.values()), key=attrgetter("attempt"))
 
-    def blocks(self, extent: FileProgress, start: int = 0, most: int = BLOCK) -> Iterator[Block]:
-        """The part of a file that `extent` covers."""
-        for block in scan(self._opened(extent.name), start, extent.offset, most):
+    def blocks(
+        self, file: FileProgress, start: int = 0, max_records: int = BLOCK
+    ) -> Iterator[Block]:
+        """The part of a file that `file` covers."""
+        for block in scan(self._opened(file.name), start, file.offset, max_records):
             if block.damage is not None:
-                self._report(extent.name, block.damage)
+                self._report(file.name, block.damage)
             yield block
 
     def histories(
@@ -141,10 +141,10 @@ class JournalState:
     ) -> dict[str, History]:
         """The points within `offsets`, less those that `attempts` supersede."""
         whole: dict[str, History] = {}
-        for number, extents in groupby(offsets, attrgetter("attempt")):
+        for number, group in groupby(offsets, attrgetter("attempt")):
             parts: dict[str, list[History]] = {}
-            for extent in extents:
-                for name, part in self._read(extent, cutoff(attempts, number), wanted).items():
+            for file in group:
+                for name, part in self._read(file, cutoff(attempts, number), wanted).items():
                     parts.setdefault(name, []).append(part)
             for name, each in parts.items():
                 if len(each) > 1:
@@ -152,15 +152,15 @@ class JournalState:
                 whole.setdefault(name, History())._add(each[0])
         return whole
 
-    def beat(self, number: int, now: float) -> None:
-        """Note a sign of life of an attempt that has not ended."""
+    def note_heartbeat(self, number: int, now: float) -> None:
+        """Record that an attempt that has not ended is still alive."""
         with self.lock:
             attempt = self.attempts.get(number)
             if attempt and now > attempt.end and self.state == "running":
                 self.attempts[number] = replace(attempt, end=now)
 
     def report_torn_tails(self) -> None:
-        """For a run that has no writer. While it has one, a torn tail is a write under way."""
+        """Warn of unfinished last records. While a run has a writer, they are writes under way."""
         for name, offset in self._torn.items():
             self._report(name, offset)
 
@@ -173,12 +173,11 @@ class JournalState:
                 "params": dict(self.params),
                 "attempts": [astuple(attempt) for attempt in self.attempts.values()],
                 "files": {
-                    e.name: [e.offset, e.points, list(e.names.items())]
-                    for e in self.extents.values()
+                    e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
                 },
                 "metrics": {
                     name: [self._last_from[name], t.count, t.last, t.low, t.high]
-                    for name, t in self.tallies.items()
+                    for name, t in self.summaries.items()
                 },
             }
         if self.directory is not None:
@@ -200,12 +199,10 @@ class JournalState:
         self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
-                self.extents[name] = FileProgress(name, attempt, offset, points, dict(names))
+                self.files[name] = FileProgress(name, attempt, offset, points, dict(names))
         for name, (source, count, *points) in content["metrics"].items():
             self._last_from[name] = source
-            self.tallies[name] = RunningSummary(
-                count, *(point and Point(*point) for point in points)
-            )
+            self.summaries[name] = RunningSummary(count, *(p and Point(*p) for p in points))
 
     def _opened(self, name: str) -> ReadAt:
         if name in self._local:
@@ -215,31 +212,31 @@ class JournalState:
                 return Descriptor(self.directory / name, os.O_RDONLY).read
         return lambda offset, size: b""
 
-    def _take_in(self, extent: FileProgress, stop: int | None) -> None:
-        read = self._opened(extent.name)
-        if extent.offset == 0:
+    def _read_new(self, file: FileProgress, stop: int | None) -> None:
+        read = self._opened(file.name)
+        if file.offset == 0:
             version = format.version_of(read(0, format.SIZE)) or 0
             if version > format.VERSION:
-                raise format.NewerFormat(Path(self.directory or "", extent.name), version)
-        self._torn.pop(extent.name, None)
-        for block in scan(read, extent.offset, stop):
-            if block.damage is not None and block.end == extent.offset:
-                self._torn[extent.name] = block.damage
+                raise format.NewerFormat(Path(self.directory or "", file.name), version)
+        self._torn.pop(file.name, None)
+        for block in scan(read, file.offset, stop):
+            if block.damage is not None and block.end == file.offset:
+                self._torn[file.name] = block.damage
             elif block.damage is not None:
-                self._report(extent.name, block.damage)
+                self._report(file.name, block.damage)
             notes = list(block.notes())
-            extent.names.update((n["number"], n["name"]) for n in notes if n["type"] == "name")
+            file.names.update((n["number"], n["name"]) for n in notes if n["type"] == "name")
             for note in notes:
-                self._apply(extent.attempt, note)
-            found = block.histories(extent.names)
-            extent.points += sum(map(len, found.values()))
-            if found and extent.attempt == max(self.attempts, default=0):
-                self.beat(extent.attempt, max(h[-1].timestamp for h in found.values()))
-            if (limit := cutoff(self.attempts.values(), extent.attempt)) is not None:
-                found = block.histories(extent.names, limit)
-            self._tally(extent, found)
-            extent.offset = block.end
-            if writer := self._local.get(extent.name):
+                self._apply(file.attempt, note)
+            found = block.histories(file.names)
+            file.points += sum(map(len, found.values()))
+            if found and file.attempt == max(self.attempts, default=0):
+                self.note_heartbeat(file.attempt, max(h[-1].timestamp for h in found.values()))
+            if (limit := cutoff(self.attempts.values(), file.attempt)) is not None:
+                found = block.histories(file.names, limit)
+            self._summarize(file, found)
+            file.offset = block.end
+            if writer := self._local.get(file.name):
                 writer.folded = block.end
 
     def _apply(self, number: int, note: Mapping[str, Any]) -> None:
@@ -260,41 +257,38 @@ class JournalState:
             self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
         elif kind == "end":
             self.state = note["state"]
-            self.attempts[number] = replace(
-                attempt or Attempt(number, note["time"], 0), end=note["time"]
-            )
+            attempt = attempt or Attempt(number, note["time"], 0)
+            self.attempts[number] = replace(attempt, end=note["time"])
 
-    def _tally(self, extent: FileProgress, found: Mapping[str, History]) -> None:
+    def _summarize(self, file: FileProgress, found: Mapping[str, History]) -> None:
         for name, history in found.items():
-            new, tally = RunningSummary.of(history), self.tallies.get(name)
+            new, summary = RunningSummary.of(history), self.summaries.get(name)
             later = True
-            if tally is None:
-                self.tallies[name] = new
+            if summary is None:
+                self.summaries[name] = new
             else:
-                if (source := self._last_from[name]) != extent.name:
-                    before = self.extents[source].attempt, tally.last.timestamp
-                    later = (extent.attempt, new.last.timestamp) >= before
-                tally.add(new, later=later)
+                if (source := self._last_from[name]) != file.name:
+                    before = self.files[source].attempt, summary.last.timestamp
+                    later = (file.attempt, new.last.timestamp) >= before
+                summary.add(new, later=later)
             if later:
-                self._last_from[name] = extent.name
+                self._last_from[name] = file.name
 
-    def _tally_again(self) -> None:
+    def _summarize_again(self) -> None:
         """Extremes cannot be taken back, so a resume starts the summaries over."""
-        self.tallies, self._last_from = {}, {}
-        for extent in self.offsets():
-            limit = cutoff(self.attempts.values(), extent.attempt)
-            for block in self.blocks(extent):
-                self._tally(extent, block.histories(extent.names, limit))
+        self.summaries, self._last_from = {}, {}
+        for file in self.offsets():
+            limit = cutoff(self.attempts.values(), file.attempt)
+            for block in self.blocks(file):
+                self._summarize(file, block.histories(file.names, limit))
 
     def _read(
-        self, extent: FileProgress, limit: int | None, wanted: Collection[str] | None
+        self, file: FileProgress, limit: int | None, wanted: Collection[str] | None
     ) -> dict[str, History]:
         with self.lock:
-            names = {
-                k: name for k, name in extent.names.items() if wanted is None or name in wanted
-            }
+            names = {k: name for k, name in file.names.items() if wanted is None or name in wanted}
         found: dict[str, History] = {}
-        for block in self.blocks(extent) if names else ():
+        for block in self.blocks(file) if names else ():
             for name, part in block.histories(names, limit).items():
                 found.setdefault(name, History())._add(part)
         return found

@@ -30,6 +30,8 @@ _REST_MAPPED, _REST_PLAIN = 1.0, 0.1
 
 
 class _Segment:
+    """A range of the file, in memory."""
+
     def __init__(self, offset: int, memory: mmap.mmap, mapped: bool) -> None:
         self.offset, self.size, self.memory, self.mapped = offset, len(memory), memory, mapped
         # The first entry is the successor; None ends the chain.
@@ -39,7 +41,7 @@ class _Segment:
         self.sealed = self.stored = 0
 
     def used(self) -> int:
-        """Never looks at the records: past the end of a trimmed file, that would be SIGBUS."""
+        """The bytes in use, found without reading: past a trimmed file's end, that is SIGBUS."""
         position = self.memory.tell()
         return self.size - self._unused[0] if self._unused else position
 
@@ -58,14 +60,13 @@ class _Segment:
             start, stop = self.sealed, min(used, self.sealed + _SEALED_AT_ONCE)
             sums = format.checksums(self.memory[start:stop])
             with memoryview(self.memory) as view, view.cast("I") as words:
-                words[(start + format.CRC_AT) // 4 : stop // 4 : format.SIZE // 4] = memoryview(
-                    sums
-                )
+                first = (start + format.CRC_AT) // 4
+                words[first : stop // 4 : format.SIZE // 4] = memoryview(sums)
             self.sealed = stop
 
 
 class Writer:
-    """`path` None keeps everything in memory. `on_error` is told when the disk fails."""
+    """Appends to the file at `path`, or to memory if None. `on_error` is told of disk faults."""
 
     def __init__(self, path: Path | None, on_error: Callable[[OSError], None]) -> None:
         self._on_error = on_error
@@ -79,12 +80,12 @@ class Writer:
                 on_error(error)
         self._frozen = False
         self._oldest = self._current = self._segment(0, _FIRST)
-        self._turns = 0
+        self._ticks = 0
         self._synced = 0
-        # Up to here the summaries have taken the records in, so memory may let go of them.
+        # Up to here the summaries include the records, so they may be dropped from memory.
         self.folded = 0
         self.wants_folding: Callable[[], None] = lambda: None
-        self.worker = Worker("journal", self._turn)
+        self.worker = Worker("journal", self._tick)
         self.append(format.header())
 
     @property
@@ -119,7 +120,7 @@ class Writer:
         return segment.offset + used
 
     def read(self, offset: int, size: int) -> bytes:
-        """What lies below `end()`. What memory had to let go of reads as zeros."""
+        """What lies below `end()`. What had to be dropped from memory reads as zeros."""
         chain = list(self._segments())
         parts = []
         if (early := min(size, chain[0].offset - offset)) > 0:
@@ -135,13 +136,13 @@ class Writer:
 
     def request(self) -> Callable[[], bool]:
         """Ask for all records so far to be in the file. The result tells when that was tried."""
-        goal = self._turns + 2  # A turn under way may have missed the last records.
+        goal = self._ticks + 2  # A tick under way may have missed the last records.
         self.worker.wake()
 
         def served() -> bool:
-            if self._turns < goal:
+            if self._ticks < goal:
                 self.worker.wake()
-            return self._turns >= goal or self.worker.done
+            return self._ticks >= goal or self.worker.done
 
         return served
 
@@ -211,7 +212,7 @@ class Writer:
                 self._mappable = False  # Plain writes may still work, and say why if they do not.
         return _Segment(offset, mmap.mmap(-1, size, access=mmap.ACCESS_COPY), mapped=False)
 
-    def _turn(self) -> float | None:
+    def _tick(self) -> float | None:
         frozen = self._frozen
         current = self._current
         if current.used() > current.size // 4:
@@ -219,10 +220,10 @@ class Writer:
         for segment in list(self._segments()):
             segment.seal()
             self._store(segment)
-            self._let_go()
+            self._drop_old_segments()
         if current.offset - self.folded >= _LARGEST:
             self.wants_folding()
-        self._turns += 1
+        self._ticks += 1
         if frozen:
             if file := self._file:
                 with suppress(OSError):
@@ -242,7 +243,7 @@ class Writer:
         except OSError as error:
             self._on_error(error)
 
-    def _let_go(self) -> None:
+    def _drop_old_segments(self) -> None:
         """Drop the segments that the file has, and the oldest others if they fill the memory."""
         while (oldest := self._oldest).claims and (following := oldest.claims[0]):
             end = following.offset

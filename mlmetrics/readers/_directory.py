@@ -27,7 +27,7 @@ from mlmetrics.readers._view import RunView, view_of
 class Found(NamedTuple):
     directory: Path
     view: RunView
-    ledger: JournalState
+    state: JournalState
     offsets: list[FileProgress]
 
 
@@ -37,7 +37,7 @@ class DirectoryReader(Reader):
     def __init__(self, root: Path, shown: str | None = None) -> None:
         super().__init__(shown or str(root))
         self._root = root.absolute()
-        self._ledgers: dict[Path, JournalState] = {}
+        self._states: dict[Path, JournalState] = {}
         self._lock = threading.Lock()
         self._once = WarnOnce()
 
@@ -75,35 +75,35 @@ class DirectoryReader(Reader):
                     self._once.warn(directory, f"The run in {directory} is left out: {error}")
         return sorted(runs, key=lambda found: found.view.start_time)
 
-    def _ledger(self, directory: Path) -> JournalState:
+    def _state_of(self, directory: Path) -> JournalState:
         """Kept between calls, so that only new records are read."""
         with self._lock:
-            ledger = self._ledgers.get(directory)
-            if ledger is None or ledger.is_outdated():
-                ledger = self._ledgers[directory] = JournalState(directory, self._once)
-            return ledger
+            state = self._states.get(directory)
+            if state is None or state.is_outdated():
+                state = self._states[directory] = JournalState(directory, self._once)
+            return state
 
     def _look(self, directory: Path) -> Found | None:
         # Asked before reading: a run that ends in between must not seem to have died.
         held = files.is_held(directory)
-        ledger = self._ledger(directory)
-        with ledger.lock:
-            ledger.update()
-            if not ledger.run_id and held:
+        state = self._state_of(directory)
+        with state.lock:
+            state.update()
+            if not state.run_id and held:
                 return None  # It is only just starting.
-            ledger.job = ledger.job or directory.parent.name
-            ledger.run_id = ledger.run_id or directory.name
-            run, offsets = ledger.info(), ledger.offsets()
+            state.job = state.job or directory.parent.name
+            state.run_id = state.run_id or directory.name
+            run, offsets = state.info(), state.offsets()
 
         def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
-            return ledger.histories(offsets, () if superseded else run._attempts, names)
+            return state.histories(offsets, () if superseded else run._attempts, names)
 
         # A free lock proves nothing about a run on another host, or one that has just resumed.
-        alive = held or (files.is_held(directory) if ledger.host == files.host() else None)
+        alive = held or (files.is_held(directory) if state.host == files.host() else None)
         view = view_of(run, load, alive=alive)
         if view.state != "running":
-            ledger.report_torn_tails()
-        return Found(directory, view, ledger, offsets)
+            state.report_torn_tails()
+        return Found(directory, view, state, offsets)
 
 
 class _Feed(JournalFeed):
@@ -111,18 +111,17 @@ class _Feed(JournalFeed):
 
     def __init__(self, reader: DirectoryReader, found: Found, key: str | None) -> None:
         self._reader, self._found, self._key = reader, found, key
-        super().__init__(found.ledger, key=key, resend=True, on_error=self._on_error)
+        super().__init__(found.state, key=key, resend=True, on_error=self._on_error)
 
-    def _look(self) -> tuple[RunInfo, list[FileProgress]]:
+    def poll(self) -> RunInfo:
         directory, before = self._found.directory, self._found.view
         found = self._reader._look(directory) if _is_run(directory) else None
         if found is None:  # It has been deleted.
-            gone = replace(before, state="lost") if before.state == "running" else before
-            return gone, self._horizon
+            return replace(before, state="lost") if before.state == "running" else before
         if before.start_time not in (0, found.view.start_time):
             raise Replaced
-        self._found, self._ledger = found, found.ledger
-        return found.view, found.offsets
+        self._found, self._state, self._polled = found, found.state, found.offsets
+        return found.view
 
     def _on_error(self, error: Exception) -> None:
         if isinstance(error, OSError):

@@ -61,25 +61,25 @@ def run(args: argparse.Namespace) -> int:
         reader.run(args.run, args.job)
     chosen = [each for each in found if _is_chosen(each.view, args)]
     results = [_kept(each.view, each.obstacle) for each in chosen if each.obstacle]
-    doomed = [each for each in chosen if not each.obstacle]
+    removable = [each for each in chosen if not each.obstacle]
     local = isinstance(reader, DirectoryReader)
-    for each in doomed:
+    for each in removable:
         if not args.json:
             print(safe(_line(each.view)), flush=True)
         elif local and not (args.yes or args.dry_run):
             note(_line(each.view))
-    if doomed and local and not (args.yes or args.dry_run):
-        _confirm(doomed, reader)
-    outcomes = [_result(each.view, False) if args.dry_run else _remove(each) for each in doomed]
+    if removable and local and not (args.yes or args.dry_run):
+        _confirm(removable, reader)
+    outcomes = [_result(each.view, False) if args.dry_run else _remove(each) for each in removable]
     if args.json:
         print_json(results + outcomes)
-    count = len(doomed) if args.dry_run else sum(each.removed for each in outcomes)
+    count = len(removable) if args.dry_run else sum(each.removed for each in outcomes)
     running = sum(each.view.state == "running" for each in found)
     summary = f"{'Would remove' if args.dry_run else 'Removed'} {count:,}"
     summary += f" of {format.count(len(found), 'run')} at {reader.location}."
-    note(summary + f" Still running: {running:,}." * bool(running))
+    note(f"{summary} Still running: {running:,}." if running else summary)
     refused = args.run is not None and (running or results)
-    return int(bool(refused) or count < len(doomed))
+    return int(bool(refused) or count < len(removable))
 
 
 def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
@@ -115,9 +115,9 @@ def _line(view: RunView) -> str:
     return f"{view.job}  {view.run_id}  {view.state} {format.duration(_silence(view))} ago"
 
 
-def _confirm(doomed: list[Removal], reader: Reader) -> None:
-    size = sum(each.size or 0 for each in doomed) / 1e6
-    what = f"{format.count(len(doomed), 'run')} ({size:,.1f} MB) in {reader.location}"
+def _confirm(removable: list[Removal], reader: Reader) -> None:
+    size = sum(each.size or 0 for each in removable) / 1e6
+    what = f"{format.count(len(removable), 'run')} ({size:,.1f} MB) in {reader.location}"
     question = f"Delete the history of {what} for good? [y/N] "
     print(safe(question, sys.stderr), end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""

@@ -32,10 +32,8 @@ from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
 
 if TYPE_CHECKING:
+    from mlmetrics._delivery.feed import Source
     from mlmetrics._delivery.pool import Outcome
-
-
-_PATIENCE = 20.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         type=_options.seconds,
-        default=_PATIENCE,
+        default=20.0,
         metavar="SECONDS",
         help="give up on a sink that takes nothing for this long, unless following (default: 20)",
     )
@@ -78,14 +76,16 @@ def run(args: argparse.Namespace) -> int:
     for sink in sinks:
         _refuse_loop(reader, sink, each=args.each)
     _allow_many_files()
+
+    def find(last: bool) -> list[Source]:
+        sources = reader._sources(args.job, args.run)
+        if last:
+            reader._finish_export()
+        return sources
+
+    interval = args.interval or _default_interval()
     export = Export(
-        reader,
-        sinks,
-        job=args.job,
-        run_id=args.run,
-        interval=args.interval or _default_interval(),
-        patience=args.timeout,
-        again=args.again,
+        find, reader.location, sinks, interval=interval, timeout=args.timeout, again=args.again
     )
     try:
         if not follow and not export.scan():
@@ -102,8 +102,8 @@ def run(args: argparse.Namespace) -> int:
         note(_describe(outcome, sink))
     if args.json:
         print_json(outcomes)
-    if export.unread:
-        raise Failure(f"the source could not be read to its end: {export.unread}")
+    if export.read_error:
+        raise Failure(f"the source could not be read to its end: {export.read_error}")
     return int(any(outcome.incomplete_runs for outcome in outcomes))
 
 
@@ -151,7 +151,7 @@ def _describe(outcome: Outcome, sink: BaseSink) -> str:
     text = f"Sent {count(outcome.delivered, 'point')} of {count(outcome.runs, 'run')}"
     text += f" to {outcome.sink}."
     if outcome.incomplete_runs:
-        points = f" (at least {count(outcome.undelivered, 'point')})" * bool(outcome.undelivered)
+        points = f" (at least {count(outcome.undelivered, 'point')})" if outcome.undelivered else ""
         text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
     elif sink.saves_cursor and outcome.runs and not outcome.delivered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 from collections import defaultdict
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from mlmetrics._formats.prometheus import exposition, schema
+from mlmetrics._process import forks
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._prometheus.scrape_server import PortInUse, ScrapeServer
 
@@ -140,5 +140,4 @@ def _after_fork() -> None:
 
 
 _pages = _Pages()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forks.register("scrape server", in_child=_after_fork)

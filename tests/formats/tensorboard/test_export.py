@@ -63,11 +63,11 @@ def feed_of(location, **options):
 
 def drain(feed, most=4096):
     feed.poll()
-    pieces = []
-    while not (pieces and pieces[-1].last):
-        pieces.append(feed.take(most))
-        feed.commit(refused=False, memo=None)
-    return pieces
+    chunks = []
+    while not (chunks and chunks[-1].last):
+        chunks.append(feed.take(most))
+        feed.commit(refused=False)
+    return chunks
 
 
 def news(feed):
@@ -209,7 +209,7 @@ def test_what_a_sink_refused_is_offered_once_to_a_later_export():
 
     write("logs", curve("loss", [1, 2]))
     first = feed()
-    first.poll(), first.take(100), first.commit(refused=True, memo=None)
+    first.poll(), first.take(100), first.commit(refused=True)
     write("logs", curve("loss", [3]))
     assert news(first) == [("loss", 3)]
     assert news(feed()) == [("loss", 1), ("loss", 2)]
@@ -282,22 +282,22 @@ def test_an_export_does_not_write_event_files_among_those_it_reads(source):
     assert main(["export", "board/job/run", "--to", "tensorboard=board/job"]) == 0
 
 
-def test_points_come_in_the_order_of_their_times_and_in_small_pieces():
+def test_points_come_in_the_order_of_their_times_and_in_small_chunks():
     write("logs/a", *(scalar(tag, step) for step in range(0, 2000, 2) for tag in "xy"))
     write("logs/a", scalar("x", 0))
-    pieces = drain(feed_of("logs"), most=100)
-    assert max(piece.size for piece in pieces) <= 150
-    steps = [point.step for piece in pieces for _, point in piece.points]
+    chunks = drain(feed_of("logs"), most=100)
+    assert max(piece.size for piece in chunks) <= 150
+    steps = [point.step for piece in chunks for _, point in piece.points]
     assert sorted(steps) == [0, *(step for step in range(0, 2000, 2) for _ in "xy")]
     assert steps[:1900] == sorted(steps[:1900]) and steps.index(0, 2) > steps.index(1998)
 
 
-def test_many_small_files_share_their_pieces_and_keep_their_order():
+def test_many_small_files_share_their_chunks_and_keep_their_order():
     for step in range(200):
         write("logs", scalar("loss", step, at=THEN - step), name=f"{NAME}.{step:03}")
-    pieces = drain(feed_of("logs"))
-    assert [point.step for piece in pieces for _, point in piece.points] == list(range(200))
-    assert len(pieces) == 1
+    chunks = drain(feed_of("logs"))
+    assert [point.step for piece in chunks for _, point in piece.points] == list(range(200))
+    assert len(chunks) == 1
 
 
 def test_keras_epochs_wait_for_the_validation_file_that_tells_their_steps():
