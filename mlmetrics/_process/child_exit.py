@@ -15,25 +15,26 @@ from contextlib import suppress
 from multiprocessing.util import Finalize
 
 
-def on_exit(finish: Callable[[BaseException | None], None]) -> None:
-    """Call `finish` as this process exits, with the error that its target ended in."""
-    exit_code = None
+class ChildExit:
+    """Calls `finish` as this process exits, and can then tell what its target raised."""
 
-    def read_exit_code() -> None:
-        # From Python 3.12.4, threading's exit hook is the last moment at which a failure shows.
-        nonlocal exit_code
+    def __init__(self, finish: Callable[[], None]) -> None:
+        self._exit_code = 0
+        Finalize(None, finish, exitpriority=-1000)
+        with suppress(AttributeError, RuntimeError):
+            threading._register_atexit(self._read_exit_code)  # type: ignore[attr-defined]
+
+    def error(self) -> BaseException | None:
+        if self._exit_code:
+            return SystemExit(self._exit_code)
+        # Before Python 3.12.4, finalizers run while the target's exception is still being raised.
+        _, error, trace = sys.exc_info()
+        return error if trace and trace.tb_frame.f_code.co_name == "_bootstrap" else None
+
+    def _read_exit_code(self) -> None:
+        """From Python 3.12.4, threading's exit hook is the last moment at which a failure shows."""
         for frame, _ in traceback.walk_stack(None):
             where = frame.f_globals.get("__name__"), frame.f_code.co_name
             if where == ("multiprocessing.process", "_bootstrap"):
-                exit_code = frame.f_locals.get("exitcode")
+                self._exit_code = frame.f_locals.get("exitcode", 0)
                 return
-
-    def finalize() -> None:
-        # Before that, finalizers run while the target's exception is still being raised.
-        _, error, trace = sys.exc_info()
-        raised = trace and trace.tb_frame.f_code.co_name == "_bootstrap"
-        finish(SystemExit(exit_code) if exit_code else error if raised else None)
-
-    Finalize(None, finalize, exitpriority=-1000)
-    with suppress(AttributeError, RuntimeError):
-        threading._register_atexit(read_exit_code)  # type: ignore[attr-defined]

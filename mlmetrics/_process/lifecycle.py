@@ -6,11 +6,14 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from mlmetrics._process import children, context, forks
 from mlmetrics._process.sigterm import SigtermWatch
 from mlmetrics._util.log import guard
+
+if TYPE_CHECKING:
+    from mlmetrics._process.child_exit import ChildExit
 
 
 class OpenRun(Protocol):
@@ -28,22 +31,21 @@ class OpenRun(Protocol):
 
 _open: list[OpenRun] = []
 _lock = threading.RLock()
-_has_child_exit_hook = False
+_child_exit: ChildExit | None = None
 # An interactive session or a test runner may have left an exception here before any run began.
 _stale_exception = 0
 
 
 def register(run: OpenRun, *, signals: bool) -> None:
-    global _stale_exception, _has_child_exit_hook
+    global _stale_exception, _child_exit
     with _lock:
         if run not in _open:
             _open.append(run)
         _stale_exception = id(getattr(sys, "last_value", None))
-        if not _has_child_exit_hook and children.is_child():
-            from mlmetrics._process import child_exit
+        if not _child_exit and children.is_child():
+            from mlmetrics._process.child_exit import ChildExit
 
-            _has_child_exit_hook = True
-            child_exit.on_exit(_at_exit)
+            _child_exit = ChildExit(_at_exit)
         if signals:
             _watch.start()
 
@@ -94,7 +96,8 @@ def _finish_all(state: str | None) -> None:
     finish(list(_open), state)
 
 
-def _at_exit(error: BaseException | None = None) -> None:
+def _at_exit() -> None:
+    error = _child_exit.error() if _child_exit else None
     uncaught = getattr(sys, "last_value", None)
     if error is None and id(uncaught) != _stale_exception and not hasattr(sys, "ps1"):
         error = uncaught
@@ -107,8 +110,8 @@ def _flush_all_soon() -> None:
 
 
 def _after_fork() -> None:
-    global _lock, _has_child_exit_hook
-    _lock, _has_child_exit_hook = threading.RLock(), False
+    global _lock, _child_exit
+    _lock, _child_exit = threading.RLock(), None
     while _open:
         _open.pop().detach_after_fork()
 

@@ -69,6 +69,20 @@ def test_importing_loads_nothing_heavy_starts_no_thread_and_writes_no_file():
     assert os.listdir() == ["train.py"]
 
 
+def test_a_script_that_only_logs_loads_a_small_core():
+    script = """
+        import inspect, json, sys, mlmetrics
+        mlmetrics.log("m", 1.0)
+        mlmetrics.finish()
+        ours = [m for name, m in sys.modules.items() if name.partition(".")[0] == "mlmetrics"]
+        print(json.dumps({m.__name__: len(inspect.getsourcelines(m)[0]) for m in ours}))
+    """
+    lines = json.loads(run_script(script).stdout)
+    assert len(lines) <= 43 and sum(lines.values()) <= 5492, lines
+    unneeded = {"stop", "system", "sinks", "_delivery", "readers", "adapters", "_net", "_moved"}
+    assert not unneeded & {name.split(".")[1] for name in lines if "." in name}
+
+
 def test_what_functions_return_or_raise_can_be_named():
     with mlmetrics.init(sinks=["jsonl=out.jsonl"]) as run:
         stats = run.stats()

@@ -302,7 +302,7 @@ def test_gpus_are_those_that_cuda_shows(driver, monkeypatch, visible, used):
 
 def test_a_gpus_peak_is_watched_between_samples(driver, monkeypatch):
     monkeypatch.setenv("MLMETRICS_INTERVAL", "3600")
-    monkeypatch.setattr(_sampler, "_GLANCE", 0.01)
+    monkeypatch.setattr(_sampler, "_GPU_POLL_INTERVAL", 0.01)
     del driver.gpus[1:]
     driver.nvmlDeviceGetMemoryInfo_v2 = driver.nvmlDeviceGetMemoryInfo
     with mlmetrics.init(system=True):
