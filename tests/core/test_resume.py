@@ -118,7 +118,7 @@ def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish(monkeypatch)
 
 def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
     attempt(range(1, 30_001))
-    tally, calls = JournalState._tally, itertools.count()
+    summarize, calls = JournalState._summarize, itertools.count()
 
     interrupted = threading.Event()
 
@@ -131,10 +131,10 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
         if next(calls) == 3:
             _thread.interrupt_main()
             interrupted.wait(60)
-        tally(*arguments)
+        summarize(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-        patch.setattr(JournalState, "_tally", interrupt_midway)
+        patch.setattr(JournalState, "_summarize", interrupt_midway)
         signal.signal(signal.SIGINT, on_sigint)
         mlmetrics.init("job", "r", resume_step=29_000)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"
