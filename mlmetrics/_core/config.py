@@ -62,8 +62,12 @@ def resolve(
     rank: object = None,
     strict: object = None,
     lenient: bool = False,
+    faults: dict[str, str] | None = None,
 ) -> Settings:
-    """The settings in force. A bad one raises, or with `lenient` warns and keeps its default."""
+    """The settings in force. A bad one raises, or with `lenient` warns and keeps its default.
+
+    With `faults`, what is wrong with each variable is put there instead.
+    """
 
     def setting(name: str, parse: Callable[[Any, str], T], default: T) -> T:
         if (text := env(name)) is None:
@@ -71,9 +75,12 @@ def resolve(
         try:
             return parse(text, name)
         except ValueError as error:
-            if not lenient:
+            if faults is not None:
+                faults[name] = str(error)
+            elif lenient:
+                logger.warning("%s. The default is used instead.", error)
+            else:
                 raise
-            logger.warning("%s. The default is used instead.", error)
             return default
 
     if run_id is not None:

@@ -24,7 +24,7 @@ class Chunk(NamedTuple):
 class Feed(Protocol):
     """One sink's cursor in one run, and the points beyond it."""
 
-    # Set by the sender before a commit: the sink's own `state()`, and the run state it last got.
+    # Set by the sender before a commit: the sink's own state, and the run state it last got.
     sink_state: Any = None
     sent_state: str | None = None
 

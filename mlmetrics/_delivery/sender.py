@@ -183,12 +183,14 @@ class SinkSender:
 
     def _commit(self, chunk: Chunk, *, refused: bool, taken: int = 0) -> None:
         self._unanswered = None
-        if self._opened is not None:
-            self._feed.sink_state = self._opened.state()
-        self._feed.commit(refused=refused)
-        delivered = taken if refused else chunk.size
-        self._given_up += chunk.lost + chunk.size - delivered
-        self._delivered += delivered
+        try:
+            if self._opened is not None:
+                self._feed.sink_state = self._opened.saved_state()
+        finally:  # If that raises, the batch has still arrived, and must not be sent again.
+            self._feed.commit(refused=refused)
+            delivered = taken if refused else chunk.size
+            self._given_up += chunk.lost + chunk.size - delivered
+            self._delivered += delivered
 
     def _consequence(self, refused: int) -> str:
         if refused:

@@ -3,23 +3,20 @@
 from typing import TYPE_CHECKING
 
 from mlmetrics._model import RunInfo
+from mlmetrics._net.endpoint import Http
 from mlmetrics._util import lazy
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater, Sink
 
 if TYPE_CHECKING:
-    from mlmetrics._net.endpoint import Http
-    from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater, Sink
     from mlmetrics.sinks._kubeflow.katib import Katib, KatibFile
     from mlmetrics.sinks._kubeflow.katib_push import KatibPush
     from mlmetrics.sinks._kubeflow.trainjob import TrainJob
     from mlmetrics.sinks._prometheus.pushgateway import Pushgateway
     from mlmetrics.sinks._prometheus.remote_write import RemoteWrite
 else:
-    _CONTRACT = "BaseSink", "Batch", "Finding", "Rejected", "RetryLater", "Sink"
     __getattr__ = lazy.exports(
         __name__,
         {
-            **dict.fromkeys(_CONTRACT, "._base"),
-            "Http": ".._net.endpoint",
             "Katib": "._kubeflow.katib",
             "KatibFile": "._kubeflow.katib",
             "KatibPush": "._kubeflow.katib_push",

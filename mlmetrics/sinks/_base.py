@@ -101,13 +101,13 @@ class BaseSink:
         return cls(target)  # type: ignore[call-arg]
 
     def open(self, state: Any) -> None:
-        """Set up a run's copy, without waiting on the network. `state` is the saved one or None."""
+        """Set up a run's copy, without waiting on the network. `state` is from `saved_state`."""
 
     def send(self, batch: Batch, timeout: float) -> None:
         """Deliver within `timeout` seconds. Raise to be retried; `Rejected` gives the batch up."""
         raise NotImplementedError
 
-    def state(self) -> Any:
+    def saved_state(self) -> Any:
         """JSON data to save with the cursor, for the next `open`. Called after each batch."""
         return None
 

@@ -37,11 +37,11 @@ class _PlainSink(BaseSink):
         return self.spec or type(self._sink).__name__
 
 
-def from_object(sink: Any, another: Callable[[], Sink] | None = None) -> BaseSink:
+def from_object(sink: Any, another: Callable[[], Sink] | None = None, prefix: str = "") -> BaseSink:
     if not isinstance(sink, Sink) or isinstance(sink, type):
         raise TypeError(
-            f"a {type(sink).__name__} is not a sink; give text such as 'jsonl=metrics.jsonl', "
-            "or an object with send(batch, timeout) and close()"
+            f"{prefix}a {type(sink).__name__} is not a sink; give text such as "
+            "'jsonl=metrics.jsonl', or an object with send(batch, timeout) and close()"
         )
     return sink if isinstance(sink, BaseSink) else _PlainSink(sink, another or (lambda: sink))
 

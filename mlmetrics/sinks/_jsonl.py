@@ -50,7 +50,7 @@ class Jsonl(BaseSink):
     def open(self, state: Any) -> None:
         self._end = state or 0
 
-    def state(self) -> int:
+    def saved_state(self) -> int:
         return self._end
 
     def check(self, timeout: float) -> Finding:

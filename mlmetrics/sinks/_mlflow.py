@@ -62,7 +62,7 @@ class MLflow(BaseSink):
         if active_id and _normal(self._mlflow.get_tracking_uri()) == self._uri:
             self._active = active_id
 
-    def state(self) -> Any:
+    def saved_state(self) -> Any:
         return [self._id, self._joined]
 
     def send(self, batch: Batch, timeout: float) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Generator, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mlmetrics._util import plugins
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce, logger, without_credentials
+from mlmetrics.sinks._base import BaseSink, Sink
+from mlmetrics.sinks._external import from_object, from_plugin
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
-
-    from mlmetrics.sinks._base import BaseSink
 
 # Each built-in kind's module and class.
 KINDS = {
@@ -43,35 +44,25 @@ def make(description: object, source: str = "") -> BaseSink:
     """One sink. An error begins with `source`, the argument or variable that described it."""
     prefix = f"{source}: " if source else ""
     if not isinstance(description, str):
-        from mlmetrics.sinks._external import from_object
-
-        try:
-            return from_object(description)
-        except TypeError as error:
-            raise TypeError(f"{prefix}{error}") from None
+        return from_object(description, prefix=prefix)
     kind, target = parse_spec(description)
-    plugins = {} if kind in KINDS else plugin_kinds()
-    if kind not in KINDS and kind not in plugins:
+    installed = {} if kind in KINDS else plugin_kinds()
+    if kind not in KINDS and kind not in installed:
         # What is not a plain word may be a URL with a password in it.
         shown = repr(kind) if kind.replace("-", "").isalnum() else "that"
         raise ValueError(
             f"{prefix}{shown} is not a kind of sink; write kind or kind=target, with one of "
-            + ", ".join({**KINDS, **plugins})
+            + ", ".join({**KINDS, **installed})
         )
     try:
-        if kind in plugins:
-            from mlmetrics.sinks._external import from_plugin
-
-            return from_plugin(plugins[kind], kind, target or None)
+        if kind in installed:
+            return from_plugin(installed[kind], kind, target or None)
         return class_of(kind)._from_target(target or None)
     except (ValueError, OSError) as error:
-        reason = without_credentials(str(error)) if plugins else error
-        raise ValueError(f"{prefix}{kind}: {reason}") from None
+        raise ValueError(without_credentials(f"{prefix}{kind}: {error}")) from None
 
 
 def plugin_kinds() -> dict[str, EntryPoint]:
-    from mlmetrics._util import plugins
-
     return {parse_spec(name)[0]: p for name, p in plugins.installed("mlmetrics.sinks").items()}
 
 
@@ -106,7 +97,9 @@ def configured(sinks: object, pushgateway: object, *, lenient: bool) -> list[Bas
     """
     if isinstance(pushgateway, str):
         pushgateway = f"pushgateway={pushgateway}"
-    if isinstance(sinks, str) or not isinstance(sinks, Iterable) or _is_iterable_sink(sinks):
+    # A generator of sinks has `send` and `close` too.
+    is_one = isinstance(sinks, str | Sink) and not isinstance(sinks, Generator)
+    if is_one or not isinstance(sinks, Iterable):
         sinks = [sinks]
     given = [(pushgateway, "pushgateway"), *((sink, "sinks") for sink in sinks)]
     made: dict[object, BaseSink] = {}
@@ -116,10 +109,8 @@ def configured(sinks: object, pushgateway: object, *, lenient: bool) -> list[Bas
         try:
             sink = make(description, source)
         except (ValueError, ImportError) as error:
-            from mlmetrics._util.plugins import BrokenPlugin
-
             message = f"{error}. The run goes on without this sink."
-            if isinstance(error, BrokenPlugin):
+            if isinstance(error, plugins.BrokenPlugin):
                 _broken_plugins.warn(message, message)
             elif lenient:
                 logger.warning("%s", message)
@@ -128,8 +119,3 @@ def configured(sinks: object, pushgateway: object, *, lenient: bool) -> list[Bas
         else:
             made.setdefault(sink.spec or id(description), sink)
     return list(made.values())
-
-
-def _is_iterable_sink(sinks: object) -> bool:
-    # A generator of sinks has `send` and `close` too.
-    return hasattr(sinks, "send") and hasattr(sinks, "close") and not isinstance(sinks, Generator)

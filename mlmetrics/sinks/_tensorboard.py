@@ -37,7 +37,7 @@ class TensorBoard(BaseSink):
     def open(self, state: Any) -> None:
         self._ending = state
 
-    def state(self) -> Any:
+    def saved_state(self) -> Any:
         return self._ending
 
     def check(self, timeout: float) -> Finding:

@@ -47,7 +47,7 @@ class Counting(BaseSink):
         if batch.points:
             received.append(self.count)
 
-    def state(self):
+    def saved_state(self):
         return self.count
 
     def check(self, timeout):
@@ -142,8 +142,24 @@ def test_two_subclass_objects_without_a_spec_share_no_cursor():
             self.steps += [point.step for _, point in batch.points]
 
     sinks = Keeping(), Keeping()
-    record("a", 2, sinks=sinks)
+    record("a", 2, sinks=(sink for sink in sinks))  # A generator has `send` and `close` too.
     assert [sink.steps for sink in sinks] == [[1, 2], [1, 2]]
+
+
+def test_a_state_that_cannot_be_had_is_reported_and_repeats_no_point(warnings_):
+    steps, faults = [], [RuntimeError("no state")]
+
+    class Forgetful(BaseSink):
+        def send(self, batch, timeout):
+            steps.extend(point.step for _, point in batch.points)
+
+        def saved_state(self):
+            if steps and faults:
+                raise faults.pop()
+
+    record("a", 2, sinks=[Forgetful()])
+    assert steps == [1, 2]
+    assert "no state" in warnings_()[0]
 
 
 def test_nothing_is_loaded_before_it_is_needed():

@@ -66,7 +66,7 @@ class RemoteWrite(HttpSink):
         self._batch: Batch | None = None
         self._columns: list[MetricSamples] = []
 
-    def state(self) -> Any:
+    def saved_state(self) -> Any:
         timeline = self._timeline.state()
         return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
 

@@ -22,7 +22,7 @@ from mlmetrics.cli import _options
 from mlmetrics.cli._commands.doctor.settings import Setting, findings, in_force
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render import format
-from mlmetrics.cli._render.output import held_warnings, print_json, safe
+from mlmetrics.cli._render.output import print_json, safe
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal
 from mlmetrics.sinks import _registry
@@ -70,9 +70,8 @@ def run(args: argparse.Namespace) -> int:
         prometheus = args.prometheus and endpoint(args.prometheus, None, None).url
     except ValueError as error:
         raise UsageError(f"--prometheus: {error}") from None
-    with held_warnings() as held:
-        settings = config.resolve(lenient=True)
-    faults = [record.getMessage() for record in held]
+    faults: dict[str, str] = {}
+    settings = config.resolve(faults=faults)
     rows, terminal, checks = in_force(settings, faults), Terminal.detect(), []
     if not args.json:
         _print_settings(terminal, rows)
@@ -90,7 +89,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _checks(
-    settings: config.Settings, faults: list[str], prometheus: str | None, args: argparse.Namespace
+    settings: config.Settings,
+    faults: dict[str, str],
+    prometheus: str | None,
+    args: argparse.Namespace,
 ) -> Iterator[_Check]:
     if found := list(findings(settings, faults)):
         yield _Check("environment", None, found)

@@ -30,11 +30,11 @@ class Setting:
     source: str
 
 
-def in_force(settings: config.Settings, faults: list[str]) -> list[Setting]:
-    """`faults` are the complaints about variables, whose defaults then apply."""
+def in_force(settings: config.Settings, faults: dict[str, str]) -> list[Setting]:
+    """The rows of the table. A variable in `faults` has a bad value, so its default applies."""
 
     def is_used(name: str) -> bool:
-        return bool(env(name)) and not any(f.startswith(f"{name} ") for f in faults)
+        return bool(env(name)) and name not in faults
 
     rows = [
         Setting(name, value, "environment" if is_used(name) else "default")
@@ -68,10 +68,10 @@ def _shown(name: str) -> str:
     return without_credentials(value)
 
 
-def findings(settings: config.Settings, faults: list[str]) -> Iterator[Finding]:
-    for fault in faults:
+def findings(settings: config.Settings, faults: dict[str, str]) -> Iterator[Finding]:
+    for fault in faults.values():
         fix = "init() raises for this. A run that log() starts uses the default."
-        yield Finding("problem", fault.removesuffix(". The default is used instead."), fix)
+        yield Finding("problem", fault, fix)
     try:
         seconds(env(_IDLE) or 0, _IDLE)
     except ValueError as error:
