@@ -79,6 +79,10 @@ class NotFound(KeyError):
         return KeyError.__new__, (type(self), *self.args)  # `__init__` takes other arguments.
 
 
+class NoHistory(LookupError):
+    """Raised for the history of a run whose source keeps only summaries."""
+
+
 def listing(kind: str, wanted: str, known: Iterable[str], most: int = 30) -> str:
     """The known names as a clause. Of many, those most like `wanted`."""
     names = sorted(set(known))

@@ -1,9 +1,9 @@
 """One interface for reading runs, wherever they are stored."""
 
-from mlmetrics._model import NotFound
+from mlmetrics._model import NoHistory, NotFound
 from mlmetrics._model.history import History
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._open import read
-from mlmetrics.readers._view import NoHistory, RunView
+from mlmetrics.readers._view import RunView
 
 __all__ = ["History", "NoHistory", "NotFound", "Reader", "RunView", "read"]

@@ -1,4 +1,4 @@
-"""The runs whose journals lie in a directory."""
+"""The runs whose journals are in a directory."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from mlmetrics.readers._view import RunView, view_of
 
 
 class Found(NamedTuple):
+    """A run as it was read, with how far each of its files had been read."""
+
     directory: Path
     view: RunView
     state: JournalState
@@ -63,7 +65,7 @@ class DirectoryReader(Reader):
         runs = []
         for directory in run_directories(self._root, job, run_id):
             try:
-                found = self._look(directory)
+                found = self._read_run(directory)
                 if found and job in (None, found.view.job) and run_id in (None, found.view.run_id):
                     runs.append(found)
             except (NewerFormat, OSError) as error:
@@ -83,7 +85,7 @@ class DirectoryReader(Reader):
                 state = self._states[directory] = JournalState(directory, self._once)
             return state
 
-    def _look(self, directory: Path) -> Found | None:
+    def _read_run(self, directory: Path) -> Found | None:
         # Asked before reading: a run that ends in between must not seem to have died.
         held = files.is_held(directory)
         state = self._state_of(directory)
@@ -107,15 +109,16 @@ class DirectoryReader(Reader):
 
 
 class _Feed(JournalFeed):
-    """Sees the run as the reader does, which knows a lost one."""
+    """A journal's feed that polls through the reader, which can tell when a run is lost."""
 
     def __init__(self, reader: DirectoryReader, found: Found, key: str | None) -> None:
-        self._reader, self._found, self._key = reader, found, key
-        super().__init__(found.state, key=key, resend=True, on_error=self._on_error)
+        self._reader, self._found = reader, found
+        warn = partial(warn_of_cursor, reader._once, key, reader.location, "export from")
+        super().__init__(found.state, key=key, resend=True, on_error=warn)
 
     def poll(self) -> RunInfo:
         directory, before = self._found.directory, self._found.view
-        found = self._reader._look(directory) if _is_run(directory) else None
+        found = self._reader._read_run(directory) if _is_run(directory) else None
         if found is None:  # It has been deleted.
             return replace(before, state="lost") if before.state == "running" else before
         if before.start_time not in (0, found.view.start_time):
@@ -123,16 +126,17 @@ class _Feed(JournalFeed):
         self._found, self._state, self._polled = found, found.state, found.offsets
         return found.view
 
-    def _on_error(self, error: Exception) -> None:
-        if isinstance(error, OSError):
-            message = (
-                f"What is sent to {self._key} cannot be recorded in {self._reader.location} "
-                f"({error.strerror or error}), so another export will send it again. To avoid "
-                "that, export from a writable directory."
-            )
-        else:
-            message = f"{error}, so the run is sent to {self._key} from its beginning."
-        self._reader._once.warn(message, message)
+
+def warn_of_cursor(once: WarnOnce, sink: object, where: object, fix: str, error: Exception) -> None:
+    """Report that a cursor in `where` cannot be saved (an OSError), or cannot be read."""
+    if isinstance(error, OSError):
+        message = (
+            f"What is sent to {sink} cannot be recorded in {where} ({error.strerror or error}), "
+            f"so another export will send it again. To avoid that, {fix} a writable directory."
+        )
+    else:
+        message = f"{error}, so the run is sent to {sink} from its beginning."
+    once.warn(message, message)
 
 
 def _fail(error: Exception, key: str | None) -> NoReturn:

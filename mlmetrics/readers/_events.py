@@ -18,6 +18,7 @@ from mlmetrics._journal import files
 from mlmetrics._util.env import default_root, env
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
+from mlmetrics.readers._directory import warn_of_cursor
 from mlmetrics.readers._event_feed import EventFeed
 from mlmetrics.readers._view import RunView, view_of
 
@@ -104,7 +105,7 @@ class EventReader(Reader):
             self._exported[logdir] = snapshot
         return logdir in self._exported
 
-    def _look(self, logdir: Logdir) -> LogdirSnapshot:
+    def _poll(self, logdir: Logdir) -> LogdirSnapshot:
         snapshot = logdir.snapshot(following=True, final=self._final)
         if snapshot is None:  # Its files have been deleted, and the sinks keep what they have.
             snapshot = self._exported[logdir]
@@ -116,27 +117,17 @@ class EventReader(Reader):
         return replace(snapshot, run=replace(snapshot.run, job=job, run_id=run_id))
 
     def _feed(self, logdir: Logdir, key: str | None) -> Feed:
-        place = None
-        if key is not None:
-            # Not beside the event files, which are another program's and may be read-only.
-            directory = default_root().absolute() / _CURSORS
-            what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
-            place = CursorFile(directory, repr(what), partial(self._on_error, key))
-            try:
-                files.make_root(directory.parent)
-                directory.mkdir(exist_ok=True)
-            except OSError as error:
-                self._on_error(key, error)
-                place = None
-        return EventFeed(partial(self._look, logdir), place)
-
-    def _on_error(self, key: str, error: Exception) -> None:
-        if isinstance(error, OSError):
-            message = (
-                f"What is sent to {key} cannot be recorded in {default_root()} "
-                f"({error.strerror or error}), so another export will send it again. To avoid "
-                "that, set MLMETRICS_DIR to a writable directory."
-            )
-        else:
-            message = f"{error}, so the event files are sent to {key} from their beginning."
-        self._once.warn(message, message)
+        poll = partial(self._poll, logdir)
+        if key is None:
+            return EventFeed(poll, None)
+        # Not beside the event files, which are another program's and may be read-only.
+        directory = default_root().absolute() / _CURSORS
+        warn = partial(warn_of_cursor, self._once, key, default_root(), "set MLMETRICS_DIR to")
+        try:
+            files.make_root(directory.parent)
+            directory.mkdir(exist_ok=True)
+        except OSError as error:
+            warn(error)
+            return EventFeed(poll, None)
+        what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
+        return EventFeed(poll, CursorFile(directory, repr(what), warn))

@@ -13,13 +13,13 @@ from typing import NamedTuple
 from mlmetrics._formats.prometheus import pages, query, schema, snapshot
 from mlmetrics._formats.prometheus.pages import TIMEOUT
 from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
-from mlmetrics._model import RunInfo, Summary, heartbeat_ceased
+from mlmetrics._model import NoHistory, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
-from mlmetrics.readers._view import NoHistory, RunView, view_of
+from mlmetrics.readers._view import RunView, view_of
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 # How far back runs are looked for: everywhere, or for a month where queries may not be longer.

@@ -16,6 +16,7 @@ from mlmetrics._model import (
     MAX_PARAMS,
     VIEW_STATES,
     Metrics,
+    NoHistory,
     NotFound,
     RunInfo,
     heartbeat_ceased,
@@ -36,10 +37,6 @@ Histories = Mapping[str, History]
 LoadHistories = Callable[[Collection[str] | None, bool], Histories]
 # Takes an attempt's number and a time. Gives all its points from then on, each metric's by time.
 LoadAttempt = Callable[[int, float], Histories]
-
-
-class NoHistory(LookupError):
-    """Raised for the history of a run whose source keeps only summaries."""
 
 
 def without_history(reason: str) -> LoadHistories:

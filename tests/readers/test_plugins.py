@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics._delivery.feed import Replaced
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers import Reader, RunView
 from tests.support import run_script
 from tests.support.cli import cli
+from tests.support.runs import written
 
 POINTS = {"a": [[1, 0.9, 10], [2, 0.5, 10], [3, 0.7, 10]], "b": [[1, 0.8, 0], [2, 0.6, 0]]}
 
@@ -89,6 +91,33 @@ def test_the_commands_take_a_plugins_location(install):
     assert cli("summarize", "runs.notes", "--json").json()["loss_final"]["value"] == 0.7
     assert "2 finished" in cli("watch", "notes://x", "--until-done").out
     assert "another program's" in cli("clean", "runs.notes", "--yes", status=1).err
+
+
+def test_export_sends_every_point_whatever_its_time(install):
+    install(notes="open_notes")
+    many = [[step, 0.5, 0] for step in range(5000)]
+    Path("runs.notes").write_text(json.dumps({**POINTS, "long": many}))
+    cli("export", "runs.notes", "--to", "jsonl=out.jsonl")
+    assert written() == {"a": [1, 2, 3], "b": [1, 2], "long": list(range(5000))}
+
+
+def test_a_followed_run_gives_each_new_point_once_until_it_is_rewritten(install):
+    def news(points):
+        Path("runs.notes").write_text(json.dumps({"a": points}))
+        reader._sources(None, None)
+        feed.poll()
+        steps = [point.step for _, point in feed.take(100).points]
+        feed.commit(refused=False)
+        return steps
+
+    install(notes="open_notes")
+    reader = mlmetrics.read("runs.notes")
+    feed = reader._sources(None, "a")[0].feed(None)
+    assert news(POINTS["a"]) == [1, 2, 3]
+    assert news(POINTS["a"]) == []
+    assert news([*POINTS["a"], [4, 0.1, 10], [5, 0.1, 10]]) == [4, 5]
+    with pytest.raises(Replaced):
+        news(POINTS["b"])
 
 
 def test_each_broken_plugin_gives_one_warning_and_the_others_work(install, warnings_):
