@@ -77,12 +77,13 @@ class RunView(RunInfo):
         start_time: float | None = None,
         end_time: float | None = None,
         params: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
         **other_fields: Any,
     ) -> RunView:
         """A view of plain data: each metric's `(step, value, timestamp)`, in the order logged.
 
         The run's times default to those of its first and last point. `params` are flattened and
-        redacted as in `init()`. Any other field, such as `labels`, may be given by name.
+        redacted as in `init()`. Any other field, such as `stop_reason`, may be given by name.
         """
         for name in (job, run_id, *points):
             if not (name and isinstance(name, str)):
@@ -99,6 +100,7 @@ class RunView(RunInfo):
             start_time=start,
             end_time=end if state in ENDED else None,
             params=dict(islice(flatten(params or {}), MAX_PARAMS)),
+            labels={name: str(value) for name, value in (labels or {}).items()},
             metrics=Metrics({name: RunningSummary.of(h).summary() for name, h in held.items()}),
             _heartbeat=time.time() if state == "running" else end,
             _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),

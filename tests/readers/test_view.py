@@ -32,13 +32,13 @@ def log_resumed(**options):
 def test_plain_data_gives_summaries_times_and_safe_params():
     points = {"m": iter([(1, 3, 20), (2, 1, 30), (3, math.nan, 40)]), "n": [(1, 0, 10)], "none": []}
     params = {"optimizer": {"lr": 0.1}, "api_key": "hunter2"}
-    view = RunView.from_points("j", "r", points, params=params, labels={"team": "vision"})
+    view = RunView.from_points("j", "r", points, params=params, labels={"fold": 3})
     assert (view.state, view.start_time, view.end_time) == ("finished", 10, 40)
     assert (view.metrics["m"].min, view.metrics["m"].min_step, view.metrics["m"].count) == (1, 2, 3)
     assert list(view.history("m").steps) == [1, 2, 3]
     assert list(view.histories()) == ["m", "n"]
     assert view.params == {"optimizer.lr": 0.1, "api_key": "[redacted]"}
-    assert view.labels == {"team": "vision"}
+    assert view.labels == {"fold": "3"}
     assert RunView.from_points("j", "r", {}, state="running").end_time is None
 
 
