@@ -1,0 +1,1 @@
+"""A sink and a reader for SQLite files, and an adapter for a small trainer."""
