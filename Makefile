@@ -10,19 +10,25 @@ PROCESSES = tests/process tests/core/test_concurrency.py
 TESTS = tests
 BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
 
-.PHONY: demo test quick lint docs coverage newest hooks bench servers full
+.PHONY: demo test test-cluster quick lint docs coverage newest hooks bench servers alertmanager kubernetes full
 .NOTPARALLEL:
 
 demo:
 	@$(SETUP) env demo demo
 	@.venv/demo/bin/python integrations/examples/demo.py
 
-test: servers full lint docs
+test: servers alertmanager full lint docs
 	.venv/full/bin/python $(PYTEST)
 	$(call other,legacy,legacy,3.11,tests/legacy)
 	$(call other,lowest,lowest,3.10,$(CORE))
 	$(call other,py312,minimal,3.12,$(PROCESSES))
 	$(call other,py313,minimal,3.13,$(PROCESSES) tests/core/test_logging.py)
+
+# In a network namespace that has only loopback. CRDS is a folder of CRDs: see docs/kubernetes.md.
+test-cluster: kubernetes
+	@$(SETUP) env quick minimal
+	PATH="$(CURDIR)/.venv/kubernetes/bin:$$PATH" CRDS="$(CRDS)" unshare -rn \
+		sh -c 'ip link set lo up && .venv/quick/bin/python -m pytest tests/cluster'
 
 quick: servers
 	@$(SETUP) env quick minimal
@@ -42,13 +48,13 @@ docs:
 	@echo "Open .venv/site/html/index.html"
 
 # The report is made even if a test fails.
-coverage: servers full
+coverage: servers alertmanager full
 	rm -rf .venv/coverage
 	.venv/full/bin/coverage run $(PYTEST) $(TESTS); status=$$?; \
 	for step in "combine -q" report html; do .venv/full/bin/coverage $$step || exit 1; done; \
 	exit $$status
 
-newest: servers
+newest: servers alertmanager
 	@$(SETUP) newest
 	.venv/newest/bin/pip freeze
 	.venv/newest/bin/python $(PYTEST) $(TESTS)
@@ -60,8 +66,8 @@ bench: servers
 	@$(SETUP) env bench bench
 	@for name in $(BENCH); do echo "== $$name"; .venv/bench/bin/python -m tests.benchmarks.$$name || exit 1; done
 
-servers:
-	@$(SETUP) servers
+servers alertmanager kubernetes:
+	@$(SETUP) $@
 
 full:
 	@$(SETUP) env full full

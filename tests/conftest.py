@@ -20,6 +20,9 @@ os.environ.update(
 # A shell's background job ignores SIGINT, and so would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# `make test-cluster` runs these.
+collect_ignore = ["cluster"]
+
 _SETTINGS = ("MLMETRICS_", "KATIB_", "KUBEFLOW_", "SLURM_", "OMPI_", "PMI_", "TF_CONFIG")
 
 

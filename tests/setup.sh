@@ -5,12 +5,29 @@
 #                             a fourth argument is the Python version that it must have
 #   setup.sh newest           the environment "newest": full.txt without its versions, made anew
 #   setup.sh actionlint       the checker of .github/workflows, from conda-forge
+#   setup.sh alertmanager     Alertmanager; this alone needs root, to put two files in /usr/share
+#   setup.sh kubernetes       kube-apiserver, kubectl and etcd, from conda-forge
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+bin=$PWD/.venv/servers/bin
+has() { PATH=$PATH:$bin command -v "$@" >/dev/null; }
+
+# Unpacks Debian packages into $work/root. With package lists of our own and no installation, that
+# needs no root and starts no service.
+unpack() {
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  mkdir -p "$work/lists/partial" "$work/cache" "$bin"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
+    -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update || true # One unreachable source does not matter if ours is there.
+  (cd "$work" && "${apt[@]}" download "$@")
+  for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/root"; done
+}
+
 servers() {
-  local bin=$PWD/.venv/servers/bin wanted=()
-  has() { PATH=$PATH:$bin command -v "$@" >/dev/null; }
+  local wanted=()
   has prometheus-pushgateway || has pushgateway || wanted+=(prometheus-pushgateway)
   { has prometheus && has promtool; } || wanted+=(prometheus)
   has victoria-metrics || wanted+=(victoria-metrics)
@@ -20,23 +37,41 @@ servers() {
     echo "See https://prometheus.io/download/ and https://docs.victoriametrics.com/" >&2
     return 1
   fi
-  # Package lists of our own and no installation: that needs no root, and starts no service.
-  local work
-  work=$(mktemp -d)
-  mkdir -p "$work/lists/partial" "$work/cache" "$bin"
-  local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
-    -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
-  "${apt[@]}" update || true # One unreachable source does not matter if ours is there.
-  (cd "$work" && "${apt[@]}" download "${wanted[@]}")
-  for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/root"; done
+  unpack "${wanted[@]}"
   for program in prometheus-pushgateway prometheus promtool victoria-metrics; do
     if [ -f "$work/root/usr/bin/$program" ]; then mv "$work/root/usr/bin/$program" "$bin"; fi
   done
-  rm -rf "$work"
+}
+
+get_alertmanager() {
+  # Debian's build does not start without its templates in this folder.
+  local templates=/usr/share/prometheus/alertmanager
+  if has alertmanager || { has prometheus-alertmanager && [ -d $templates ]; }; then
+    return
+  elif has apt-get && [ -w /usr/share ]; then
+    unpack prometheus-alertmanager
+    install -D -m 644 -t $templates "$work/root$templates"/*.tmpl
+    mv "$work/root/usr/bin/prometheus-alertmanager" "$bin"
+  else
+    echo "Alertmanager is missing, so its test is skipped. Getting it here needs apt-get and root." >&2
+    echo "Install prometheus-alertmanager, or put alertmanager from prometheus.io on PATH." >&2
+    [ -z "${CI:-}" ]
+  fi
 }
 
 from_conda_forge() {
-  micromamba create -qy -p "$PWD/.venv/$1" --override-channels -c conda-forge "$2" >&2
+  micromamba create -qy -p "$PWD/.venv/$1" --override-channels -c conda-forge "${@:2}" >&2
+}
+
+kubernetes() {
+  if [ -d .venv/kubernetes/bin ] || { has kube-apiserver && has kubectl && has etcd; }; then
+    return
+  elif has micromamba; then
+    from_conda_forge kubernetes kubernetes-server kubernetes-client etcd
+  else
+    echo "Put kube-apiserver, kubectl and etcd on PATH, or install micromamba." >&2
+    return 1
+  fi
 }
 
 get_actionlint() {
@@ -106,8 +141,10 @@ newest() {
 
 case ${1:-} in
 servers) servers ;;
+alertmanager) get_alertmanager ;;
+kubernetes) kubernetes ;;
 env) environment "$2" "tests/requirements/$3.txt" "${4:-}" ;;
 newest) newest ;;
 actionlint) get_actionlint ;;
-*) sed -n '2,7s/^# //p' "$0" >&2 && exit 2 ;;
+*) sed -n '2,9s/^# //p' "$0" >&2 && exit 2 ;;
 esac

@@ -1,11 +1,13 @@
-"""The Prometheus and Grafana files in integrations/deploy, on a real Prometheus."""
+"""The Prometheus, Alertmanager and Grafana files in integrations/deploy, on the real servers."""
 
 import json
 import math
 import re
 import shutil
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import requests
@@ -13,38 +15,45 @@ import requests
 import mlmetrics
 from mlmetrics.sinks import RemoteWrite
 from tests.support import ROOT, until
+from tests.support.dashboard import DASHBOARD, PANELS, answer, filled
 from tests.support.remote import ago, logged_ago, sink
-from tests.support.servers import Gateway, Prometheus, binary, free_port
+from tests.support.runs import record
+from tests.support.servers import Alertmanager, Gateway, Prometheus, binary, free_port
 
 FILES = ROOT / "integrations/deploy/prometheus"
-DASHBOARD = json.loads((ROOT / "integrations/deploy/grafana/dashboard.json").read_text())
-PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"]}
 VARIABLES = {"$job": "sweep", "$run": ".+", "$metric": "train/loss"}
 VARIABLES |= {"$__range": "1h", "$__interval": "1s"}
 STATES = {"written": "finished", "both": "failed", "pushed": "running", "served": "running"}
+
+
+def configured(directory, *, gateway, served=None, alertmanager=None):
+    """A Prometheus with the shipped files, at a faster pace and with the test's own addresses."""
+    shutil.copy(FILES / "alerts.yml", directory)
+    config = re.sub(r"interval: \d+s", "interval: 200ms", (FILES / "prometheus.yml").read_text())
+    for port, address in {9091: gateway, 9400: served, 9093: alertmanager}.items():
+        config = config.replace(f'["127.0.0.1:{port}"]', f'["{address}"]' if address else "[]")
+    # An alert that fires before Prometheus has found its Alertmanager is sent again at once.
+    return Prometheus(directory, "--rules.alert.resend-delay=200ms", config=config)
 
 
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
     """With the shipped configuration, and a run that arrives by each way."""
     directory, served = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
-    shutil.copy(FILES / "alerts.yml", directory)
-    with Gateway(directory / "gateway") as gateway:
-        config = re.sub(
-            r"interval: \d+s", "interval: 200ms", (FILES / "prometheus.yml").read_text()
-        )
-        config = config.replace("127.0.0.1:9091", gateway.address).replace("127.0.0.1:9400", served)
-        with Prometheus(directory, config=config) as server:
-            pushed = f"pushgateway={gateway.url}"
-            ways = {"written": [sink(server)], "both": [sink(server), pushed]}
-            ways |= {"pushed": [pushed], "served": [f"scrape={served}"]}
-            runs = [train(directory, name, sinks) for name, sinks in ways.items()]
-            scraped = 'mlmetrics_step{via="",metric="train/loss"} == 20'
-            until(lambda: len(server.query(scraped)) == 3)
-            until(lambda: server.query('mlmetrics_run_state{via="",state="failed"} == 1'))
-            yield server
-            for run in runs:
-                run.finish(timeout=1)
+    with (
+        Gateway(directory / "gateway") as gateway,
+        configured(directory, gateway=gateway.address, served=served) as server,
+    ):
+        pushed = f"pushgateway={gateway.url}"
+        ways = {"written": [sink(server)], "both": [sink(server), pushed]}
+        ways |= {"pushed": [pushed], "served": [f"scrape={served}"]}
+        runs = [train(directory, name, sinks) for name, sinks in ways.items()]
+        scraped = 'mlmetrics_step{via="",metric="train/loss"} == 20'
+        until(lambda: len(server.query(scraped)) == 3)
+        until(lambda: server.query('mlmetrics_run_state{via="",state="failed"} == 1'))
+        yield server
+        for run in runs:
+            run.finish(timeout=1)
 
 
 def train(directory, name, sinks):
@@ -59,20 +68,9 @@ def train(directory, name, sinks):
     return run
 
 
-def filled(text):
-    for name, value in VARIABLES.items():
-        text = text.replace(name, value)
-    assert "$" not in text
-    return text
-
-
 def ask(server, target):
-    now, form = time.time(), {"query": filled(target["expr"])}
-    form |= {"start": now - 60, "end": now, "step": 1} if target["range"] else {"time": now}
-    path = "/api/v1/query_range" if target["range"] else "/api/v1/query"
-    answer = requests.post(server.url + path, form, timeout=60)
-    assert answer.ok, answer.text
-    return answer.json()["data"]["result"]
+    now = time.time()
+    return answer(server, target, VARIABLES, now - 60, now)
 
 
 def by_run(server, title, label):
@@ -86,12 +84,54 @@ def test_promtool_is_content(command):
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
-def test_a_diverged_run_raises_one_alert_and_healthy_ones_none(prometheus):
-    [alert] = until(lambda: prometheus.query("ALERTS"))
-    assert alert["metric"]["alertname"] == "TrainingRunDiverged"
-    assert (alert["metric"]["run"], alert["metric"]["metric"]) == ("both", "val/loss")
+def test_a_diverged_and_failed_run_raises_each_alert_once_and_healthy_ones_none(prometheus):
+    until(lambda: len(prometheus.query("ALERTS")) >= 2)
+    alerts = [series["metric"] for series in prometheus.query("ALERTS")]
+    assert sorted((alert["alertname"], alert["run"], alert.get("metric")) for alert in alerts) == [
+        ("TrainingRunDiverged", "both", "val/loss"),
+        ("TrainingRunFailed", "both", None),
+    ]
     rules = requests.get(prometheus.url + "/api/v1/rules", timeout=60).json()["data"]["groups"]
     assert not [rule for rule in rules[0]["rules"] if rule.get("lastError")]
+
+
+@pytest.fixture
+def webhook():
+    """Its address, and the alerts that it has received at each path."""
+    received = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            received[self.path] = json.loads(body)["alerts"]
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", received
+        server.shutdown()
+
+
+def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_path):
+    address, received = webhook
+    routes = (FILES.parent / "alertmanager/alertmanager.yml").read_text()
+    routes = routes.replace("127.0.0.1:5001", address).replace("wait: 30s", "wait: 100ms")
+    labels = {"team": "vision", "namespace": "ml"}
+    record("ours", state="failed", labels=labels, pushgateway=gateway.url)
+    record("nobodys", state="failed", pushgateway=gateway.url)
+    record("well", labels={"team": "speech"}, pushgateway=gateway.url)
+    with (
+        Alertmanager(tmp_path / "alertmanager", config=routes) as alertmanager,
+        configured(tmp_path, gateway=gateway.address, alertmanager=alertmanager.address),
+    ):
+        until(lambda: len(received) >= 2)
+    common = {"alertname": "TrainingRunFailed", "severity": "warning", "job": "job"}
+    assert {path: [alert["labels"] for alert in alerts] for path, alerts in received.items()} == {
+        "/vision": [{**common, "run": "ours", **labels}],
+        "/platform": [{**common, "run": "nobodys"}],
+    }
+    assert received["/vision"][0]["annotations"]["summary"] == "Run ours of job has failed."
 
 
 @pytest.mark.parametrize("title", sorted(PANELS.keys() - {"States"}))
@@ -112,6 +152,13 @@ def test_the_panels_show_the_right_states_params_and_curves(prometheus):
     assert {float(value) for _, value in written} >= {1 / step for step in range(15, 21)}
 
 
+def test_a_changed_param_shows_its_newest_value_long_after_the_runs_end(prometheus):
+    later = time.time() + 1800
+    found = answer(prometheus, *PANELS["Params"]["targets"], VARIABLES, later - 3600, later)
+    values = [series["metric"]["value"] for series in found if series["metric"]["run"] == "written"]
+    assert values == ["0.2"]
+
+
 def test_a_silent_run_is_shown_as_lost(prometheus, monkeypatch):
     with ago(600):
         run = mlmetrics.Run("silent", "r", sinks=[RemoteWrite(prometheus.url, interval=30)])
@@ -126,6 +173,8 @@ def test_each_variable_has_values(prometheus):
     for variable in DASHBOARD["templating"]["list"][1:]:
         selected, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         url = f"{prometheus.url}/api/v1/label/{label}/values"
-        found[label] = requests.get(url, {"match[]": filled(selected)}, timeout=60).json()["data"]
+        found[label] = requests.get(
+            url, {"match[]": filled(selected, VARIABLES)}, timeout=60
+        ).json()["data"]
     assert "sweep" in found["job"]
     assert (found["run"], found["metric"]) == (sorted(STATES), ["train/loss", "val/loss"])

@@ -12,12 +12,12 @@ import requests
 from tests.support import ROOT, missing, until
 
 
-def binary(*names):
+def binary(*names, target="servers"):
     path = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".venv/servers/bin")])
     for name in names:
         if found := shutil.which(name, path=path):
             return found
-    return missing(f"{names[0]} (`make servers` gets it)")
+    return missing(f"{names[0]} (`make {target}` gets it)")
 
 
 def free_port():
@@ -101,6 +101,23 @@ class Prometheus(Server):
         answer = requests.post(f"{self.url}/api/v1/query", {"query": expression}, timeout=60)
         assert answer.ok, answer.text
         return answer.json()["data"]["result"]
+
+
+class Alertmanager(Server):
+    """`config` is YAML text."""
+
+    def __init__(self, directory, *, config):
+        super().__init__(directory)
+        (self.directory / "alertmanager.yml").write_text(config)
+
+    def command(self):
+        return [
+            binary("prometheus-alertmanager", "alertmanager", target="alertmanager"),
+            f"--web.listen-address={self.address}",
+            "--cluster.listen-address=",
+            "--config.file=alertmanager.yml",
+            "--storage.path=data",
+        ]
 
 
 class VictoriaMetrics(Server):

@@ -1,9 +1,9 @@
 # Katib reads a file of its own, so nothing else that the trial prints is taken for a metric.
+# Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:
   name: digits-file
-  namespace: kubeflow
 spec:
   objective:
     type: minimize
@@ -36,12 +36,26 @@ spec:
       kind: Job
       spec:
         template:
+          metadata:
+            labels:
+              sidecar.istio.io/inject: "false"  # With Istio's sidecar, a trial never ends.
           spec:
             restartPolicy: Never
+            securityContext:
+              runAsNonRoot: true
+              runAsUser: 65532
+              seccompProfile: {type: RuntimeDefault}
             containers:
               - name: training
-                image: mlmetrics-digits  # yours, with train.py in its working directory
+                image: mlmetrics-digits:0.1.0  # from ../Dockerfile
                 command: [python, train.py, "--learning-rate=${trialParameters.learningRate}"]
+                args: [--epoch-seconds=10]
                 env:
                   - {name: MLMETRICS_JOB, value: digits-file}
                   - {name: MLMETRICS_SINKS, value: katib-file=/var/log/katib/metrics.json}
+                resources:
+                  requests: {cpu: 500m, memory: 256Mi}
+                  limits: {memory: 512Mi}
+                securityContext:
+                  allowPrivilegeEscalation: false
+                  capabilities: {drop: [ALL]}

@@ -1,10 +1,10 @@
 # The trial pushes to a Pushgateway, and a sidecar passes each new last value on to Katib.
 # The sidecar needs mlmetrics and h2; the trial needs no access to Katib.
+# Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:
   name: digits-gateway
-  namespace: kubeflow
 spec:
   objective:
     type: minimize
@@ -22,11 +22,17 @@ spec:
       kind: Custom
       customCollector:
         name: mlmetrics-collector
-        image: mlmetrics-digits
+        image: mlmetrics:0.1.0
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+          limits: {memory: 512Mi}
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities: {drop: [ALL]}
         command:
           - mlmetrics
           - export
-          - http://pushgateway.monitoring:9091
+          - http://pushgateway.mlmetrics:9091
           - --job=digits-gateway
           - --run=$(KATIB_TRIAL_NAME)
           - --to=katib-push
@@ -58,12 +64,26 @@ spec:
         # The sidecar of a trial that dies before its first push would wait for ever.
         activeDeadlineSeconds: 3600
         template:
+          metadata:
+            labels:
+              sidecar.istio.io/inject: "false"  # With Istio's sidecar, a trial never ends.
           spec:
             restartPolicy: Never
+            securityContext:
+              runAsNonRoot: true
+              runAsUser: 65532
+              seccompProfile: {type: RuntimeDefault}
             containers:
               - name: training
-                image: mlmetrics-digits  # yours, with train.py in its working directory
+                image: mlmetrics-digits:0.1.0  # from ../Dockerfile
                 command: [python, train.py, "--learning-rate=${trialParameters.learningRate}"]
+                args: [--epoch-seconds=10]
                 env:
                   - {name: MLMETRICS_JOB, value: digits-gateway}
-                  - {name: MLMETRICS_PUSHGATEWAY, value: "http://pushgateway.monitoring:9091"}
+                  - {name: MLMETRICS_PUSHGATEWAY, value: "http://pushgateway.mlmetrics:9091"}
+                resources:
+                  requests: {cpu: 500m, memory: 256Mi}
+                  limits: {memory: 512Mi}
+                securityContext:
+                  allowPrivilegeEscalation: false
+                  capabilities: {drop: [ALL]}

@@ -1,4 +1,5 @@
 # Alerts on training runs. Check changes with: promtool test rules alerts_test.yml
+# Then bring the Kubernetes kit up to date: sh ../kubernetes/generate-rules.sh
 #
 # A run may arrive both by a scrape and by remote write, so everything is aggregated by job and run.
 # A written series leaves instant queries after five minutes, hence last_over_time.
@@ -28,9 +29,27 @@ groups:
           )
           and run:mlmetrics_running:min == 1
 
+      # Each set of labels that a run has had, with the last heartbeat that came with it.
+      - record: labels:mlmetrics_heartbeat_time_seconds:max
+        expr: |
+          max without (instance, via, schema, stop_reason, objective) (
+            mlmetrics_run_info * on (job, run, instance, via) group_left ()
+            max by (job, run, instance, via) (mlmetrics_run_heartbeat_time_seconds)
+          )
+
+      # One series a run, with its newest labels. Alerts take theirs from here.
+      - record: run:mlmetrics_labels:group
+        expr: |
+          group without () (
+            topk by (job, run) (1, last_over_time(labels:mlmetrics_heartbeat_time_seconds:max[1h]))
+            or on (job, run) run:mlmetrics_heartbeat_time_seconds:max
+          )
+
       # A gateway keeps a lost run until it is cleaned, so the alert ends after an hour.
       - alert: TrainingRunLost
-        expr: run:mlmetrics_lost_seconds:max < 3600
+        expr: |
+          run:mlmetrics_labels:group * on (job, run) group_left ()
+          (run:mlmetrics_lost_seconds:max < 3600)
         for: 1m
         labels:
           severity: warning
@@ -41,12 +60,14 @@ groups:
       # 20 minutes and `for` make 30, which must be more than your training goes without logging.
       - alert: TrainingRunStalled
         expr: |
-          time() - (
-            max by (job, run) (mlmetrics_timestamp_seconds{metric!~"system/.*"})
-            or max by (job, run) (mlmetrics_run_start_time_seconds)
-          ) > 20 * 60
-          and run:mlmetrics_running:min == 1
-          unless run:mlmetrics_lost_seconds:max
+          run:mlmetrics_labels:group * on (job, run) group_left () (
+            time() - (
+              max by (job, run) (mlmetrics_timestamp_seconds{metric!~"system/.*"})
+              or max by (job, run) (mlmetrics_run_start_time_seconds)
+            ) > 20 * 60
+            and run:mlmetrics_running:min == 1
+            unless run:mlmetrics_lost_seconds:max
+          )
         for: 10m
         labels:
           severity: warning
@@ -55,12 +76,31 @@ groups:
           description: "Its process is alive. Look for a hung data loader or collective."
 
       # Only NaN and the infinities are not 0 when multiplied by 0.
+      # With an alert for each metric, PromQL copies only the labels that are named: add yours.
       - alert: TrainingRunDiverged
         expr: |
           group by (job, run, metric) (mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0)
+          * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group
           and on (job, run) time() - run:mlmetrics_heartbeat_time_seconds:max < 5 * 60
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.metric }} of run {{ $labels.run }} of {{ $labels.job }} is not finite."
           description: "The stop rule Diverged ends such a run by itself."
+
+      # Only the copy that reported last counts, so the alert ends when the run starts again.
+      - alert: TrainingRunFailed
+        expr: |
+          run:mlmetrics_labels:group and on (job, run) (
+            last_over_time(mlmetrics_run_state{state="failed"}[1h]) == 1
+            and ignoring (state) (
+              last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]) > time() - 3600
+              > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 1
+            )
+          )
+        labels:
+          severity: warning
+          error: ""  # Too long for a label, which receivers put in titles.
+        annotations:
+          summary: "Run {{ $labels.run }} of {{ $labels.job }} has failed."
+          description: '{{ or $labels.error "It recorded no error. See its output." }}'

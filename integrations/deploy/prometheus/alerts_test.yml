@@ -211,3 +211,141 @@ tests:
               summary: val/loss of run r of j is not finite.
               description: The stop rule Diverged ends such a run by itself.
       - {eval_time: 15m, alertname: TrainingRunDiverged, exp_alerts: []}
+
+  - name: alerts carry the run's labels, also once a written run has left instant queries
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_info{job="j",run="r",via="remote-write",schema="1",team="vision",namespace="ml",project="ocr"}'
+        values: 1x40
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x40
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x40
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",via="remote-write"}'
+        values: 15x40
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0x40
+      - series: 'mlmetrics_value{job="j",run="r",via="remote-write",metric="loss"}'
+        values: NaN
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TrainingRunDiverged
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, metric: loss, team: vision, namespace: ml}
+            exp_annotations:
+              summary: loss of run r of j is not finite.
+              description: The stop rule Diverged ends such a run by itself.
+      - eval_time: 35m
+        alertname: TrainingRunStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, team: vision, namespace: ml, project: ocr}
+            exp_annotations:
+              summary: Run r of j has logged nothing for 30 minutes.
+              description: Its process is alive. Look for a hung data loader or collective.
+      - eval_time: 90m
+        alertname: TrainingRunLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, team: vision, namespace: ml, project: ocr}
+            exp_annotations:
+              summary: Run r of j has gone silent without ending.
+              description: Its process was killed, or cannot reach its sink.
+
+  - name: a failed run is reported once, with its error, for an hour, though one copy is behind
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_info{job="j",run="r",schema="1",team="vision",namespace="ml",project="ocr"}'
+        values: 1x90
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x90
+      - series: 'mlmetrics_run_state{job="j",run="r",state="failed"}'
+        values: 0x90
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x4 240x85
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x90
+      - series: 'mlmetrics_run_info{job="j",run="r",via="remote-write",schema="1",team="vision",namespace="ml",project="ocr"}'
+        values: 1x4 stale
+      - series: 'mlmetrics_run_info{job="j",run="r",via="remote-write",schema="1",team="vision",namespace="ml",project="ocr",error="ValueError: {{ no }}"}'
+        values: _x5 1
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="running"}'
+        values: 1x4 0
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="failed"}'
+        values: 0x4 1
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: 0+60x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TrainingRunFailed, exp_alerts: []}
+      - eval_time: 5m
+        alertname: TrainingRunFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, team: vision, namespace: ml, project: ocr}
+            exp_annotations:
+              summary: Run r of j has failed.
+              description: "ValueError: {{ no }}"
+      - eval_time: 60m
+        alertname: TrainingRunFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, team: vision, namespace: ml, project: ocr}
+            exp_annotations:
+              summary: Run r of j has failed.
+              description: "ValueError: {{ no }}"
+      - {eval_time: 30m, alertname: TrainingRunLost, exp_alerts: []}
+      - {eval_time: 66m, alertname: TrainingRunFailed, exp_alerts: []}
+
+  - name: a failure that a gateway keeps is reported for an hour
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="failed"}'
+        values: 1x90
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0x90
+    alert_rule_test:
+      - eval_time: 59m
+        alertname: TrainingRunFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has failed.
+              description: It recorded no error. See its output.
+      - {eval_time: 61m, alertname: TrainingRunFailed, exp_alerts: []}
+
+  - name: a failure is over when the run starts again on another host
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_info{job="j",run="r",instance="a",team="vision",error="OSError"}'
+        values: 1x3
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="failed"}'
+        values: 1x3
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: 0x3
+      - series: 'mlmetrics_run_info{job="j",run="r",instance="b",team="vision"}'
+        values: _x2 1x5
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="b",state="failed"}'
+        values: _x2 0x5
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="b"}'
+        values: _x2 120+60x5
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TrainingRunFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, team: vision}
+            exp_annotations:
+              summary: Run r of j has failed.
+              description: OSError
+      - {eval_time: 2m, alertname: TrainingRunFailed, exp_alerts: []}
+
+  - name: a run that exits after one scrape of its end raises nothing
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="running"}'
+        values: 1x4 0 stale
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="failed"}'
+        values: 0x5 stale
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: 0+60x5 stale
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="a"}'
+        values: 15x5 stale
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="a"}'
+        values: 0x5 stale
+    promql_expr_test:
+      - {eval_time: 90m, expr: 'count_over_time(ALERTS[90m])', exp_samples: []}

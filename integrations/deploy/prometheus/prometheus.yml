@@ -10,6 +10,12 @@ global:
 rule_files:
   - alerts.yml
 
+# With ../alertmanager/alertmanager.yml
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["127.0.0.1:9093"]
+
 # Remote write: without this, points more than an hour old are refused. It must cover your longest
 # outage, and the age of the runs that you export.
 storage:

@@ -1,0 +1,35 @@
+# A gateway never drops a run by itself. Prometheus keeps what it has scraped.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: pushgateway-expiry
+spec:
+  schedule: "17 * * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 2
+      activeDeadlineSeconds: 1800
+      template:
+        metadata:
+          labels:
+            sidecar.istio.io/inject: "false"  # With Istio's sidecar, a Job never ends.
+        spec:
+          restartPolicy: Never
+          automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: clean
+              image: mlmetrics:0.1.0
+              # Longer than any sweep that reads its trials from the gateway.
+              command: [mlmetrics, clean, "http://pushgateway:9091", --older-than=6h]
+              resources:
+                requests: {cpu: 100m, memory: 128Mi}
+                limits: {memory: 1Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
