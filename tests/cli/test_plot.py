@@ -1,5 +1,6 @@
 import math
 import random
+import time
 import xml.etree.ElementTree as ElementTree
 from array import array
 from pathlib import Path
@@ -86,7 +87,7 @@ def test_a_log_scale_leaves_gaps_for_what_it_cannot_show():
 
 def test_the_time_axis_leaves_out_the_time_between_attempts(monkeypatch):
     with monkeypatch.context() as patch:
-        real = mlmetrics._core.run.time.time
+        real = time.time
         patch.setattr("time.time", lambda: real() - 5000)
         patch.setattr("mlmetrics._core.point_writer.time", lambda: real() - 5000)
         log([3.0])

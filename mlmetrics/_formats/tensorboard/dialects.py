@@ -73,9 +73,9 @@ def _keras(prefix: str, leaf: str, tag: str) -> Spelling | None:
     return Spelling(prefix + scope, "learning_rate" if metric == "lr" else metric, Steps.EPOCHS)
 
 
-_LIGHTNING = re.compile(
-    rf"(?:({'|'.join(PHASES)})[_/])?(.+?)(_step|_epoch)?(?:/dataloader_idx_(\d+))?"
-)
+# As in the Lightning adapter, `dev` is not taken for a phase: it also stands for "deviation".
+_PHASE_WORDS = "|".join(word for word in PHASES if word != "dev")
+_LIGHTNING = re.compile(rf"(?:({_PHASE_WORDS})[_/])?(.+?)(_step|_epoch)?(?:/dataloader_idx_(\d+))?")
 
 
 def _lightning(prefix: str, tag: str) -> Spelling | None:
