@@ -84,7 +84,7 @@ def test_reports_come_unasked_whatever_the_interval_and_sigterm_loses_none():
     process.terminate()
     content = first + wait_for(process, status=-signal.SIGTERM).stdout
     assert [value for _, value, _ in collect_text(content, ["loss"])] == [1, 2]
-    assert Katib._interval < 1
+    assert Katib.interval < 1
 
 
 def test_a_redirect_during_training_does_not_swallow_reports(capsys):
