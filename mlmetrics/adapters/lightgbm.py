@@ -30,16 +30,15 @@ class MetricsCallback(BoostingCallback):
         return 25
 
     def __call__(self, env: Any) -> None:
-        # LightGBM calls it after each round, and tells of neither a beginning nor an end.
+        # LightGBM calls it after each round, and has no event for the start or the end.
         step, results, rounds = env.iteration + 1, env.evaluation_result_list or [], self._training
         if rounds is None or env.iteration == env.begin_iteration:
-            rounds = self._begin(env.iteration)
-            rounds.start_timing(step)
+            rounds = self._begin(env.iteration, timed_from=step)
         given = (env.params[name] for name in _RATE_NAMES if env.params.get(name) is not None)
         if (rate := to_float(next(given, _DEFAULT_RATE))) is not None:
             rounds.rates["learning_rate"] = rate
         stop = rounds.finish_round(step, (result[:3] for result in results))
         if stop or step == env.end_iteration:
-            self._end()
+            self._close()
         if stop:
             raise lightgbm.callback.EarlyStopException(env.iteration, results)

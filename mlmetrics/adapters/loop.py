@@ -13,7 +13,7 @@ from mlmetrics._util.checks import whole
 from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.options import AdapterOptions, step_count
 from mlmetrics.adapters._common.passes import Pass, PassState, length_of
 from mlmetrics.adapters._common.tracker import EpochTracker
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _END: Any = object()
 _RATES = ("learning_rate", "lr")
 # Batches without an update, after which an epoch of `steps` is taken to be stuck.
-_STUCK = 1000
+_STUCK_BATCHES = 1000
 
 
 class Loop:
@@ -83,20 +83,20 @@ class Loop:
 
     def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
-        limit = _limit(steps)
+        limit = step_count(steps, "steps")
         return Pass(lambda: self._train(batches, limit), batches, limit)
 
     def val(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
     ) -> Pass[T]:
         """One pass for `val/<m>` or `val/<name>/<m>`, over at most `steps` batches."""
-        return self._evaluation("val", batches, name, _limit(steps))
+        return self._evaluation("val", batches, name, step_count(steps, "steps"))
 
     def test(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
     ) -> Pass[T]:
         """As `val`, for `test/<m>`."""
-        return self._evaluation("test", batches, name, _limit(steps))
+        return self._evaluation("test", batches, name, step_count(steps, "steps"))
 
     def log(
         self,
@@ -120,7 +120,7 @@ class Loop:
                 f"{type(mapping).__name__} was left out."
             )
         if not self._open:
-            self._log_plainly(metrics)
+            self._log_outside_pass(metrics)
             return
         current = self._open[-1]
         current.logged = True
@@ -141,7 +141,7 @@ class Loop:
                 )
             self._tracker.add(metrics, 1.0 if weight is None else weight)
 
-    def _log_plainly(self, metrics: Mapping[str, Any]) -> None:
+    def _log_outside_pass(self, metrics: Mapping[str, Any]) -> None:
         # Not `_start`, which waits for the other ranks: they may not be making this call.
         self._leave_ended_run()
         idle = not self._binding.bound
@@ -152,16 +152,16 @@ class Loop:
             self._binding.release()
 
     def _leave_ended_run(self) -> None:
-        """Without `epochs()`, nothing else tells that a training is over."""
+        """Release a run that has finished: without `epochs()`, nothing else ends a training."""
         if self._binding.ended and not self._open:
             self._binding.release()
 
-    def _settle(self) -> None:
+    def _wait_for_ranks(self) -> None:
         if self._ranks:
-            self._ranks.settle()
+            self._ranks.join()
 
     def _start(self, *, training: bool) -> None:
-        self._settle()
+        self._wait_for_ranks()
         self._leave_ended_run()
         if self._binding.bound and (self._binding.training or not training):
             return
@@ -187,15 +187,15 @@ class Loop:
                 if self._should_stop():
                     break
                 yield index
-                self._abandon(0)
-                self._settle()
+                self._close_passes(0)
+                self._wait_for_ranks()
         finally:
             self._in_epochs = False
-        self._should_stop()  # a verdict on the last epoch counts too
+        self._should_stop()  # so that a rule that fires on the last epoch counts too
         self._tracker.close()
 
     def _train(self, batches: Iterable[T], steps: int | None) -> Generator[T, None, None]:
-        self._abandon(0)
+        self._close_passes(0)
         self._start(training=True)
         tracker, first, count = self._tracker, self.step, 0
         length = None if steps else length_of(batches)
@@ -216,14 +216,14 @@ class Loop:
                 yield batch
                 if current.closed:
                     return
-                self._abandon(1)
+                self._close_passes(1)
                 count += 1
                 current.in_batch = False
                 tracker.advance(self.step, current.size)
                 if steps and self.step - first >= steps:
                     break
-                if steps and count == _STUCK:
-                    self._warn_if_still_at(first)
+                if steps and count == _STUCK_BATCHES:
+                    self._warn_if_no_step_since(first)
                 if self._should_stop() and count != length:
                     return
             current.complete = count > 0 or self._ranks is not None
@@ -233,16 +233,16 @@ class Loop:
                     "one for each epoch."
                 )
             elif count > 1:
-                self._warn_if_still_at(first)
+                self._warn_if_no_step_since(first)
         finally:
             if not current.closed:
-                self._abandon(0)
+                self._close_passes(0)
 
-    def _warn_if_still_at(self, step: int) -> None:
+    def _warn_if_no_step_since(self, step: int) -> None:
         if self.step == step and self._batches_per_step is None:
             self._binding.warn(
-                f"The optimizer took no step in a whole epoch or in {_STUCK:,} batches, so the "
-                "step does not advance. Give Loop the optimizer whose step() the loop calls."
+                f"The optimizer took no step in a whole epoch or in {_STUCK_BATCHES:,} batches, so "
+                "the step does not advance. Give Loop the optimizer whose step() the loop calls."
             )
 
     def _enter(self, current: PassState, batch: object) -> None:
@@ -278,7 +278,7 @@ class Loop:
     ) -> Pass[T]:
         def iterate() -> Generator[T, None, None]:
             depth = int(bool(self._open) and self._open[0].training)
-            self._abandon(depth)
+            self._close_passes(depth)
             self._start(training=False)
             self._tracker.begin_pass(phase, name)
             current = PassState(training=False)
@@ -292,13 +292,13 @@ class Loop:
                 current.complete = True
             finally:
                 if not current.closed:
-                    self._abandon(depth)
+                    self._close_passes(depth)
 
         length = length_of(batches)
         return Pass(iterate, batches, min(steps, length) if steps and length else steps)
 
-    def _abandon(self, depth: int) -> None:
-        """Close the passes beyond `depth`. A `break` on an iterator that is held closes nothing."""
+    def _close_passes(self, depth: int) -> None:
+        """Close the passes beyond `depth`. A `break` does not, if the iterator is still held."""
         while len(self._open) > depth:
             current = self._open.pop()
             current.closed = True
@@ -323,10 +323,6 @@ class Loop:
             self._tracker.end_epoch(complete=current.complete)
 
         if self._ranks and not (current.complete and current.even) and not self._should_stop():
-            self._ranks.run_with_timeout(end, patience=1.0, failing=not current.complete)
+            self._ranks.run_with_timeout(end, timeout=1.0, failing=not current.complete)
         else:
             end()
-
-
-def _limit(steps: int | None) -> int | None:
-    return None if steps is None else whole(steps, "steps", 1)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
-from typing_extensions import Unpack
-
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.batch import batch_size
+from mlmetrics.adapters._common.callers import calling_trainer
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
+from mlmetrics.adapters._common.names import EVALUATION_WORDS
+from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.torch_rates import learning_rates
@@ -26,10 +24,7 @@ with needs("transformers", _PACKAGE, __name__), needs("torch", _PACKAGE, __name_
 
 __all__ = ["MetricsCallback"]
 
-_PHASES = {
-    **dict.fromkeys(("eval", "val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "predict"), "test"),
-}
+_PHASES = {**EVALUATION_WORDS, "predict": "test"}
 _TIMINGS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time")
 # Logged by the Trainer, and recorded here by the common definitions instead.
 _STANDARD = ("loss", "learning_rate", "epoch", "train_runtime")
@@ -43,9 +38,6 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
     """
 
     _training: _Training | None
-
-    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
-        super().__init__(options)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._close(failed=True)  # if an exception ended the previous `train`
@@ -111,19 +103,14 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
         if not self._training:
             tracker.close()
 
-    def _close(self, *, failed: bool = False) -> None:
-        training, self._training = self._training, None
-        if training:
-            training.close(failed=failed)
-
     def _stop_if_due(self, control: Any) -> None:
         if self._training and self._training.tracker.should_stop():
             control.should_training_stop = True
 
 
 class _Training:
-    """One call of `train`. The loss that callbacks are told is an unweighted mean since the last
-    log, with NaN hidden, so this takes each batch's from `training_step` instead."""
+    """One call of `train`. It takes each batch's loss from `training_step`, because callbacks get
+    only an unweighted mean since the last log, with NaN hidden."""
 
     def __init__(self, options: TrackerConfig, state: Any) -> None:
         self._rates: dict[str, Any] = {}
@@ -133,13 +120,13 @@ class _Training:
         self.tracker = EpochTracker(rates=self._distinct_rates, **vars(options))
         self.tracker.epoch = int(state.epoch or 0)
         self.tracker.start(state.global_step, gather=ranks.gather if ranks else None)
-        self._trainer = _calling_trainer(state)
+        self._trainer = calling_trainer(state)
         self._patch = self._trainer and MethodPatch(
             self._trainer, "training_step", self._after_batch
         )
         if not self._patch:
             self.tracker.binding.warn(
-                "The training loss is not recorded, as this callback is not run by a Trainer."
+                "The training loss is not recorded: no Trainer.train() is among the callers."
             )
 
     def begin_step(self) -> None:
@@ -155,8 +142,8 @@ class _Training:
         self.tracker.advance(step, samples or None)
 
     def has_failed(self) -> bool:
-        """No event tells of an exception, but `train` is then no longer among the callers."""
-        return bool(self._patch) and _calling_trainer(self._trainer.state) is None
+        """Whether `train` has raised. No event says so, but it is then no longer a caller."""
+        return bool(self._patch) and calling_trainer(self._trainer.state) is None
 
     def close(self, *, failed: bool) -> None:
         if self._patch:
@@ -173,15 +160,6 @@ class _Training:
         # The Trainer's own groups differ in weight decay alone.
         alike = len({to_float(rate) for rate in self._rates.values()}) == 1
         return dict(list(self._rates.items())[:1]) if alike else self._rates
-
-
-def _calling_trainer(state: Any) -> Any:
-    """The Trainer whose `train` is under way. A callback is given only its state."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        owner = frame.f_locals.get("self") if frame.f_code.co_name == "train" else None
-        if hasattr(type(owner), "training_step") and getattr(owner, "state", None) is state:
-            return owner
-    return None
 
 
 def _prefix(metrics: Mapping[str, Any]) -> str | None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import re
-import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.boosting import NUMBERED, BoostingCallback
+from mlmetrics.adapters._common.boosting import NUMBERED, BoostingCallback, Rounds
+from mlmetrics.adapters._common.callers import xgboost_training_sets
 
 with needs("xgboost", "xgboost", __name__):
     import xgboost
@@ -30,9 +29,9 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
     def before_training(self, model: Any) -> Any:
         # XGBoost's `epoch` starts from 0 again when it continues a model.
         self._first = self._step = model.num_boosted_rounds()
-        # In cv(), "test" is the fold that is held out.
-        sets = {"test": "val"} if hasattr(model, "cvfolds") else _unnamed_training_sets()
-        self._begin(self._first, sets).start_timing(self._first)
+        rounds = self._begin(self._first, timed_from=self._first)
+        if hasattr(model, "cvfolds"):  # in cv(), "test" is the fold that is held out
+            rounds.sets.setdefault("test", "val")
         self._log: _Log = {}
         self._stopping = False
         return model
@@ -53,6 +52,9 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: _Log) -> bool:
         assert self._training
+        if self._step == self._first:
+            with self._training.tracker.guard:
+                _name_training_sets(self._training, evals_log)
         self._step = self._first + epoch + 1
         results = (
             # cv() gives (mean, standard deviation).
@@ -64,19 +66,20 @@ class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
         return False
 
     def after_training(self, model: Any) -> Any:
-        # When a callback ahead of this one stops training, XGBoost keeps that round from the rest.
+        # When an earlier callback stops training, XGBoost skips the others for that round.
         log, self._log = self._log, {}
         done = max((len(v) for metrics in log.values() for v in metrics.values()), default=0)
         if self._first + done > self._step:
             self.after_iteration(model, done - 1, log)
-        self._end()
+        self._close()
         return model
 
 
-def _unnamed_training_sets() -> dict[str, str]:
-    """An estimator calls its training set `validation_N` too. Only `train` can tell them apart."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals.get("__name__") == "xgboost.training":
-            training, sets = frame.f_locals.get("dtrain"), frame.f_locals.get("evals") or ()
-            return {n: "train" for data, n in sets if data is training and NUMBERED.fullmatch(n)}
-    return {}
+def _name_training_sets(rounds: Rounds, names: _Log) -> None:
+    if unnamed := [name for name in names if NUMBERED.fullmatch(name) and name not in rounds.sets]:
+        if (training := xgboost_training_sets()) is None:
+            rounds.tracker.binding.warn(
+                f"This XGBoost does not show which of {', '.join(unnamed)} is the training set, so "
+                'all count as validation. Name it, as in sets={"validation_0": "train"}.'
+            )
+        rounds.sets.update({name: "train" for name in training or () if name in unnamed})

@@ -1,4 +1,4 @@
-"""Listening in on one object's method, for what a trainer does not tell its callbacks."""
+"""Patching of one object's method, to observe what a trainer does not tell its callbacks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 
 class MethodPatch:
-    """Until `remove()`, each call of the method is followed by `listen(result, *its arguments)`."""
+    """A wrapper that calls `listen(result, *arguments)` after the method, until `remove()`."""
 
     def __init__(self, owner: object, name: str, listen: Callable[..., None]) -> None:
         self._owner, self._name, self._method = owner, name, getattr(owner, name)
@@ -25,7 +25,7 @@ class MethodPatch:
 
     def remove(self) -> None:
         self._listen = None
-        # Another tap may lie over this one. The last to go takes them all away.
+        # A later patch may wrap this one. The last to be removed unwraps them all.
         top = vars(self._owner).get(self._name)
         while isinstance(top, MethodPatch) and top._listen is None:
             if top._shadowed:
@@ -35,7 +35,7 @@ class MethodPatch:
             top = vars(self._owner).get(self._name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self._method,)  # A copy of the owner is not listened to.
+        return partial, (self._method,)  # A copy of the owner gets the plain method.
 
     def _call_and_listen(self, *arguments: Any, **options: Any) -> Any:
         result = self._method(*arguments, **options)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 
-from mlmetrics._model.names import ALIASES
+from mlmetrics._model.names import ALIASES, PHASES
+
+# The words that mark an evaluation inside a longer name. "dev" does not: `std_dev` is a metric.
+EVALUATION_WORDS = {w: phase for w, phase in PHASES.items() if phase != "train" and w != "dev"}
 
 
 class Names:
-    """Applies the aliases, `rename` and the prefix. No two metrics ever get one name."""
+    """The recorded name of each metric, after aliases, `rename` and prefix. No two share one."""
 
     def __init__(self, rename: Mapping[str, str], prefix: str, warn: Callable[[str], None]) -> None:
         self.aliases = dict(ALIASES)  # an adapter may add spellings that only it can recognise

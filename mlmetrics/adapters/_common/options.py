@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from mlmetrics import Run
@@ -23,42 +22,33 @@ class AdapterOptions(TypedDict, total=False):
     skip_after_step: int | None
 
 
-@dataclass(frozen=True)
 class TrackerConfig:
-    """Checked `AdapterOptions`, with their defaults. Pickled callbacks hold these fields."""
+    """`AdapterOptions` with their defaults, checked so that a mistake shows before training."""
 
-    run: Run | None
-    every_n_steps: int | None
-    every_n_secs: float | None
-    rename: Mapping[str, str]
-    prefix: str
-    functions: Mapping[str, Callable[[], object]]
-    skip_after_step: int | None
+    def __init__(self, options: AdapterOptions) -> None:
+        known = AdapterOptions.__annotations__
+        for name in options.keys() - known:
+            raise TypeError(f"Unknown option {name!r}. Adapters take {', '.join(known)}.")
+        run, seconds = options.get("run"), options.get("every_n_secs")
+        if run is not None and not isinstance(run, Run):
+            raise TypeError(f"run must be what mlmetrics.init() returns, not {run!r}.")
+        if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
+            raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
+        steps = options.get("every_n_steps", 10 if seconds is None else None)
+        self.run, self.every_n_secs = run, seconds
+        self.every_n_steps = step_count(steps, "every_n_steps")
+        self.skip_after_step = step_count(options.get("skip_after_step"), "skip_after_step", 0)
+        self.rename = checked_mapping("rename", options.get("rename"))
+        self.functions = checked_mapping(
+            "functions", options.get("functions"), callable, "functions"
+        )
+        self.prefix = _prefix(options.get("prefix"))
 
 
-def parse(options: AdapterOptions) -> TrackerConfig:
-    """Check the options now, so that a mistake shows before training has begun."""
-    known = AdapterOptions.__annotations__
-    for name in options.keys() - known:
-        raise TypeError(f"Unknown option {name!r}. Adapters take {', '.join(known)}.")
-    run, seconds = options.get("run"), options.get("every_n_secs")
-    if run is not None and not isinstance(run, Run):
-        raise TypeError(f"run must be what mlmetrics.init() returns, not {run!r}.")
-    if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
-        raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
-    steps = options.get("every_n_steps", 10 if seconds is None else None)
-    last = options.get("skip_after_step")
-    if isinstance(steps, str) or isinstance(last, str):  # `whole` would convert it
-        raise ValueError("every_n_steps and skip_after_step must be whole numbers, not text.")
-    return TrackerConfig(
-        run=run,
-        every_n_steps=None if steps is None else whole(steps, "every_n_steps", 1),
-        every_n_secs=seconds,
-        rename=checked_mapping("rename", options.get("rename")),
-        prefix=_prefix(options.get("prefix")),
-        functions=checked_mapping("functions", options.get("functions"), callable, "functions"),
-        skip_after_step=None if last is None else whole(last, "skip_after_step", 0),
-    )
+def step_count(value: Any, option: str, least: int = 1) -> int | None:
+    if isinstance(value, str):  # which `whole` would convert
+        raise ValueError(f"{option} must be a whole number, not the text {value!r}.")
+    return None if value is None else whole(value, option, least)
 
 
 def _is_name(name: object) -> bool:

@@ -1,4 +1,4 @@
-"""The iterables that `Loop` hands out, and what it knows of one that is under way."""
+"""The iterables that `Loop` returns, and their state."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class PassState:
-    """A pass that is under way."""
+    """The state of an epoch or an evaluation pass that is under way."""
 
     def __init__(self, *, training: bool, even: bool = True) -> None:
         self.training = training

@@ -1,10 +1,12 @@
-"""What the callbacks that a framework copies and pickles have in common."""
+"""Copying and pickling of callbacks."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from mlmetrics.adapters._common.options import AdapterOptions, parse
+from typing_extensions import Unpack
+
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 
 
 class PicklableCallback:
@@ -16,9 +18,14 @@ class PicklableCallback:
 
     _training: Any = None
 
-    def __init__(self, options: AdapterOptions) -> None:
+    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
-        self._options = parse(options)
+        self._options = TrackerConfig(options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_training"}
+
+    def _close(self, *, failed: bool = False) -> None:
+        training, self._training = self._training, None
+        if training:
+            training.close(failed=failed)

@@ -1,19 +1,20 @@
-"""How the ranks of `torch.distributed` meet, for `Loop(distributed=True)`."""
+"""Communication between the ranks of `torch.distributed`."""
 
 from __future__ import annotations
 
 import datetime
-import logging
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from mlmetrics._util.log import logger
+
 _TIMEOUT = datetime.timedelta(minutes=30)  # torch's own, for gloo
 
 
 class Ranks:
-    """A gloo group of our own: it waits for no device, and keeps out of the model's way."""
+    """A separate gloo group, which waits for no device and cannot mix with the model's calls."""
 
     def __init__(self, distributed: Any) -> None:
         self.world = distributed.group.WORLD
@@ -31,7 +32,7 @@ class Ranks:
                 return items
             except (RuntimeError, ValueError) as error:
                 self.lost = True
-                logging.getLogger("mlmetrics").warning(
+                logger.warning(
                     "Another rank did not answer (%s). From here on the metrics are this rank's "
                     "alone and stop rules do not end the loop. With distributed=True, every rank "
                     "must run every pass.",
@@ -39,25 +40,25 @@ class Ranks:
                 )
         return [item]
 
-    def run_with_timeout(self, work: Callable[[], None], *, patience: float, failing: bool) -> None:
-        """Do `work`, which meets the other ranks, but wait at most `patience` seconds for it.
+    def run_with_timeout(self, work: Callable[[], None], *, timeout: float, failing: bool) -> None:
+        """Run `work`, which all-gathers, on a thread, and wait at most `timeout` seconds for it.
 
-        They may be unable to come until this rank has moved on: to the end of DDP's `join()`
-        block, where it stands in for its missing batches, or to its death by an exception.
+        The other ranks may be unable to answer until this one has moved on: to the end of DDP's
+        `join()` block, which answers for its missing batches, or to its exit by an exception.
         """
         if not threading.main_thread().is_alive():  # a generator that is closed at exit
             return
         self._thread = threading.Thread(target=work, name="mlmetrics-ranks", daemon=failing)
         self._thread.start()
-        self._thread.join(patience)
+        self._thread.join(timeout)
 
     def before_finish(self) -> None:
         """Wait for an epoch's values, but not for ranks that this one has left in mid-epoch."""
         if self._thread and not self._thread.daemon:
-            self.settle()
+            self.join()
 
-    def settle(self) -> None:
-        """Wait for the work that was put aside."""
+    def join(self) -> None:
+        """Wait for the work that `run_with_timeout` left running."""
         thread, self._thread = self._thread, None
         if thread:
             thread.join()
@@ -66,13 +67,17 @@ class Ranks:
 _ranks: Ranks | None = None
 
 
+def torch_distributed() -> Any:
+    """The `torch.distributed` module if it has a process group, or else None."""
+    module: Any = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
 def connect() -> Ranks | None:
     """The process's one group, made by all ranks at their first call. None with only one rank."""
     global _ranks
-    distributed: Any = sys.modules.get("torch.distributed")
-    if not (distributed and distributed.is_available() and distributed.is_initialized()):
-        return None
-    if distributed.get_world_size() == 1:
+    distributed = torch_distributed()
+    if distributed is None or distributed.get_world_size() == 1:
         return None
     if _ranks is None or _ranks.world is not distributed.group.WORLD:
         _ranks = Ranks(distributed)

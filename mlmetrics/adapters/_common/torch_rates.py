@@ -20,13 +20,10 @@ def learning_rates(optimizers: Sequence[tuple[str | None, Any]], index: int) -> 
             rates["learning_rate"] = rate
             continue
         label = group.get("name")
+        labels = (other.get("name") for _, each in optimizers for other in each.param_groups)
         if name is not None:
             label = f"{name}/{label or number}" if len(groups) > 1 else name
-        elif not label or _namesakes(optimizers, label) > 1:
+        elif not label or list(labels).count(label) > 1:
             label = position + number
         rates[f"learning_rate/{label}"] = rate
     return rates
-
-
-def _namesakes(optimizers: Sequence[tuple[str | None, Any]], label: object) -> int:
-    return sum(label == group.get("name") for _, each in optimizers for group in each.param_groups)

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.means import Batches, Sums, hold
-from mlmetrics.adapters._common.options import AdapterOptions, parse
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class EpochTracker:
         collect: Callable[[], None] | None = None,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        self._options = parse(options)
+        self._options = TrackerConfig(options)
         self.binding = RunBinding(self._options, self._on_run_finish)  # internal to this package
         self.guard = self.binding.guard
         self.epoch = 0  # completed

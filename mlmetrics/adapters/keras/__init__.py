@@ -4,42 +4,35 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from mlmetrics import Run
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.options import AdapterOptions, parse
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.stop import MedianStop
 
 with needs("keras", "keras", __name__):
     import keras
 
-    from mlmetrics.adapters.keras._means import Means, aliases, find_sources
-    from mlmetrics.adapters.keras._model import Optimizers, is_stock
-    from mlmetrics.adapters.keras._step import ON_JAX, AfterJaxStep, show_jax_state, unwrap
+    from mlmetrics.adapters.keras._isolation import isolate_next_batch
+    from mlmetrics.adapters.keras._means import RunningMeans, aliases, find_sources
+    from mlmetrics.adapters.keras._model import (
+        Optimizers,
+        Progress,
+        flat_logs,
+        is_stock,
+        on_torch_ranks,
+        progress_by_run,
+        take_evaluated_flag,
+    )
+    from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper, show_jax_state, unwrap
 
 __all__ = ["MetricsCallback"]
 
 Logs = Mapping[str, Any] | None
-
-
-@dataclass
-class _Progress:
-    """How far a run's training has come, for the next `fit` to carry on from."""
-
-    model: weakref.ref[Any]
-    callback: weakref.ref[Any]
-    offset: int = 0  # steps that the optimizer does not know of
-    step: int = 0
-    epoch: int = 0
-
-
-_progress: weakref.WeakKeyDictionary[Run, list[_Progress]] = weakref.WeakKeyDictionary()
 
 
 class MetricsCallback(keras.callbacks.Callback):
@@ -62,7 +55,7 @@ class MetricsCallback(keras.callbacks.Callback):
             raise ValueError(f'phase must be "val" or "test", not {phase!r}.')
         self._supports_tf_logs = True  # or Keras 2 copies every batch's logs from the device
         self._phase, self._name = phase, name
-        self._options = parse(options)
+        self._options = TrackerConfig(options)
         self._tracker = EpochTracker(
             rates=self._rates, collect=self._collect, **vars(self._options)
         )
@@ -84,11 +77,11 @@ class MetricsCallback(keras.callbacks.Callback):
         self._trained = self.model  # on JAX, each use of `self.model` copies the state back
         unwrap(self._trained)
         self._length: int | None = (getattr(self, "params", None) or {}).get("steps")
-        self._means: Means | None = None
+        self._means: RunningMeans | None = None
         self._batches = self._previous_batches = 0
         self._history = getattr(self._trained, "history", None)
         run = self._tracker.binding.choose_run()
-        for progress in _progress.get(run, ()):
+        for progress in progress_by_run.get(run, ()):
             if progress.model() is self._trained and (earlier := progress.callback()):
                 earlier._tracker.close()  # while the running means are still those of its `fit`
         timed = [r for r in run.rules if r.metric is None and getattr(r, "seconds", True)]
@@ -124,14 +117,15 @@ class MetricsCallback(keras.callbacks.Callback):
             )
         self._in_batch, self._first = True, batch
         with self._tracker.guard:
-            evaluated = _has_evaluated(self._trained)
+            evaluated = take_evaluated_flag(self._trained)
             if self._means:
                 if evaluated and self._batches:  # in mid-epoch, from another callback
                     self._sync()
                     self._means.skip()
-                self._means.isolate_next_batch(self._trained)
+                if self._means.can_isolate and self._means.imprecise:
+                    isolate_next_batch(self._trained, self._means)
             if ON_JAX:
-                AfterJaxStep(self._trained, self._after_jax_step)
+                StepWrapper(self._trained, self._run_jax_step)
 
     # Given this hook, Keras waits for each step's results before it prepares the next. JAX would
     # otherwise do both at once, even on a CPU.
@@ -140,12 +134,16 @@ class MetricsCallback(keras.callbacks.Callback):
         def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
             self._after_batch(batch, logs)
 
-    def _after_jax_step(self, logs: Logs, state: Sequence[Any]) -> None:
-        self._state, self._shown = state, False
+    def _run_jax_step(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        result = step(*arguments)  # arrays that JAX may still be computing
         try:
-            self._after_batch(self._first + self._trained.steps_per_execution - 1, _flat(logs))
+            with self._tracker.guard:
+                (logs, self._state), self._shown = result, False
+                last = self._first + self._trained.steps_per_execution - 1
+                self._after_batch(last, flat_logs(logs or {}))
         finally:
             self._state = None
+        return result
 
     def _after_batch(self, batch: int, logs: Logs) -> None:
         tracker = self._tracker
@@ -154,11 +152,9 @@ class MetricsCallback(keras.callbacks.Callback):
             # With steps_per_execution, the last index may be past the end.
             done = min(batch + 1, self._length or sys.maxsize)
             batches, self._batches = done - self._batches, done
-            if self._optimizers.count(batches, single=batch == self._first):
-                self._sync()
-                self._optimizers.check()
+            self._optimizers.count(batches, single=batch == self._first, sync=self._sync)
             if self._means is None:
-                self._means = self._sort_logs()
+                self._means = self._classify_logs()
             if self._means.plain:
                 tracker.add(self._pick(self._means.plain), batches)
             step = self._progress.step = self._progress.offset + self._optimizers.updates
@@ -181,14 +177,17 @@ class MetricsCallback(keras.callbacks.Callback):
         self._test_logs.clear()
         with self._tracker.guard:
             if self._fitting and not self._new_call:
-                _has_evaluated(self._trained)  # the sign is there, but nothing is reset yet
+                # Clear the flag, or the next batch would take this for a mid-epoch evaluate().
+                take_evaluated_flag(self._trained)
                 self._end_epoch()
                 self._evaluator = self._tracker
                 self._evaluator.begin_pass("val", self._name)
                 return
             self._new_call = False
             self._evaluator = EpochTracker(**vars(self._options))
-            step = self._carry_on(Optimizers(self.model), training=False).step
+            step = self._find_progress(
+                Optimizers(self.model, self._tracker.binding.warn), training=False
+            ).step
             self._evaluator.start(step, training=False, reduced=True)
             self._evaluator.begin_pass(self._phase, self._name)
 
@@ -197,7 +196,10 @@ class MetricsCallback(keras.callbacks.Callback):
         with evaluator.guard:
             evaluator.binding.names.aliases.update(aliases(self.model, list(values)))
             if self._test_logs:  # for what a custom test_step does not track, Keras has one batch
-                plain = values.keys() - find_sources(self.model, values, by_name=_local()).keys()
+                plain = (
+                    values.keys()
+                    - find_sources(self.model, values, by_name=on_torch_ranks()).keys()
+                )
                 for batch in self._test_logs:
                     evaluator.add({key: batch[key] for key in plain if key in batch})
                 values = {key: value for key, value in values.items() if key not in plain}
@@ -209,21 +211,21 @@ class MetricsCallback(keras.callbacks.Callback):
                 evaluator.close()
 
     def _start(self, epoch: int) -> None:
-        optimizers = self._optimizers = Optimizers(self.model)
-        progress = self._progress = self._carry_on(optimizers, training=True)
+        optimizers = self._optimizers = Optimizers(self.model, self._tracker.binding.warn)
+        progress = self._progress = self._find_progress(optimizers, training=True)
         if progress.step == 0 and epoch and self._length:
             # Resumed with initial_epoch, from weights alone or with an optimizer that is unused.
             progress.step = progress.offset = epoch * self._length // optimizers.batches_per_step
         self._tracker.epoch = progress.epoch = max(epoch, progress.epoch)
         self._tracker.start(progress.step, reduced=True)
 
-    def _carry_on(self, optimizers: Optimizers, *, training: bool) -> _Progress:
+    def _find_progress(self, optimizers: Optimizers, *, training: bool) -> Progress:
         model, run = self.model, self._tracker.binding.choose_run()
-        known = _progress.setdefault(run, [])
+        known = progress_by_run.setdefault(run, [])
         known[:] = [p for p in known if p.model() is not None or p.callback() is not None]
         earlier = [p for p in known if p.model() is model]
         earlier = earlier or [p for p in known if p.callback() is self and training]
-        new = _Progress(weakref.ref(model), weakref.ref(self), step=optimizers.updates)
+        new = Progress(weakref.ref(model), weakref.ref(self), step=optimizers.updates)
         if earlier:
             old = earlier[-1]
             # A recompile begins a new count, and a GAN never has one.
@@ -234,14 +236,14 @@ class MetricsCallback(keras.callbacks.Callback):
             known[:] = [*(p for p in known if p.model() is not model), new]
         return new
 
-    def _sort_logs(self) -> Means:
+    def _classify_logs(self) -> RunningMeans:
         model = self._sync()
         self._tracker.binding.names.aliases.update(aliases(model, list(self._logs)))
         self._tracker.binding.names.resolve("train/", self._logs)  # all together, to see clashes
-        return Means(model, self._logs, local=_local())
+        return RunningMeans(model, self._logs)
 
     def _sync(self) -> Any:
-        """The model, fit to be read. On JAX its variables are empty during an epoch."""
+        """The model, with readable variables. On JAX they are empty during an epoch."""
         if self._state is None:
             return self.model  # which fills them from the last step that Keras has seen
         if not self._shown:
@@ -254,29 +256,27 @@ class MetricsCallback(keras.callbacks.Callback):
         if not self._means or not batches:
             return
         self._sync()
-        if _has_evaluated(self._trained) or not self._fitting_still():
+        if take_evaluated_flag(self._trained) or not self._is_latest_fit():
             self._means.skip()
         for key, mean, weight in self._means.take(self._logs, batches):
             self._tracker.add({key: mean}, weight)
             if key == "loss" and self._means.stock:  # its weight is the number of samples
-                ranks = self._tracker.binding.run.world_size if _local() else 1
+                ranks = self._tracker.binding.run.world_size if self._means.local else 1
                 self._tracker.count_samples(weight * ranks)
-        if self._means.worn and not self._means.can_isolate:
+        if self._means.imprecise and not self._means.can_isolate:
             self._tracker.binding.warn(
                 "Keras's float32 running means no longer show single batches exactly, so "
                 "train/batch_ values are approximate until the epoch ends. Shorter epochs "
                 "(steps_per_epoch) avoid that."
             )
 
-    def _fitting_still(self) -> bool:
+    def _is_latest_fit(self) -> bool:
         """False if an exception ended this callback's `fit`, and the model has trained since."""
         history = getattr(self._trained, "history", None)
         return history is self._history or not getattr(history, "epoch", None)
 
     def _rates(self) -> dict[str, float]:
         self._sync()
-        if not self._optimizers.used:
-            self._optimizers.check()
         return self._optimizers.rates()
 
     def _pick(self, keys: list[str]) -> dict[str, Any]:
@@ -296,26 +296,3 @@ class MetricsCallback(keras.callbacks.Callback):
     def _stop_if_due(self) -> None:
         if self._tracker.should_stop():
             self._trained.stop_training = True
-
-
-def _has_evaluated(model: Any) -> bool:
-    """Whether `evaluate` ran since the last call. In Keras 3 it sets this flag, to False."""
-    attributes = vars(model)
-    if attributes.get("stop_evaluating") is None:
-        return False
-    attributes["stop_evaluating"] = None
-    return True
-
-
-def _flat(logs: Logs) -> dict[str, Any]:
-    """With the keys that callbacks get: a metric whose result is a dict gives that dict's."""
-    flat = {}
-    for key, value in (logs or {}).items():
-        flat.update(_flat(value) if isinstance(value, dict) else {key: value})
-    return flat
-
-
-def _local() -> bool:
-    distributed: Any = sys.modules.get("torch.distributed")
-    on_torch = keras.backend.backend() == "torch"
-    return bool(on_torch and distributed.is_available() and distributed.is_initialized())

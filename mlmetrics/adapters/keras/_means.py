@@ -14,17 +14,15 @@ from typing import Any
 import keras
 
 from mlmetrics._model.names import ALIASES
+from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters.keras._model import is_stock, read
-from mlmetrics.adapters.keras._step import Isolated
+from mlmetrics.adapters.keras._model import is_stock, on_torch_ranks
 
 # A float32 total this many times a batch's share rounds that share by up to 5e-4.
-_WORN = 8192
-# A custom train_step may steer by a running mean, so it is left one, worth this many batches.
-_KEPT_BATCHES = 128
+_IMPRECISE_RATIO = 8192
 
 
-class Tracker:
+class RunningMean:
     """One `keras.metrics.Mean`, and what it has gained since the last record."""
 
     def __init__(self, key: str, metric: Any) -> None:
@@ -33,15 +31,17 @@ class Tracker:
         self.reset()
 
     def reset(self) -> None:
-        self.worn = False
+        self.imprecise = False
         self.seen = (0.0, 0.0)
         self.batch_count = 0.0  # what one batch adds to the count
         self._gain = (0.0, 0.0)
-        self._tally = "loss" not in self.key  # whole numbers, which float32 adds exactly
+        self._integral = "loss" not in self.key  # whole numbers, which float32 adds exactly
 
     def observe(self, total: float, count: float) -> None:
         if (total, count) != self.seen:
-            if count < self.seen[1] or (count == self.seen[1] and not self.worn and count < 2**24):
+            if count < self.seen[1] or (
+                count == self.seen[1] and not self.imprecise and count < 2**24
+            ):
                 self.seen = (0.0, 0.0)  # someone has reset it
             self.gain(total - self.seen[0], count - self.seen[1])
             self.seen = (total, count)
@@ -52,63 +52,60 @@ class Tracker:
 
     def take(self, batches: int) -> tuple[float, float]:
         gain, self._gain = self._gain, (0.0, 0.0)
-        self._tally &= all(float(part).is_integer() and part < 2**23 for part in self.seen)
-        if gain[1] > 0 and not self._tally:
+        self._integral &= all(float(part).is_integer() and part < 2**23 for part in self.seen)
+        if gain[1] > 0 and not self._integral:
             self.batch_count = gain[1] / batches
             for whole, part in zip(self.seen, gain, strict=True):
-                self.worn |= not math.isfinite(whole) or abs(whole) * batches > abs(part) * _WORN
+                too_large = abs(whole) * batches > abs(part) * _IMPRECISE_RATIO
+                self.imprecise |= too_large or not math.isfinite(whole)
         return gain
 
 
-class Means:
+class RunningMeans:
     """Sorts the keys of `logs` into running means, values of one batch, and the rest (an AUC)."""
 
-    def __init__(self, model: Any, logs: Mapping[str, Any], *, local: bool) -> None:
+    def __init__(self, model: Any, logs: Mapping[str, Any]) -> None:
         self.stock = is_stock(model, "train_step")
-        self.trackers: list[Tracker] = []
+        self._means: list[RunningMean] = []
         self.plain: list[str] = []
         self.others: list[str] = []
-        self._local = local  # each rank has variables of its own, and only `logs` are reduced
+        self.local = local = on_torch_ranks()
         sources = find_sources(model, logs, by_name=self.stock or local)
         for key in logs:
             if _is_mean(sources.get(key)):
-                self.trackers.append(Tracker(key, sources[key]))
+                self._means.append(RunningMean(key, sources[key]))
             elif key in sources or self.stock:
                 self.others.append(key)
             else:
                 self.plain.append(key)
         strategy = getattr(model, "distribute_strategy", None)
         alone = not local and getattr(strategy, "num_replicas_in_sync", 1) == 1
-        # Values that a train_step works out by itself might rest on the running means.
-        self.can_isolate = alone and not self.plain
+        # Values that a train_step works out by itself might depend on the running means.
+        self.can_isolate = alone and not self.plain and hasattr(model, "train_function")
 
     @property
-    def worn(self) -> list[Tracker]:
-        return [tracker for tracker in self.trackers if tracker.worn]
+    def imprecise(self) -> list[RunningMean]:
+        return [mean for mean in self._means if mean.imprecise]
 
     def reset(self) -> None:
-        for tracker in self.trackers:
-            tracker.reset()
+        for mean in self._means:
+            mean.reset()
 
     def skip(self) -> None:
-        """Go on from what the running means hold now, which is not of training."""
-        for tracker in self.trackers:
-            tracker.seen = (read(tracker.variables[0]), read(tracker.variables[1]))
+        """Leave out what the running means have gained: an evaluation or a later `fit` added it."""
+        for mean in self._means:
+            mean.seen = (to_value(mean.variables[0]), to_value(mean.variables[1]))
 
     def take(self, logs: Mapping[str, Any], batches: int) -> Iterator[tuple[str, float, float]]:
         """The key, mean and weight of each running mean's last `batches` batches."""
-        for tracker in self.trackers:
-            total, count = map(read, tracker.variables)
-            if self._local:
-                total = read(logs[tracker.key]) * count
-            tracker.observe(total, count)
-            total, count = tracker.take(batches)
+        for mean in self._means:
+            total, count = map(to_value, mean.variables)
+            if self.local:
+                total = to_value(logs[mean.key]) * count
+            mean.observe(total, count)
+            total, count = mean.take(batches)
             if count > 0:
-                yield tracker.key, total / count, count
-
-    def isolate_next_batch(self, model: Any) -> None:
-        if self.can_isolate and (worn := self.worn):
-            Isolated(model, worn, 0 if self.stock else _KEPT_BATCHES)
+                yield mean.key, total / count, count
 
 
 def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[str, Any]:
@@ -125,7 +122,7 @@ def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[
             if index not in taken and (name == key if by_name else _same(result, value))
         ]
         # A GAN has an unused tracker called "loss", and any unused tracker gives 0.
-        used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or read(m.count)]
+        used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or to_value(m.count)]
         named = used + equal if by_name or key != "loss" else used
         if candidates := [each for each in named if each[1] == key] or used:
             index, _, sources[key] = candidates[0]

@@ -1,14 +1,18 @@
-"""A Keras model's steps and learning rates, in Keras 2 and on each backend of Keras 3."""
+"""A Keras model's state, steps and learning rates, in Keras 2 and on each backend of Keras 3."""
 
 from __future__ import annotations
 
-import dis
-import inspect
-from itertools import pairwise
-from types import CodeType
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
+
+from mlmetrics import Run
+from mlmetrics._model.scalars import to_value
+from mlmetrics.adapters._common.ranks import torch_distributed
+from mlmetrics.adapters.keras._bytecode import step_names_optimizer
 
 _OPTIMIZERS = ("Optimizer", "_BaseOptimizer", "OptimizerV2")
 
@@ -19,17 +23,46 @@ def is_stock(model: Any, method: str) -> bool:
     return function is getattr(keras.Model, method)
 
 
-def read(variable: Any) -> float:
-    value = getattr(variable, "value", variable)
-    value = value() if callable(value) else value  # a method in Keras 2
-    # A mirrored variable has no float().
-    return float(value if hasattr(type(value), "__float__") else value.numpy())
+def on_torch_ranks() -> bool:
+    """Whether each rank has metric variables of its own, so that only `logs` are reduced."""
+    return keras.backend.backend() == "torch" and torch_distributed() is not None
+
+
+def take_evaluated_flag(model: Any) -> bool:
+    """Whether `evaluate` ran since the last call. Keras 3's sets `stop_evaluating`, to False."""
+    if vars(model).get("stop_evaluating") is None:
+        return False
+    vars(model)["stop_evaluating"] = None
+    return True
+
+
+def flat_logs(logs: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys that callbacks get: a metric whose result is a dict gives that dict's."""
+    flat = {}
+    for key, value in logs.items():
+        flat.update(flat_logs(value) if isinstance(value, dict) else {key: value})
+    return flat
+
+
+@dataclass
+class Progress:
+    """How far a run's training has come, for the next `fit` to continue from."""
+
+    model: weakref.ref[Any]
+    callback: weakref.ref[Any]
+    offset: int = 0  # steps that the optimizer does not know of
+    step: int = 0
+    epoch: int = 0
+
+
+progress_by_run: weakref.WeakKeyDictionary[Run, list[Progress]] = weakref.WeakKeyDictionary()
 
 
 class Optimizers:
     """Counts a model's updates: those of its optimizer, or its batches if that is unused."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, warn: Callable[[str], None]) -> None:
+        self._kind, self._warn = type(model), warn
         self.own = getattr(model, "optimizer", None)
         self._inner = _unwrap(self.own)
         self._others = {
@@ -40,11 +73,9 @@ class Optimizers:
         self.batches_per_step: int = getattr(self._inner, "gradient_accumulation_steps", 1) or 1
         self._applied = self._at_start = self._read(self._inner)
         self._batches = 0
-        stock = is_stock(model, "train_step")
+        self.used = is_stock(model, "train_step")  # for a custom step, `count` finds out
         # Reading a variable at every batch is slow, so count instead where that must agree.
-        self._predictable = stock and self._inner is self.own
-        # A step that accumulates gradients by hand leaves the count alone at first, as a GAN does.
-        self.used = stock or (self.own is not None and "optimizer" in _used_by_step(type(model)))
+        self._predictable = self.used and self._inner is self.own
 
     @property
     def updates(self) -> int:
@@ -52,19 +83,24 @@ class Optimizers:
             return self._applied // self.batches_per_step
         return self._at_start // self.batches_per_step + self._batches
 
-    def count(self, batches: int, *, single: bool) -> bool:
-        """Note that `batches` were run. True if only `check()` can tell how many updates it was."""
+    def count(self, batches: int, *, single: bool, sync: Callable[[], object]) -> None:
+        """Note that `batches` were run. `sync` makes the optimizer's variables readable."""
         self._batches += batches
         if self._predictable and single:
             self._applied += 1
-            return False
-        return self.used or self._batches == batches
-
-    def check(self) -> None:
-        self._applied = self._read(self._inner)
-        self.used |= self._applied != self._at_start
+        elif self.used or self._batches == batches:
+            sync()
+            self._applied = self._read(self._inner)
+            if not self.used and self.own is not None:  # the first batch of a custom step
+                self.used = self._applied != self._at_start or step_names_optimizer(self._kind)
 
     def rates(self) -> dict[str, float]:
+        if not self.used and (applied := self._read(self._inner)) != self._at_start:
+            self._applied, self.used = applied, True
+            self._warn(
+                "The step has counted batches so far, and counts optimizer updates from here on. "
+                "To count updates from the start, name self.optimizer in train_step."
+            )
         named = list(self._others.items())
         if self.used:
             parts = getattr(self._inner, "optimizers", [self._inner])  # of a MultiOptimizer
@@ -81,43 +117,18 @@ class Optimizers:
             # The optimizer itself would give the rate of the next step.
             applied = self._applied if optimizer is self._inner else self._read(optimizer)
             applied -= applied % (getattr(optimizer, "gradient_accumulation_steps", 1) or 1)
-            convert = getattr(getattr(keras, "ops", None), "convert_to_tensor", None)
             step = max(applied - 1, 0)
-            if convert is None:
-                import tensorflow as tf
-
-                return read(rate(tf.constant(step, tf.int64)))
-            return read(rate(convert(step)))
-        return read(rate() if callable(rate) else rate)
+            if hasattr(keras, "ops"):
+                return to_value(rate(keras.ops.convert_to_tensor(step)))
+            return to_value(rate(keras.backend.constant(step, "int64")))
+        return to_value(rate() if callable(rate) else rate)
 
     @staticmethod
     def _read(optimizer: Any) -> int:
         """Batches applied. Under accumulation `iterations` is this, divided and rounded down."""
         counter = getattr(optimizer, "_iterations", None)
         counter = getattr(optimizer, "iterations", 0) if counter is None else counter
-        return int(read(counter))
-
-
-def _used_by_step(kind: type) -> set[str]:
-    """Each `self.<name>` in a model's `train_step`, and in the user's methods that it calls."""
-
-    def code_of(name: str) -> list[CodeType]:
-        method = getattr(kind, name, None)
-        code = getattr(inspect.unwrap(method), "__code__", None) if callable(method) else None
-        return [code] if code and method is not getattr(keras.Model, name, None) else []
-
-    names, pending = {"train_step"}, code_of("train_step")
-    while pending:
-        code = pending.pop()
-        pending += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        loads = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-        for owner, load in pairwise(loads):
-            # From Python 3.13, one instruction may load two locals.
-            on_self = owner.argrepr.rpartition(" ")[2] == "self"
-            if on_self and load.opcode in dis.hasname and load.argval not in names:
-                names.add(load.argval)
-                pending += code_of(load.argval)
-    return names
+        return int(to_value(counter))
 
 
 def _is_optimizer(value: object) -> bool:

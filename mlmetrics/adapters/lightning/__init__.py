@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import sys
-import weakref
 from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any
 
-from typing_extensions import Unpack
-
 import mlmetrics
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.binding import warn_once_per_run
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.torch_rates import learning_rates
 
 __all__ = ["MetricsCallback"]
 
-_warned: weakref.WeakSet[mlmetrics.Run] = weakref.WeakSet()
-
 
 def _callback_classes() -> tuple[type, ...]:
-    """Each package's Trainer takes only its own Callback. Those in use, or else all installed."""
+    """The Callback of each imported (else installed) package: a Trainer takes only its own."""
     packages = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
     chosen = list(filter(sys.modules.get, packages)) or list(filter(find_spec, packages))
     if not chosen:
@@ -52,20 +46,17 @@ class MetricsCallback(PicklableCallback, Callback):
     # With manual optimization, Lightning's step also counts the updates of further optimizers.
     _further = 0
 
-    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
-        super().__init__(options)
-
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         # The run must exist before Lightning sets its SIGTERM handler, which then calls the run's.
         if stage != "predict":
             run = self._options.run or mlmetrics.current_run()
             forked = getattr(trainer.strategy.launcher, "is_interactive_compatible", False)
             if forked and stage == "fit" and trainer.is_global_zero:
-                _warn_of_rules_left_behind(run)
+                self._warn_of_unused_rules(run)
 
     def __getstate__(self) -> dict[str, Any]:
         if get_spawning_popen():  # the only moment at which the launching process sees ddp_spawn
-            _warn_of_rules_left_behind(self._options.run or mlmetrics.current_run())
+            self._warn_of_unused_rules(self._options.run or mlmetrics.current_run())
         return super().__getstate__()
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -83,12 +74,12 @@ class MetricsCallback(PicklableCallback, Callback):
             self._training.begin_batch(batch)
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
-        if work := self._training:
-            with work.tracker.guard:
+        if fit := self._training:
+            with fit.tracker.guard:
                 index = next((i for i, o in enumerate(trainer.optimizers) if o is optimizer), 0)
                 self._further += index > 0
                 # Read now: by the end of the batch, a scheduler has set the next step's rates.
-                work.rates.update(learning_rates([(None, o) for o in trainer.optimizers], index))
+                fit.rates.update(learning_rates([(None, o) for o in trainer.optimizers], index))
 
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
@@ -119,18 +110,18 @@ class MetricsCallback(PicklableCallback, Callback):
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._training:
             self._training.end_pass()
-            if self._training.training is None:
+            if self._training.train_values is None:
                 self._close()
 
     on_test_batch_start = on_validation_batch_start
     on_test_end = on_validation_end
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        work = self._training
+        fit = self._training
         self._close(failed=True)
         # Lightning turns Ctrl-C into sys.exit(1), so the run would not learn of it.
-        if work and isinstance(exception, KeyboardInterrupt):
-            work.tracker.binding.run.finish("terminated")
+        if fit and isinstance(exception, KeyboardInterrupt):
+            fit.tracker.binding.run.finish("terminated")
 
     def _step(self, trainer: Any) -> int:
         if self._further > trainer.global_step:  # of another Trainer
@@ -141,16 +132,10 @@ class MetricsCallback(PicklableCallback, Callback):
         self._training = self._training or FitTracker(self._options, trainer, self._step(trainer))
         self._training.begin_pass(phase, loaders)
 
-    def _close(self, *, failed: bool = False) -> None:
-        work, self._training = self._training, None
-        if work:
-            work.close(failed=failed)
-
-
-def _warn_of_rules_left_behind(run: mlmetrics.Run) -> None:
-    if run.rules and run not in _warned:
-        _warned.add(run)
-        logging.getLogger("mlmetrics").warning(
-            "The stop rules will not end this training, since they stay in the process that "
-            'launches it. Use strategy="ddp".'
-        )
+    def _warn_of_unused_rules(self, run: mlmetrics.Run) -> None:
+        if run.rules:
+            warn_once_per_run(
+                run,
+                "The stop rules will not end this training, since they stay in the process that "
+                'launches it. Use strategy="ddp".',
+            )

@@ -1,4 +1,4 @@
-"""Follows one call of Lightning's `fit`, `validate` or `test` through its epochs and passes."""
+"""The state of one call of Lightning's `fit`, `validate` or `test`."""
 
 from __future__ import annotations
 
@@ -13,45 +13,44 @@ from mlmetrics.adapters.lightning._logged_values import LoggedValues
 
 
 class FitTracker:
+    """Passes Lightning's events, and what the module logs, to an EpochTracker."""
+
     def __init__(self, options: TrackerConfig, trainer: Any, step: int) -> None:
         self.rates: dict[str, Any] = {}
         self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
         self._trainer = trainer
         ranks = connect() if trainer.world_size > 1 else None
         self.tracker.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
-        self.training = self._listen() if trainer.training else None
+        self.train_values = self._listen() if trainer.training else None
         self._evaluation: LoggedValues | None = None
         self._at_last_batch = False
 
     def begin_batch(self, batch: Any) -> None:
-        assert self.training
+        assert self.train_values
         with self.tracker.guard:
             if not self.tracker.in_epoch:  # no hook begins an epoch that is resumed midway
                 self.tracker.epoch = self._trainer.current_epoch
                 self.tracker.begin_epoch()
-            self.training.size = batch_size(batch)
+            self.train_values.size = batch_size(batch)
 
     def end_batch(self, outputs: Any, index: int, step: int) -> None:
-        assert self.training
-        trainer, size = self._trainer, self.training.size
+        assert self.train_values
+        trainer, size = self._trainer, self.train_values.size
         self._at_last_batch = trainer.is_last_batch or index + 1 == trainer.num_training_batches
         with self.tracker.guard:
             if isinstance(outputs, Mapping) and outputs.get("loss") is not None:
-                self.training.returned(outputs["loss"])
+                self.train_values.returned(outputs["loss"])
         self.tracker.advance(step, size)
         self._stop_if_due()
 
     def end_epoch(self) -> None:
-        assert self.training
+        assert self.train_values
         trainer = self._trainer
         cut = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
         complete = self._at_last_batch or (self.tracker.in_epoch and not cut)
         self._at_last_batch = False
         self.tracker.end_epoch(complete=complete)
-        with self.tracker.guard:
-            if complete:
-                self.training.publish_whole()
-            self.training.forget_whole()
+        self.train_values.log_reduced(complete=complete)
         self._stop_if_due()
 
     def begin_pass(self, phase: str, loaders: Any) -> None:
@@ -79,13 +78,12 @@ class FitTracker:
         logs, self._evaluation = self._evaluation, None
         if logs:
             logs.close()
-            with self.tracker.guard:
-                logs.publish_whole()
+            logs.log_reduced()
             self.tracker.end_pass()
             self._stop_if_due()
 
     def close(self, *, failed: bool) -> None:
-        for logs in filter(None, (self.training, self._evaluation)):
+        for logs in filter(None, (self.train_values, self._evaluation)):
             logs.close()
         self.tracker.close(failed=failed)
 
@@ -93,5 +91,5 @@ class FitTracker:
         return LoggedValues(self._trainer, self.tracker, self._stop_if_due)
 
     def _stop_if_due(self) -> None:
-        if self.training and self.tracker.should_stop():
+        if self.train_values and self.tracker.should_stop():
             self._trainer.should_stop = True

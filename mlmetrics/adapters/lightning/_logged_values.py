@@ -1,7 +1,7 @@
 """Sorts what a LightningModule gives to `self.log` into batch means and values of a whole pass.
 
-Loggers and `callback_metrics` get it thinned, renamed and left over from earlier batches, and
-without its batch size. So this listens where `self.log` hands it to the loop's results.
+Loggers and `callback_metrics` get only some steps' values, renamed, mixed with those of earlier
+batches and without batch sizes. So this patches `log` of the private `Trainer._results`.
 """
 
 from __future__ import annotations
@@ -11,33 +11,39 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlmetrics.adapters._common.method_patch import MethodPatch
+from mlmetrics.adapters._common.names import EVALUATION_WORDS
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 _TRAINING = re.compile(r"^train(ing)?[_/](?=.)|(?<=.)[_/]train(ing)?$")
-_WORDS = "val|valid|validation|eval|test"
+_WORDS = "|".join(EVALUATION_WORDS)
 _EVALUATION = re.compile(rf"^({_WORDS})[_/](?=.)|(?<=.)[_/]({_WORDS})$")
 
 
 class LoggedValues:
-    """Of training, validation or testing, whichever the trainer is about to do."""
+    """What a module logs in training, validation or testing, whichever is about to begin."""
 
-    def __init__(self, trainer: Any, tracker: EpochTracker, published: Callable[[], None]) -> None:
+    def __init__(self, trainer: Any, tracker: EpochTracker, on_logged: Callable[[], None]) -> None:
         self.scope = "train/"
         self.size: int | None = None  # of the current batch
-        self._trainer, self._tracker, self._published = trainer, tracker, published
+        self._trainer, self._tracker, self._on_logged = trainer, tracker, on_logged
         self._phase = _TRAINING if trainer.training else _EVALUATION
         self._owners: dict[tuple[str, str], object] = {}
-        # Lightning's name of each value that it works out itself, and our scope and name.
-        self._whole: dict[str, tuple[str, str]] = {}
+        # For each value that Lightning reduces itself: its name there, and our scope and name.
+        self._reduced: dict[str, tuple[str, str]] = {}
         self._patch: MethodPatch | None = None
-        with tracker.guard:  # these are private, so another Lightning may not have them
-            self._results = trainer._results
+        self._results: Any = getattr(trainer, "_results", None)
+        if hasattr(self._results, "log"):
             self._patch = MethodPatch(self._results, "log", self._listen)
+        else:
+            tracker.binding.warn(
+                "This version of Lightning hides what self.log is given, so only the loss that "
+                "training_step returns is recorded. Record other values with mlmetrics.log()."
+            )
 
     @property
     def loader(self) -> int | None:
         """The index of the current data loader, if there are several."""
-        return self._results.dataloader_idx  # type: ignore[no-any-return]
+        return getattr(self._results, "dataloader_idx", None)
 
     def returned(self, loss: Any) -> None:
         """The loss that a training step returns is recorded unless the module logs one."""
@@ -46,16 +52,14 @@ class LoggedValues:
             loss = loss * self._trainer.accumulate_grad_batches
             self._tracker.add({"loss": loss}, self.size or 1)
 
-    def publish_whole(self) -> None:
-        """Call this when the epoch or pass is over, on every rank."""
-        whole, self._whole = self._whole, {}
-        known = self._trainer.logged_metrics if whole else {}
-        for scope in dict.fromkeys(scope for scope, _ in whole.values()):
-            values = {m: known[key] for key, (s, m) in whole.items() if s == scope and key in known}
-            self._tracker.log(values, scope=scope)
-
-    def forget_whole(self) -> None:
-        self._whole.clear()
+    def log_reduced(self, *, complete: bool = True) -> None:
+        """Record Lightning's own values, if the epoch or pass is `complete`. Call on every rank."""
+        keys, self._reduced = self._reduced if complete else {}, {}
+        with self._tracker.guard:
+            known = self._trainer.logged_metrics if keys else {}
+            for scope in dict.fromkeys(scope for scope, _ in keys.values()):
+                values = {m: known[k] for k, (s, m) in keys.items() if s == scope and k in known}
+                self._tracker.log(values, scope=scope)
 
     def close(self) -> None:
         if self._patch:
@@ -85,13 +89,13 @@ class LoggedValues:
             if value is not None:
                 self._tracker.add({metric: value}, weight)
             return
-        key = name + "_epoch" * how["on_step"]
+        key = f"{name}_epoch" if how["on_step"] else name
         if how["add_dataloader_idx"] and self.loader is not None:
             key += f"/dataloader_idx_{self.loader}"
-        self._whole[key] = scope, metric
+        self._reduced[key] = scope, metric
         if hook == "on_train_epoch_end":  # no callback's hook follows the module's
-            self.publish_whole()
-            self._published()
+            self.log_reduced()
+            self._on_logged()
 
     def _owns(self, scope: str, metric: str, source: object) -> bool:
         return self._owners.setdefault((scope, metric), source) == source

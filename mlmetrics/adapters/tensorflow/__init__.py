@@ -11,9 +11,8 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from mlmetrics._util.checks import whole
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.options import AdapterOptions, step_count
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 with needs("tensorflow", "tensorflow", __name__):
@@ -55,15 +54,13 @@ class MetricsHook(Hook):
             raise TypeError('tensors must map names to tensors, as in {"loss": loss}.')
         if phase not in ("train", "val", "test"):
             raise ValueError(f'phase must be "train", "val" or "test", not {phase!r}.')
-        if steps_per_epoch is not None:
-            steps_per_epoch = whole(steps_per_epoch, "steps_per_epoch", 1)
         self._rate: Any = None
         super().__init__(EpochTracker(rates=self._rates, **options))
         self._given: dict[Any, Any] = {**tensors, _SIZE: batch_size, _RATE: learning_rate}
         self._train_op = train_op
-        self._steps_per_epoch = steps_per_epoch
+        self._steps_per_epoch = step_count(steps_per_epoch, "steps_per_epoch")
         self._phase, self._name = phase, name
-        self._training = self._evaluating = self._in_block = False
+        self._evaluating = self._in_block = False
         self._used: list[Any] | None = None  # the keys of what the current run fetches
 
     def val(self, name: str | None = None) -> AbstractContextManager[None]:
@@ -81,22 +78,20 @@ class MetricsHook(Hook):
                 "Nothing in the graph advances the global step, so MetricsHook cannot count "
                 'steps. Pass global_step to minimize(), or phase="val" if this is an evaluation.'
             )
-        self._tensors, self._constants = {}, {}
+        self._tensors = {}
+        self._constants: dict[Any, Any] = {}
         for key, given in self._given.items():
-            if tf.is_tensor(value := graph.element(given() if callable(given) else given)):
-                self._tensors[key] = value
-            elif isinstance(key, str):
-                raise TypeError(f"{key!r} must be a tensor or a tensor's name, not {given!r}.")
-            else:
-                self._constants[key] = value
+            given = given() if callable(given) else given
+            value = graph.tensor(key, given) if isinstance(key, str) else graph.element(given)
+            (self._tensors if tf.is_tensor(value) else self._constants)[key] = value
         self._unseen = {key for key in self._tensors if isinstance(key, str)}
-        self._bundles = (
-            graph.bundles(list(self._tensors.values())) if self._phase == "train" else {}
+        self._stacked = (
+            graph.stacked(list(self._tensors.values())) if self._phase == "train" else {}
         )
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         super().after_create_session(session, coord)
-        self._training = self._evaluating = False
+        self._evaluating = False
 
     def end(self, session: Any) -> None:
         self._end_pass()
@@ -120,9 +115,9 @@ class MetricsHook(Hook):
                 return []
             self._begin_step()
             if (step := plan.call.step) is not None:
-                if len(plan.tensors) == len(self._tensors) and step.name in self._bundles:
+                if len(plan.tensors) == len(self._tensors) and step.name in self._stacked:
                     self._used = list(self._tensors)
-                    return self._bundles[step.name]
+                    return self._stacked[step.name]
                 fetches = [step]
         elif not plan.has_batch or not (self._evaluating or self._phase != "train"):
             return []

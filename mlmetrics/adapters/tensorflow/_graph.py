@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 _WRITES = ("Assign", "CountUpTo", "ResourceCountUpTo")
@@ -25,7 +26,7 @@ class Call:
 
 
 class Graph:
-    """Made in a hook's `begin`, when the default graph can usually still take ops."""
+    """The default graph's training ops. Made in a hook's `begin`, while ops can be added."""
 
     def __init__(self, hook: str, train_op: Any = None) -> None:
         self._graph = tf.compat.v1.get_default_graph()
@@ -50,15 +51,15 @@ class Graph:
         self.can_train = bool(writers or self._opaque)
 
     def _read_after(self, op: Any, variable: Any) -> Any:
-        if op._control_flow_context is not None or not hasattr(variable, "read_value"):
-            return None
-        if self._graph.finalized:
+        # The attribute is private. Without it, the step is read in a run of its own.
+        in_branch = getattr(op, "_control_flow_context", True) is not None
+        if in_branch or self._graph.finalized or not hasattr(variable, "read_value"):
             return None
         with tf.compat.v1.name_scope("mlmetrics"), tf.control_dependencies([op]):
             return variable.read_value()
 
-    def bundles(self, tensors: list[Any]) -> dict[str, Any]:
-        """By the name of a `Call.step`: one vector of all `tensors` and then that step.
+    def stacked(self, tensors: list[Any]) -> dict[str, Any]:
+        """For the name of each `Call.step`, one vector of all `tensors` and then that step.
 
         A session takes far longer over several fetches than over one.
         """
@@ -80,10 +81,13 @@ class Graph:
         single = isinstance(found, tf.Operation) and len(found.outputs) == 1
         return found.outputs[0] if single else found
 
+    def tensor(self, name: str, given: Any) -> Any:
+        if not tf.is_tensor(found := self.element(given)):
+            raise TypeError(f"{name!r} must be a tensor or a tensor's name, not {given!r}.")
+        return found
+
     def is_step(self, tensor: Any) -> bool:
-        if tensor is self.global_step:
-            return True
-        return _origin(tensor) in self._step_ops
+        return tensor is self.global_step or _origin(tensor) in self._step_ops
 
     def call(self, fetches: Any, feeds: Any) -> Call:
         fed = frozenset(tensor.name for tensor in self._tensors(list(feeds or ())))
@@ -131,16 +135,13 @@ def scalar_summaries() -> dict[str, Any]:
         if summary.op.type == "ScalarSummary":
             tag, value = summary.op.inputs
             text = tf.get_static_value(tag)
-            found[summary.op.name if text is None else tf.compat.as_text(_item(text))] = value
+            name = summary.op.name if text is None else tf.compat.as_text(np.asarray(text).item())
+            found[name] = value
     return found
 
 
 def is_real(tensor: Any) -> bool:
     return bool(tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool)
-
-
-def _item(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value
 
 
 def _op(element: Any) -> Any:

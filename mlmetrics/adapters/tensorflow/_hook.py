@@ -25,7 +25,7 @@ class Plan:
 
 
 class Hook(tf.compat.v1.train.SessionRunHook):
-    """A subclass sets `_graph` and `_tensors` in `begin`, and fills in `_before` and `_after`."""
+    """The hooks' base. A subclass sets `_graph` and `_tensors` in `begin`."""
 
     _graph: Graph
     _tensors: dict[Any, Any]
@@ -36,6 +36,7 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         self._plan: Plan | None = None
         self._session: Any = None
         self._coordinator: Any = None
+        self._training = False
 
     def _before(self, plan: Plan) -> Any:
         """What to fetch with the run that is about to be made: a list of tensors, or a vector."""
@@ -49,6 +50,7 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         self._session, self._coordinator = session, coord
         self._plans.clear()
         self._tracker.close()
+        self._training = False
 
     def before_run(self, run_context: Any) -> Any:
         self._plan = None
@@ -82,12 +84,12 @@ class Hook(tf.compat.v1.train.SessionRunHook):
         return int(self._session.run(self._graph.global_step))
 
     def _stop_if_due(self) -> None:
-        # Through the coordinator, not the run context, after which even validation would raise.
+        # Not through the run context: after its request_stop(), even validation would raise.
         if self._tracker.should_stop():
             self._coordinator.request_stop()
 
     def _refuse_if_stopped(self) -> None:
-        """Before a training run. A monitored session takes this error for a clean end."""
+        """Call before a training run. A monitored session treats this error as a clean end."""
         run = self._tracker.binding.run
         if run.should_stop():
             self._coordinator.request_stop()

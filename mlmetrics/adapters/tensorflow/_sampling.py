@@ -64,7 +64,7 @@ class LoggingMetricHook(Hook):
             self._timer = tf.compat.v1.train.SecondOrStepTimer(every_n_secs, every_n_iter)
         self._at_end = at_end
         self._formatter = formatter or _format
-        self._training = self._due = False
+        self._due = False
 
     def begin(self) -> None:
         self._graph = graph = Graph("LoggingMetricHook")
@@ -74,22 +74,15 @@ class LoggingMetricHook(Hook):
                 "LoggingMetricHook has nothing to record. Give it tensors, or add scalar "
                 "summaries to the graph."
             )
-        elements = {tag: graph.element(each) for tag, each in given.items()}
-        for tag, element in elements.items():
-            if not tf.is_tensor(element):
-                raise TypeError(f"{tag!r} must be a tensor or a tensor's name, not {element!r}.")
+        elements = {tag: graph.tensor(tag, each) for tag, each in given.items()}
         self._tags = list(elements)
-        # Fetched beside the train op, the global step would be now the old value, now the new.
+        # Fetched beside the train op, the global step could be the old value or the new.
         self._step_tags = [tag for tag, each in elements.items() if graph.is_step(each)]
         self._tensors = {t: each for t, each in elements.items() if t not in self._step_tags}
         self._unseen = set(self._tensors)
         self._runs = 0
         if self._timer:
             self._timer.reset()
-
-    def after_create_session(self, session: Any, coord: Any) -> None:
-        super().after_create_session(session, coord)
-        self._training = False
 
     def end(self, session: Any) -> None:
         with self._tracker.guard:
