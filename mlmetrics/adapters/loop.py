@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from typing_extensions import Unpack
 
 from mlmetrics._model.scalars import flatten_values
+from mlmetrics._moved.adapters import LoadsOldPickles
 from mlmetrics._util.checks import whole
 from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
@@ -21,13 +23,12 @@ __all__ = ["Loop"]
 
 T = TypeVar("T")
 
-_END: Any = object()
 _RATES = ("learning_rate", "lr")
 # Batches without an update, after which an epoch of `steps` is taken to be stuck.
 _STUCK_BATCHES = 1000
 
 
-class Loop:
+class Loop(LoadsOldPickles):
     """Wraps a loop's iterables, and turns what it logs for each batch into the standard metrics.
 
         loop = Loop()
@@ -264,9 +265,8 @@ class Loop:
         while True:
             if fresh or self._unfinished is None:
                 self._unfinished = (batches, iter(batches))
-            iterator = self._unfinished[1]
             # Not `yield from`, which would close a generator that the next epoch needs.
-            while (batch := next(iterator, _END)) is not _END:
+            for batch in self._unfinished[1]:
                 fresh = False
                 yield batch
             if fresh:
@@ -318,10 +318,7 @@ class Loop:
             self._tracker.count_samples(current.size)
         elif current.in_batch:
             self._count_batch(-1)
-
-        def end() -> None:
-            self._tracker.end_epoch(complete=current.complete)
-
+        end = partial(self._tracker.end_epoch, complete=current.complete)
         if self._ranks and not (current.complete and current.even) and not self._should_stop():
             self._ranks.run_with_timeout(end, timeout=1.0, failing=not current.complete)
         else:

@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlmetrics
 from mlmetrics._util.log import needs
 
 with needs("optuna", "optuna", __name__):
     import optuna
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 __all__ = ["trial_run"]
 
@@ -45,7 +42,7 @@ def trial_run(
     if metric is not None:
         rules.append(reporter)  # Last: a trial that another rule ends at this point is complete.
 
-    with mlmetrics.Run(**_identified(trial, study, init_arguments), stop=rules) as run:
+    with mlmetrics.Run(**_with_run_identity(trial, study, init_arguments), stop=rules) as run:
         reporter.run = run
         trial.set_user_attr("mlmetrics_job", run.job)
         trial.set_user_attr("mlmetrics_run_id", run.run_id)
@@ -54,18 +51,18 @@ def trial_run(
         try:
             yield run
         except optuna.TrialPruned as error:
-            run.stop(f"Optuna: pruned{': ' * bool(str(error))}{error}")
+            run.stop(f"Optuna: pruned: {error}" if str(error) else "Optuna: pruned")
             pruned = error
         finally:
             reporter.record_params()
-        # A loop that asks before each epoch has not heard the verdict on its last.
+        # A loop that asks before each epoch has not asked since its last point.
         if reporter.reason and run.should_stop() and run.stop_reason == reporter.reason:
             pruned = pruned or optuna.TrialPruned(reporter.reason)
     if pruned:
         raise pruned
 
 
-def _identified(trial: Any, study: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+def _with_run_identity(trial: Any, study: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     named = study and not study.study_name.startswith("no-name-")
     if named and arguments.get("job") is None and not os.environ.get("MLMETRICS_JOB", "").strip():
         arguments["job"] = study.study_name
@@ -88,7 +85,7 @@ class _Reporter:
         self._recorded: set[str] = set()
         self._seen = 0
 
-    def __deepcopy__(self, memo: object) -> Self:
+    def __deepcopy__(self, memo: object) -> _Reporter:
         self._seen = 0  # A run copies its rules when it is about to show them every point again.
         return self
 

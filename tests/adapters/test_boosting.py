@@ -8,6 +8,7 @@ import mlmetrics
 from mlmetrics.stop import Budget, Plateau
 from mlmetrics.testing import capture
 from tests.adapters.digits import steps, values
+from tests.adapters.old_pickles import load_old
 from tests.support import pairs, require
 
 xgboost, lightgbm, sklearn = map(require, ("xgboost", "lightgbm", "sklearn.base"))
@@ -220,3 +221,21 @@ def test_an_estimators_training_set_is_told_from_its_validation_set(library, tas
     losses = {name: s.last for name, s in view.metrics.items() if name.endswith("logloss")}
     assert losses.keys() == {"train/logloss", "val/logloss"}
     assert losses["train/logloss"] < losses["val/logloss"]
+
+
+def test_a_callback_pickled_by_the_last_release_keeps_its_settings(library):
+    with capture() as view:
+        library.train(3, [load_old(type(library).__name__.lower())])
+    assert steps(view, "old/val/holdout/logloss") == [1, 2, 3]
+    assert steps(view, "old/learning_rate") == [2, 3]
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("validation_0", 1), ("valid", 0)])
+def test_numbered_sets_outside_xgboosts_train_give_a_warning(task, name, warnings, warnings_):
+    model, callback = XGBoost(task).train(1, [])[0], XGBoost.callback()
+    with capture() as view:
+        callback.before_training(model)
+        callback.after_iteration(model, 0, {name: {"rmse": [0.5]}})
+        callback.after_training(model)
+    assert values(view, "val/rmse") == [0.5]
+    assert ["sets=" in warning for warning in warnings_()] == [True] * warnings

@@ -7,6 +7,7 @@ import pytest
 import mlmetrics
 from mlmetrics.testing import capture
 from tests.adapters.digits import Task, assert_matches, np, reference, steps, values
+from tests.adapters.old_pickles import load_old
 from tests.adapters.trainers import keras_fit, keras_model
 from tests.support import pairs, require
 
@@ -450,3 +451,27 @@ def test_a_value_that_begins_at_zero_is_not_taken_for_a_precision_of_zero():
         )
     assert values(view, "train/warmth") == [0.75]
     assert values(view, "train/precision") == [0]
+
+
+def test_a_callback_pickled_by_the_last_release_keeps_its_settings():
+    with capture() as view:
+        fit(echo(), [1, 3, 8], load_old("keras"), validation_data=data([5]))
+    assert pairs(view.history("old/train/batch_loss")) == [(2, 2), (3, 8)]
+    assert pairs(view.history("old/val/clean/loss")) == [(3, 5)]
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="a step that assigns to variables")
+def test_a_late_update_that_the_steps_code_does_not_show_gives_a_warning(warnings_):
+    class Hidden(keras.Model):
+        calls = 0
+
+        def train_step(self, batch):
+            self.calls += 1
+            if self.calls % 4 == 0:
+                optimizer.apply_gradients([(ops.ones_like(w), w) for w in self.trainable_weights])
+            return {"loss": ops.mean(batch[1])}
+
+    optimizer = keras.optimizers.SGD(0.0)
+    fit(echo(kind=Hidden, run_eagerly=True, optimizer=optimizer), range(8), MetricsCallback())
+    (warning,) = warnings_()
+    assert "self.optimizer" in warning

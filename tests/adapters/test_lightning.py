@@ -4,6 +4,7 @@ import pickle
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ import mlmetrics
 from mlmetrics.stop import Budget, Target
 from mlmetrics.testing import capture
 from tests.adapters.digits import Task, assert_matches, reference, steps, values
+from tests.adapters.old_pickles import load_old
 from tests.support import ROOT, pairs, require, run_script
 from tests.support.servers import free_port
 
@@ -44,7 +46,7 @@ def run_ranks(script):
     meeting = """
         import functools, pathlib, torch.distributed as distributed
 
-        # torch's own meeting place would listen on every interface.
+        # torch's own rendezvous would listen on every interface.
         place = pathlib.Path("meeting").absolute().as_uri()
         join = functools.partial(distributed.init_process_group, init_method=place)
         distributed.init_process_group = join
@@ -391,3 +393,25 @@ def test_ranks_that_are_children_add_to_the_launchers_run_and_say_that_its_rules
 def test_min_steps_delays_a_stop(small):
     with mlmetrics.init(stop=[Budget(steps=3)]):
         assert fit(small, min_steps=14).global_step == 14
+
+
+def test_a_callback_pickled_by_the_last_release_keeps_its_settings(small):
+    with capture() as view:
+        fit(small, callbacks=[load_old("lightning")], max_steps=4)
+    assert steps(view, "old/train/batch_loss") == [2, 4]
+
+
+def test_a_trainer_without_the_private_results_gives_its_loss_and_a_warning(warnings_):
+    # A stand-in, as the real Trainer cannot work without them.
+    future = SimpleNamespace(world_size=1, training=True, global_step=0, current_epoch=0)
+    vars(future).update(is_last_batch=True, accumulate_grad_batches=1)
+    callback = MetricsCallback()
+    with capture() as view:
+        callback.on_train_start(future, None)
+        callback.on_train_batch_start(future, None, torch.ones(2), 0)
+        future.global_step = 1
+        callback.on_train_batch_end(future, None, {"loss": 3.0}, None, 0)
+        callback.on_train_end(future, None)
+    assert pairs(view.history("train/batch_loss")) == [(1, 3)]
+    (warning,) = warnings_()
+    assert "self.log" in warning

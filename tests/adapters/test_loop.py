@@ -12,6 +12,7 @@ import mlmetrics
 from mlmetrics.adapters.loop import Loop
 from mlmetrics.testing import capture
 from tests.adapters.digits import steps, values
+from tests.adapters.old_pickles import load_old
 from tests.support import pairs, require, run_script
 
 np = require("numpy")
@@ -492,3 +493,11 @@ def test_epochs_that_are_cut_short_say_how_to_get_their_means(warnings_):
             loop.log(loss=1)
         assert len(warnings_()) == min(index, 1)
     assert "steps=" in warnings_()[0]
+
+
+def test_a_loop_pickled_by_the_last_release_goes_on_from_its_step():
+    loop = load_old("loop")
+    with capture() as view:
+        epoch(loop, [1.0, 3.0, 8.0])
+    assert pairs(view.history("old/train/batch_loss")) == [(6, 2), (7, 8)]
+    assert pairs(view.history("old/epoch")) == [(7, 3)]

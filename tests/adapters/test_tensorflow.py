@@ -10,6 +10,7 @@ import mlmetrics
 from mlmetrics.stop import Budget
 from mlmetrics.testing import capture
 from tests.adapters.digits import steps, values
+from tests.adapters.old_pickles import load_old
 from tests.support import pairs, require
 
 tf = require("tensorflow")
@@ -333,3 +334,11 @@ def test_a_second_session_on_the_finalized_graph_can_have_hooks(graph):
         with v1.train.MonitoredSession(hooks=inner) as evaluation:
             evaluation.run(graph.loss, {graph.x: [5]})
     assert values(view, "val/loss") == values(view, "loss") == [5]
+
+
+def test_hooks_pickled_by_the_last_release_keep_their_settings(graph):
+    with capture() as view, session(load_old("metrics_hook"), load_old("logging_hook")) as sess:
+        for loss in (1, 3, 8):
+            sess.run(graph.train, {graph.x: [loss]})
+    assert pairs(view.history("old/train/batch_loss")) == [(2, 2), (3, 8)]
+    assert pairs(view.history("old/loss")) == [(1, 1), (3, 8)]

@@ -7,6 +7,7 @@ import mlmetrics
 from mlmetrics.stop import Budget, Diverged, Target
 from mlmetrics.testing import capture
 from tests.adapters.digits import DECAY, RATE, Task, assert_matches, reference, steps, values
+from tests.adapters.old_pickles import load_old
 from tests.adapters.trainers import torch_model
 from tests.support import ROOT, need, pairs, require, start_script, wait_for
 
@@ -242,3 +243,9 @@ def test_two_ranks_give_one_run_of_the_whole_data_and_stop_together():
         ranks[1].kill()
     (view,) = mlmetrics.read().runs()
     assert_matches(view, expected(Task(samples=384, epochs=2)))
+
+
+def test_a_callback_pickled_by_the_last_release_keeps_its_settings(small):
+    with capture() as view:
+        trainer(small, [load_old("transformers")], max_steps=4).train()
+    assert steps(view, "old/train/batch_loss") == [2, 4]

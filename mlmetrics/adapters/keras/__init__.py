@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
+from mlmetrics._moved.adapters import LoadsOldPickles
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.stop import MedianStop
+from mlmetrics.stop import Budget, MedianStop
 
 with needs("keras", "keras", __name__):
     import keras
@@ -35,7 +36,7 @@ __all__ = ["MetricsCallback"]
 Logs = Mapping[str, Any] | None
 
 
-class MetricsCallback(keras.callbacks.Callback):
+class MetricsCallback(LoadsOldPickles, keras.callbacks.Callback):
     """Records the standard metrics. Put it first among the callbacks.
 
     Validation in `fit` gives `val/<m>`. `evaluate` gives `test/<m>`, or `val/<m>` with
@@ -84,16 +85,13 @@ class MetricsCallback(keras.callbacks.Callback):
         for progress in progress_by_run.get(run, ()):
             if progress.model() is self._trained and (earlier := progress.callback()):
                 earlier._tracker.close()  # while the running means are still those of its `fit`
-        timed = [r for r in run.rules if r.metric is None and getattr(r, "seconds", True)]
+        rules = [r for r in run.rules if not (isinstance(r, Budget) and r.seconds is None)]
+        timed = any(rule.metric is None or isinstance(rule, MedianStop) for rule in rules)
         if run.world_size > 1 and (timed or self._options.every_n_secs):
             raise ValueError(
-                f"Keras cannot make {run.world_size} ranks agree on the time, as every_n_secs "
-                "and Budget(seconds=) need. Use every_n_steps, and rules on a metric or on steps."
-            )
-        if run.world_size > 1 and any(isinstance(rule, MedianStop) for rule in run.rules):
-            raise ValueError(
-                f"Keras cannot make {run.world_size} ranks agree on MedianStop, as each reads the "
-                "other runs at its own time. Use rules that watch only this run."
+                f"Keras cannot make {run.world_size} ranks agree on every_n_secs, Budget(seconds=) "
+                "or MedianStop, as each rank reads the clock and the other runs at its own time. "
+                "Use every_n_steps, and rules on this run's metrics or steps."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -237,9 +235,9 @@ class MetricsCallback(keras.callbacks.Callback):
         return new
 
     def _classify_logs(self) -> RunningMeans:
-        model = self._sync()
-        self._tracker.binding.names.aliases.update(aliases(model, list(self._logs)))
-        self._tracker.binding.names.resolve("train/", self._logs)  # all together, to see clashes
+        model, names = self._sync(), self._tracker.binding.names
+        names.aliases.update(aliases(model, list(self._logs)))
+        names.resolve("train/", self._logs)  # all together, to see clashes
         return RunningMeans(model, self._logs)
 
     def _sync(self) -> Any:

@@ -117,14 +117,12 @@ class Graph:
 
 
 def leaves(structure: Any) -> list[Any]:
-    if isinstance(structure, (tf.Tensor, tf.Operation, str)):
+    if isinstance(structure, (tf.Tensor, tf.Operation, tf.Variable, str)):
         return [structure]
     if isinstance(structure, Mapping):
         structure = list(structure.values())
     if isinstance(structure, (list, tuple)):
         return [leaf for item in structure for leaf in leaves(item)]
-    if isinstance(structure, tf.Variable):
-        return [structure]
     return list(tf.nest.flatten(structure, expand_composites=True))
 
 
@@ -161,9 +159,8 @@ def _restores(assignment: Any) -> bool:
 
 
 def _is_input(op: Any) -> bool:
-    if op.type in ("Placeholder", "PlaceholderV2") or op.type.startswith(_CONSUMES):
-        return True
-    if op.type.endswith("Unstage"):
+    consumes = op.type.startswith(_CONSUMES) or op.type.endswith("Unstage")
+    if consumes or op.type in ("Placeholder", "PlaceholderV2"):
         return True
     return op.type in _OPAQUE and any("Iterator" in tensor.op.type for tensor in op.inputs)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from mlmetrics._moved.adapters import LoadsOldPickles
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Call, Graph, leaves
 
@@ -24,7 +25,7 @@ class Plan:
     has_batch: bool
 
 
-class Hook(tf.compat.v1.train.SessionRunHook):
+class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
     """The hooks' base. A subclass sets `_graph` and `_tensors` in `begin`."""
 
     _graph: Graph

@@ -1,0 +1,3 @@
+from mlmetrics._moved.adapters._recorder import Part
+
+Guard = Output = Part

@@ -1,0 +1,3 @@
+from mlmetrics.adapters._common.passes import PassState
+
+Open = PassState
