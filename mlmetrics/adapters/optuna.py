@@ -83,17 +83,18 @@ class _Reporter:
         self._trial, self._align = trial, align
         self._reported: set[int] = set()
         self._recorded: set[str] = set()
-        self._seen = 0
+
+    def start(self) -> None:
+        self._seen = 0  # The run shows its points from the first one, again if it resumes.
 
     def __deepcopy__(self, memo: object) -> _Reporter:
-        self._seen = 0  # A run copies its rules when it is about to show them every point again.
-        return self
+        return self  # A copy would report to a copy of the trial.
 
     def __repr__(self) -> str:
         return f"trial_run({self.metric!r})"
 
     def record_params(self) -> None:
-        """Those that are new: an objective may suggest more as it goes."""
+        """Record the params that are new, as an objective may suggest more as it goes."""
         new = {k: v for k, v in self._trial.params.items() if k not in self._recorded}
         if new and self.run:
             self._recorded.update(new)

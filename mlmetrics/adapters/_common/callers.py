@@ -4,8 +4,6 @@ Each is a local of a function named `train`, and is only read. If it is not foun
 None, and the adapter warns of what is missing.
 """
 
-from __future__ import annotations
-
 import inspect
 import traceback
 from collections.abc import Iterator, Mapping

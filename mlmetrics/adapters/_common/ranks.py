@@ -20,13 +20,12 @@ class Ranks:
         self.world = distributed.group.WORLD
         self.lost = False
         self._distributed = distributed
-        self._size = distributed.get_world_size()
         self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
         self._thread: threading.Thread | None = None
 
     def gather(self, item: Any) -> list[Any]:
         if not self.lost:
-            items = [None] * self._size
+            items = [None] * self._group.size()
             try:
                 self._distributed.all_gather_object(items, item, group=self._group)
                 return items
@@ -59,9 +58,8 @@ class Ranks:
 
     def join(self) -> None:
         """Wait for the work that `run_with_timeout` left running."""
-        thread, self._thread = self._thread, None
-        if thread:
-            thread.join()
+        if self._thread:
+            self._thread.join()
 
 
 _ranks: Ranks | None = None

@@ -5,8 +5,6 @@ no other record of a batch. So this starts only once a total is imprecise, and l
 end. Where it cannot work (`RunningMeans.can_isolate`), the callback warns instead.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

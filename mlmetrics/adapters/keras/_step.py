@@ -1,7 +1,5 @@
 """Access to one call of `model.train_function`, where Keras has no hook."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
