@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters.keras._means import RunningMean, RunningMeans
+from mlmetrics.adapters.keras._model import read
 from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper
 
 # A custom train_step may read a running mean, so its totals keep the weight of this many batches.
@@ -78,7 +78,7 @@ class _IsolatedStep:
         return result if hasattr(keras, "ops") else keras.backend.constant(result, dtype)
 
     def _read(self, mean: RunningMean) -> list[float]:
-        return [to_value(self._arrays.get(id(variable), variable)) for variable in mean.variables]
+        return [read(self._arrays.get(id(variable), variable)) for variable in mean.variables]
 
     def _write(self, mean: RunningMean, values: tuple[float, float]) -> None:
         for variable, value in zip(mean.variables, values, strict=True):

@@ -14,9 +14,8 @@ from typing import Any
 import keras
 
 from mlmetrics._model.names import ALIASES
-from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters.keras._model import is_stock, on_torch_ranks
+from mlmetrics.adapters.keras._model import is_stock, on_torch_ranks, read
 
 # A float32 total this many times a batch's share rounds that share by up to 5e-4.
 _IMPRECISE_RATIO = 8192
@@ -94,14 +93,14 @@ class RunningMeans:
     def skip(self) -> None:
         """Leave out what the running means have gained: an evaluation or a later `fit` added it."""
         for mean in self._means:
-            mean.seen = (to_value(mean.variables[0]), to_value(mean.variables[1]))
+            mean.seen = (read(mean.variables[0]), read(mean.variables[1]))
 
     def take(self, logs: Mapping[str, Any], batches: int) -> Iterator[tuple[str, float, float]]:
         """The key, mean and weight of each running mean's last `batches` batches."""
         for mean in self._means:
-            total, count = map(to_value, mean.variables)
+            total, count = map(read, mean.variables)
             if self.local:
-                total = to_value(logs[mean.key]) * count
+                total = read(logs[mean.key]) * count
             mean.observe(total, count)
             total, count = mean.take(batches)
             if count > 0:
@@ -122,7 +121,7 @@ def find_sources(model: Any, logs: Mapping[str, Any], *, by_name: bool) -> dict[
             if index not in taken and (name == key if by_name else _same(result, value))
         ]
         # A GAN has an unused tracker called "loss", and any unused tracker gives 0.
-        used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or to_value(m.count)]
+        used = [(i, name, m) for i, name, m in equal if not _is_mean(m) or read(m.count)]
         named = used + equal if by_name or key != "loss" else used
         if candidates := [each for each in named if each[1] == key] or used:
             index, _, sources[key] = candidates[0]

@@ -14,6 +14,7 @@ from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters._common.ranks import torch_distributed
 from mlmetrics.adapters.keras._bytecode import step_names_optimizer
 
+_VARIABLE = getattr(keras, "Variable", ())  # Keras 2 has none
 _OPTIMIZERS = ("Optimizer", "_BaseOptimizer", "OptimizerV2")
 
 
@@ -21,6 +22,11 @@ def is_stock(model: Any, method: str) -> bool:
     """Whether `train_step` or `test_step` is Keras's own, whose every effect is known."""
     function = getattr(getattr(model, method), "__func__", None)
     return function is getattr(keras.Model, method)
+
+
+def read(variable: Any) -> float:
+    """A Keras 3 variable is read through its tensor: its own numpy() warns on torch."""
+    return to_value(variable.value if isinstance(variable, _VARIABLE) else variable)
 
 
 def on_torch_ranks() -> bool:
@@ -119,16 +125,16 @@ class Optimizers:
             applied -= applied % (getattr(optimizer, "gradient_accumulation_steps", 1) or 1)
             step = max(applied - 1, 0)
             if hasattr(keras, "ops"):
-                return to_value(rate(keras.ops.convert_to_tensor(step)))
-            return to_value(rate(keras.backend.constant(step, "int64")))
-        return to_value(rate() if callable(rate) else rate)
+                return read(rate(keras.ops.convert_to_tensor(step)))
+            return read(rate(keras.backend.constant(step, "int64")))
+        return read(rate() if callable(rate) else rate)
 
     @staticmethod
     def _read(optimizer: Any) -> int:
         """Batches applied. Under accumulation `iterations` is this, divided and rounded down."""
         counter = getattr(optimizer, "_iterations", None)
         counter = getattr(optimizer, "iterations", 0) if counter is None else counter
-        return int(to_value(counter))
+        return int(read(counter))
 
 
 def _is_optimizer(value: object) -> bool:
