@@ -33,3 +33,21 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def paths_named(page):
+    text = (ROOT / "docs" / page).read_text()
+    return set(re.findall(r"`([\w./]+(?:/|\.py|\.toml))`", text))
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "private-apis.md"])
+def test_the_paths_named_exist(page):
+    named = paths_named(page)
+    homes = ROOT, ROOT / "mlmetrics"
+    assert named
+    assert {path for path in named if not any((home / path).exists() for home in homes)} == set()
+
+
+def test_the_architecture_names_every_folder_of_the_package():
+    folders = {f"{file.parent.name}/" for file in ROOT.glob("mlmetrics/*/__init__.py")}
+    assert folders - paths_named("architecture.md") == set()
