@@ -5,6 +5,7 @@ reference page, and each example that a page links to gets a page that shows it.
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -39,8 +40,10 @@ def add_page(page: Path) -> None:
             (PAGES / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(target, PAGES / path)
         elif target not in MANUAL:
-            write(Path(f"{path}.md"), source_page(path))
-            return f"{link[0].rstrip('/')}.md"
+            # The generator passes over hidden folders, such as .github.
+            shown = Path(f"{path}.md".removeprefix("."))
+            write(shown, source_page(path))
+            return os.path.relpath(ROOT / shown, page.parent)
         return link[0]
 
     write(page.relative_to(ROOT), LOCAL_LINK.sub(relink, page.read_text(encoding="utf-8")))
@@ -52,7 +55,7 @@ def source_page(path: Path) -> str:
     parts = [f"# `{path}`"]
     for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines():
         file = ROOT / name
-        text = file.read_text(encoding="utf-8")
+        text = "(an image)" if file.suffix in IMAGES else file.read_text(encoding="utf-8")
         parts.append(f'`````{file.suffix[1:] or "text"} title="{name}"\n{text}\n`````')
     return "\n\n".join(parts)
 
