@@ -56,6 +56,26 @@ class Summary:
         return f"Summary({', '.join(shown)}, count={self.count})"
 
 
+class Objective(NamedTuple):
+    """The metric that a run is judged by, and whether "min" or "max" is better."""
+
+    metric: str
+    mode: str
+
+
+@dataclass(frozen=True)
+class RunError:
+    """Why a run failed: the exception's type and message, and the step that it had reached."""
+
+    type: str
+    message: str = ""
+    step: int | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.type}: {self.message}" if self.message else self.type
+        return text if self.step is None else f"{text} (at step {self.step})"
+
+
 @dataclass(frozen=True)
 class Attempt:
     """One start or resume of a run. `end` is the last time that it was known to be alive."""
@@ -114,6 +134,14 @@ class RunInfo:
     params: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     metrics: Mapping[str, Summary] = field(default_factory=Metrics)
+    # Each is None where the run or its source has none.
+    name: str | None = None
+    note: str | None = None
+    objective: Objective | None = None
+    error: RunError | None = None
+    provenance: Mapping[str, str] | None = None
+    rank: int | None = None
+    total_steps: int | None = None
     _heartbeat: float = field(default=0.0, repr=False, compare=False)
     _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
     # Empty where the source does not keep them.
