@@ -2,7 +2,7 @@
 SETUP = bash tests/setup.sh
 PYTEST = -m pytest -n 2 --dist loadfile
 # The core's tests. They need no framework.
-CORE = $(addprefix tests/,core delivery journal model process testing readers/test_reader.py \
+CORE = $(addprefix tests/,core delivery journal model process testing util readers/test_reader.py \
 	sinks/test_pushgateway.py)
 # Those that depend on the version of Python.
 PROCESSES = tests/process tests/core/test_concurrency.py

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from mlmetrics._process import context, forks
 
@@ -140,11 +140,17 @@ _entered = context.entered.get
 forks.register("current run", in_child=current.reset_lock)
 
 
-def log(name: str, value: Any, step: Any = None) -> None:
+@overload
+def log(name: str, value: Any, step: Any = None) -> None: ...
+@overload
+def log(values: Mapping[Any, Any], /, step: Any = None) -> None: ...
+def log(name: Any, value: Any = ..., step: Any = None) -> None:  # type: ignore[misc]
     """Record one value in the current run, starting one from the environment if there is none.
 
     `value` is a number, or any framework's scalar or one-element array. Without `step`, it is the
     adapter's current step, else this name's previous step plus one. A bad argument warns, once.
+
+    `log(values, step)` with a mapping is `log_many(values, step)`.
     """
     if _entered(current)._writer.log(name, value, step):
         current.call("log", name, value, step)
@@ -156,8 +162,11 @@ def log_many(values: Mapping[str, Any], step: Any = None) -> None:
         current.call("log_many", values, step)
 
 
-def log_params(params: Mapping[str, Any]) -> None:
-    """Record hyper-parameters. Nested mappings flatten with ".", and secrets are redacted."""
+def log_params(params: Any) -> None:
+    """Record hyper-parameters, from a mapping or a config object such as a dataclass.
+
+    Nested ones flatten with ".", and secrets are redacted.
+    """
     if _entered(current)._writer.log_params(params):
         current.call("log_params", params)
 
@@ -166,8 +175,11 @@ def init(
     job: str | None = None,
     run_id: str | None = None,
     *,
-    params: Mapping[str, Any] | None = None,
+    params: Any = None,
     labels: Mapping[str, str] | None = None,
+    name: str | None = None,
+    objective: tuple[str, str] | str | None = None,
+    total_steps: int | None = None,
     dir: str | os.PathLike[str] | None = None,
     pushgateway: str | None = None,
     sinks: Iterable[str | Sink] = (),
@@ -186,7 +198,12 @@ def init(
             script's name.
         run_id: Default: MLMETRICS_RUN_ID, else KATIB_TRIAL_NAME, else a new id.
         params: Hyper-parameters, as for `log_params()`.
-        labels: Prometheus labels of the run, such as `{"team": "vision"}`.
+        labels: Prometheus labels of the run, such as `{"team": "vision"}`, in addition to
+            MLMETRICS_LABELS.
+        name: A name to show for the run. It need not be unique. Default: MLMETRICS_NAME.
+        objective: The metric that the run is judged by, and "min" or "max", as in
+            `("val/loss", "min")`. Default: MLMETRICS_OBJECTIVE.
+        total_steps: The step at which training will end, for progress and the time left.
         dir: The directory for journals. Default: MLMETRICS_DIR, else `.mlmetrics`.
         pushgateway: A Pushgateway's URL or `host:port`, in addition to MLMETRICS_PUSHGATEWAY.
         sinks: Sink objects, or texts such as `"jsonl=out.jsonl"`, in addition to MLMETRICS_SINKS.
@@ -208,6 +225,9 @@ def init(
                 run_id,
                 params=params,
                 labels=labels,
+                name=name,
+                objective=objective,
+                total_steps=total_steps,
                 dir=dir,
                 pushgateway=pushgateway,
                 sinks=sinks,

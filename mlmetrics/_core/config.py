@@ -12,8 +12,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mlmetrics._core import ranks
-from mlmetrics._model import MAX_NAME_LENGTH, RESERVED_LABELS
-from mlmetrics._model.scalars import is_text
+from mlmetrics._model import Objective
+from mlmetrics._model.description import (
+    checked_labels,
+    checked_objective,
+    checked_text,
+    checked_total_steps,
+    without_empty,
+)
 from mlmetrics._process.children import Address
 from mlmetrics._util.env import (
     DEFAULT_DIR,
@@ -44,6 +50,10 @@ class Settings:
     strict: bool
     disabled: bool
     all_ranks: bool
+    name: str | None = None
+    objective: Objective | None = None
+    total_steps: int | None = None
+    provenance: bool = True
 
     @property
     def records(self) -> bool:
@@ -58,6 +68,9 @@ def resolve(
     job: object = None,
     run_id: object = None,
     labels: object = None,
+    name: object = None,
+    objective: object = None,
+    total_steps: object = None,
     dir: object = None,
     rank: object = None,
     strict: object = None,
@@ -69,14 +82,14 @@ def resolve(
     With `faults`, what is wrong with each variable is put there instead.
     """
 
-    def setting(name: str, parse: Callable[[Any, str], T], default: T) -> T:
-        if (text := env(name)) is None:
+    def setting(variable: str, parse: Callable[[Any, str], T], default: T) -> T:
+        if (text := env(variable)) is None:
             return default
         try:
-            return parse(text, name)
+            return parse(text, variable)
         except ValueError as error:
             if faults is not None:
-                faults[name] = str(error)
+                faults[variable] = str(error)
             elif lenient:
                 logger.warning("%s. The default is used instead.", error)
             else:
@@ -84,20 +97,32 @@ def resolve(
             return default
 
     if run_id is not None:
-        chosen, source = _identifier(run_id, "run_id"), "argument"
+        chosen, source = checked_text(run_id, "run_id"), "argument"
     else:
-        chosen = setting("MLMETRICS_RUN_ID", _identifier, "")
-        chosen, source = chosen or setting("KATIB_TRIAL_NAME", _identifier, ""), "environment"
+        chosen = setting("MLMETRICS_RUN_ID", checked_text, "")
+        chosen, source = chosen or setting("KATIB_TRIAL_NAME", checked_text, ""), "environment"
+    inherited: dict[str, str] = setting("MLMETRICS_LABELS", _parse_labels, {})
+    own = {} if labels is None else checked_labels(labels, "labels")
     return Settings(
-        job=setting("MLMETRICS_JOB", _identifier, _script())
+        job=setting("MLMETRICS_JOB", checked_text, _script())
         if job is None
-        else _identifier(job, "job"),
+        else checked_text(job, "job"),
         run_id=chosen or _new_id(),
         id_source=source if chosen else "generated",
         root=setting("MLMETRICS_DIR", _root, _root(DEFAULT_DIR, ""))
         if dir is None
         else _root(dir, "dir"),
-        labels=_labels(labels),
+        labels=without_empty({**inherited, **own}),
+        name=setting("MLMETRICS_NAME", checked_text, None)
+        if name is None
+        else checked_text(name, "name"),
+        objective=setting("MLMETRICS_OBJECTIVE", checked_objective, None)
+        if objective is None
+        else checked_objective(objective, "objective"),
+        total_steps=None
+        if total_steps is None
+        else checked_total_steps(total_steps, "total_steps"),
+        provenance=setting("MLMETRICS_PROVENANCE", parse_bool, True),
         group=_group(rank),
         interval=setting("MLMETRICS_INTERVAL", positive_seconds, DEFAULT_INTERVAL),
         exit_timeout=setting("MLMETRICS_EXIT_TIMEOUT", seconds, DEFAULT_EXIT_TIMEOUT),
@@ -108,14 +133,6 @@ def resolve(
         disabled=setting("MLMETRICS_DISABLED", parse_bool, False),
         all_ranks=setting("MLMETRICS_ALL_RANKS", parse_bool, False),
     )
-
-
-def _identifier(value: object, source: str) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{source} must be text, not {short_repr(value)}")
-    if not (is_text(value) and 0 < len(value) <= MAX_NAME_LENGTH):
-        raise ValueError(f"{source} must be 1 to {MAX_NAME_LENGTH} characters of valid Unicode")
-    return str.__str__(value)
 
 
 def _script() -> str:
@@ -146,23 +163,21 @@ def _root(directory: object, source: str) -> Path:
         return root
 
 
-def _labels(labels: object) -> dict[str, str]:
-    if labels is None:
-        return {}
-    if not isinstance(labels, Mapping):
-        raise TypeError(f"labels must be a mapping of names to text, not {short_repr(labels)}")
-    for name, value in labels.items():
-        if not isinstance(name, str) or not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
+def _parse_labels(text: str, source: str) -> dict[str, str]:
+    """From `team=vision, project="ocr, v2"`, with commas or line breaks between the labels."""
+    labels = {}
+    for item in re.findall(r"""(?:=\s?"[^"\n]*"|=\s?'[^'\n]*'|[^,\n])+""", text):
+        name, equals, value = (part.strip() for part in item.partition("="))
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+        # Labels that are separated by anything else would silently become one.
+        if (name and not equals) or (not is_quoted and re.search(r"[\s;]\w+=", value)):
             raise ValueError(
-                f"labels: {short_repr(name)} is not a Prometheus label name; "
-                "use letters, digits and underscores, and start with a letter"
+                f"{source} must be like team=vision,namespace=ml, and {short_repr(item)} is not "
+                "one name=value; put a value that holds a comma or = in quotes"
             )
-        if name in RESERVED_LABELS:
-            raise ValueError(f"labels: {name!r} is a label of the schema; choose another name")
-        if not (isinstance(value, int | float) or is_text(value)):
-            raise TypeError(f"labels: the value of {name!r} must be text, not {short_repr(value)}")
-    # To Prometheus an empty label is no label, so no source keeps one.
-    return {name: str(value) for name, value in labels.items() if value != ""}
+        if equals:
+            labels[name] = value[1:-1] if is_quoted else value
+    return checked_labels(labels, source)
 
 
 def _group(rank: object) -> ranks.Group:

@@ -11,15 +11,20 @@ from mlmetrics._journal import format
 from mlmetrics._journal.format import pack_point
 from mlmetrics._journal.writer import Write
 from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
-from mlmetrics._model.params import as_mapping, flatten
-from mlmetrics._model.scalars import QUICK, Unusable, flatten_values, to_name, to_step, to_value
+from mlmetrics._model.description import CHECKS
+from mlmetrics._model.scalars import (
+    QUICK,
+    OverLimit,
+    Unusable,
+    flatten_values,
+    to_name,
+    to_step,
+    to_value,
+)
 from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
-
-
-class OverLimit(Unusable):
-    """Too many names or params. This warns once in all, rather than once for each name."""
+_MAX_DEFAULT_PARAMS = MAX_PARAMS // 2
 
 
 class RecordOutput(Protocol):
@@ -70,6 +75,7 @@ class PointWriter:
         self.known: set[str] = set()
         self._numbers = itertools.count()
         self._param_keys: set[str] = set()
+        self._default_keys: set[str] = set()
         self._once = WarnOnce()
         # The step and time of the current measurement. Its points share that time.
         self.step: int | None = None
@@ -83,6 +89,8 @@ class PointWriter:
         try:
             entry = self._plain[name]
         except (KeyError, TypeError):
+            if isinstance(name, Mapping):
+                return self._log_mapping(name, value, step)
             return self._log_checked([(name, value)], step)
         if type(value) is not float:
             try:
@@ -134,7 +142,7 @@ class PointWriter:
             problem = Unusable(
                 "mapping", "log_many() takes a mapping of names to values", TypeError
             )
-            self._reject("values", short_repr(values), problem)
+            self._reject("values", f"A {type(values).__name__}", problem)
             return None
         return self._log_checked(list(flatten_values(values)), step)
 
@@ -149,25 +157,44 @@ class PointWriter:
                 self._once.warn(problem.cause, f"{name!r} is not logged: {problem}.")
         self._record(points)
 
-    def log_params(self, params: Any) -> bool | None:
+    def log_params(self, params: Any, default: bool = False) -> bool | None:
         if self._output is None:
             return True
-        mapping = as_mapping(params)
-        if mapping is None:
-            problem = Unusable("mapping", "log_params() takes a mapping", TypeError)
-            self._reject("params", f"A {type(params).__name__}", problem, points=0)
-            return None
-        notes, problems = [], []
+        # Imported here, so that a run without params loads none of it.
+        from mlmetrics._model.params import as_mapping, flatten
+
+        notes, problems, is_config = [], [], True
         with guard("reading params"):
-            for key, value in flatten(mapping):
+            is_config = as_mapping(params) is not None
+            for key, value in flatten(params, lambda *refused: problems.append(refused)):
                 try:
-                    notes.append(self._param_note(to_name(key), value))
+                    notes.append(self._param_note(key, value, default))
                 except Unusable as problem:
                     problems.append((key, problem))
+        if not is_config:
+            message = "log_params() takes a mapping or a config object, such as a dataclass"
+            fault = Unusable("mapping", message, TypeError)
+            self._reject("params", f"A {type(params).__name__}", fault, 0, lenient=default)
         closed = self._append(b"".join(notes)) if notes else None
         for key, fault in problems:
-            self._reject(key, f"The param {short_repr(key)}", fault, points=0)
+            self._reject(key, f"The param {short_repr(key)}", fault, 0, lenient=default)
         return closed
+
+    def describe(self, fields: Mapping[str, Any], params: Any, default: bool) -> bool | None:
+        if self._output is None:
+            return True
+        checked, problems = {}, []
+        for key, value in fields.items():
+            try:
+                if value is not None:
+                    checked[key] = CHECKS[key](value, "it")
+            except (TypeError, ValueError) as error:
+                problems.append((key, Unusable("description", str(error), type(error))))
+        if checked and self._append(format.pack_note("about", **checked, default=default)):
+            return True
+        for key, fault in problems:
+            self._reject(key, f"The run's {key}", fault, 0, lenient=default)
+        return None if params is None else self.log_params(params, default)
 
     def continue_from(self, steps: Mapping[str, int], param_keys: set[str]) -> None:
         """Take over each name's last step, and the params, from the run so far."""
@@ -204,6 +231,14 @@ class PointWriter:
         if write is None:
             return True
         self._write = write
+        return None
+
+    def _log_mapping(self, values: Mapping[Any, Any], second: Any, step: Any) -> bool | None:
+        """`log(values, step=3)` or `log(values, 3)`. An omitted second argument is `...`."""
+        if second is ... or step is None:
+            return self.log_many(values, step if second is ... else second)
+        problem = Unusable("arguments", "log(values, step) takes no third argument", TypeError)
+        self._reject("values", "A mapping", problem, points=len(values))
         return None
 
     def _log_checked(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
@@ -262,16 +297,23 @@ class PointWriter:
             self._plain[name] = entry
         return entry
 
-    def _param_note(self, key: str, value: Any) -> bytes:
-        if key not in self._param_keys and len(self._param_keys) >= MAX_PARAMS:
-            raise OverLimit("params", f"a run holds at most {MAX_PARAMS:,} params")
-        self._param_keys.add(key)
-        return format.pack_note("param", key=key, value=value)
+    def _param_note(self, key: str, value: Any, default: bool) -> bytes:
+        # Defaults are counted apart, so that they leave room for the user's own.
+        keys = self._default_keys if default else self._param_keys
+        most = _MAX_DEFAULT_PARAMS if default else MAX_PARAMS
+        if key not in keys and len(keys) >= most:
+            whose = " from frameworks" if default else ""
+            raise OverLimit(f"params{whose}", f"a run holds at most {most:,} params{whose}")
+        keys.add(key)
+        marks = {"default": True} if default else {}
+        return format.pack_note("param", key=key, value=value, **marks)
 
-    def _reject(self, key: str, subject: str, problem: Unusable, points: int = 1) -> None:
+    def _reject(
+        self, key: str, subject: str, problem: Unusable, points: int = 1, *, lenient: bool = False
+    ) -> None:
         self.rejected += points
         message = f"{subject} is not logged: {problem}."
-        if self._strict:
+        if self._strict and not lenient:
             raise problem.error(message) from None
         self._once.warn(
             problem.cause if isinstance(problem, OverLimit) else (key, problem.cause), message

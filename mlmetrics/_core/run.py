@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import Token
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from mlmetrics._core import config
 from mlmetrics._core.base_run import BaseRun, Stats
@@ -15,7 +15,6 @@ from mlmetrics._core.child_run import ChildRun, ReimportedRun
 from mlmetrics._core.owned_run import OwnedRun, RecordedRun
 from mlmetrics._core.ranks import Group
 from mlmetrics._model import ENDED
-from mlmetrics._model.params import as_mapping
 from mlmetrics._model.scalars import Unusable, to_step
 from mlmetrics._process import children, context, lifecycle
 from mlmetrics._util.env import env, parse_bool
@@ -40,8 +39,11 @@ class Run:
         job: str | None = None,
         run_id: str | None = None,
         *,
-        params: Mapping[str, Any] | None = None,
+        params: Any = None,
         labels: Mapping[str, str] | None = None,
+        name: str | None = None,
+        objective: tuple[str, str] | str | None = None,
+        total_steps: int | None = None,
         dir: str | os.PathLike[str] | None = None,
         pushgateway: str | None = None,
         sinks: Iterable[str | Sink] = (),
@@ -55,13 +57,20 @@ class Run:
             job=job,
             run_id=run_id,
             labels=labels,
+            name=name,
+            objective=objective,
+            total_steps=total_steps,
             dir=dir,
             rank=rank,
             strict=strict,
             lenient=self._lenient,
         )
-        if params is not None and as_mapping(params) is None:
-            raise TypeError(f"params must be a mapping, not a {type(params).__name__}")
+        if params is not None:
+            from mlmetrics._model.params import as_mapping
+
+            if as_mapping(params) is None:
+                kind = type(params).__name__
+                raise TypeError(f"params must be a mapping or a config object, not a {kind}")
         try:
             resume_step = None if resume_step is None else to_step(resume_step)
         except Unusable as problem:
@@ -139,8 +148,12 @@ class Run:
     def world_size(self) -> int:
         return self._impl.group.size
 
-    def log(self, name: str, value: Any, step: Any = None) -> None:
-        """Record one value. See `mlmetrics.log`."""
+    @overload
+    def log(self, name: str, value: Any, step: Any = None) -> None: ...
+    @overload
+    def log(self, values: Mapping[Any, Any], /, step: Any = None) -> None: ...
+    def log(self, name: Any, value: Any = ..., step: Any = None) -> None:  # type: ignore[misc]
+        """Record one value, or a mapping of them. See `mlmetrics.log`."""
         if self._writer.log(name, value, step):
             self._impl.fallback_writer().log(name, value, step)
 
@@ -149,10 +162,29 @@ class Run:
         if self._writer.log_many(values, step):
             self._impl.fallback_writer().log_many(values, step)
 
-    def log_params(self, params: Mapping[str, Any]) -> None:
+    def log_params(self, params: Any) -> None:
         """Record hyper-parameters. See `mlmetrics.log_params`."""
         if self._writer.log_params(params):
             self._impl.fallback_writer().log_params(params)
+
+    def describe(
+        self,
+        *,
+        name: str | None = None,
+        note: str | None = None,
+        objective: tuple[str, str] | str | None = None,
+        total_steps: int | None = None,
+        params: Any = None,
+        default: bool = False,
+    ) -> None:
+        """Set what was not known at `init()`. None leaves a field as it is.
+
+        Adapters pass `default=True`: the user's own values then win, whichever come first, and a
+        bad value warns even in a strict run.
+        """
+        fields = {"name": name, "note": note, "objective": objective, "total_steps": total_steps}
+        if self._writer.describe(fields, params, default):
+            self._impl.fallback_writer().describe(fields, params, default)
 
     def drive(
         self,

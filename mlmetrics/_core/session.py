@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mlmetrics._core.config import Settings
+from mlmetrics._core.provenance import Provenance
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.journal import Journal
 from mlmetrics._process import children, lifecycle
@@ -36,6 +37,13 @@ class Session:
         self.current = False
         self.on_fork: Callable[[], None] | None = None
         self.journal = journal = _open_journal(settings, lenient)
+        journal.note(
+            "about",
+            name=settings.name,
+            objective=settings.objective,
+            total_steps=settings.total_steps,
+            rank=settings.group.rank,
+        )
         self.address = children.Address(
             settings.job,
             journal.run_id,
@@ -46,6 +54,9 @@ class Session:
         )
         self.senders: list[SinkSender] = []
         self.workers: list[Worker] = list(journal.workers)
+        self._provenance = Provenance(journal) if settings.provenance else None
+        if self._provenance:
+            self.workers.append(self._provenance.worker)
         self._tickets: list[int] = []
         self._outcome: list[bool] = []
 
@@ -93,7 +104,10 @@ class Session:
     def begin_finish(self, state: str | None, deadline: float) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
         if (ending := self._ending) is not None:
-            self.journal.close(ending(state))
+            state, ended = ending(state), time.time()
+            if self._provenance:
+                self._provenance.finish(deadline)
+            self.journal.close(state, ended)
             self._tickets = [sender.request(deadline, close=True) for sender in self.senders]
             self._ending = None
 

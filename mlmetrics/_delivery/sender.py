@@ -11,7 +11,7 @@ from mlmetrics._delivery.feed import Busy, Chunk, Feed, Replaced
 from mlmetrics._delivery.heartbeat import Heartbeat
 from mlmetrics._delivery.retry import OutageReporter, RetryPolicy, jitter
 from mlmetrics._delivery.stats import SinkStats
-from mlmetrics._model import RunInfo
+from mlmetrics._model import COMMIT, RunInfo
 from mlmetrics._process.fork_guard import apart_from_forks
 from mlmetrics._util.threads import Worker
 from mlmetrics.sinks._base import BaseSink, Batch, NotYet, PartlyRejected, Rejected, open_copy
@@ -145,6 +145,9 @@ class SinkSender:
         if not chunk.last and run.state != "running" and not has_end:
             # Whoever sees the run end must already have all of its points.
             run = replace(run, state="running", end_time=None)
+        if run.provenance:
+            commit = run.provenance.get(COMMIT)
+            run = replace(run, provenance={COMMIT: commit} if commit else None)
         return Batch(
             run=self._heartbeat.stamp(run, live=self._live),
             points=chunk.points,

@@ -7,13 +7,14 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._journal import files, format
+from mlmetrics._journal.description import Description
 from mlmetrics._journal.reader import BLOCK, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
@@ -46,6 +47,8 @@ class JournalState:
         self.heartbeat_interval = 0.0
         self.labels: dict[str, str] = {}
         self.params: dict[str, Any] = {}
+        self.default_params: set[str] = set()  # The keys whose values are not the user's own.
+        self.description = Description()
         self.attempts: dict[int, Attempt] = {}
         self.files: dict[str, FileProgress] = {}
         self.summaries: dict[str, RunningSummary] = {}
@@ -111,12 +114,12 @@ class JournalState:
                 end_time=None if self.state == "running" else alive,
                 stop_reason=self.stop_reason,
                 params=dict(self.params),
-                labels=dict(self.labels),
                 metrics=Metrics({name: t.summary() for name, t in self.summaries.items()}),
                 _stop_kind=self.stop_kind,
                 _heartbeat=alive,
                 _heartbeat_interval=self.heartbeat_interval,
                 _attempts=attempts,
+                **self.description.fields(self.labels),
             )
 
     def offsets(self) -> list[FileProgress]:
@@ -171,6 +174,8 @@ class JournalState:
                 **{key: getattr(self, key) for key in _PLAIN_FIELDS},
                 "stop_kind": self.stop_kind,
                 "params": dict(self.params),
+                "default_params": sorted(self.default_params),
+                "description": asdict(self.description),
                 "attempts": [astuple(attempt) for attempt in self.attempts.values()],
                 "files": {
                     e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
@@ -195,7 +200,10 @@ class JournalState:
             raise format.NewerFormat(path, content["format"])
         for key in (*_PLAIN_FIELDS, "params"):
             setattr(self, key, content[key])
-        self.stop_kind = content.get("stop_kind")  # Release 0.1.0 wrote none.
+        # Release 0.1.0 wrote none of these three.
+        self.stop_kind = content.get("stop_kind")
+        self.default_params = set(content.get("default_params", ()))
+        vars(self.description).update(content.get("description", {}))
         self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
@@ -241,6 +249,7 @@ class JournalState:
 
     def _apply(self, number: int, note: Mapping[str, Any]) -> None:
         kind, attempt = note["type"], self.attempts.get(number)
+        self.description.apply(note)
         if kind == "begin":
             self.job, self.run_id, self.host = note["job"], note["run_id"], note["host"]
             self.labels = {**self.labels, **note["labels"]}
@@ -248,7 +257,7 @@ class JournalState:
             self.state, self.stop_reason, self.stop_kind = "running", None, None
             self.attempts[number] = Attempt(number, note["time"], note["time"])
         elif kind == "param":
-            self.params[note["key"]] = note["value"]
+            self._set_param(note["key"], note["value"], note.get("default", False))
         elif kind == "resume":
             attempt = attempt or Attempt(number, note["time"], note["time"])
             self.attempts[number] = replace(attempt, resume_step=note["step"])
@@ -259,6 +268,15 @@ class JournalState:
             self.state = note["state"]
             attempt = attempt or Attempt(number, note["time"], 0)
             self.attempts[number] = replace(attempt, end=note["time"])
+
+    def _set_param(self, key: str, value: Any, is_default: bool) -> None:
+        if not is_default:
+            self.default_params.discard(key)
+        elif key in self.params and key not in self.default_params:
+            return
+        else:
+            self.default_params.add(key)
+        self.params[key] = value
 
     def _summarize(self, file: FileProgress, found: Mapping[str, History]) -> None:
         for name, history in found.items():

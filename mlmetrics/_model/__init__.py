@@ -18,6 +18,9 @@ MAX_PARAMS = 1_000
 MAX_NAME_LENGTH = 256
 MAX_STEP = 2**53
 
+# The one key of a run's provenance that leaves its host.
+COMMIT = "git.commit"
+
 # The Prometheus schema's own labels, and `instance`, which Prometheus sets.
 RESERVED_LABELS = frozenset(
     {"job", "run", "metric", "state", "schema", "stop_reason", "param", "value"}
@@ -166,6 +169,9 @@ def _first_few(items: Iterable[str], most: int = 5) -> str:
 
 def is_other_rank(run: RunInfo) -> bool:
     """Whether MLMETRICS_ALL_RANKS made this run, which would repeat rank 0's objective."""
+    if run.rank is not None:
+        return run.rank != 0
+    # Release 0.1.0 recorded no rank.
     _, suffix, rank = run.run_id.rpartition(".rank")
     return bool(suffix) and rank.isdigit()
 

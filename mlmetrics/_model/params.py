@@ -1,87 +1,254 @@
-"""Hyper-parameters as they are stored: flat, plain JSON, and without secrets."""
+"""Hyper-parameters as they are stored: flat, plain JSON, bounded, and without secrets."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from itertools import islice
+from typing import Any, NamedTuple
 
-from mlmetrics._util.log import short_repr, without_credentials
-
-REDACTED = "[redacted]"
-
-_MAX_DEPTH = 20
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET = re.compile(
-    r"passw(or)?d|passphrase|secret|credential|authorization|tokens?\b"
-    r"|\bpwd\b|(^|\. )pass$|\b(db|user|admin|smtp|proxy) pass\b"
-    r"|(api|access|private|auth|account|license|ssh|wandb|openai|hf)\.? ?keys?\b"
-)
-# A language model's tokens are no secret. This must match a whole part of the key.
-_VOCABULARY = re.compile(
-    r"(additional |decoder )?(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|image|max|num)"
-    r"( new)? tokens?( ids?)?|token (type|pattern|level|pooling)"
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_PARAMS
+from mlmetrics._model.scalars import OverLimit, Unusable, check_nesting, to_name
+from mlmetrics._util.log import WarnOnce, short_repr
+from mlmetrics._util.redaction import (
+    REDACTED,
+    Secrecy,
+    is_secret,
+    secrecy,
+    without_secret_arguments,
+    without_secrets,
 )
 
+# A param's size is the characters of its text, and `_ITEM` for each value in it.
+MAX_SIZE = 100_000
+_ITEM = 10
+# For one call. Past that size, only params that are small are still taken.
+_MAX_TOTAL_SIZE, _SMALL = 500_000, 200
+_MAX_ENTRIES = 5 * MAX_PARAMS
 
-def as_mapping(params: object) -> Mapping[Any, Any] | None:
-    """`params` if it is a mapping, or the fields of a dataclass or an `argparse.Namespace`."""
-    if isinstance(params, Mapping):
-        return params
-    if dataclasses.is_dataclass(params) and not isinstance(params, type):
-        return {f.name: getattr(params, f.name, None) for f in dataclasses.fields(params)}
-    return vars(params) if type(params).__name__ in ("Namespace", "SimpleNamespace") else None
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
+_once = WarnOnce()
+
+
+def as_mapping(config: Any) -> Mapping[Any, Any] | None:
+    """`config` if it is a mapping, the fields of a config object, or else None."""
+    if isinstance(config, Mapping):
+        return config
+    kind = type(config)
+    if (names := _field_names(kind)) is not None:
+        return {name: getattr(config, name, None) for name in names}
+    bases = {base.__name__ for base in kind.__mro__}
+    if bases & {"Namespace", "SimpleNamespace"}:
+        return dict(vars(config))
+    if "BaseModel" in bases and hasattr(kind, "parse_obj"):
+        return dict(iter(config))  # pydantic's own conversions would follow every reference.
+    if hasattr(kind, "flag_values_dict"):  # absl
+        return dict(config.flag_values_dict())
+    if "ConfigDict" in bases and hasattr(kind, "items"):  # ml_collections
+        return dict(config.items())
+    if kind.__name__.endswith("Config") and hasattr(kind, "to_dict"):
+        return dict(config.to_dict())
+    return None
+
+
+def _field_names(kind: Any) -> list[str] | None:
+    if hasattr(kind, "__dataclass_fields__"):
+        return [each.name for each in dataclasses.fields(kind)]
+    if hasattr(kind, "__attrs_attrs__"):
+        return [each.name for each in kind.__attrs_attrs__]
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return list(kind._fields)
+    return None
+
+
+def _warn(key: str, problem: Unusable) -> None:
+    message = f"The param {short_repr(key)} is left out: {problem}."
+    _once.warn(problem.cause if isinstance(problem, OverLimit) else message, message)
+
+
+class _Branch(NamedTuple):
+    """A mapping that waits to be flattened. `position` is its index at each level."""
+
+    mapping: Mapping[Any, Any]
+    prefix: str
+    position: tuple[int, ...]
+    ancestors: tuple[object, ...]
 
 
 def flatten(
-    params: Mapping[Any, Any], prefix: str = "", depth: int = 0
+    params: Any, refuse: Callable[[str, Unusable], None] = _warn
 ) -> Iterator[tuple[str, Any]]:
-    for key in params:
-        name = prefix + (str.__str__(key) if isinstance(key, str) else str(key))
+    """The params of a mapping or config object, in its order. `refuse` is told of any left out."""
+    converter = _Converter()
+    found: list[tuple[tuple[int, ...], str, Any]] = []
+    for position, name, value, ancestors in _leaves(params, refuse):
         try:
-            value = params[key]
+            if len(found) == MAX_PARAMS:
+                refuse(name, too_many_params())
+                break
+            found.append((position, to_name(name), converter.convert(value, name, ancestors)))
+        except Unusable as problem:
+            refuse(name, problem)
+    return ((name, value) for _, name, value in sorted(found, key=lambda row: row[0]))
+
+
+def too_many_params() -> OverLimit:
+    return OverLimit("params", f"a run holds at most {MAX_PARAMS:,} params")
+
+
+def _leaves(
+    params: Any, refuse: Callable[[str, Unusable], None]
+) -> Iterator[tuple[tuple[int, ...], str, Any, tuple[object, ...]]]:
+    """Level by level, so that a limit costs the deepest entries, not those after a large branch."""
+    queue = deque([_Branch(as_mapping(params) or {}, "", (), (params,))])
+    left = _MAX_ENTRIES
+    while queue:
+        mapping, prefix, position, ancestors = queue.popleft()
+        for index, (key, value) in enumerate(_items(mapping)):
+            name = prefix + key
+            if (left := left - 1) < 0:
+                refuse(name, too_many_params())
+                return
+            try:
+                if not (nested := _nested(value)):
+                    yield (*position, index), name, value, ancestors
+                    continue
+                check_nesting(value, ancestors)
+                if len(nested) > MAX_PARAMS:
+                    raise Unusable("size", f"it has {len(nested):,} entries; {too_many_params()}")
+                prefix_below = to_name(name) + "." if name else "."
+                queue.append(_Branch(nested, prefix_below, (*position, index), (*ancestors, value)))
+            except Unusable as problem:
+                refuse(name, problem)
+
+
+def _nested(value: Any) -> Mapping[Any, Any] | None:
+    if value is None or type(value) in (str, int, float, bool, list):
+        return None
+    try:
+        return as_mapping(value)
+    except Exception as error:
+        raise Unusable("unreadable", f"reading it raised {type(error).__name__}") from None
+
+
+def _items(mapping: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key in list(islice(mapping, MAX_SIZE // _ITEM)):
+        try:
+            value = mapping[key]
         except Exception as error:  # OmegaConf resolves a value on access, and can fail to.
             value = f"<{type(error).__name__}>"
-        nested = as_mapping(value)
-        if nested and depth < _MAX_DEPTH:
-            yield from flatten(nested, name + ".", depth + 1)
-        else:
-            yield name, _plain(value, _names_a_secret(name), depth)
+        yield _text(key)[: MAX_NAME_LENGTH + 1], value
 
 
-def _names_a_secret(key: str) -> bool:
-    parts = (" ".join(_WORD.findall(part)).lower() for part in key.split("."))
-    return bool(_SECRET.search(". ".join(p for p in parts if not _VOCABULARY.fullmatch(p))))
-
-
-def _plain(value: Any, secret: bool, depth: int) -> Any:
-    if isinstance(value, enum.Enum):
-        value = value.value if isinstance(value.value, str) else value.name
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int) and value.bit_length() > 2000:  # Python refuses to write the longest.
-        return f"<integer of {value.bit_length()} bits>"
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    if depth >= _MAX_DEPTH:
-        return "..."
-    if (nested := as_mapping(value)) is not None:
-        return {
-            str(key): _plain(item, secret or _names_a_secret(str(key)), depth + 1)
-            for key, item in nested.items()
-        }
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=short_repr)
-    if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
-        return [_plain(item, secret, depth + 1) for item in value]
+def _text(thing: object) -> str:
     try:
-        if hasattr(value, "tolist") or hasattr(value, "numpy"):
-            held = value if hasattr(value, "tolist") else value.numpy()
-            return _plain(held.tolist(), secret, depth + 1)
-        text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
+        if isinstance(thing, os.PathLike | bytes):
+            return os.fsdecode(thing)
+        if isinstance(thing, str):
+            return str.__str__(thing)
+        # An address would make the same param differ from run to run.
+        return _ADDRESS.sub("", str(thing))
     except Exception:
-        text = short_repr(value)
-    return REDACTED if secret else without_credentials(text).encode(errors="replace").decode()
+        return f"<{type(thing).__name__}>"
+
+
+class _Converter:
+    """Turns the values of one call into JSON values, and refuses those that are too large."""
+
+    def __init__(self) -> None:
+        self._total = self._left = self._allowed = 0
+
+    def convert(self, value: Any, name: str, ancestors: tuple[object, ...]) -> Any:
+        self._left = self._allowed = max(min(MAX_SIZE, _MAX_TOTAL_SIZE - self._total), _SMALL)
+        return self._plain(value, secrecy(name), ancestors)
+
+    def _require(self, size: int) -> None:
+        if size <= self._left:
+            return
+        if size <= MAX_SIZE and self._allowed < MAX_SIZE:
+            message = f"the params of one call hold at most {_MAX_TOTAL_SIZE:,} characters"
+            raise OverLimit("total size", message)
+        raise Unusable(
+            "size",
+            f"a param holds at most {MAX_SIZE:,} characters or {MAX_SIZE // _ITEM:,} values; "
+            "log its path, shape or hash instead",
+        )
+
+    def _spend(self, size: int) -> None:
+        self._require(size)
+        self._left, self._total = self._left - size, self._total + size
+
+    def _plain(self, value: Any, level: Secrecy, ancestors: tuple[object, ...]) -> Any:
+        if isinstance(value, enum.Enum):
+            value = value.value if isinstance(value.value, str) else value.name
+        if isinstance(value, int) and value.bit_length() > 2000:  # Python refuses to write it.
+            value = f"<integer of {value.bit_length()} bits>"
+        if value is None or isinstance(value, bool):
+            self._spend(_ITEM)
+            return value
+        if isinstance(value, int | float):
+            self._spend(_ITEM)
+            number = int(value) if isinstance(value, int) else float(value)
+            return REDACTED if level and is_secret(number, level) else number
+        if isinstance(value, str | bytes | bytearray):
+            self._require(len(value))
+        elif not isinstance(value, range | type):
+            held = self._contents(value, ancestors)
+            if held is not value or _is_collection(value):
+                return self._container(held, level, (*ancestors, value))
+        text = _text(value)
+        self._spend(max(len(text), _ITEM))
+        text = REDACTED if is_secret(text, level) else without_secrets(text)
+        return text.encode(errors="replace").decode()
+
+    def _contents(self, value: Any, ancestors: tuple[object, ...]) -> Any:
+        """A config object's fields, an array's elements, or else `value` itself."""
+        check_nesting(value, ancestors)
+        if (nested := _nested(value)) is not None:
+            return nested
+        try:
+            if not (hasattr(value, "tolist") or hasattr(value, "numpy")):
+                return value
+            # An array with no elements can still make a great many empty lists.
+            shape = getattr(value, "shape", None)
+            sizes = [len(value)] if shape is None else [max(size, 1) for size in shape]
+            self._require(math.prod(sizes) * _ITEM)
+            return (value if hasattr(value, "tolist") else value.numpy()).tolist()
+        except Unusable:
+            raise
+        except Exception:
+            return value
+
+    def _container(self, held: Any, level: Secrecy, ancestors: tuple[object, ...]) -> Any:
+        if not _is_collection(held):
+            return self._plain(held, level, ancestors)
+        self._require(len(held) * _ITEM)
+        self._spend(0 if len(held) else _ITEM)
+        if isinstance(held, Mapping):
+            plain = {}
+            for key, item in _items(held):
+                self._spend(len(key) + 1)
+                plain[key] = self._plain(item, max(level, secrecy(key)), ancestors)
+            if isinstance(name := plain.get("name"), str) and "value" in plain:
+                # A variable, as Kubernetes lists them.
+                named = secrecy(name[:MAX_NAME_LENGTH])
+                plain["value"] = REDACTED if is_secret(plain["value"], named) else plain["value"]
+            return plain
+        try:
+            items = list(held)
+        except Exception as error:  # OmegaConf again.
+            return f"<{type(error).__name__}>"
+        values = [self._plain(item, level, ancestors) for item in items]
+        if isinstance(held, Set):
+            return sorted(values, key=repr)
+        return list(without_secret_arguments(values))
+
+
+def _is_collection(value: object) -> bool:
+    is_text = isinstance(value, str | bytes | bytearray)
+    return isinstance(value, Mapping | Sequence | Set | ValuesView) and not is_text

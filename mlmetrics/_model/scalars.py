@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import numbers
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP
 from mlmetrics._util.log import short_repr
 
 _MAX_DEPTH = 20
+# The entries of one call's mappings, at all levels.
+_MAX_ENTRIES = 2 * MAX_NAMES
 
 
 class Unusable(Exception):
@@ -18,6 +22,10 @@ class Unusable(Exception):
     def __init__(self, cause: str, message: str, error: type[Exception] = ValueError) -> None:
         super().__init__(message)
         self.cause, self.error = cause, error
+
+
+class OverLimit(Unusable):
+    """A fault that many names of one call may share. It warns once in all, not once for each."""
 
 
 # For types met before, the quickest call that gives a float. It may fail or give something else
@@ -67,18 +75,59 @@ def to_step(step: Any) -> int:
     return whole
 
 
-def flatten_values(
-    values: Mapping[Any, Any], prefix: str = "", depth: int = 0
-) -> Iterator[tuple[Any, Any]]:
-    """The names and values in nested mappings, with the keys joined by "/"."""
-    for key, value in list(values.items()):
-        # Class numbers are usual below the top: {"recall": {0: ..., 1: ...}}.
-        usable = (isinstance(key, str) and key) or (prefix and type(key) is int)
-        name = prefix + (key if isinstance(key, str) else str(key)) if usable else key
-        if usable and isinstance(value, Mapping) and depth < _MAX_DEPTH:
-            yield from flatten_values(value, name + "/", depth + 1)
-        else:
-            yield name, value
+def check_nesting(value: object, ancestors: tuple[object, ...]) -> None:
+    if any(value is each for each in ancestors):
+        raise OverLimit("cycle", "it refers back to something that holds it; leave that out")
+    if len(ancestors) > _MAX_DEPTH:
+        raise OverLimit("depth", f"it is nested more than {_MAX_DEPTH} levels deep")
+
+
+def flatten_values(values: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """The names and values in nested mappings, with the keys joined by "/".
+
+    A mapping that holds itself or is too large has an `Unusable` in place of its values.
+    """
+    too_large = OverLimit(
+        "entries", f"its mapping is too large; a call takes {_MAX_ENTRIES:,} entries"
+    )
+    left = _MAX_ENTRIES
+
+    def walk(
+        mapping: Mapping[Any, Any], prefix: str, ancestors: tuple[object, ...]
+    ) -> Iterator[tuple[Any, Any]]:
+        nonlocal left
+        if len(mapping) > left:
+            raise too_large
+        left -= len(mapping)
+        for key, value in list(mapping.items()):
+            text = key if isinstance(key, str) else _number_as_name(key)
+            if not text or len(text) > MAX_NAME_LENGTH:
+                yield key, value  # `to_name` will say what is wrong with it.
+            elif type(value) is float or not isinstance(value, Mapping):
+                yield prefix + text, value
+            else:
+                try:
+                    check_nesting(value, ancestors)
+                    yield from list(walk(value, f"{prefix}{text}/", (*ancestors, value)))
+                except OverLimit as problem:
+                    if problem is too_large and prefix:
+                        raise  # The whole branch goes, or its first part would use up the names.
+                    yield prefix + text, problem
+
+    if len(values) > left:
+        return iter([(next(iter(values)), too_large)])
+    return walk(values, "", (values,))
+
+
+def _number_as_name(key: object) -> str | None:
+    """Class numbers and thresholds are usual as keys: {"recall": {0: ..., 1: ...}}."""
+    if isinstance(key, enum.Enum):
+        return key.name
+    with suppress(Unusable, ValueError):
+        number = _number(key, "key")
+        # A float32 prints as it was written, and its float64 does not.
+        return str(key if isinstance(key, numbers.Real) else number)
+    return None
 
 
 def _remember_conversion(kind: Any) -> None:
@@ -93,6 +142,11 @@ def _number(thing: Any, role: str) -> Any:
     """The plain real number that `thing` holds."""
     if isinstance(thing, int | float):
         return thing
+    if thing is ... and role == "value":
+        message = "log() was given no value; call log(name, value) or log({name: value})"
+        raise Unusable("no value", message, TypeError)
+    if isinstance(thing, Unusable):  # As `flatten_values` gives it.
+        raise thing
     try:
         number = _unwrap(thing, role)
     except Unusable:
@@ -104,7 +158,10 @@ def _number(thing: Any, role: str) -> Any:
     if isinstance(number, numbers.Real) or type(number).__name__ == "Decimal":
         return number
     advice = "; log_params() takes text" if isinstance(number, str) and role == "value" else ""
-    message = f"the {role} {short_repr(number)} is not a real number{advice}"
+    # The repr of a container can be vast.
+    is_simple = number is None or isinstance(number, str | bytes | complex)
+    shown = f" {short_repr(number)}" if is_simple else f", a {type(number).__name__},"
+    message = f"the {role}{shown} is not a real number{advice}"
     raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
 
 

@@ -1,8 +1,8 @@
 """Keeps a forked child from hanging on a lock that one of our background threads held.
 
 A send takes such locks in the C library, as it looks up a host, and in Python, as its libraries
-import modules on first use. In the child, no thread is left to release them. Only sinks and
-MedianStop import this, and it does nothing unless one of them is at work during the fork.
+import modules on first use. In the child, no thread is left to release them. This does
+nothing unless a sink, MedianStop or a probe for provenance is at work during the fork.
 """
 
 from __future__ import annotations

@@ -12,7 +12,8 @@ from typing import Any
 logger = logging.getLogger("mlmetrics")
 
 # A password may have a bare slash in it, but digits and then a slash are a port and a path.
-_USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/)[^\s@]*)@")
+# It ends before the next URL, or a text of many URLs would take quadratic time.
+_USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/|//)(?:(?!://)[^\s@])*)@")
 
 
 class WarnOnce:

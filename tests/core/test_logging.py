@@ -8,6 +8,7 @@ import weakref
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -200,6 +201,51 @@ def test_log_many_takes_nothing_or_nonsense_calmly(warnings_):
         mlmetrics.log_many(values, 1)
     assert not only_run().metrics
     assert len(warnings_()) == 2
+
+
+def test_log_takes_a_mapping_with_its_step_by_name_or_position(warnings_):
+    run = mlmetrics.init()
+    log({"a": 1.0, "val": {"b": 2}}, step=3)
+    log({"a": 2.0}, 4)
+    run.log({"a": 3.0}, 7)
+    run.log({"a": 4.0})
+    run.log(MappingProxyType({"a": 5.0}), step=9)
+    assert pairs(only_run().history("a")) == [(3, 1), (4, 2), (7, 3), (8, 4), (9, 5)]
+    assert pairs(only_run().history("val/b")) == [(3, 2)] and not warnings_()
+
+
+def test_log_of_a_mapping_starts_a_run():
+    log({"a": 1.0}, 5)
+    assert pairs(only_run().history("a")) == [(5, 1)]
+
+
+def test_log_with_an_argument_too_few_or_too_many_says_so(warnings_):
+    log("a", 1.0)
+    log("a")
+    log({"a": 1.0}, 2, 3)
+    assert only_run().metrics["a"].count == 1
+    assert "no value; call log(name, value)" in warnings_()[0] and "third" in warnings_()[1]
+    with pytest.raises(TypeError, match="no value"):
+        mlmetrics.init(strict=True).log("a")
+
+
+def test_keys_that_are_numbers_of_any_type_are_names(warnings_):
+    keys = [0, np.int64(1), np.uint8(2), 0.5, np.float32(0.1), Decimal("0.75")]
+    log({"recall": dict.fromkeys(keys, 1.0), 7: {np.int32(8): 1.0}, 9: 1.0}, 1)
+    classes = [f"recall/{key}" for key in ("0", "1", "2", "0.5", "0.1", "0.75")]
+    assert list(only_run().metrics) == [*classes, "7/8", "9"] and not warnings_()
+
+
+@pytest.mark.parametrize("kind", ["cyclic", "doubling", "huge"])
+def test_a_mapping_past_a_limit_is_refused_in_one_line_and_costs_no_other(kind, warnings_):
+    values, doubling = {"loss": 1.0}, 1.0
+    for _ in range(19):
+        doubling = dict.fromkeys("abc", doubling)
+    bad = {"cyclic": values, "doubling": doubling, "huge": dict.fromkeys(range(10**5), 1.0)}[kind]
+    values.update(a=bad, b=bad, c=bad, lr=1.0)
+    log(values, 1)
+    assert list(only_run().metrics) == ["loss", "lr"]
+    assert len(warnings_()) == 1
 
 
 def test_summaries_cover_finite_points_and_ties_go_to_the_first():

@@ -1,11 +1,17 @@
 import argparse
 import dataclasses
+import json
+import tracemalloc
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import mlmetrics
+from mlmetrics._model.params import flatten
 
 
 def stored(params):
@@ -19,7 +25,7 @@ def test_params_are_flat_and_plain():
     class Model:
         depth: int = 3
 
-    given = {
+    params = {
         "opt": {"lr": np.float64(0.1), "betas": (0.9, 0.99)},
         "model": Model(),
         "sizes": np.array([1, 2]),
@@ -28,7 +34,7 @@ def test_params_are_flat_and_plain():
         "empty": {},
         7: True,
     }
-    assert stored(given) == {
+    assert stored(params) == {
         "opt.lr": 0.1,
         "opt.betas": [0.9, 0.99],
         "model.depth": 3,
@@ -61,6 +67,18 @@ def test_params_add_up_and_change_at_any_time():
         {"api_keys": ["hunter2"]},
         {"servers": [{"password": "hunter2"}]},
         {"database": "postgres://me:hunter2@db/x"},
+        *({key: "hunter2"} for key in ("hub_token", "push_to_hub_token", "use_auth_token")),
+        *({key: "hunter2"} for key in ("API_KEY_PROD", "clientSecret", "PGPASSWORD", "my_token")),
+        *({key: "hunter2"} for key in ("tokens.github", "token.value", "signing_key", "cookie")),
+        {"auth": ("me", "hunter2")},
+        {"credentials": {"name": "hunter2"}},
+        {"env": [{"name": "WANDB_API_KEY", "value": "hunter2"}]},
+        {"argv": ["train.py", "--hf-token", "hunter2"]},
+        {"odbc": "Server=db;Pwd=hunter2;Uid=me"},
+        {"data": "https://host/file?token=hunter2&v=1"},
+        {"notes": "hf_hunter2hunter2hunter2hunter2"},
+        {"tokens": "hunter2hunter2hunter2hunter2"},
+        {"password": np.array(["hunter2"])},
     ],
     ids=str,
 )
@@ -73,7 +91,94 @@ def test_secrets_never_reach_the_disk(params):
 def test_what_only_sounds_secret_is_kept():
     params = {"max_tokens": 512, "tokenizer": "bert", "pad_token": "<pad>", "key": "C", "token": 5}
     params |= {"text.eos_token": "</s>", "forward_pass": "eager", "data": "http://host:80/a@v1"}
+    params |= {"train_tokens": "10B", "class_token": "cls", "tokens": "1B", "token_mixer": "pool"}
+    params |= {"token_budget": "10B", "eos_token_id": 128009, "audio_token": 151646}
+    params |= {"user_token": "<|user|>", "use_auth_token": True, "hub_token": None}
+    params |= {"sort_key": "loss", "password_file": "/run/db", "min_password_length": 8}
+    params |= {"api_key_env": "OPENAI_API_KEY", "secretary": "x", "num_key_value_heads": 8}
+    params |= {"tokenizer.name": "gpt2", "author": "me", "max_api_tokens": 100, "pass_at_k": 5}
+    params |= {"prompt": "Question: {q}\nAnswer:", "flops_per_token": 6e9, "keypoints": 17}
     assert stored(params) == params
+
+
+def test_a_secret_is_redacted_whatever_its_type():
+    params = {"db_password": 123456, "token": 123456, "secret": 1.5, "api_key": np.int64(7)}
+    assert stored(params) == dict.fromkeys(params, "[redacted]")
+
+
+def test_an_objects_address_is_no_part_of_a_param():
+    assert stored({"f": object(), "shuffled": {3, 1}}) == {
+        "f": "<object object>",
+        "shuffled": [1, 3],
+    }
+
+
+def doubling(wrap):
+    value = 1
+    for _ in range(19):
+        value = wrap(value)
+    return value
+
+
+def back_references():
+    parent = argparse.Namespace()
+    vars(parent).update({f"child{n}": types.SimpleNamespace(up=parent) for n in range(9)})
+    return parent
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: "x" * 50_000_000,
+        lambda: np.broadcast_to(1.0, (50_000, 50_000)),
+        lambda: np.empty((10**9, 0)),
+        lambda: [0] * 10**6,
+        lambda: dict.fromkeys(range(10**5)),
+        lambda: doubling(lambda below: [below] * 3),
+        lambda: doubling(lambda below: dict.fromkeys("abc", below)),
+        back_references,
+    ],
+    ids=["text", "array", "empty array", "list", "mapping", "lists", "mappings", "cycles"],
+)
+def test_a_param_past_a_limit_is_refused_in_one_line_and_costs_no_other(make, warnings_):
+    run, params = mlmetrics.init(), {"before": 1, "bad": make(), "after": {"lr": 2}}
+    tracemalloc.start()
+    try:
+        run.log_params(params)
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
+    assert mlmetrics.read().runs()[0].params == {"before": 1, "after.lr": 2}
+    (warning,) = warnings_()
+    assert "'bad" in warning and "\n" not in warning and len(warning) < 250
+
+
+def test_small_params_are_kept_after_a_call_has_reached_its_size(warnings_):
+    params = stored({**{f"text{n}": "x" * 90_000 for n in range(100)}, "lr": 0.1})
+    assert (len(params), params["lr"], len(warnings_())) == (6, 0.1, 1)
+
+
+KEYS = st.text("abc._", max_size=4) | st.integers() | st.none()
+CONFIGS = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary(),
+    lambda below: (
+        st.lists(below, max_size=3)
+        | st.dictionaries(KEYS, below, max_size=3)
+        | st.builds(types.SimpleNamespace, a=below, password=st.just("hunter2"))
+        | st.fixed_dictionaries({"b": below, "secrets": below.map(lambda v: [v, "hunter2"])})
+    ),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(CONFIGS)
+def test_any_config_gives_json_without_its_secrets_and_costs_no_other_param(config):
+    flat = dict(flatten({"config": config, "lr": 0.1}, lambda key, problem: None))
+    text = json.dumps(flat, ensure_ascii=False).encode()
+    assert b"hunter2" not in text and flat["lr"] == 0.1
+    assert repr(json.loads(text)) == repr(flat)
+    assert repr(dict(flatten(flat))) == repr(flat)  # Readers flatten what a sink was sent.
 
 
 def test_odd_params_cost_no_others(warnings_):
@@ -85,7 +190,7 @@ def test_odd_params_cost_no_others(warnings_):
     loop.append(loop)
     params = stored({"odd": Unprintable(), "loop": loop, "": 1, "huge": 10**5000, "fine": 1})
     assert (params["odd"], params["fine"]) == ("<Unprintable>", 1)
-    assert len(warnings_()) == 1
+    assert ["'loop'" in warning for warning in warnings_()] == [True, False]
 
 
 def test_params_past_the_limit_are_refused_once(warnings_):

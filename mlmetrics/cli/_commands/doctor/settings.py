@@ -47,11 +47,14 @@ def in_force(settings: config.Settings, faults: dict[str, str]) -> list[Setting]
 
 
 def _of_a_run(settings: config.Settings, *, named: bool = False) -> dict[str, str]:
-    switches = ("signals", "strict", "disabled", "all_ranks")
+    switches = ("signals", "strict", "disabled", "all_ranks", "provenance")
     return {
         "MLMETRICS_JOB": settings.job if named else "(the script's name)",
         "MLMETRICS_RUN_ID": "(a new id)" if settings.id_source == "generated" else settings.run_id,
         "MLMETRICS_DIR": str(settings.root),
+        "MLMETRICS_NAME": settings.name or "(none)",
+        "MLMETRICS_OBJECTIVE": ":".join(settings.objective or ()) or "(none)",
+        "MLMETRICS_LABELS": ",".join(f"{k}={v}" for k, v in settings.labels.items()) or "(none)",
         "MLMETRICS_INTERVAL": f"{settings.interval:g} s",
         "MLMETRICS_EXIT_TIMEOUT": f"{settings.exit_timeout:g} s",
         **{f"MLMETRICS_{n.upper()}": "on" if getattr(settings, n) else "off" for n in switches},

@@ -1,0 +1,53 @@
+"""What a run's notes say about it, beside its state, params and points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlmetrics._model import Objective, RunError
+from mlmetrics._model.description import without_empty
+
+_FIELDS = ("name", "note", "objective", "total_steps", "rank")
+
+
+@dataclass
+class Description:
+    """A run's descriptive fields, as JSON. Annotations win over `own`, and that over defaults."""
+
+    defaults: dict[str, Any] = field(default_factory=dict)
+    own: dict[str, Any] = field(default_factory=dict)
+    annotations: list[dict[str, Any]] = field(default_factory=list)
+    error: list[Any] | None = None
+    provenance: dict[str, str] | None = None
+
+    def apply(self, note: Mapping[str, Any]) -> None:
+        kind = note["type"]
+        if kind == "begin":
+            self.error = self.provenance = None
+        elif kind == "about":
+            given = {key: note[key] for key in _FIELDS if note.get(key) is not None}
+            (self.defaults if note.get("default") else self.own).update(given)
+        elif kind == "error":
+            self.error = note["exception"] and [note["exception"], note["message"], note["step"]]
+        elif kind == "provenance":
+            self.provenance = {**(self.provenance or {}), **note["values"]}
+        elif kind == "annotation":
+            # Each is in a file of its own, and those are read in no useful order.
+            self.annotations.append(dict(note))
+            self.annotations.sort(key=lambda each: (each["number"], each["time"]))
+
+    def fields(self, labels: Mapping[str, str]) -> dict[str, Any]:
+        """The arguments of `RunInfo`, for a run that has given itself these labels."""
+        found = {**self.defaults, **self.own}
+        for each in self.annotations:
+            found.update((key, each[key] or None) for key in ("name", "note") if key in each)
+            labels = {**labels, **each["labels"]}
+        return {
+            **{key: found.get(key) for key in _FIELDS},
+            "objective": Objective(*found["objective"]) if "objective" in found else None,
+            "error": RunError(*self.error) if self.error else None,
+            "provenance": self.provenance and dict(self.provenance),
+            "labels": without_empty(labels),
+        }

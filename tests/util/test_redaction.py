@@ -1,0 +1,87 @@
+import pytest
+
+from mlmetrics._util.redaction import without_secret_arguments, without_secrets
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "login failed: password=@ for user me",
+        "bad config {'api_key': '@', 'lr': 0.1}",
+        '{"hf_token":"@","lr":1}',
+        'Client(token="@", retries=3)',
+        "os.environ['WANDB_API_KEY'] = '@'",
+        "Authorization: @\nHost: x",
+        "401 for header Bearer @ at x",
+        "GET https://host/a?access_token=@&page=2",
+        "GET https://host/a?X-Amz-Signature=@&page=2",
+        "Server=db;Password=@;User=me",
+        "Command 'train --api-key @ --lr 1' failed",
+        "Command '['train', '--api-key', '@', '--lr', '1']' failed",
+        "secret: @.",
+    ],
+)
+def test_a_named_secret_goes_and_the_rest_stays(text):
+    cleaned = without_secrets(text.replace("@", "hunter2"))
+    assert cleaned.rstrip(".") == text.replace("@", "[redacted]").rstrip(".")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password='two words hunter2'",
+        "password=a,b&hunter2",
+        "Authorization: Basic hunter2==",
+        "auth=('me', 'hunter2')",
+        "postgres://me:hunter2@db/x",
+        "Incorrect API key provided: sk-proj-" + "hunter2" * 4,
+        "ghp_" + "hunter2" * 5,
+        "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n",
+        "password=" + "x" * 500 + "hunter2",
+        "token=" + "x" * 500 + "hunter2",
+    ],
+    ids=lambda text: text[:30],
+)
+def test_no_part_of_a_secret_is_left(text):
+    assert "hunter2" not in without_secrets(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_tokens=512, train_tokens=10B, pad_token='<pad>', use_auth_token=True",
+        "KeyError: 'token'",
+        "Missing key(s) in state_dict: 'fc.weight'",
+        "CUDA out of memory. Tried to allocate 2.00 GiB",
+        "the bearer of bad news at http://host:80/a@v1",
+        "--tokenizer gpt2 --password-file /run/db --task-name sk-learn",
+    ],
+)
+def test_ordinary_text_is_unchanged(text):
+    assert without_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--token @ --lr 1",
+        "--hf-token=@",
+        "-password @",
+        "+wandb.api_key=@ ++db.password=@ lr=1",
+        "--opts DB.PASSWORD @ SOLVER.LR 1",
+        "--use_auth_token --max_tokens 5 --class_token cls data",
+        "--use_auth_token True",
+    ],
+)
+def test_options_lose_their_secret_values(command):
+    given = [word.replace("@", "two words") for word in command.split()]
+    assert list(without_secret_arguments(given)) == command.replace("@", "[redacted]").split()
+
+
+@pytest.mark.parametrize(
+    "unit", ["a://", "a://b:", "tokens=", "token=1 ", "key='", "eyJ", "-", "A", "password=,", ","]
+)
+def test_a_long_repetitive_text_is_cleaned_to_its_end(unit):
+    # At this length, a pattern that takes quadratic time would not finish.
+    text = "pwd=" + unit * (300_000 // len(unit)) + "\n'\n sk-" + "hunter2" * 4
+    assert "hunter2" not in without_secrets(text) + without_secrets(text[4:])
