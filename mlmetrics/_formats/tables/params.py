@@ -1,0 +1,86 @@
+"""The hyper-parameters that trainers save beside their logs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._formats.tables.table import Unreadable
+from mlmetrics._util.log import optional
+
+# The first of these that a run's folder has is read.
+_NAMES = (
+    *("hparams.yaml", "args.yaml", "opt.yaml", "params.yaml", "params.json", "hparams.json"),
+    *("args.json", "config.yaml", ".hydra/config.yaml"),
+)
+_MAX_BYTES, _MAX_VALUES = 2**20, 100_000
+
+
+def params_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _NAMES if (folder / name).is_file()), None)
+
+
+def read_params(path: Path) -> dict[Any, Any]:
+    if path.stat().st_size > _MAX_BYTES:
+        raise Unreadable("is larger than 1 MiB, which is the limit")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        params = json.loads(text) if path.suffix == ".json" else _load_yaml(text)
+    except ImportError as error:
+        raise Unreadable(f"cannot be read ({error})") from None
+    except Exception as error:  # PyYAML lets errors of many types through.
+        raise Unreadable(f"cannot be parsed ({' '.join(str(error).split())[:200]})") from None
+    if params is not None and not isinstance(params, dict):
+        raise Unreadable("is not a mapping of names to values")
+    _check_size(params)
+    return params or {}
+
+
+def _check_size(params: object) -> None:
+    """YAML's references let a small file stand for billions of values."""
+    waiting, seen = [params], 0
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict | list | tuple | set):
+            items: Iterable[object] = value.values() if isinstance(value, dict) else value
+            waiting.extend(items)
+            if (seen := seen + len(value)) > _MAX_VALUES:
+                raise Unreadable(f"has more than {_MAX_VALUES:,} values, which is the limit")
+
+
+def _load_yaml(text: str) -> Any:
+    loader = _loader()(text)
+    try:
+        return loader.get_single_data()
+    finally:
+        loader.dispose()
+
+
+@cache
+def _loader() -> Any:
+    """A safe loader that gives Python objects, which Lightning saves, as plain data."""
+    yaml = optional("yaml", "PyYAML", "YAML")
+
+    def plain(loader: Any, tag: str, node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return loader.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.ScalarNode):
+            return node.value or tag.partition("python/name:")[2]
+        items = loader.construct_sequence(node, deep=True)
+        return str(Path(*map(str, items))) if "pathlib." in tag else items
+
+    def merge_within_limit(loader: Any, node: Any) -> None:
+        yaml.SafeLoader.flatten_mapping(loader, node)
+        if len(node.value) > _MAX_VALUES:
+            raise ValueError(f"its merge keys make more than {_MAX_VALUES:,} values")
+
+    loader: Any = type("Loader", (yaml.SafeLoader,), {"flatten_mapping": merge_within_limit})
+    loader.add_multi_constructor("", plain)
+    # PyYAML alone takes 1e-05 for text.
+    exponent = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$")
+    loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
+    return loader

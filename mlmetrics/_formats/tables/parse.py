@@ -1,0 +1,216 @@
+"""From a file's bytes to a table: CSV with any usual separator, JSON lines, or a Trainer's state."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._formats.tables.table import STEP_COLUMNS, Table, Unreadable, key_of
+from mlmetrics._model.scalars import flatten_values
+
+MAX_BYTES = 256 * 2**20
+# The header must begin within these rows and bytes.
+_HEAD_ROWS, _HEAD_BYTES = 50, 2**18
+# Tables of a row for each run: this package's, and wandb's.
+RUN_TABLES = ({"run_id", "state", "start_time"}, {"name", "state"}, {"name", "created", "runtime"})
+NO_STEPS = "has no column of steps; name one `step`, `iteration` or `epoch` in its header"
+
+_STEP_KEY = re.compile(rf'"({"|".join(STEP_COLUMNS)})"\s*:', re.IGNORECASE)
+_csv_limit = threading.Lock()
+
+
+def is_log(path: Path) -> bool:
+    """Whether a file begins as a log does. One that is not UTF-8 counts, so that it gets a message."""
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    try:
+        text = _decode(head)
+    except Unreadable:
+        return path.suffix.lower() in (".csv", ".tsv") and b"tfevents" not in head
+    if not text.lstrip().startswith("{"):
+        return _find_header(text) is not None
+    lines = text.lstrip().split("\n", _HEAD_ROWS)[:_HEAD_ROWS]
+    has_rows = any(line.lstrip().startswith("{") and _STEP_KEY.search(line) for line in lines)
+    return '"log_history"' in text or (has_rows and lines[0].rstrip().endswith("}"))
+
+
+def read_table(path: Path, *, growing: bool) -> Table:
+    """`growing` says that the file may still be written to, so its last row may not be whole."""
+    if path.stat().st_size > MAX_BYTES:
+        raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MiB, which is the limit; split it")
+    text, table = _decode(path.read_bytes()), Table(path)
+    if re.match(r"\s*\{", text):
+        _read_json(table, text, growing)
+    else:
+        _read_csv(table, text, growing)
+    return table
+
+
+def _decode(data: bytes) -> str:
+    try:
+        # Incremental, as the data may end within a character.
+        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(f"is not UTF-8 text (line {line}); save it as UTF-8") from None
+
+
+def _read_json(table: Table, text: str, growing: bool) -> None:
+    table.is_json = True
+    if '"log_history"' in text[:_HEAD_BYTES]:
+        state = _json_object(text)
+        if state is None or not isinstance(state.get("log_history"), list):
+            raise Unreadable("is not a whole JSON document; it may be half written")
+        for number, entry in enumerate(state.pop("log_history"), 1):
+            _add_object(table, number, entry if isinstance(entry, dict) else {})
+        table.extras["trainer_state"] = state
+        return
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.isspace():
+            continue
+        if (row := _json_object(line)) is not None:
+            if "training_iteration" in row and "config" in row:
+                table.extras["config"] = row.pop("config")
+            _add_object(table, number, row)
+        elif line.endswith("\n") or not growing:
+            table.report("json", f"has a line that is no JSON object (line {number}), left out")
+    if not table.columns:
+        raise Unreadable("is not JSON lines, which has one whole object in each line")
+
+
+def _json_object(text: str) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        return found if isinstance(found := json.loads(text), dict) else None
+    return None
+
+
+def _add_object(table: Table, number: int, row: dict[str, Any]) -> None:
+    cells = 0
+    for name, value in flatten_values(row):
+        column, cells = table.column(name), cells + 1
+        if isinstance(value, str | int | float):
+            column[number] = value
+    table.count_cells(cells)
+
+
+def _read_csv(table: Table, text: str, growing: bool) -> None:
+    if "\0" in text:
+        raise Unreadable("has NUL bytes, so it is damaged or not UTF-8 text; save it as UTF-8")
+    if (found := _find_header(text[:_HEAD_BYTES])) is None:
+        raise Unreadable(NO_STEPS)
+    separator, titles = found
+    columns: list[dict[int, Any]] = []
+    with _long_cells():
+        for line, row in islice(_whole_rows(table, text, separator, growing), titles, None):
+            table.count_cells(len(row) or 1)
+            row = [cell.strip() for cell in row]
+            if not columns or _is_repeated_header(row, table):
+                columns, width = _add_header(table, row), len(row)
+            elif any(row) and not row[0].startswith("#"):
+                if any(row[len(columns) :]):
+                    raise Unreadable(
+                        f"has {len(row)} cells in line {line}, but {len(columns)} in its header; "
+                        "with decimal commas, separate the cells by semicolons"
+                    )
+                if len(row) < min(width, len(columns)):
+                    problem = f"has fewer cells in line {line} than in its header"
+                    table.report("short", f"{problem}; they are taken for the first columns")
+                for column, cell in zip(columns, row, strict=False):
+                    if cell:
+                        column[line] = cell
+
+
+def _whole_rows(
+    table: Table, text: str, separator: str, growing: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of its first line, up to the last whole row."""
+    last_line: str | None = ""
+
+    def lines() -> Iterator[str]:
+        nonlocal last_line
+        for last_line in io.StringIO(text, newline=""):  # noqa: UP028
+            yield last_line
+        last_line = None
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    line, width = 1, 0
+    for row in reader:
+        if last_line is None:
+            table.report("end", f"has a quote in line {line} that never closes, so it ends there")
+            return
+        if not last_line.endswith(("\n", "\r")) and "".join(row).strip():
+            # Only the last cell can be cut short without showing it.
+            is_closed = last_line.endswith(('"', separator))
+            if len(row) < width or (growing and not is_closed):
+                problem = f"ends within line {line}, which may be half written and is left out"
+                table.report("end", f"{problem}; if it is whole, add a line end after it")
+                return
+            if not is_closed:
+                table.report("end", f"has no line end after line {line}; check its last number")
+        yield line, row
+        line, width = reader.line_num + 1, len(row) or width
+
+
+def _add_header(table: Table, row: list[str]) -> list[dict[int, Any]]:
+    while row and not row[-1]:
+        row = row[:-1]
+    names = [name for name in row if name]
+    if len(set(names)) < len(names):
+        ordered = sorted(names)
+        twice = next(a for a, b in zip(ordered, ordered[1:], strict=False) if a == b)
+        raise Unreadable(f"has two columns named {twice!r}; rename one")
+    # Of the columns without a name, only pandas's index is kept.
+    return [table.column(name) if name or not index else {} for index, name in enumerate(row)]
+
+
+def _is_repeated_header(row: list[str], table: Table) -> bool:
+    """As where files were joined, or a resumed training wrote its header again."""
+    if not (step := table.find(*STEP_COLUMNS)) or step not in row:
+        return False
+    return len(row) > 1 and not any(re.fullmatch(r"[\d.,e+-]+", cell) for cell in row)
+
+
+def _find_header(head: str) -> tuple[str, int] | None:
+    """The separator that gives the widest header, and the rows above that header."""
+    found = []
+    for separator in ",;\t|":
+        rows = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+        with _long_cells(), suppress(csv.Error):
+            for index, row in enumerate(islice(rows, _HEAD_ROWS)):
+                if _is_header(row):
+                    found.append((len(row), separator, index))
+                    break
+    return max(found, key=lambda each: each[0])[1:] if found else None
+
+
+def _is_header(row: list[str]) -> bool:
+    keys = {key_of(cell) for cell in row}
+    if len(keys - {""}) < 2 and not has_index(row):
+        return False
+    is_of_runs = any(table <= keys for table in RUN_TABLES)
+    return is_of_runs or has_index(row) or not keys.isdisjoint(STEP_COLUMNS)
+
+
+def has_index(header: list[str]) -> bool:
+    """Whether it is a Keras history as pandas saves it, with the epochs under no name."""
+    return bool(header) and key_of(header[0]) in ("", "unnamed:_0") and "loss" in map(key_of, header)
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """Ray writes whole arrays into a cell, and `csv` has one limit for the process."""
+    with _csv_limit:
+        before = csv.field_size_limit(MAX_BYTES)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(before)
