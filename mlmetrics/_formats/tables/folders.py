@@ -20,6 +20,21 @@ _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "mlruns", "mlar
 _CHECKPOINT = re.compile(r"checkpoint-(\d{1,18})|last-checkpoint")
 
 
+def is_named_as_log(path: Path) -> bool:
+    """Whether the name alone says that the file is meant as a log."""
+    suffix = path.suffix.lower()
+    return suffix in _SUFFIXES[:4] or (suffix == ".json" and path.stem in _USUAL_NAMES)
+
+
+def is_searched(path: Path, root: Path) -> bool:
+    """Whether `candidates(root)` would give this file below it."""
+    return path.suffix.lower() in _SUFFIXES and not any(map(_is_skipped, path.relative_to(root).parts))
+
+
+def _is_skipped(name: str) -> bool:
+    return name.startswith(".") or name in _NOT_SEARCHED
+
+
 def candidates(root: Path) -> Iterator[Path]:
     """The files that may be logs, going by their names."""
     # A link may lead above the root, where other runs are.
@@ -36,7 +51,7 @@ def candidates(root: Path) -> Iterator[Path]:
             continue
         files = []
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _NOT_SEARCHED:
+            if _is_skipped(entry.name):
                 continue
             if os.path.isdir(entry):
                 (links if entry.is_symlink() else waiting).append(Path(entry))

@@ -35,7 +35,7 @@ def is_log(path: Path) -> bool:
     try:
         text = _decode(head)
     except Unreadable:
-        return path.suffix.lower() in (".csv", ".tsv") and b"tfevents" not in head
+        return path.suffix.lower() in (".csv", ".tsv")
     if not text.lstrip().startswith("{"):
         return _find_header(text) is not None
     lines = text.lstrip().split("\n", _HEAD_ROWS)[:_HEAD_ROWS]
@@ -48,9 +48,11 @@ def read_table(path: Path, *, growing: bool) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MiB, which is the limit; split it")
     text, table = _decode(path.read_bytes()), Table(path)
+    if text.startswith("version https://git-lfs"):
+        raise Unreadable("is a Git LFS pointer, not the log itself; fetch that with `git lfs pull`")
     if re.match(r"\s*\{", text):
         _read_json(table, text, growing)
-    else:
+    elif "\n" in text or "\r" in text or (text and not growing):
         _read_csv(table, text, growing)
     return table
 
@@ -83,7 +85,7 @@ def _read_json(table: Table, text: str, growing: bool) -> None:
             _add_object(table, number, row)
         elif line.endswith("\n") or not growing:
             table.report("json", f"has a line that is no JSON object (line {number}), left out")
-    if not table.columns:
+    if not table.columns and table.problems:
         raise Unreadable("is not JSON lines, which has one whole object in each line")
 
 

@@ -1,0 +1,140 @@
+"""The runs of an MLflow store or tracking server, read through MLflow's client."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mlmetrics._formats.tables.dialect import Series, usual_spelling
+from mlmetrics._formats.tensorboard.options import EventOptions
+from mlmetrics._model import VIEW_STATES
+from mlmetrics._model.history import History
+from mlmetrics._model.params import from_text
+from mlmetrics._util.log import optional, without_credentials
+from mlmetrics.readers._history_reader import HistoryReader, named_histories
+from mlmetrics.readers._view import RunView
+from mlmetrics.sinks._mlflow import check_health, normal_uri
+
+_STATES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "terminated"}
+_TIMEOUT = 10.0
+
+
+def store_at(path: Path) -> str | None:
+    """The URI of the store that a folder or an SQLite file is. The client would make one anywhere."""
+    if path.is_dir():
+        is_store = any(meta.parent.name.isdigit() for meta in path.glob("[0-9]*/meta.yaml"))
+        return str(path) if is_store else None
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read(16) != b"SQLite format 3\0":
+            return None
+        import sqlite3
+
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
+            database.execute("SELECT 1 FROM experiments, latest_metrics LIMIT 0")
+            return f"sqlite:///{path}"
+    return None
+
+
+class MLflowReader(HistoryReader):
+    """An experiment is a job. A run's histories are fetched again only when the run has changed."""
+
+    def __init__(self, uri: str, options: EventOptions, location: str) -> None:
+        self._mlflow = optional("mlflow", "mlflow-skinny", f"Reading {location}")
+        self.uri = normal_uri(uri or self._mlflow.get_tracking_uri())
+        super().__init__(location, (without_credentials(self.uri), replace(options, each=False)))
+        self._path = Path(self.uri.removeprefix("sqlite:///").removeprefix("file://"))
+        if self._path.is_absolute() and not store_at(self._path):
+            raise ValueError(f"{self._path} is not an MLflow store")
+        self._options = options
+        self._lock = threading.Lock()
+        self._views: dict[str, tuple[str, RunView]] = {}
+
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
+        views: dict[tuple[str, str], RunView] = {}
+        with self._lock, self._client() as client:
+            for experiment in _pages(client.search_experiments):
+                found = _pages(partial(client.search_runs, [experiment.experiment_id]))
+                for run in sorted(found, key=lambda run: run.info.start_time or 0):
+                    tags = run.data.tags
+                    # What the `mlflow` sink has sent gets its own names back.
+                    own = tags.get("mlmetrics.job") or experiment.name, tags.get("mlmetrics.run_id")
+                    names = own[0], own[1] if own[1] and own not in views else run.info.run_id
+                    if job in (None, names[0]) and run_id in (None, names[1]):
+                        views[names] = self._view(client, run, *names)
+        return list(views.values())
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        # Recent versions open a folder only with this variable, which is meant for those who write.
+        variable = "MLFLOW_ALLOW_FILE_STORE"
+        allow = self._path.is_dir() and variable not in os.environ
+        if allow:
+            os.environ[variable] = "true"
+        is_server = self.uri.startswith(("http://", "https://"))
+        try:
+            if is_server:
+                check_health(self.uri, _TIMEOUT)
+            yield self._mlflow.MlflowClient(self.uri)
+        except self._mlflow.exceptions.MlflowException as error:
+            is_outage = is_server and error.get_http_status_code() >= 500
+            cause = without_credentials(" ".join(error.message.split()))[:500]
+            raise (ConnectionError if is_outage else ValueError)(
+                f"MLflow cannot read {self.location}: {cause}"
+            ) from None
+        finally:
+            if allow:
+                os.environ.pop(variable, None)
+
+    def _view(self, client: Any, run: Any, job: str, run_id: str) -> RunView:
+        info, data = run.info, run.data
+        stamp = repr((job, run_id, info.status, info.end_time, data.metrics, data.params, data.tags))
+        before, view = self._views.get(info.run_id, (None, None))
+        if view and before == stamp and view.state != "running":
+            return view
+        series = [
+            Series(name, usual_spelling(name), _history(client, info.run_id, name))
+            for name in data.metrics
+        ]
+        tags = data.tags
+        state = _STATES.get(info.status, "running")
+        if state != "running" and tags.get("mlmetrics.state") in set(VIEW_STATES) - {"running"}:
+            state = tags["mlmetrics.state"]
+        view = RunView.from_points(
+            job,
+            run_id,
+            named_histories(series, self._options),
+            state=state,
+            start_time=info.start_time / 1000 if info.start_time else None,
+            end_time=info.end_time / 1000 if info.end_time else None,
+            # MLflow never changes a param, so the sink puts a new value in a tag.
+            params={
+                key: from_text(tags.get(f"mlmetrics.param.{key}", text))
+                for key, text in data.params.items()
+            },
+            labels={k: v for k, v in tags.items() if not k.startswith(("mlflow.", "mlmetrics."))},
+            stop_reason=tags.get("mlmetrics.stop_reason") or None,
+            name=info.run_name if info.run_name not in ("", run_id) else None,
+            note=tags.get("mlflow.note.content") or None,
+        )
+        self._views[info.run_id] = stamp, view
+        return view
+
+
+def _history(client: Any, run_id: str, name: str) -> History:
+    metrics = sorted(client.get_metric_history(run_id, name), key=lambda m: (m.timestamp, m.step))
+    return History((m.step, m.value, m.timestamp / 1000) for m in metrics)  # type: ignore[misc]
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
