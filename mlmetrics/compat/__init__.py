@@ -1,0 +1,5 @@
+"""Other trackers' interfaces, so that their scripts record to mlmetrics after one changed import."""
+
+from mlmetrics.compat import wandb
+
+__all__ = ["wandb"]

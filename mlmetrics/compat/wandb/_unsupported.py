@@ -1,0 +1,69 @@
+"""The parts of wandb that record nothing here, and the warnings that say so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlmetrics._util.log import WarnOnce
+
+warnings = WarnOnce()
+
+# By the names that the module and a run have for them.
+UNSUPPORTED = frozenset(
+    """
+    Audio BoundingBoxes2D Classes EvalTable Graph Histogram Html Image ImageMask JoinedTable
+    Molecule Object3D Plotly Table Video box3d data_types plot plot_table sklearn visualize
+    Artifact ArtifactTTL finish_artifact link_artifact link_model log_artifact log_model
+    upsert_artifact use_artifact use_model log_code restore save
+    AlertLevel alert display mark_preempting pin_config_keys tensorboard unwatch watch write_logs
+    """.split()
+)
+
+
+class Error(Exception):
+    """What wandb raises for a call that is out of order or has a bad argument."""
+
+
+class Placeholder:
+    """Stands for media, a table, an artifact or a function for them. Any use of it succeeds."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Placeholder:
+        message = f"wandb.{self._name} does nothing: mlmetrics records only numbers and params."
+        warnings.warn(self._name, message)
+        return Placeholder(self._name)
+
+    def __getattr__(self, name: str) -> Placeholder:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, key: object) -> Placeholder:
+        return self
+
+    def __setitem__(self, key: object, value: object) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __enter__(self) -> Placeholder:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def __len__(self) -> int:
+        return 0
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Placeholder) and instance._name == self._name
+
+    def __repr__(self) -> str:
+        return f"<wandb.{self._name}, not recorded>"

@@ -1,0 +1,221 @@
+"""The same scripts run on the real wandb, offline, and on the compatibility module."""
+
+import copy
+import json
+import os
+import pickle
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mlmetrics
+from mlmetrics.compat import wandb
+from mlmetrics.compat.wandb import _unsupported
+from tests.compat.scripts import SCRIPTS
+from tests.support import ROOT, need, pairs, require, run_script, wait_for
+
+NAMES = [script.__name__ for script in SCRIPTS]
+# The step metrics that the scripts define.
+AXES = {"custom_axes": {"val/acc": "epoch", "val/loss": "epoch"}}
+
+
+@pytest.fixture(autouse=True)
+def fresh(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(_unsupported.warnings, "_seen", {})
+    yield
+    wandb.finish()
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    """The directory that the scripts ran in, and each module's output."""
+    need("wandb", "PIL")
+    folder = tmp_path_factory.mktemp("wandb")
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("WANDB_", "MLMETRICS_"))}
+    env.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+    env.update(WANDB_BASE_URL="http://127.0.0.1:9", WANDB_DISABLE_GIT="true", HOME=str(folder))
+    env.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_META="true", WANDB_CONSOLE="off")
+    options = {"cwd": folder, "env": env, "text": True, "stdout": -1, "stderr": -1}
+    script = str(Path(__file__).with_name("scripts.py"))
+    modules = "wandb", "mlmetrics.compat.wandb"
+    return folder, *(
+        wait_for(subprocess.Popen([sys.executable, script, module], **options))
+        for module in modules
+    )
+
+
+def records(folder, run_id):
+    """What wandb has stored of a run, in LevelDB's log format."""
+    record = require("wandb.proto.wandb_internal_pb2").Record
+    for path in folder.glob(f"wandb/offline-run-*-{run_id}/*.wandb"):
+        data, at, parts = path.read_bytes(), 7, b""
+        while at + 7 <= len(data):
+            if -at % 32768 in range(1, 7):
+                at += -at % 32768
+                continue
+            size, kind = struct.unpack_from("<HB", data, at + 4)
+            parts, at = parts + data[at + 7 : at + 7 + size], at + 7 + size
+            if kind in (1, 4):  # The whole of a record, or its last part.
+                yield record.FromString(parts)
+                parts = b""
+
+
+def real_histories(folder, run_id):
+    """Each number that wandb would plot, against its chart's x axis."""
+    histories = {}
+    for record in records(folder, run_id):
+        row = {
+            item.key or ".".join(item.nested_key): json.loads(item.value_json)
+            for item in record.history.item
+        }
+        media = tuple(key.removesuffix("_type") for key in row if key.endswith("._type"))
+        for name, value in row.items():
+            if isinstance(value, int | float) and not name.startswith(("_", *media)):
+                axis = AXES.get(run_id, {}).get(name, "_step")
+                histories.setdefault(name, []).append((row[axis], float(value)))
+    return histories
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_script_sees_and_records_what_it_does_with_wandb(both, name):
+    folder, real, ours = both
+    assert json.loads(ours.stdout)[name] == json.loads(real.stdout)[name]
+    expected = real_histories(folder, name)
+    views = [view for view in mlmetrics.read(folder / ".mlmetrics").runs() if view.run_id == name]
+    assert len(views) == bool(expected) == (name != "disabled")
+    for view in views:
+        found = {metric: pairs(history) for metric, history in view.histories().items()}
+        if name == "quickstart":  # wandb keeps these in the summary alone.
+            assert (found.pop("best_acc"), found.pop("summary/acc")) == ([(4, 0.75)], [(4, 0.625)])
+        assert repr(sorted(found.items())) == repr(sorted(expected.items()))
+        [code] = [r.exit.exit_code for r in records(folder, name) if r.HasField("exit")]
+        assert view.state == ("failed" if code else "finished")
+
+
+def test_the_run_has_the_config_name_notes_tags_and_group(both):
+    view = mlmetrics.read(both[0] / ".mlmetrics").run("quickstart", "digits")
+    assert view.params == {
+        **{"lr": 0.5, "model.layers": [64, 10], "batch_size": 32, "optimizer": "adam"},
+        **{"epochs": 3, "seed": 7, "dropout": 0.1},
+    }
+    assert view.labels == {"tags": "baseline,cpu", "group": "sweep-1"}
+
+
+def test_what_is_not_recorded_warns_once(both):
+    for text in ("wandb.Image", "wandb.Table", "wandb.Artifact", "'phase'", "after reaching step"):
+        assert both[2].stderr.count(text) == 1, text
+    assert "example" not in both[2].stderr
+
+
+def history(run_id, name="loss"):
+    return pairs(mlmetrics.read().run(run_id).history(name))
+
+
+def test_login_watch_and_plots_never_raise(warnings_):
+    assert wandb.login(key="0" * 40)
+    with wandb.init(id="a", settings=wandb.Settings(start_method="fork"), save_code=True) as run:
+        for _ in range(2):
+            wandb.watch(object(), log="all")
+            run.watch(object())
+            run.log({"matrix": wandb.plot.confusion_matrix(y_true=[0], preds=[0]), "loss": 1})
+        run.alert(title="NaN", text="", level=wandb.AlertLevel.WARN)
+    assert [text.split()[0] for text in warnings_()] == ["wandb.watch", "wandb.plot", "wandb.alert"]
+    assert history("a") == [(0, 1), (1, 1)]
+    with pytest.raises(AttributeError, match="needs wandb's servers"):
+        wandb.sweep({})
+
+
+def test_a_resumed_run_goes_on_with_its_steps_config_and_summary():
+    with wandb.init(project="p", id="a", resume="allow", config={"model": {"depth": 2}}) as run:
+        assert not run.resumed
+        run.log({"loss": 1.0})
+        run.log({"loss": 3.0})
+    with wandb.init(project="p", id="a", resume="must") as run:
+        assert (run.resumed, run.step, run.summary["loss"]) == (True, 2, 3.0)
+        assert run.config.model == {"depth": 2}
+        run.define_metric("loss", summary="min")
+        run.log({"loss": 9.0}, step=1)
+        run.log({"loss": 2.0})
+        assert run.summary["loss"] == {"min": 1.0}
+    assert history("a") == [(0, 1), (1, 3), (2, 2)]
+
+
+def test_an_id_without_resume_starts_the_history_anew():
+    for loss in (1.0, 2.0):
+        with wandb.init(id="a") as run:
+            run.log({"loss": loss})
+    assert history("a") == [(0, 2)]
+
+
+def test_resume_must_and_never_are_checked():
+    with pytest.raises(wandb.Error, match="there is no run 'a'"):
+        wandb.init(id="a", resume="must")
+    wandb.init(id="a", resume="never").finish()
+    with pytest.raises(wandb.Error, match="there is a run 'a'"):
+        wandb.init(id="a", resume="never")
+
+
+def test_auto_resumes_only_a_run_that_failed():
+    with pytest.raises(ZeroDivisionError), wandb.init(project="p", resume="auto") as first:
+        first.log({"loss": 1.0}, step=4)
+        first.log({"loss": 1 / 0})
+    assert mlmetrics.read().run(first.id).state == "failed"
+    with wandb.init(project="p", resume=True) as second:
+        assert (second.id, second.step) == (first.id, 5)
+    assert wandb.init(project="p", resume="auto").id != first.id
+
+
+def test_reinit_finishes_the_previous_run_or_starts_one_beside_it():
+    wandb.init(id="a").log({"loss": 1}, step=3)
+    wandb.init(id="b", reinit=True)
+    with wandb.init(id="c", reinit="create_new") as beside:
+        beside.log({"loss": 3})
+        wandb.log({"loss": 2})
+    assert [history(name) for name in "abc"] == [[(3, 1)], [(0, 2)], [(0, 3)]]
+
+
+def test_wandbs_variables_apply(monkeypatch):
+    for name, value in {"PROJECT": "p", "RUN_ID": "a", "TAGS": "x,y", "RUN_GROUP": "g"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    wandb.init().finish()
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    wandb.init(id="b").finish()
+    [view] = mlmetrics.read().runs()
+    assert (view.job, view.run_id, view.labels) == ("p", "a", {"tags": "x,y", "group": "g"})
+
+
+def test_a_config_file_is_read_and_a_config_can_be_saved():
+    Path("config.yaml").write_text("lr: {desc: the rate, value: 1e-3}\ndepth: 2\nnote: x\n")
+    run = wandb.init(config="config.yaml", config_exclude_keys=["note"])
+    for saved in (pickle.loads(pickle.dumps(run.config)), copy.deepcopy(run.config)):
+        assert (saved.lr, {**saved}) == (0.001, {"lr": 0.001, "depth": 2})
+
+
+def test_an_uncommitted_value_is_the_one_that_was_logged():
+    array = require("numpy").ones(1)
+    wandb.init(id="a").log({"loss": array}, step=1)
+    array[0] = 5
+    mlmetrics.finish()
+    assert history("a") == [(1, 1)]
+
+
+def test_a_step_metric_that_is_not_whole_gives_way_to_wandbs_steps(warnings_):
+    with wandb.init(id="a") as run:
+        run.define_metric("*", step_metric="epoch")
+        for epoch in (0.5, 1.0):
+            run.log({"loss": epoch, "epoch": epoch})
+    assert history("a") == [(0, 0.5), (1, 1)]
+    assert ["steps are whole numbers" in text for text in warnings_()] == [True]
+
+
+def test_the_example_runs():
+    need("sklearn")
+    run_script((ROOT / "integrations/examples/wandb/train.py").read_text())
+    [view] = mlmetrics.read().runs()
+    assert view.history("val/accuracy").steps.tolist() == [1, 2, 3, 4, 5]
+    assert view.metrics["best_accuracy"].last == view.metrics["val/accuracy"].max > 0.85
