@@ -19,7 +19,7 @@ from mlmetrics._model.params import from_text
 from mlmetrics._util.log import optional, without_credentials
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView
-from mlmetrics.sinks._mlflow import check_health, normal_uri
+from mlmetrics.sinks._mlflow import normal_uri, request
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "terminated"}
 _TIMEOUT = 10.0
@@ -80,7 +80,7 @@ class MLflowReader(HistoryReader):
         is_server = self.uri.startswith(("http://", "https://"))
         try:
             if is_server:
-                check_health(self.uri, _TIMEOUT)
+                request(self.uri, "/health", _TIMEOUT)
             yield self._mlflow.MlflowClient(self.uri)
         except self._mlflow.exceptions.MlflowException as error:
             is_outage = is_server and error.get_http_status_code() >= 500
@@ -129,7 +129,7 @@ class MLflowReader(HistoryReader):
 
 def _history(client: Any, run_id: str, name: str) -> History:
     metrics = sorted(client.get_metric_history(run_id, name), key=lambda m: (m.timestamp, m.step))
-    return History((m.step, m.value, m.timestamp / 1000) for m in metrics)  # type: ignore[misc]
+    return History((m.step, m.value, m.timestamp / 1000) for m in metrics)
 
 
 def _pages(search: Callable[..., Any]) -> Iterator[Any]:

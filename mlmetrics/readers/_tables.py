@@ -24,7 +24,6 @@ from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.storage import as_text
 from mlmetrics._model import Metrics
 from mlmetrics._util.env import env
-from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView, without_history
 
@@ -61,7 +60,7 @@ class TableReader(HistoryReader):
         super().__init__(location, (str(root), replace(options, each=False)))
         self._root, self._options, self._is_file = root, options, root.is_file()
         self._idle = idle_timeout()
-        self._lock, self._once = threading.Lock(), WarnOnce()
+        self._lock = threading.Lock()
         self._recognised: dict[Path, tuple[object, bool]] = {}
         self._files: dict[Path, _File] = {}
         # Each run's views, and the stamps of the files that they were made from.
@@ -96,17 +95,18 @@ class TableReader(HistoryReader):
         self._explained |= self._refusal is not None  # The file has had its warning.
         return self._refusal or "no row there has both a step and a number yet"
 
-    def _exported(self, view: RunView, *, final: bool) -> RunView:
+    def _exported_as(self, view: RunView) -> tuple[str, str]:
         """Every pod may have its log in the same path, so an exporter can be told the run's name."""
         own = self._names(folders.run_path(self._root) if self._is_file else self._root)
-        if (view.job, view.run_id) == own:
-            view = replace(view, run_id=env("MLMETRICS_RUN_ID") or view.run_id)
-        if view.job in own:
-            view = replace(view, job=env("MLMETRICS_JOB") or view.job)
-        if final and view.state == "running":  # Or a gateway would be left with a lost run.
-            last = max((each.timestamp for each in view.metrics.values()), default=view.start_time)
-            view = replace(view, state="finished", end_time=last)
-        return view
+        job = env("MLMETRICS_JOB") if view.job in own else None
+        run_id = env("MLMETRICS_RUN_ID") if (view.job, view.run_id) == own else None
+        return job or view.job, run_id or view.run_id
+
+    def _exported(self, view: RunView) -> RunView:
+        if self._final and view.state == "running":  # Or a gateway would be left with a lost run.
+            view = replace(view, state="finished", end_time=_last_time(view))
+        job, run_id = self._exported_as(view)
+        return replace(view, job=job, run_id=run_id)
 
     def _search(self) -> Iterator[Path]:
         for path in folders.candidates(self._root):
@@ -190,7 +190,7 @@ class TableReader(HistoryReader):
             return view
         now = time.time()
         # A copy of an old file is new to the file system, but its times, if it has any, are old.
-        last = max((each.timestamp for each in view.metrics.values()), default=modified)
+        last = _last_time(view)
         if now - min(last, modified) < self._idle:
             return replace(view, _heartbeat=now)
         state = "lost" if view._load is _NO_CURVES else "finished"
@@ -219,6 +219,10 @@ class TableReader(HistoryReader):
         if path is None or not path.is_relative_to(self._root):
             return str(path)
         return str(self.location / path.relative_to(self._root))
+
+
+def _last_time(view: RunView) -> float:
+    return max((each.timestamp for each in view.metrics.values()), default=view.start_time)
 
 
 def _extent(file: _File) -> tuple[int, int]:

@@ -51,6 +51,16 @@ class Log:
     summaries: Mapping[str, Summary] | None = None
 
 
+def usual_spelling(name: str, scope: str = "") -> Spelling:
+    """The parts of a name such as `val_loss` or `Loss/train`. One with no phase is in `scope`."""
+    if name in ("lr", "learning_rate"):
+        return Spelling("", "learning_rate")
+    if match := _PHASED.fullmatch(name):
+        phase, metric = match[1] or match[4], match[2] or match[3]
+        return Spelling(f"{PHASES[phase.lower()]}/", metric)
+    return Spelling(scope, name)
+
+
 class Dialect:
     """Any table with a column of steps or epochs, and a column for each metric."""
 
@@ -139,17 +149,12 @@ class Dialect:
             raise Unreadable(f"has a metric's name of more than {MAX_NAME_LENGTH} characters")
         steps, times = self.steps, self.times
         lines = list(numbers) if self.is_known else self._in_order(name, list(numbers))
-        return History((steps[line] + shift, numbers[line], times[line]) for line in lines)  # type: ignore[misc]
+        return History((steps[line] + shift, numbers[line], times[line]) for line in lines)
 
     def spelling(self, name: str) -> Spelling | None:
         """The parts of a column's canonical name, if it has one."""
-        if name in ("lr", "learning_rate"):
-            return Spelling("", "learning_rate")
-        if match := _PHASED.fullmatch(name):
-            phase, metric = match[1] or match[4], match[2] or match[3]
-            return Spelling(f"{PHASES[phase.lower()]}/", metric)
         has_twin = self.table.has(f"val_{key_of(name)}")
-        return Spelling("train/" if has_twin else "", name)
+        return usual_spelling(name, "train/" if has_twin else "")
 
     def shift(self) -> int:
         """What makes the file's steps count from 1."""

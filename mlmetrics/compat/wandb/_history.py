@@ -25,6 +25,7 @@ class Metric:
     step_metric: str | None = None
     summary: tuple[str, ...] = ()
     goal: str | None = None
+    step_sync: bool | None = None
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Rows:
         with self._lock:
             row, self._row = self._row, {}
             values = dict(_numbers(row))
+            values.update(self._synced_steps(values))
             by_step: dict[int, dict[str, float]] = defaultdict(dict)
             for name, value in values.items():
                 self._count(name, value)
@@ -103,7 +105,9 @@ class Rows:
             if not overwrite and (old := self._metrics.get(metric.name)):
                 summary = tuple(dict.fromkeys(old.summary + metric.summary))
                 step_metric = metric.step_metric or old.step_metric
-                metric = Metric(metric.name, step_metric, summary, metric.goal or old.goal)
+                goal = metric.goal or old.goal
+                sync = old.step_sync if metric.step_sync is None else metric.step_sync
+                metric = Metric(metric.name, step_metric, summary, goal, sync)
             self._metrics[metric.name] = metric
         return metric
 
@@ -158,6 +162,12 @@ class Rows:
         patterns = (m for m in self._metrics.values() if m.name.endswith("*"))
         matching = (metric for metric in patterns if name.startswith(metric.name[:-1]))
         return self._metrics.get(name) or max(matching, key=lambda m: len(m.name), default=None)
+
+    def _synced_steps(self, values: Mapping[str, float]) -> dict[str, float]:
+        """The latest values of the step metrics that a row needs and lacks."""
+        metrics = filter(None, map(self._defined, values))
+        axes = {m.step_metric for m in metrics if m.step_metric and m.step_sync is not False}
+        return {axis: self._totals[axis].last for axis in axes - set(values) if axis in self._totals}
 
     def _step_of(self, name: str) -> int:
         """The latest value of the metric's `step_metric`, else the row's step."""

@@ -124,7 +124,8 @@ class Run:
         """`step_metric` gives the steps of the metric's points, and `summary` its summary."""
         axis = step_metric.name if isinstance(step_metric, Metric) else step_metric
         kinds = tuple(kind.strip() for kind in summary.lower().split(",")) if summary else ()
-        return self._rows.define(Metric(name, axis, kinds, goal), overwrite=bool(overwrite))
+        metric = Metric(name, axis, kinds, goal, step_sync)
+        return self._rows.define(metric, overwrite=bool(overwrite))
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         """End the run. An `exit_code` other than 0 makes it `failed`."""
