@@ -241,14 +241,14 @@ class _HistoryFeed(_ViewFeed):
         if step is not None:
             self._announced.add(attempt.number)
         parts = [zip(repeat(name), history) for name, history in new.items()]
-        for points in _measurements(heapq.merge(*parts, key=_time_of), max_points):
+        for points in measurements(heapq.merge(*parts, key=_time_of), max_points):
             yield Chunk(points, len(points), False, True, attempt.number, step)
             step = None
         if step is not None:
             yield Chunk((), 0, False, True, attempt.number, step)
 
 
-def _measurements(pairs: Iterator[Pair], max_points: int) -> Iterator[list[Pair]]:
+def measurements(pairs: Iterator[Pair], max_points: int) -> Iterator[list[Pair]]:
     """Lists of about `max_points` pairs, with no measurement split between two."""
     chunk: list[Pair] = []
     while chunk := chunk + list(islice(pairs, max_points)):

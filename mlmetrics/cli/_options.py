@@ -15,7 +15,7 @@ from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._select import abbreviates
 from mlmetrics.readers import Reader, RunView, read
 from mlmetrics.readers._base import job_runs
-from mlmetrics.readers._open import is_server_url
+from mlmetrics.readers._open import is_mlflow_uri, is_server_url
 
 
 def add_location(
@@ -26,7 +26,7 @@ def add_location(
     With `source`, the location is called SOURCE and is required. With `several`, --run gives a list
     of patterns, for `_select.runs`.
     """
-    kinds = "a directory of runs or of event files, or the URL of a Pushgateway or Prometheus"
+    kinds = "runs, event files or other logs on disk, or the URL of a Pushgateway or Prometheus"
     if source:
         parser.add_argument("location", metavar="SOURCE", help=kinds)
     else:
@@ -51,7 +51,7 @@ def add_mode(parser: argparse.ArgumentParser, subject: str) -> None:
 
 
 def add_event_options(parser: argparse.ArgumentParser, *, filters: bool = True) -> None:
-    group = parser.add_argument_group("for event files")
+    group = parser.add_argument_group("for event files and other tools' logs")
     group.add_argument("--each", action="store_true", help="every child directory is a run")
     group.add_argument(
         "--canonical", action="store_true", help="give tags the names that the adapters use"
@@ -83,7 +83,7 @@ def number(text: str, allowed: Callable[[float], bool], kind: str) -> float:
 def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
     """A command that waits for runs passes `must_exist=False`. To the others it is a typo."""
     location = str(default_root()) if args.location is None else args.location
-    is_local = "://" not in location and not is_server_url(location)
+    is_local = "://" not in location and not (is_server_url(location) or is_mlflow_uri(location))
     if must_exist and is_local and not os.path.exists(os.path.expanduser(location)):
         advice = "name a location, or set MLMETRICS_DIR"
         if args.location is not None:

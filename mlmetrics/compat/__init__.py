@@ -1,4 +1,4 @@
-"""Other trackers' interfaces, so that their scripts record to mlmetrics after one changed import."""
+"""Other trackers' interfaces, so that their scripts record here after one changed import."""
 
 from mlmetrics.compat import wandb
 

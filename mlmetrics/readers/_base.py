@@ -138,6 +138,10 @@ class Reader(ABC):
     def _finish_export(self) -> None:  # noqa: B027
         """Called before an export ends, so that its feeds hold nothing back for later."""
 
+    def _reads(self, target: str) -> bool:
+        """Whether what a sink writes to this file or store would be read here."""
+        return False
+
     def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
         """The states that `best` accepts when it is asked for these."""
         return states

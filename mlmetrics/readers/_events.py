@@ -6,7 +6,6 @@ import threading
 from dataclasses import replace
 from functools import partial
 
-from mlmetrics._delivery.cursor import CursorFile
 from mlmetrics._delivery.feed import Feed, Source
 from mlmetrics._formats.tensorboard.file_state import CacheBudget
 from mlmetrics._formats.tensorboard.framing import Window
@@ -15,17 +14,15 @@ from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
 from mlmetrics._journal import files
-from mlmetrics._util.env import default_root, env
+from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
-from mlmetrics.readers._directory import warn_of_cursor
+from mlmetrics.readers._cursors import cursor_file
 from mlmetrics.readers._event_feed import EventFeed
 from mlmetrics.readers._view import RunView, view_of
 
 # The size of a reader's cache, at 24 bytes a point.
 _KEPT_POINTS = 1_500_000
-# Where the cursors of sinks are kept, in MLMETRICS_DIR. No job's directory has such a name.
-_CURSORS = "+exported"
 
 
 class EventReader(Reader):
@@ -117,17 +114,6 @@ class EventReader(Reader):
         return replace(snapshot, run=replace(snapshot.run, job=job, run_id=run_id))
 
     def _feed(self, logdir: Logdir, key: str | None) -> Feed:
-        poll = partial(self._poll, logdir)
-        if key is None:
-            return EventFeed(poll, None)
-        # Not beside the event files, which are another program's and may be read-only.
-        directory = default_root().absolute() / _CURSORS
-        warn = partial(warn_of_cursor, self._once, key, default_root(), "set MLMETRICS_DIR to")
-        try:
-            files.make_root(directory.parent)
-            directory.mkdir(exist_ok=True)
-        except OSError as error:
-            warn(error)
-            return EventFeed(poll, None)
         what = self._storage.shown(logdir.root), self._exported_as(logdir), self._options, key
-        return EventFeed(poll, CursorFile(directory, repr(what), warn))
+        file = cursor_file(what, key, self._once) if key else None
+        return EventFeed(partial(self._poll, logdir), file)

@@ -44,7 +44,7 @@ class _Progress:
 
 
 class HistoryFeed(PersistentFeed[_Progress]):
-    """A feed of the view that `read` gives. If points that were sent change, it is a new attempt."""
+    """A feed of the view that `read` gives. A change to sent points is a new attempt."""
 
     def __init__(self, read: Callable[[], RunView], file: CursorFile | None) -> None:
         self._read = read
@@ -56,7 +56,7 @@ class HistoryFeed(PersistentFeed[_Progress]):
 
     def poll(self) -> RunInfo:
         view = self._read()
-        if self._view is None or view._load is not self._view._load:
+        if self._view is None or view.metrics is not self._view.metrics:
             self._histories, self._checked = _histories_of(view), ()
         self._view = view = replace(view, start_time=self._start(view))
         return view
@@ -107,7 +107,10 @@ class HistoryFeed(PersistentFeed[_Progress]):
         points = []
         if not self._is_rewritten():
             lengths = {name: len(self._histories.get(name, ())) for name in span}
-            rows = {name: range(start, stop)[: max(lengths[name] - start, 0)] for name, (start, stop, _) in span.items()}
+            rows = {
+                name: range(start, stop)[: max(lengths[name] - start, 0)]
+                for name, (start, stop, _) in span.items()
+            }
             points = list(self._merged(rows))
         return Chunk(points, len(points), False, True, self._position.attempt)
 
@@ -121,7 +124,9 @@ class HistoryFeed(PersistentFeed[_Progress]):
                 continue
             now = _Sent().plus(history[: sent.points])
             # A file that is shorter but begins alike may be a copy that is still under way.
-            if now != sent and not (is_running and now.points < sent.points and now.first == sent.first):
+            if now != sent and not (
+                is_running and now.points < sent.points and now.first == sent.first
+            ):
                 return True
         return False
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from mlmetrics._formats.tables.cells import param
 from mlmetrics._formats.tables.dialect import Series, usual_spelling
 from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._model import VIEW_STATES
 from mlmetrics._model.history import History
-from mlmetrics._model.params import from_text
 from mlmetrics._util.log import optional, without_credentials
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView
@@ -23,10 +25,11 @@ from mlmetrics.sinks._mlflow import normal_uri, request
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "terminated"}
 _TIMEOUT = 10.0
+_RUN_FOLDERS = ("artifacts", "params")
 
 
 def store_at(path: Path) -> str | None:
-    """The URI of the store that a folder or an SQLite file is. The client would make one anywhere."""
+    """The URI of a folder or SQLite file that is a store. The client would make one anywhere."""
     if path.is_dir():
         is_store = any(meta.parent.name.isdigit() for meta in path.glob("[0-9]*/meta.yaml"))
         return str(path) if is_store else None
@@ -47,9 +50,9 @@ class MLflowReader(HistoryReader):
 
     def __init__(self, uri: str, options: EventOptions, location: str) -> None:
         self._mlflow = optional("mlflow", "mlflow-skinny", f"Reading {location}")
-        self.uri = normal_uri(uri or self._mlflow.get_tracking_uri())
-        super().__init__(location, (without_credentials(self.uri), replace(options, each=False)))
-        self._path = Path(self.uri.removeprefix("sqlite:///").removeprefix("file://"))
+        self._uri = normal_uri(uri or self._mlflow.get_tracking_uri())
+        super().__init__(location, (without_credentials(self._uri), replace(options, each=False)))
+        self._path = Path(self._uri.removeprefix("sqlite:///").removeprefix("file://"))
         if self._path.is_absolute() and not store_at(self._path):
             raise ValueError(f"{self._path} is not an MLflow store")
         self._options = options
@@ -70,6 +73,9 @@ class MLflowReader(HistoryReader):
                         views[names] = self._view(client, run, *names)
         return list(views.values())
 
+    def _reads(self, target: str) -> bool:
+        return target == without_credentials(self._uri)
+
     @contextmanager
     def _client(self) -> Iterator[Any]:
         # Recent versions open a folder only with this variable, which is meant for those who write.
@@ -77,11 +83,11 @@ class MLflowReader(HistoryReader):
         allow = self._path.is_dir() and variable not in os.environ
         if allow:
             os.environ[variable] = "true"
-        is_server = self.uri.startswith(("http://", "https://"))
+        is_server = self._uri.startswith(("http://", "https://"))
         try:
             if is_server:
-                request(self.uri, "/health", _TIMEOUT)
-            yield self._mlflow.MlflowClient(self.uri)
+                request(self._uri, "/health", _TIMEOUT)
+            yield self._mlflow.MlflowClient(self._uri)
         except self._mlflow.exceptions.MlflowException as error:
             is_outage = is_server and error.get_http_status_code() >= 500
             cause = without_credentials(" ".join(error.message.split()))[:500]
@@ -92,16 +98,35 @@ class MLflowReader(HistoryReader):
             if allow:
                 os.environ.pop(variable, None)
 
+    @contextmanager
+    def _client_for(self, info: Any, client: Any) -> Iterator[Any]:
+        """Git drops a run's empty folders, which MLflow needs. Such a run is read from a copy."""
+        run = self._path / info.experiment_id / info.run_id
+        if not (run / "metrics").is_dir() or all((run / name).is_dir() for name in _RUN_FOLDERS):
+            yield client
+            return
+        with TemporaryDirectory() as store:
+            copy = Path(store, info.experiment_id, info.run_id)
+            shutil.copytree(run / "metrics", copy / "metrics")
+            for name in _RUN_FOLDERS:
+                (copy / name).mkdir()
+            for source, target in ((run, copy), (run.parent, copy.parent)):
+                shutil.copyfile(source / "meta.yaml", target / "meta.yaml")
+            yield self._mlflow.MlflowClient(store)
+
     def _view(self, client: Any, run: Any, job: str, run_id: str) -> RunView:
         info, data = run.info, run.data
-        stamp = repr((job, run_id, info.status, info.end_time, data.metrics, data.params, data.tags))
+        stamp = repr(
+            (job, run_id, info.status, info.end_time, data.metrics, data.params, data.tags)
+        )
         before, view = self._views.get(info.run_id, (None, None))
         if view and before == stamp and view.state != "running":
             return view
-        series = [
-            Series(name, usual_spelling(name), _history(client, info.run_id, name))
-            for name in data.metrics
-        ]
+        with self._client_for(info, client) as own:
+            series = [
+                Series(name, usual_spelling(name), _history(own, info.run_id, name))
+                for name in data.metrics
+            ]
         tags = data.tags
         state = _STATES.get(info.status, "running")
         if state != "running" and tags.get("mlmetrics.state") in set(VIEW_STATES) - {"running"}:
@@ -115,7 +140,7 @@ class MLflowReader(HistoryReader):
             end_time=info.end_time / 1000 if info.end_time else None,
             # MLflow never changes a param, so the sink puts a new value in a tag.
             params={
-                key: from_text(tags.get(f"mlmetrics.param.{key}", text))
+                key: param(tags.get(f"mlmetrics.param.{key}", text))
                 for key, text in data.params.items()
             },
             labels={k: v for k, v in tags.items() if not k.startswith(("mlflow.", "mlmetrics."))},

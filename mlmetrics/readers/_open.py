@@ -28,19 +28,24 @@ def read(
     tags: str | Iterable[str] | None = None,
     ignore: str | Iterable[str] | None = None,
 ) -> Reader:
-    """Open a directory of runs or of event files, or the URL of a Pushgateway or Prometheus.
+    """Open the runs at a path, or at the URL of a Pushgateway or Prometheus.
 
-    The default is MLMETRICS_DIR. A directory need not exist yet. Event files may also be given
-    as a single file or an fsspec URL. For them, `each` makes every child directory a run,
-    `canonical` gives tags the names that the adapters use, and `tags` and `ignore` choose among
-    the metrics by glob patterns. Any other location is offered to the installed plug-ins of the
-    entry-point group `mlmetrics.readers`.
+    The path may hold runs, event files, other tools' logs or an MLflow store. The default is
+    MLMETRICS_DIR, and a directory need not exist yet. Event files may also be at an fsspec URL, and
+    MLflow's runs at `mlflow=<tracking URI>`. For what other tools wrote, `canonical` gives metrics
+    the names that the adapters use, and `tags` and `ignore` choose among them by glob patterns.
+    `each` makes every child directory of event files a run. Any other location is offered to the
+    installed plug-ins of the entry-point group `mlmetrics.readers`.
     """
     options = EventOptions(each, canonical, patterns(tags, "tags"), patterns(ignore, "ignore"))
     if not (location is None or isinstance(location, str | os.PathLike)):
         raise TypeError(f"location must be a path or a URL, not {short_repr(location)}")
     text = os.fsdecode(default_root() if location is None else location)
     shown = without_credentials(text)
+    if isinstance(location, str) and is_mlflow_uri(location):
+        from mlmetrics.readers._mlflow import MLflowReader
+
+        return MLflowReader(location.removeprefix("mlflow="), options, shown)
     if isinstance(location, str) and is_server_url(location):
         from mlmetrics.readers._server import open_server  # It imports requests.
 
@@ -53,6 +58,11 @@ def read(
             return reader
         raise
     return _detect(found) or LazyReader(shown, partial(_detect, found), found.why_no_runs)
+
+
+def is_mlflow_uri(text: str) -> bool:
+    """Whether it names a store as the `mlflow` sink's spec does, or is the URI of an SQLite one."""
+    return text.startswith(("mlflow=", "sqlite:///")) and not os.path.exists(text)
 
 
 def is_server_url(text: str) -> bool:
@@ -83,8 +93,35 @@ class Location:
         return None
 
     def why_no_runs(self) -> str:
-        neither = "it holds neither runs nor event files, whose names contain 'tfevents'"
+        neither = "it holds neither runs nor event files, whose names contain 'tfevents', nor logs"
+        neither += " in CSV or JSON lines with a column of steps or epochs"
         return self.why_empty() or neither
+
+
+def _mlflow_store(location: Location) -> Reader | None:
+    from mlmetrics.readers._mlflow import MLflowReader, store_at
+
+    uri = store_at(Path(location.root)) if location.storage.local else None
+    return MLflowReader(uri, location.options, location.shown) if uri else None
+
+
+def _logs(location: Location) -> Reader | None:
+    from mlmetrics.readers._tables import TableReader, holds_logs
+
+    if location.storage.local and holds_logs(Path(location.root)):
+        return TableReader(Path(location.root), location.options, location.shown)
+    return None
+
+
+def _other_file(location: Location) -> Reader | None:
+    if location.storage.kind(location.root) != "file" or "tfevents" in Path(location.root).name:
+        return None
+    return _mlflow_store(location) or _logs(location)
+
+
+def _other_directory(location: Location) -> Reader | None:
+    # A directory that waits for its first run is the usual case, and costs no import.
+    return None if location.why_empty() else _mlflow_store(location) or _logs(location)
 
 
 def _event_file(location: Location) -> Reader | None:
@@ -108,9 +145,11 @@ def _event_directory(location: Location) -> Reader | None:
 
 # Each gives a reader, or None for a location that is not of its kind. The first reader wins.
 KINDS: list[Callable[[Location], Reader | None]] = [
+    _other_file,
     _event_file,
     _journal_directory,
     _event_directory,
+    _other_directory,
 ]
 
 

@@ -39,8 +39,11 @@ class _File(NamedTuple):
     logs: list[Log]
 
 
-def holds_logs(folder: Path) -> bool:
-    return any(map(_is_log, folders.candidates(folder)))
+def holds_logs(path: Path) -> bool:
+    """Whether it is a folder with logs, or a file that is meant as one, however broken."""
+    if path.is_file():
+        return folders.is_named_as_log(path) or _is_log(path)
+    return any(map(_is_log, folders.candidates(path)))
 
 
 def _is_log(path: Path) -> bool:
@@ -82,9 +85,8 @@ class TableReader(HistoryReader):
                     views[view.job, view.run_id] = view
             return list(views.values())
 
-    def reads(self, path: Path) -> bool:
-        """Whether a log written to `path` would be among this reader's."""
-        root = self._root.resolve()
+    def _reads(self, target: str) -> bool:
+        path, root = Path(target).resolve(), self._root.resolve()
         return path == root or (path.is_relative_to(root) and folders.is_searched(path, root))
 
     def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
@@ -96,7 +98,7 @@ class TableReader(HistoryReader):
         return self._refusal or "no row there has both a step and a number yet"
 
     def _exported_as(self, view: RunView) -> tuple[str, str]:
-        """Every pod may have its log in the same path, so an exporter can be told the run's name."""
+        """Every pod may log to the same path, so an exporter can be told the run's name."""
         own = self._names(folders.run_path(self._root) if self._is_file else self._root)
         job = env("MLMETRICS_JOB") if view.job in own else None
         run_id = env("MLMETRICS_RUN_ID") if (view.job, view.run_id) == own else None

@@ -49,7 +49,7 @@ class MLflow(BaseSink):
 
     def __init__(self, uri: str | None) -> None:
         self._mlflow = optional("mlflow", "mlflow-skinny", "The mlflow sink")
-        self._uri = _normal(uri or self._mlflow.get_tracking_uri())
+        self._uri = normal_uri(uri or self._mlflow.get_tracking_uri())
         self.spec = f"mlflow={without_credentials(self._uri)}"
         self._made_at = time.time()
 
@@ -59,7 +59,7 @@ class MLflow(BaseSink):
         # MLflow keeps an active run for each thread, so this cannot wait for `send`.
         active = self._mlflow.active_run()
         active_id = active.info.run_id if active else env("MLFLOW_RUN_ID")
-        if active_id and _normal(self._mlflow.get_tracking_uri()) == self._uri:
+        if active_id and normal_uri(self._mlflow.get_tracking_uri()) == self._uri:
             self._active = active_id
 
     def saved_state(self) -> Any:
@@ -82,12 +82,7 @@ class MLflow(BaseSink):
     def _check_server(self, timeout: float) -> None:
         """The client takes no timeout, and retries a dead server in silence for minutes."""
         if self._uri.startswith(("http://", "https://")):
-            self._get("/health", timeout)
-
-    def _get(self, path: str, timeout: float) -> Any:
-        login = import_module("mlflow.utils.credentials").get_default_host_creds(self._uri)
-        request = import_module("mlflow.utils.rest_utils").http_request
-        return request(login, path, "GET", max_retries=0, timeout=timeout)
+            request(self._uri, "/health", timeout)
 
     def check(self, timeout: float) -> Finding:
         if not self._uri.startswith(("http://", "https://")):
@@ -97,7 +92,7 @@ class MLflow(BaseSink):
                 return writable(Path(path), directory=path == self._uri)
             return Finding("warning", "a store of this kind cannot be checked without opening it")
         try:
-            answer = self._get("/api/2.0/mlflow/experiments/get?experiment_id=0", timeout)
+            answer = request(self._uri, "/api/2.0/mlflow/experiments/get?experiment_id=0", timeout)
         except self._mlflow.exceptions.MlflowException as error:
             cause = re.findall(r"\[Errno -?\d+\] [\w ]+|timed out|\[SSL[^]]*\]", error.message)
             return unreachable(cause[-1] if cause else without_credentials(error.message))
@@ -201,7 +196,14 @@ class MLflow(BaseSink):
             self._status = status
 
 
-def _normal(uri: str) -> str:
+def request(uri: str, path: str, timeout: float) -> Any:
+    """GET from a tracking server with the client's credentials, but with no retries."""
+    login = import_module("mlflow.utils.credentials").get_default_host_creds(uri)
+    http_request = import_module("mlflow.utils.rest_utils").http_request
+    return http_request(login, path, "GET", max_retries=0, timeout=timeout)
+
+
+def normal_uri(uri: str) -> str:
     """One spelling for a store, which holds from any working directory."""
     if re.fullmatch(r"[\w.-]+:\d+/?", uri):  # MLflow would take the host for a scheme.
         uri = f"http://{uri}"

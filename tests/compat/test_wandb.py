@@ -100,8 +100,13 @@ def test_a_script_sees_and_records_what_it_does_with_wandb(both, name):
 def test_the_run_has_the_config_name_notes_tags_and_group(both):
     view = mlmetrics.read(both[0] / ".mlmetrics").run("quickstart", "digits")
     assert view.params == {
-        **{"lr": 0.5, "model.layers": [64, 10], "batch_size": 32, "optimizer": "adam"},
-        **{"epochs": 3, "seed": 7, "dropout": 0.1},
+        "lr": 0.5,
+        "model.layers": [64, 10],
+        "batch_size": 32,
+        "optimizer": "adam",
+        "epochs": 3,
+        "seed": 7,
+        "dropout": 0.1,
     }
     assert view.labels == {"tags": "baseline,cpu", "group": "sweep-1"}
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 # A cell with no value. NaN is a value.
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "none", "null"})
@@ -26,6 +30,10 @@ _TIME = re.compile(
     r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
     r"(?:[T_ ](\d\d?)[:-](\d\d)(?:[:-](\d\d)([.,]\d{1,9})?)? ?(Z|UTC|[+-]\d\d:?\d\d)?)?"
 )
+_LITERAL = re.compile(
+    r"[\[({][^\\]*$|(-?(0|[1-9]\d*)(\.\d+)?([eE][+-]\d+)?|[Tt]rue|[Ff]alse|None|null)$"
+)
+_LONGEST_PARAM = 10_000
 
 
 class Ambiguous(ValueError):
@@ -84,3 +92,12 @@ def date_time(cell: str) -> float | None:
 
 def _plain(cell: str) -> str:
     return (cell if cell.isascii() else cell.translate(_TYPESET)).strip().lower()
+
+
+def param(text: str) -> Any:
+    """The value that was written as this text by `str()` or as JSON. "007" stays text."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            if len(text) <= _LONGEST_PARAM and _LITERAL.match(text):
+                return parse(text)
+    return text

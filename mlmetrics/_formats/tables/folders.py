@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mlmetrics._formats.tables.parse import WORKBOOKS
 from mlmetrics._formats.tables.trackers import dvclive_folder, tensorboard_download
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt")
@@ -23,12 +24,15 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d{1,18})|last-checkpoint")
 def is_named_as_log(path: Path) -> bool:
     """Whether the name alone says that the file is meant as a log."""
     suffix = path.suffix.lower()
-    return suffix in _SUFFIXES[:4] or (suffix == ".json" and path.stem in _USUAL_NAMES)
+    is_usual_json = suffix == ".json" and path.stem in _USUAL_NAMES
+    return is_usual_json or suffix in (".csv", ".tsv", ".jsonl", ".ndjson", *WORKBOOKS)
 
 
 def is_searched(path: Path, root: Path) -> bool:
     """Whether `candidates(root)` would give this file below it."""
-    return path.suffix.lower() in _SUFFIXES and not any(map(_is_skipped, path.relative_to(root).parts))
+    return path.suffix.lower() in _SUFFIXES and not any(
+        map(_is_skipped, path.relative_to(root).parts)
+    )
 
 
 def _is_skipped(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""From a file's bytes to a table: CSV with any usual separator, JSON lines, or a Trainer's state."""
+"""From bytes to a table: CSV with any usual separator, JSON lines, or a Trainer's state."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import io
 import json
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -22,6 +23,7 @@ MAX_BYTES = 256 * 2**20
 _HEAD_ROWS, _HEAD_BYTES = 50, 2**18
 # Tables of a row for each run: this package's, and wandb's.
 RUN_TABLES = ({"run_id", "state", "start_time"}, {"name", "state"}, {"name", "created", "runtime"})
+WORKBOOKS = (".xlsx", ".xls", ".ods")
 NO_STEPS = "has no column of steps; name one `step`, `iteration` or `epoch` in its header"
 
 _STEP_KEY = re.compile(rf'"({"|".join(STEP_COLUMNS)})"\s*:', re.IGNORECASE)
@@ -29,7 +31,7 @@ _csv_limit = threading.Lock()
 
 
 def is_log(path: Path) -> bool:
-    """Whether a file begins as a log does. One that is not UTF-8 counts, so that it gets a message."""
+    """Whether a file begins as a log does. A CSV file that is not UTF-8 counts, for its message."""
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
     try:
@@ -45,6 +47,8 @@ def is_log(path: Path) -> bool:
 
 def read_table(path: Path, *, growing: bool) -> Table:
     """`growing` says that the file may still be written to, so its last row may not be whole."""
+    if path.suffix.lower() in WORKBOOKS:
+        raise Unreadable("is a workbook; save its sheet as CSV")
     if path.stat().st_size > MAX_BYTES:
         raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MiB, which is the limit; split it")
     text, table = _decode(path.read_bytes()), Table(path)
@@ -165,10 +169,7 @@ def _whole_rows(
 def _add_header(table: Table, row: list[str]) -> list[dict[int, Any]]:
     while row and not row[-1]:
         row = row[:-1]
-    names = [name for name in row if name]
-    if len(set(names)) < len(names):
-        ordered = sorted(names)
-        twice = next(a for a, b in zip(ordered, ordered[1:], strict=False) if a == b)
+    if twice := next((name for name, count in Counter(row).items() if name and count > 1), None):
         raise Unreadable(f"has two columns named {twice!r}; rename one")
     # Of the columns without a name, only pandas's index is kept.
     return [table.column(name) if name or not index else {} for index, name in enumerate(row)]
@@ -204,7 +205,9 @@ def _is_header(row: list[str]) -> bool:
 
 def has_index(header: list[str]) -> bool:
     """Whether it is a Keras history as pandas saves it, with the epochs under no name."""
-    return bool(header) and key_of(header[0]) in ("", "unnamed:_0") and "loss" in map(key_of, header)
+    return (
+        bool(header) and key_of(header[0]) in ("", "unnamed:_0") and "loss" in map(key_of, header)
+    )
 
 
 @contextmanager

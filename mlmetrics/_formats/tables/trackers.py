@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._formats.tables.cells import param
 from mlmetrics._formats.tables.dialect import MAX_RUNS, Dialect, Log, RunKey
 from mlmetrics._formats.tables.parse import RUN_TABLES
 from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, Unreadable, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling, keras_spelling
 from mlmetrics._model import STATES, Summary
-from mlmetrics._model.params import from_text
 
 
 def dvclive_folder(path: Path) -> Path | None:
@@ -28,7 +28,14 @@ def tensorboard_download(path: Path) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-class DVCLive(Dialect):
+class _OneMetric(Dialect):
+    """A file of one metric, which its path names."""
+
+    def _only_metric(self) -> Numbers:
+        return next(self.metrics(), ("", {}))[1]
+
+
+class DVCLive(_OneMetric):
     """A file for each metric, whose name is the file's path below plots/metrics."""
 
     @classmethod
@@ -38,13 +45,13 @@ class DVCLive(Dialect):
     def runs(self) -> Mapping[RunKey, dict[str, Numbers]]:
         folder = dvclive_folder(self.table.path) or Path()
         name = self.table.path.relative_to(folder / "plots/metrics").with_suffix("").as_posix()
-        return {RunKey(): {name: values for _, values in self.metrics()}}
+        return {RunKey(): {name: self._only_metric()}}
 
     def shift(self) -> int:
         return 1
 
 
-class TensorBoard(Dialect):
+class TensorBoard(_OneMetric):
     """The download of one chart. Only the file's name says what it shows."""
 
     @classmethod
@@ -60,7 +67,7 @@ class TensorBoard(Dialect):
             if self._keras:
                 run, tag = folder[1] or ".", f"{folder[2]}/{tag}"
         key = RunKey(None, None if run in (".", "") else run)
-        return {key: {tag: values for _, values in self.metrics()}}
+        return {key: {tag: self._only_metric()}}
 
     def shift(self) -> int:
         return int(self._keras is not None and self._keras.scope != "train/batch_")
@@ -157,7 +164,7 @@ def read_table_of_runs(table: Table, modified: float) -> Iterator[Log]:
 
 
 def _param(text: str, number: float | None) -> Any:
-    value = from_text(text)
+    value = param(text)
     return number if number is not None and isinstance(value, str) and "," in text else value
 
 

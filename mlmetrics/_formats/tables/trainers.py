@@ -70,10 +70,12 @@ class Lightning(Dialect):
         ends: dict[str, set[int]] = {"train/": set(), "val/": set()}
         for name, spelling in spellings.items():
             lines = [line for line in values[name] if line in epochs]
-            if spelling and spelling.scope == "train/" and not key_of(name).endswith("_epoch"):
-                # Logged with `on_step` alone, if it is not always at an epoch's last step.
-                if any(self.steps[line] < last_steps[epochs[line]] for line in lines):
-                    spelling = spelling._replace(scope="train/batch_")
+            # Logged with `on_step` alone, if it is not always at an epoch's last step.
+            is_plain = (
+                spelling and spelling.scope == "train/" and not key_of(name).endswith("_epoch")
+            )
+            if spelling and is_plain and any(self.steps[n] < last_steps[epochs[n]] for n in lines):
+                spelling = spelling._replace(scope="train/batch_")
             if spelling and spelling.scope in ends:
                 ends[spelling.scope].update(lines)
             shift = int(spelling is not None and spelling.steps is Steps.FROM_ZERO)
@@ -99,7 +101,9 @@ class Transformers(Dialect):
         if self.canonical and "epoch" in values:
             ends = {epoch: line for line, epoch in reversed(values["epoch"].items())}
             values["epoch"] = {
-                line: epoch for epoch, line in reversed(ends.items()) if epoch.is_integer() and epoch
+                line: epoch
+                for epoch, line in reversed(ends.items())
+                if epoch.is_integer() and epoch
             }
         return super().series(values)
 

@@ -45,7 +45,7 @@ def dialect_of(folder: Folder) -> Dialect:
     here = posixpath.join(folder.name, "")
     parent = posixpath.join(posixpath.dirname(folder.name), "")
     if folder.leaf in ("train", "validation"):
-        return lambda tag: _keras(parent, folder.leaf, tag)
+        return lambda tag: keras_spelling(parent, folder.leaf, tag)
     if folder.name and (match := re.fullmatch(r"eval(?:_(.+))?", folder.leaf)):
         return lambda tag: _estimator_evaluation(parent, match[1], tag)
     if "args/text_summary" in folder.tags:
@@ -55,13 +55,13 @@ def dialect_of(folder: Folder) -> Dialect:
         or re.fullmatch(r"version_\d+", folder.leaf)
         or folder.has_file("hparams.yaml")
     ):
-        return lambda tag: _lightning(here, tag)
+        return lambda tag: lightning_spelling(here, tag)
     if "global_step/sec" in folder.tags or folder.has_file("graph.pbtxt"):
         return lambda tag: _estimator(here, tag)
     return lambda tag: None
 
 
-def _keras(prefix: str, leaf: str, tag: str) -> Spelling | None:
+def keras_spelling(prefix: str, leaf: str, tag: str) -> Spelling | None:
     period, _, metric = tag.partition("_")
     if not metric or period not in ("epoch", "batch"):
         return None
@@ -78,7 +78,7 @@ _PHASE_WORDS = "|".join(word for word in PHASES if word != "dev")
 _LIGHTNING = re.compile(rf"(?:({_PHASE_WORDS})[_/])?(.+?)(_step|_epoch)?(?:/dataloader_idx_(\d+))?")
 
 
-def _lightning(prefix: str, tag: str) -> Spelling | None:
+def lightning_spelling(prefix: str, tag: str) -> Spelling | None:
     match = _LIGHTNING.fullmatch(tag)
     if not match or tag == "hp_metric":
         return None

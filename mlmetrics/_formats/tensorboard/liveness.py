@@ -19,10 +19,15 @@ _IDLE_WHILE_ALIVE = 3600.0
 _IDLE_AT_MOST = 6 * 3600.0
 
 
+def idle_timeout() -> float:
+    """The seconds after its last change at which a file counts as no longer written."""
+    given = env("MLMETRICS_IDLE_TIMEOUT")
+    return _IDLE if given is None else seconds(given, "MLMETRICS_IDLE_TIMEOUT")
+
+
 class Liveness:
     def __init__(self, *, local: bool) -> None:
-        given = env("MLMETRICS_IDLE_TIMEOUT")
-        self._idle = None if given is None else seconds(given, "MLMETRICS_IDLE_TIMEOUT")
+        self._idle = None if env("MLMETRICS_IDLE_TIMEOUT") is None else idle_timeout()
         self._local = local and sys.platform == "linux"
         self._seen_alive: set[int] = set()
         self._gone_since: dict[int, float] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mlmetrics._formats.tensorboard.dialects import Folder, Spelling, Steps, dialect_of
 from mlmetrics._formats.tensorboard.options import EventOptions
@@ -13,6 +13,7 @@ from mlmetrics._model.names import ALIASES
 
 # A sub-directory and a tag in it.
 TagKey = tuple[str, str]
+_Key = TypeVar("_Key")
 
 
 class TagMapping(NamedTuple):
@@ -43,21 +44,30 @@ class Naming:
     def _canonical(self, new: Mapping[TagKey, str]) -> dict[TagKey, TagMapping]:
         dialects = {name: dialect_of(self._folder(name)) for name in {name for name, _ in new}}
         spellings = {each: dialects[each[0]](each[1]) or Spelling(new[each], "") for each in new}
-        # Candidates from the canonical name to the raw tag. A name that two want goes to neither.
-        choices = {
-            each: (scope + ALIASES.get(metric, metric), scope + metric, new[each])
-            for each, (scope, metric, _) in spellings.items()
-        }
-        taken, names = set(self.known.values()), dict[TagKey, str]()
-        for level in range(3):
-            waiting = {each: choices[each][level] for each in new if each not in names}
-            claims = Counter(waiting.values())
-            for each, name in waiting.items():
-                if name not in taken and (claims[name] == 1 or name == new[each]):
-                    names[each] = name
-                    taken.add(name)
-        for each in (each for each in new if each not in names):
-            numbered = (f"{new[each]}_{number}" for number in range(2, len(taken) + 3))
-            names[each] = next(name for name in numbered if name not in taken)
-            taken.add(names[each])
+        wanted = {each: (new[each], spellings[each]) for each in new}
+        names = canonical_names(wanted, set(self.known.values()))
         return {each: TagMapping(names[each], spellings[each].steps) for each in new}
+
+
+def canonical_names(
+    series: Mapping[_Key, tuple[str, Spelling | None]], taken: set[str]
+) -> dict[_Key, str]:
+    """A name for each series, from its raw name and its spelling. Each is added to `taken`."""
+    # Candidates from the canonical name to the raw one. A name that two want goes to neither.
+    choices = {}
+    for key, (raw, spelling) in series.items():
+        scope, metric, _ = spelling or Spelling(raw, "")
+        choices[key] = scope + ALIASES.get(metric, metric), scope + metric, raw
+    names: dict[_Key, str] = {}
+    for level in range(3):
+        waiting = {key: choices[key][level] for key in series if key not in names}
+        claims = Counter(waiting.values())
+        for key, name in waiting.items():
+            if name not in taken and (claims[name] == 1 or name == series[key][0]):
+                names[key] = name
+                taken.add(name)
+    for key in (key for key in series if key not in names):
+        numbered = (f"{series[key][0]}_{number}" for number in range(2, len(taken) + 3))
+        names[key] = next(name for name in numbered if name not in taken)
+        taken.add(names[key])
+    return names

@@ -129,6 +129,8 @@ def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
         inside = board.is_relative_to(logs) or board.parts == logs.parts[:-depth]
         # A directory of runs is read as such, whatever else is in it.
         loops = inside and not isinstance(reader, DirectoryReader)
+    elif kind in ("jsonl", "mlflow"):
+        loops = reader._reads(target or "")
     else:
         loops = kind in ("pushgateway", "remote-write") and (
             target.removesuffix("/api/v1/write") == source

@@ -74,8 +74,12 @@ def init(
     """
     if run is not None and reinit != "create_new":
         in_notebook = "ipykernel" in sys.modules
-        if reinit in (False, "return_previous") or (reinit in (None, "default") and not in_notebook):
-            message = "wandb.init() returns the run under way. For another, call wandb.finish() first."
+        if reinit in (False, "return_previous") or (
+            reinit in (None, "default") and not in_notebook
+        ):
+            message = (
+                "wandb.init() returns the run under way. For another, call wandb.finish() first."
+            )
             _unsupported.warnings.warn("reinit", message)
             return run
         run.finish()
@@ -182,7 +186,7 @@ def _chosen(
     return {key: value for key, value in params.items() if key in wanted}
 
 
-def _earlier_run(project: str | None, run_id: str | None, resume: object) -> RunView | None:
+def _earlier_run(project: str | None, run_id: str | None, resume: Any) -> RunView | None:
     """The run that has this id. With no id, "auto" takes the latest run if it did not end well."""
     if resume:
         one_of(resume, "resume", ("allow", "must", "never", "auto"))

@@ -76,7 +76,7 @@ def before_init(name: str) -> Values:
 
 
 def to_dict(config: Any) -> dict[str, Any]:
-    """From a mapping, a Namespace, a dataclass, absl's flags, any object, or a YAML or JSON file."""
+    """From a mapping, absl's flags, any object's attributes, or a YAML or JSON file."""
     if config is None:
         return {}
     if isinstance(config, str | os.PathLike):
@@ -99,4 +99,6 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise Error(f"the config file {path}: {error}") from None
     found.pop("wandb_version", None)
     # wandb's own files have `lr: {desc: ..., value: 0.1}`.
-    return {k: v["value"] if isinstance(v, Mapping) and "value" in v else v for k, v in found.items()}
+    return {
+        k: v["value"] if isinstance(v, Mapping) and "value" in v else v for k, v in found.items()
+    }

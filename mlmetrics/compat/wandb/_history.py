@@ -167,7 +167,9 @@ class Rows:
         """The latest values of the step metrics that a row needs and lacks."""
         metrics = filter(None, map(self._defined, values))
         axes = {m.step_metric for m in metrics if m.step_metric and m.step_sync is not False}
-        return {axis: self._totals[axis].last for axis in axes - set(values) if axis in self._totals}
+        return {
+            axis: self._totals[axis].last for axis in axes - set(values) if axis in self._totals
+        }
 
     def _step_of(self, name: str) -> int:
         """The latest value of the metric's `step_metric`, else the row's step."""

@@ -106,7 +106,7 @@ class Run:
         """A run has no web page."""
 
     def log(self, data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
-        """Add values to the current step's row, and commit it unless `step` or `commit` says not."""
+        """Add values to the step's row. With neither `step` nor `commit`, the row is committed."""
         if self._finished:
             raise Error(f"run {self.id!r} has finished; start another with wandb.init()")
         self._rows.log(data, step, commit)

@@ -10,15 +10,15 @@ from mlmetrics._util.log import WarnOnce
 warnings = WarnOnce()
 
 # By the names that the module and a run have for them.
-UNSUPPORTED = frozenset(
-    """
-    Audio BoundingBoxes2D Classes EvalTable Graph Histogram Html Image ImageMask JoinedTable
-    Molecule Object3D Plotly Table Video box3d data_types plot plot_table sklearn visualize
-    Artifact ArtifactTTL finish_artifact link_artifact link_model log_artifact log_model
-    upsert_artifact use_artifact use_model log_code restore save
-    AlertLevel alert display mark_preempting pin_config_keys tensorboard unwatch watch write_logs
-    """.split()
-)
+UNSUPPORTED = {
+    *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Histogram", "Html", "Image", "ImageMask"),
+    *("Molecule", "Object3D", "Plotly", "Video", "box3d", "data_types", "sklearn", "visualize"),
+    *("EvalTable", "JoinedTable", "Table", "plot", "plot_table"),
+    *("Artifact", "ArtifactTTL", "finish_artifact", "link_artifact", "log_artifact"),
+    *("upsert_artifact", "use_artifact", "link_model", "log_model", "use_model"),
+    *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "tensorboard"),
+    *("AlertLevel", "alert", "display", "mark_preempting", "pin_config_keys"),
+}
 
 
 class Error(Exception):
