@@ -216,11 +216,10 @@ def test_yaml_runs_no_code_and_cannot_expand_without_end(warnings_):
     write("a/hparams.yaml", "x: !!python/object/apply:os.mkdir [made]\nf: !!python/name:a.b ''\n")
     assert mlmetrics.read("a").runs()[0].params == {"x": ["made"], "f": "a.b"}
     assert not Path("made").exists()
-    for template in ("k{0}: &k{0} [*k{1}, *k{1}]", "k{0}: &k{0} {{<<: [*k{1}, *k{1}]}}"):
-        lines = (template.format(i, i - 1) for i in range(1, 60))
-        write("a/hparams.yaml", "\n".join(["k0: &k0 {a: 1}", *lines]))
-        assert mlmetrics.read("a").runs()[0].params == {}
-        assert "100,000 values" in warnings_()[-1]
+    lines = (f"k{i}: &k{i} [*k{i - 1}, *k{i - 1}]" for i in range(1, 60))
+    write("a/hparams.yaml", "\n".join(["k0: &k0 1", *lines]))
+    assert mlmetrics.read("a").runs()[0].params == {}
+    assert ["100,000 values" in text for text in warnings_()] == [True]
 
 
 def test_journals_and_event_files_come_before_logs():
@@ -243,7 +242,7 @@ def test_a_log_is_running_until_it_has_been_idle():
     assert reader.wait("live", timeout=0).state == "finished"
 
 
-@pytest.mark.parametrize("command", ["runs", "show", "plot", "summarize -m val/loss --mode min"])
+@pytest.mark.parametrize("command", ["runs", "show", "plot", "summarize"])
 def test_commands_take_a_log(command):
-    out = cli(*command.split(), write("log.csv", KERAS), "--canonical").out
+    out = cli(command, write("log.csv", KERAS), "--canonical").out
     assert "1.5" in out

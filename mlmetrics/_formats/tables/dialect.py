@@ -124,7 +124,7 @@ class Dialect:
         if others and (values or not self.is_known):
             line = others[0]
             if values or re.search(r"\d", str(table.columns[name][line])):
-                count = f", as are {len(others) - 1:,} more there" if others[1:] else ""
+                count = f" ({len(others):,} such cells)" if others[1:] else ""
                 problem = f"has {table.shown(name, line)}, which is no number and is left out"
                 table.report(f"text {name}", problem + count)
         if stepless := values.keys() - self.steps.keys():

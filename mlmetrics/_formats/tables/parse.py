@@ -155,12 +155,12 @@ def _whole_rows(
             return
         if not last_line.endswith(("\n", "\r")) and "".join(row).strip():
             # Only the last cell can be cut short without showing it.
-            is_closed = last_line.endswith(('"', separator))
+            is_closed = last_line.endswith('"')
             if len(row) < width or (growing and not is_closed):
                 problem = f"ends within line {line}, which may be half written and is left out"
                 table.report("end", f"{problem}; if it is whole, add a line end after it")
                 return
-            if not is_closed:
+            if row[-1] and not is_closed:
                 table.report("end", f"has no line end after line {line}; check its last number")
         yield line, row
         line, width = reader.line_num + 1, len(row) or width

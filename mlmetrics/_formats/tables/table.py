@@ -77,7 +77,8 @@ class Table:
 
     def texts(self, name: str | None) -> dict[int, str]:
         column = {} if name is None else self.columns[name]
-        return {line: str(cell).encode(errors="replace").decode() for line, cell in column.items()}
+        texts = ((line, str(cell)) for line, cell in column.items() if cell != "")
+        return {line: text.encode(errors="replace").decode() for line, text in texts}
 
     def numbers(self, name: str, *, whole: bool = False) -> tuple[Numbers, list[int]]:
         """A column's numbers, and the lines where it holds something else."""

@@ -97,7 +97,7 @@ class Wandb(Dialect):
         runs: dict[RunKey, dict[str, Numbers]] = defaultdict(dict)
         for column, values in self.metrics():
             run, _, name = column.rpartition(" - ")
-            runs[RunKey(None, run or None)][name] = values
+            runs[RunKey(None, run or None)][name or column] = values
         return runs
 
     def unstyled(self, name: str) -> str:

@@ -29,7 +29,7 @@ class Keras(Dialect):
 
     def shift(self) -> int:
         # A file that begins at 1 counts from there. One that begins later had an `initial_epoch`.
-        return int(min(self.steps.values()) != 1)
+        return int(min(self.steps.values(), default=0) != 1)
 
     def spelling(self, name: str) -> Spelling | None:
         spelling = super().spelling(name)

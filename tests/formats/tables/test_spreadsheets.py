@@ -169,10 +169,8 @@ def test_a_file_that_is_being_written_reads_up_to_its_last_whole_row(rows, is_js
     views = mlmetrics.read(write("log.jsonl" if is_json else "log.csv", part, age=0)).runs()
     found = {n: [p[:2] for p in h] for view in views for n, h in view.histories().items()}
     ended = max(part.count(b"\n") - (not is_json), 0)
-    allowed = [expected(rows[:ended]), expected(rows[: ended + 1])]
-    if part.endswith(b",") and ended < len(rows):  # The last cell is yet to come.
-        allowed.append(expected([*rows[:ended], (rows[ended][0], None)]))
-    assert repr(found) in map(repr, allowed)
+    # A JSON object shows that it is whole without a line end.
+    assert repr(found) == repr(expected(rows[: ended + part.endswith(b"}")]))
 
 
 HEADERS = [

@@ -46,10 +46,14 @@ def test_lightning(task, on_epoch, warnings_):
     from mlmetrics.adapters.lightning import MetricsCallback
     from tests.adapters import lightning_digits as digits
 
+    class Module(digits.Digits):
+        def test_step(self, batch, index):
+            self.log_dict(dict(zip(("test_loss", "test_acc"), self.measure(batch), strict=True)))
+
     logger = pytorch.loggers.CSVLogger(".")
     logger.log_hyperparams({"lr": 1e-5, "shape": (8, 8), "kind": float})
     callbacks = [MetricsCallback(every_n_steps=1), pytorch.callbacks.LearningRateMonitor("step")]
-    module = digits.Digits(task, on_step=True, on_epoch=on_epoch, batch_size=32)
+    module = Module(task, on_step=True, on_epoch=on_epoch, batch_size=32)
     options = {"logger": logger, "log_every_n_steps": 1}
     trainer = digits.fit(task, module, callbacks, **options)
     trainer.test(module, digits.loader(task.val), verbose=False)
@@ -67,14 +71,15 @@ def test_transformers(task, warnings_):
     from tests.adapters.test_transformers import trainer
 
     options = {"logging_strategy": "steps", "logging_steps": 1, "save_strategy": "epoch"}
-    fitted = trainer(task, [MetricsCallback(every_n_steps=1)], output_dir="sweep/a", **options)
+    fitted = trainer(task, [MetricsCallback(every_n_steps=1)], **options)
     fitted.train()
     names = ["train/batch_loss", "val/loss", "val/accuracy", "learning_rate", "epoch", "grad_norm"]
-    assert_agrees("sweep", names)
+    assert_agrees("out", names)
     fitted.save_state()
-    shutil.copytree("sweep/a", "sweep/b")
+    for name in "ab":
+        shutil.copytree("out", f"sweep/{name}")
     write("sweep/b/trainer_state.json", '{"log_history": [{"step": 1,')
-    whole, half = (mlmetrics.read("sweep", canonical=True).run(name) for name in "ab")
+    whole, half = map(mlmetrics.read("sweep", canonical=True).run, "ab")
     assert "train_loss" in whole.metrics and "train/loss" not in whole.metrics
     assert (whole.state, whole.total_steps, whole.params["train_batch_size"]) == ("finished", 6, 32)
     assert half.metrics["val/loss"].step == 6
