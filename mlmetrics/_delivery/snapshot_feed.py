@@ -13,14 +13,13 @@ from dataclasses import replace
 from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
+from mlmetrics._delivery.every_point_feed import EveryPointFeed, Pair, measurements
 from mlmetrics._delivery.feed import Chunk, Feed, Replaced, Source
 from mlmetrics._model import Attempt, NoHistory, Point, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
 
 if TYPE_CHECKING:
     from mlmetrics.readers._view import RunView
-
-Pair = tuple[str, Point]
 
 
 class SnapshotFeeds:
@@ -60,11 +59,9 @@ class _LatestView:
                 feed.on_view(view)
 
     def feed(self, key: str | None) -> Feed:
-        feed: _ViewFeed
-        if self.view._load_attempt:
-            feed = _HistoryFeed(self)
-        else:
-            feed = _EveryPointFeed(self) if _has_history(self.view) else _LastPointFeed(self)
+        if not self.view._load_attempt and _has_history(self.view):
+            return EveryPointFeed(lambda: self.view, None)
+        feed = _HistoryFeed(self) if self.view._load_attempt else _LastPointFeed(self)
         with self.lock:
             feed.on_view(self.view)
             self._feeds.add(feed)
@@ -127,40 +124,6 @@ class _LastPointFeed(_ViewFeed):
 
     def pending(self) -> int:
         return len(self._queue)
-
-
-class _EveryPointFeed(_LastPointFeed):
-    """A feed of every point, from a source that has histories but no attempts, such as a plug-in.
-
-    New points are told by their position, since such a source may give many the same time.
-    """
-
-    def __init__(self, latest: _LatestView) -> None:
-        super().__init__(latest)
-        # For each metric, how many points have been queued, and the last one's step and value.
-        self._queued: dict[str, tuple[int, str]] = {}
-        self._replaced = False
-
-    def on_view(self, view: RunView) -> None:
-        new = []
-        for name, history in view.histories().items():
-            count, last = self._queued.get(name, (0, ""))
-            if count and (len(history) < count or repr(history[count - 1][:2]) != last):
-                self._replaced = True
-            elif len(history) > count:
-                new.append(zip(repeat(name), history[count:]))
-                self._queued[name] = len(history), repr(history[-1][:2])
-        self._queue += heapq.merge(*new, key=lambda pair: (pair[1].timestamp, pair[1].step))
-
-    def poll(self) -> RunInfo:
-        if self._replaced:
-            raise Replaced
-        return super().poll()
-
-    def take(self, max_points: int) -> Chunk:
-        if 0 < max_points < self._polled:
-            max_points = len(next(_measurements(islice(self._queue, self._polled), max_points)))
-        return super().take(max_points)
 
 
 def _has_history(view: RunView) -> bool:
@@ -246,21 +209,6 @@ class _HistoryFeed(_ViewFeed):
             step = None
         if step is not None:
             yield Chunk((), 0, False, True, attempt.number, step)
-
-
-def measurements(pairs: Iterator[Pair], max_points: int) -> Iterator[list[Pair]]:
-    """Lists of about `max_points` pairs, with no measurement split between two."""
-    chunk: list[Pair] = []
-    while chunk := chunk + list(islice(pairs, max_points)):
-        step, _, timestamp = chunk[-1][1]
-        following = []
-        for pair in pairs:
-            if (pair[1].step, pair[1].timestamp) != (step, timestamp):
-                following.append(pair)
-                break
-            chunk.append(pair)
-        yield chunk
-        chunk = following
 
 
 def _time_of(pair: Pair) -> float:

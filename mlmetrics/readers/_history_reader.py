@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from mlmetrics._delivery.every_point_feed import EveryPointFeed
 from mlmetrics._delivery.feed import Feed, Source
 from mlmetrics._formats.tables.dialect import Series
 from mlmetrics._formats.tensorboard.naming import canonical_names
@@ -13,7 +14,6 @@ from mlmetrics._model.history import History
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._cursors import cursor_file
-from mlmetrics.readers._history_feed import HistoryFeed
 from mlmetrics.readers._view import RunView
 
 
@@ -61,4 +61,4 @@ class HistoryReader(Reader):
     def _feed(self, run: tuple[str, str], key: str | None) -> Feed:
         identity = self._identity, self._exported_as(self._latest[run]), key
         file = cursor_file(identity, key, self._once) if key else None
-        return HistoryFeed(lambda: self._exported(self._latest[run]), file)
+        return EveryPointFeed(lambda: self._exported(self._latest[run]), file)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._delivery.feed import Replaced
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers import Reader, RunView
 from tests.support import run_script
@@ -116,8 +115,8 @@ def test_a_followed_run_gives_each_new_point_once_until_it_is_rewritten(install)
     assert news(POINTS["a"]) == [1, 2, 3]
     assert news(POINTS["a"]) == []
     assert news([*POINTS["a"], [4, 0.1, 10], [5, 0.1, 10]]) == [4, 5]
-    with pytest.raises(Replaced):
-        news(POINTS["b"])
+    assert news(POINTS["b"]) == [1, 2]
+    assert feed.take(100).attempt == 2
 
 
 def test_each_broken_plugin_gives_one_warning_and_the_others_work(install, warnings_):

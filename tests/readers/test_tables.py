@@ -19,12 +19,16 @@ KERAS = "epoch,acc,loss,lr,val_loss\n0,0.5,2.0,0.1,NA\n1,0.75,1.0,0.01,1.5\n"
 def test_a_column_keeps_its_name_and_steps_unless_canonical(warnings_):
     path = write("exp/training.log", KERAS)
     assert curves(path) == {
-        "acc": [(0, 0.5), (1, 0.75)], "loss": [(0, 2), (1, 1)],
-        "lr": [(0, 0.1), (1, 0.01)], "val_loss": [(1, 1.5)],
+        "acc": [(0, 0.5), (1, 0.75)],
+        "loss": [(0, 2), (1, 1)],
+        "lr": [(0, 0.1), (1, 0.01)],
+        "val_loss": [(1, 1.5)],
     }
     assert curves(path, canonical=True, ignore="acc") == {
-        "train/loss": [(1, 2), (2, 1)], "val/loss": [(2, 1.5)],
-        "learning_rate": [(1, 0.1), (2, 0.01)], "epoch": [(1, 1), (2, 2)],
+        "train/loss": [(1, 2), (2, 1)],
+        "val/loss": [(2, 1.5)],
+        "learning_rate": [(1, 0.1), (2, 0.01)],
+        "epoch": [(1, 1), (2, 2)],
     }
     assert not warnings_()
 
@@ -89,8 +93,10 @@ def test_detectron2_counts_iterations_from_zero():
     rows[0]["bbox/AP"] = 10
     path = write("output/metrics.json", json_lines([*rows, {"iteration": 40, "bbox/AP": 20}]))
     assert curves(path, canonical=True) == {
-        "train/batch_loss": [(20, 2), (40, 2)], "val/bbox/AP": [(20, 10), (40, 20)],
-        "learning_rate": [(20, 0.1), (40, 0.1)], "time": [(20, 0.3), (40, 0.3)],
+        "train/batch_loss": [(20, 2), (40, 2)],
+        "val/bbox/AP": [(20, 10), (40, 20)],
+        "learning_rate": [(20, 0.1), (40, 0.1)],
+        "time": [(20, 0.3), (40, 0.3)],
     }
 
 

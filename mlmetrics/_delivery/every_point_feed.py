@@ -7,15 +7,19 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
-from mlmetrics._delivery.snapshot_feed import measurements
-from mlmetrics._model import Point, RunInfo
+from mlmetrics._model import NoHistory, Point, RunInfo
 from mlmetrics._model.history import History
-from mlmetrics.readers._view import NoHistory, RunView
+
+if TYPE_CHECKING:
+    from mlmetrics.readers._view import RunView
+
+Pair = tuple[str, Point]
 
 
 class _Sent(NamedTuple):
@@ -43,7 +47,7 @@ class _Progress:
     start: float | None = None
 
 
-class HistoryFeed(PersistentFeed[_Progress]):
+class EveryPointFeed(PersistentFeed[_Progress]):
     """A feed of the view that `read` gives. A change to sent points is a new attempt."""
 
     def __init__(self, read: Callable[[], RunView], file: CursorFile | None) -> None:
@@ -130,8 +134,8 @@ class HistoryFeed(PersistentFeed[_Progress]):
                 return True
         return False
 
-    def _merged(self, rows: Mapping[str, range]) -> Iterator[tuple[str, Point]]:
-        def pairs(name: str) -> Iterator[tuple[str, Point]]:
+    def _merged(self, rows: Mapping[str, range]) -> Iterator[Pair]:
+        def pairs(name: str) -> Iterator[Pair]:
             return ((name, self._histories[name][row]) for row in rows[name])
 
         parts = [pairs(name) for name in rows if rows[name]]
@@ -144,3 +148,18 @@ def _histories_of(view: RunView) -> Mapping[str, History]:
     except NoHistory:
         summaries = view.metrics.items()
         return {name: History([(s.step, s.last, s.timestamp)]) for name, s in summaries}
+
+
+def measurements(pairs: Iterator[Pair], max_points: int) -> Iterator[list[Pair]]:
+    """Lists of about `max_points` pairs, with no measurement split between two."""
+    chunk: list[Pair] = []
+    while chunk := chunk + list(islice(pairs, max_points)):
+        step, _, timestamp = chunk[-1][1]
+        following = []
+        for pair in pairs:
+            if (pair[1].step, pair[1].timestamp) != (step, timestamp):
+                following.append(pair)
+                break
+            chunk.append(pair)
+        yield chunk
+        chunk = following
