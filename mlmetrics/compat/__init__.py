@@ -1,5 +1,3 @@
 """Other trackers' interfaces, so that their scripts record here after one changed import."""
 
-from mlmetrics.compat import wandb
-
-__all__ = ["wandb"]
+__all__: list[str] = []

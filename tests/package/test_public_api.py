@@ -66,7 +66,7 @@ def listing():
             if inspect.isclass(thing):
                 yield from (path + member for member in ("", *members(thing)))
             else:
-                yield path + signature(thing)
+                yield path + (signature(thing) if callable(thing) else "")
     yield from flags(importlib.import_module("mlmetrics.cli")._parser())
     yield from (f"sink {kind}" for kind in KINDS)
     yield from (f"family {family}" for family in HELP)

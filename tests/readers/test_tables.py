@@ -45,6 +45,15 @@ def test_two_columns_never_get_one_name():
     assert curves(path, canonical=True) == {name: [(1, i)] for i, name in enumerate(names, 1)}
 
 
+def test_lightnings_table_is_known_under_another_name():
+    rows = "epoch,step,train_loss,val_loss\n0,4,3,\n0,9,2,\n0,9,,1\n"
+    assert curves(write("copy.csv", rows), canonical=True) == {
+        "train/batch_loss": [(5, 3), (10, 2)],
+        "val/loss": [(10, 1)],
+        "epoch": [(10, 1)],
+    }
+
+
 def test_ultralytics_results_have_args_and_times():
     need("yaml")
     header = "epoch,time,train/box_loss,metrics/mAP50(B),val/box_loss,lr/pg0,lr/pg1"

@@ -164,7 +164,8 @@ class Dialect:
         return key_of(self.step_column) in ("epoch", "epochs", "", "unnamed:_0")
 
     def unstyled(self, name: str) -> str:
-        return "_".join(name.lower().split()) if self._is_styled else name
+        is_styled = self._is_styled or (" " in name and name.istitle())
+        return "_".join(name.lower().split()) if is_styled else name
 
     def params(self) -> Mapping[str, Any]:
         return {}

@@ -1,4 +1,4 @@
-"""From bytes to a table: CSV with any usual separator, JSON lines, or a Trainer's state."""
+"""From bytes to a table: CSV with any usual separator, JSON lines, or a JSON list of rows."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ RUN_TABLES = ({"run_id", "state", "start_time"}, {"name", "state"}, {"name", "cr
 WORKBOOKS = (".xlsx", ".xls", ".ods")
 NO_STEPS = "has no column of steps; name one `step`, `iteration` or `epoch` in its header"
 
+# Objects, in lines or in a list, maybe after a comment.
+_JSON = re.compile(r"\s*([#/`].*\n){0,5}(\[\s*)?\{")
 _STEP_KEY = re.compile(rf'"({"|".join(STEP_COLUMNS)})"\s*:', re.IGNORECASE)
 _csv_limit = threading.Lock()
 
@@ -38,8 +40,10 @@ def is_log(path: Path) -> bool:
         text = _decode(head)
     except Unreadable:
         return path.suffix.lower() in (".csv", ".tsv")
-    if not text.lstrip().startswith("{"):
+    if not _JSON.match(text):
         return _find_header(text) is not None
+    if text.lstrip().startswith("["):
+        return bool(_STEP_KEY.search(text))
     lines = text.lstrip().split("\n", _HEAD_ROWS)[:_HEAD_ROWS]
     has_rows = any(line.lstrip().startswith("{") and _STEP_KEY.search(line) for line in lines)
     return '"log_history"' in text or (has_rows and lines[0].rstrip().endswith("}"))
@@ -54,7 +58,7 @@ def read_table(path: Path, *, growing: bool) -> Table:
     text, table = _decode(path.read_bytes()), Table(path)
     if text.startswith("version https://git-lfs"):
         raise Unreadable("is a Git LFS pointer, not the log itself; fetch that with `git lfs pull`")
-    if re.match(r"\s*\{", text):
+    if _JSON.match(text):
         _read_json(table, text, growing)
     elif "\n" in text or "\r" in text or (text and not growing):
         _read_csv(table, text, growing)
@@ -72,13 +76,15 @@ def _decode(data: bytes) -> str:
 
 def _read_json(table: Table, text: str, growing: bool) -> None:
     table.is_json = True
-    if '"log_history"' in text[:_HEAD_BYTES]:
-        state = _json_object(text)
+    is_list = re.match(r"\s*\[", text)
+    if is_list or '"log_history"' in text[:_HEAD_BYTES]:
+        state = _json_object(f'{{"log_history": {text}}}' if is_list else text)
         if state is None or not isinstance(state.get("log_history"), list):
             raise Unreadable("is not a whole JSON document; it may be half written")
         for number, entry in enumerate(state.pop("log_history"), 1):
             _add_object(table, number, entry if isinstance(entry, dict) else {})
-        table.extras["trainer_state"] = state
+        if not is_list:
+            table.extras["trainer_state"] = state
         return
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.isspace():

@@ -50,11 +50,13 @@ class Lightning(Dialect):
         folder = table.path.parent
         if re.fullmatch(r"version_\d+", folder.name) or (folder / "hparams.yaml").exists():
             return True
-        named = table.path.name == "metrics.csv" or any(
-            key_of(name).endswith(("_step", "_epoch")) for name in table.columns
-        )
+        epochs, steps = (table.columns.get(table.find(key) or "", {}) for key in ("epoch", "step"))
         is_sparse = len({len(column) for column in table.columns.values()}) > 1
-        return named and is_sparse and table.has("epoch") and not table.has("global_step")
+        if not (epochs and is_sparse) or table.has("global_step"):
+            return False
+        has_suffixes = any(key_of(name).endswith(("_step", "_epoch")) for name in table.columns)
+        shares_steps = "0" in epochs.values() and len(set(steps.values())) < len(steps)
+        return table.path.name.lower() == "metrics.csv" or has_suffixes or shares_steps
 
     def series(self, values: dict[str, Numbers]) -> Iterator[Series]:
         if not self.canonical:

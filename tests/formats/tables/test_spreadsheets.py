@@ -31,7 +31,8 @@ EXPECTED = {"loss": [(1000, 1234.5), (2000, 1.5e-05)], "val/accuracy": [(1000, 0
     [
         "\ufeff" + PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
-        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", "\t").replace("val_acc", "Val Acc").replace("0.5", "０．５"),
+        '[{"step": 1000, "loss": 1234.5, "val": {"acc": 0.5}},\n {"step": 2000, "loss": 1.5e-5}]',
         PLAIN.replace(",", " , ").upper(),
         "Results, by step\n\n" + PLAIN.replace("\n", "\n,,\n") + "# the end\n",
         "sep=;\nStep;Loss;Val Acc;;\n1.000;1.234,5;50 %;;\n2.000;1,5E-05;#N/A;;\n",
