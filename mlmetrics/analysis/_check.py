@@ -1,0 +1,270 @@
+"""A regression gate: passes or fails a run against fixed thresholds and its job's earlier runs."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mlmetrics._model import where
+from mlmetrics._model.names import matching
+from mlmetrics._model.objective import NoObjective
+from mlmetrics._model.values import holds
+from mlmetrics._util.checks import checked_mode, finite, one_of, whole
+from mlmetrics.analysis import _gate_config, _summary, _summary_config
+from mlmetrics.analysis._gate_config import Condition, GateConfig
+from mlmetrics.analysis._outcome import divergence, outcome, trials
+from mlmetrics.analysis._quantities import WALL_TIME, NoValue, Quantity
+from mlmetrics.analysis._wording import count, distinct, joined, number
+from mlmetrics.readers import RunView
+
+DEVIATIONS, MIN_HISTORY, MAX_HISTORY = 3.0, 5, 20
+
+_BREACHES = {">": "not above", ">=": "below", "<": "not below", "<=": "above", "=": "not", "!=": ""}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """One test of a run. `status` is "passed", "failed" or "skipped", and `reason` says why.
+
+    The test is `value operator bound`, where there are such numbers.
+    """
+
+    name: str
+    status: str
+    reason: str = ""
+    value: float | None = None
+    operator: str | None = None
+    bound: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckReport:
+    """The checks of one run. It has `passed`, and is true, if none of them failed."""
+
+    run: RunView = field(repr=False)
+    passed: bool
+    checks: tuple[Check, ...]
+    verdict: str
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        failures = (f"{c.name}: {c.reason}" for c in self.checks if c.status == "failed")
+        return "\n".join([*failures, self.verdict])
+
+
+def check(
+    runs: RunView | Iterable[RunView],
+    *,
+    run: RunView | None = None,
+    require: str | Iterable[str] = (),
+    no_worse: str | Iterable[str] = (),
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    mode: str | None = None,
+    by: str = "best",
+    deviations: float = DEVIATIONS,
+    min_history: int = MIN_HISTORY,
+    max_history: int = MAX_HISTORY,
+) -> CheckReport:
+    """Pass or fail `run`, by default the latest of `runs`. Its job's earlier ones are its history.
+
+    `require` holds tests such as "val/accuracy>=0.9". Each of `no_worse` must be within
+    `deviations` of its mean over the latest `max_history` earlier runs, once there are
+    `min_history`. A name is a metric's, or a key of `summarize`. `config` is a mapping or a JSON
+    file with a `regression_test_config`, a `metric_collection_config`, or both.
+    """
+    views = sorted(trials([runs] if isinstance(runs, RunView) else runs), key=lambda v: v.start_time)
+    if run is None and not views:
+        raise LookupError("there is no run to check")
+    run = run or views[-1]
+    earlier = [v for v in views if v.job == run.job and v.start_time < run.start_time]
+    earlier = [view for view in earlier if view.run_id != run.run_id]
+    gate = _gate_config.parse(_summary_config.load(config))
+    good = [view for view in earlier if outcome(view) == "completed"]
+    by, goal = one_of(by, "by", ("best", "last")), gate.summary.goal
+    mode = None if mode is None else checked_mode(mode)
+    if (deviations := finite(deviations, "deviations")) < 0:
+        raise ValueError(f"deviations must be 0 or more, not {deviations:g}")
+    wait = whole(min_history, "min_history", 2)
+    window = max(whole(max_history, "max_history", 2), wait)
+
+    asked = []
+    for test in where.parse(require):
+        if test.number is None:
+            raise ValueError(f"{str(test)!r} needs a number after {test.operator}")
+        condition = Condition(operator=test.operator, threshold=finite(test.operand, str(test)))
+        asked.append(_test(Quantity.named(test.name, [run], by, goal), condition, run, good))
+    for name in [no_worse] if isinstance(no_worse, str) else no_worse:
+        quantity = _with_mode(name, run, by, gate, mode)
+        operator = ">=" if quantity.mode == "max" else "<="
+        condition = Condition(operator=operator, deviations=deviations, wait=wait, window=window)
+        asked.append(_test(quantity, condition, run, good))
+
+    state = _state(run)
+    if state.status == "failed" and not asked and run.state != "running":
+        state = _excused(state, gate, earlier)
+    checks = [state, *asked, *_configured(gate, run, good, waived=state.status == "skipped")]
+    if goal and state.status != "skipped" and all(c.name != _summary_config.GOAL for c in checks):
+        checks.append(_present(Quantity.named(_summary_config.GOAL, [run], by, goal), run))
+    passed = all(each.status != "failed" for each in checks)
+    return CheckReport(run=run, passed=passed, checks=tuple(checks), verdict=_verdict(run, checks))
+
+
+def _with_mode(name: str, run: RunView, by: str, gate: GateConfig, mode: str | None) -> Quantity:
+    """`mode` is for the names that have none of their own, and `name:max` sets that of one."""
+    stem, _, suffix = name.rpartition(":")
+    if stem and suffix.lower() in ("min", "max"):
+        return Quantity.named(stem, [run], by, gate.summary.goal, suffix.lower())
+    quantity = Quantity.named(name, [run], by, gate.summary.goal)
+    if quantity.mode is None and quantity.metric in run.metrics:
+        if mode is None:
+            raise NoObjective(
+                f"the name {name!r} does not say whether less or more is better; "
+                f"write {name}:min or {name}:max"
+            )
+        return Quantity.named(name, [run], by, gate.summary.goal, mode)
+    return quantity
+
+
+def _state(run: RunView) -> Check:
+    reasons = {
+        "diverged": lambda: f"{(found := divergence(run)) and found.metric} {found}",
+        "running": lambda: "the run has not ended",
+        "failed": lambda: f"{run.state}: {run.error}" if run.error else f"the run is {run.state}",
+    }
+    if reason := reasons.get(outcome(run)):
+        return Check(name="state", status="failed", reason=reason())
+    return Check(name="state", status="passed", reason=run.stop_reason or run.state)
+
+
+def _excused(state: Check, gate: GateConfig, earlier: Sequence[RunView]) -> Check:
+    if not gate.fails_failed_runs:
+        return _waived(state, "alert_for_failed_jobs is false")
+    if gate.needs_two_failures and earlier and outcome(earlier[-1]) == "completed":
+        return _waived(state, "it is the first failure in a row")
+    return state
+
+
+def _waived(result: Check, why: str) -> Check:
+    return replace(result, status="skipped", reason=f"{result.reason}, but {why}")
+
+
+def _configured(
+    gate: GateConfig, run: RunView, earlier: Sequence[RunView], *, waived: bool
+) -> Iterator[Check]:
+    def quantity(name: str) -> Quantity:
+        return Quantity.named(name, [run], "last", gate.summary.goal)
+
+    names = gate.subset or [*gate.conditions, *(_collected(gate, run) if gate.default else ())]
+    conditions = {name: gate.conditions.get(name, gate.default) for name in names if not waived}
+    yield from (_present(quantity(name), run) for name in gate.required)
+    for name, condition in conditions.items():
+        if condition is None:
+            yield Check(name=name, status="skipped", reason="it has no success condition")
+            continue
+        result = _test(quantity(name), condition, run, earlier)
+        if result.status == "failed" and not gate.fails_out_of_bounds:
+            result = _waived(result, "alert_for_oob_metrics is false")
+        elif result.status == "failed" and gate.needs_two_failures and earlier:
+            before = _test(quantity(name), condition, earlier[-1], earlier[:-1])
+            if before.status != "failed":
+                result = _waived(result, "it is the first failure in a row")
+        yield result
+
+
+def _collected(gate: GateConfig, run: RunView) -> Iterator[str]:
+    """The keys of the run's summary. One file serves many jobs, so its tags need not be there."""
+    summary, tags = gate.summary, list(run.metrics)
+    present = replace(
+        summary,
+        per_tag={tag: each for tag, each in summary.per_tag.items() if matching(tag, tags)},
+        ignored=tuple(tag for tag in summary.ignored if matching(tag, tags)),
+    )
+    for tag, strategies in present.plan(tags).items():
+        yield from (f"{tag}_{strategy}" for strategy in strategies)
+    yield WALL_TIME
+    if summary.goal:
+        yield _summary_config.GOAL
+    yield from (key for key, pattern in _summary.PEAKS.items() if any(map(pattern.fullmatch, tags)))
+
+
+def _present(quantity: Quantity, run: RunView) -> Check:
+    try:
+        return Check(name=quantity.name, status="passed", value=quantity.of(run))
+    except NoValue as lack:
+        return Check(name=quantity.name, status="failed", reason=str(lack))
+
+
+def _test(quantity: Quantity, condition: Condition, run: RunView, earlier: Sequence[RunView]) -> Check:
+    result = _present(quantity, run)
+    result = replace(result, operator=condition.operator, bound=condition.threshold)
+    if result.value is None:
+        return result
+    bound, basis = condition.threshold, ""
+    if bound is None or condition.wait:
+        values = _earlier_values(quantity, earlier, condition.window)
+        if len(values) < (needed := _needed(condition)):
+            reason = f"needs {count(needed, 'earlier run')}, and has {len(values)}"
+            return replace(result, status="skipped", reason=reason)
+        if bound is None:
+            usual = _without_regressions(values, condition)
+            bound = _bound(usual, condition)
+            basis = (
+                f"{condition.deviations:g} deviations from the mean, "
+                f"{number(statistics.mean(usual))}, of {count(len(usual), 'earlier run')}"
+            )
+            if len(usual) < len(values):
+                basis += f" (not counting {len(values) - len(usual)} out of bounds)"
+    if holds(result.value, condition.operator, bound):
+        return replace(result, bound=bound, reason=basis and f"within {basis}")
+    value, limit = distinct(result.value, bound)
+    breach = " ".join(filter(None, (value, "is", _BREACHES[condition.operator], limit)))
+    reason = f"{breach}, which is {basis}" if basis else breach
+    return replace(result, status="failed", bound=bound, reason=reason)
+
+
+def _needed(condition: Condition) -> int:
+    if condition.threshold is not None:
+        return condition.wait
+    return max(condition.wait, 2 if condition.deviations else 1)
+
+
+def _earlier_values(quantity: Quantity, runs: Sequence[RunView], most: int | None) -> list[float]:
+    values: list[float] = []
+    for run in reversed(runs):
+        if len(values) == most:
+            break
+        with suppress(NoValue):
+            values.append(quantity.of(run))
+    return values[::-1]
+
+
+def _without_regressions(values: Sequence[float], condition: Condition) -> list[float]:
+    """Leave out what was out of bounds in its day, or it would widen the bounds to let itself in."""
+    # A deviation from fewer values is too unsure to exclude anything for good.
+    trusted = max(_needed(condition), MIN_HISTORY if condition.deviations else 1)
+    usual = list(values[:trusted])
+    for value in values[trusted:]:
+        if holds(value, condition.operator, _bound(usual, condition)):
+            usual.append(value)
+    return usual
+
+
+def _bound(values: Sequence[float], condition: Condition) -> float:
+    deviation = statistics.pstdev if condition.population else statistics.stdev
+    margin = condition.deviations * deviation(values)
+    return statistics.mean(values) + (margin if "<" in condition.operator else -margin)
+
+
+def _verdict(run: RunView, checks: Sequence[Check]) -> str:
+    who = f"{run.name or run.run_id} of job {run.job}"
+    if failed := [each.name for each in checks if each.status == "failed"]:
+        return f"{who} failed {len(failed)} of {count(len(checks), 'check')}: {joined(failed)}."
+    skipped = sum(each.status == "skipped" for each in checks)
+    rest = f", and {skipped} {'was' if skipped == 1 else 'were'} skipped" if skipped else ""
+    return f"{who} passed {count(len(checks) - skipped, 'check')}{rest}."

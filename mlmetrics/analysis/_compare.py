@@ -1,0 +1,236 @@
+"""Compares configurations over their seeds: which is the best, and which cannot be ruled out."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any
+
+from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.ranking import Ranking
+from mlmetrics._model.values import param_key
+from mlmetrics._util.checks import finite, one_of
+from mlmetrics.analysis import _extra, _verdict
+from mlmetrics.analysis._comparison import Comparison, Estimate, Group
+from mlmetrics.analysis._grouping import Configuration, Grouping, group_runs, is_seed
+from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.readers import RunView
+
+STATS = ("mean", "iqm")
+
+
+def compare(
+    runs: Iterable[RunView],
+    metric: str | None = None,
+    mode: str | None = None,
+    *,
+    over: str | Iterable[str] = "seed",
+    group_by: str | Iterable[str] | None = None,
+    by: str = "best",
+    stat: str = "mean",
+    confidence: float = 0.95,
+    at: str | None = None,
+) -> Comparison:
+    """Group the runs that differ only in `over`, and find which groups could be the best.
+
+    `metric` and `mode` default to the runs' objective. A run's value is its best, its last
+    (`by="last"`), or that at the step where the metric `at` was best. `group_by` names the params
+    that make a configuration. `stat` is "mean" or "iqm", the interquartile mean.
+    """
+    views, stat = trials(runs), one_of(stat, "stat", STATS)
+    if not 0.5 <= (confidence := finite(confidence, "confidence")) < 1:
+        raise ValueError(f"confidence must be from 0.5 to below 1, such as 0.95, not {confidence:g}")
+    if not views:
+        raise LookupError("there are no runs to compare")
+    if at is not None and by != "best":
+        raise ValueError("a run's value is either its last or that at another metric's best")
+    if stat == "iqm":
+        _extra.require("scipy", "The interquartile mean")
+    objective, selector = _rankings(views, metric, mode, by, at)
+    grouping = group_runs(views, over, group_by)
+    samples = [_collect(each, grouping, objective, selector) for each in grouping.configurations]
+    groups = [_group(sample, stat) for sample in samples]
+    if not any(group.n for group in groups):
+        raise LookupError(_verdict.nothing_counts(groups, objective, selector))
+    blocks: tuple[str, ...] = ()
+    if find_spec("scipy"):
+        blocks = _blocks(samples, grouping) if stat == "mean" else ()
+        groups = _judged(groups, samples, blocks, objective.mode, stat, confidence)
+    sign = 1 if objective.mode == "min" else -1
+    groups.sort(key=lambda group: math.inf if group.mean is None else sign * group.mean)
+    comparison = Comparison(
+        objective=objective,
+        at=selector,
+        stat=stat,
+        confidence=confidence,
+        group_by=grouping.by,
+        over=grouping.over,
+        ignored=grouping.ignored,
+        paired=bool(blocks),
+        groups=tuple(groups),
+    )
+    return replace(
+        comparison,
+        notes=tuple(_verdict.notes(comparison, pooled=group_by is not None)),
+        verdict=_verdict.verdict(comparison),
+    )
+
+
+def _rankings(
+    views: Sequence[RunView], metric: str | None, mode: str | None, by: str, at: str | None
+) -> tuple[Ranking, Ranking | None]:
+    """What the runs are compared by, and what selects the step, if that is asked for."""
+    at_mode = None
+    if at is not None:
+        name, _, suffix = at.rpartition(":")
+        if name and suffix.lower() in ("min", "max"):
+            at, at_mode = name, suffix
+        check_logged(views, at)
+        if metric is None and not any(view.objective for view in views):
+            metric, mode = at, mode or at_mode
+    objective = objective_of(views, metric, mode, by)
+    check_logged(views, objective.metric)
+    if at is None:
+        return objective, None
+    return objective, objective_of(
+        views, at, at_mode or (objective.mode if at == objective.metric else None)
+    )
+
+
+@dataclass
+class _Sample:
+    """A configuration's runs that count, their values, and why the others do not count."""
+
+    configuration: Configuration
+    runs: list[RunView] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    others: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def _collect(
+    configuration: Configuration, grouping: Grouping, objective: Ranking, selector: Ranking | None
+) -> _Sample:
+    sample, seen = _Sample(configuration), set()
+    for run in configuration.runs:
+        if (state := outcome(run, objective.metric)) != "completed":
+            sample.left_out[state] += 1
+            continue
+        readings = _readings(run, objective, selector)
+        if (value := readings.pop(objective.metric, None)) is None:
+            sample.left_out["missing"] += 1
+            continue
+        # The same seed with the same result again says nothing more about the noise.
+        repeat = (*(param_key(run.params.get(name)) for name in grouping.over), value)
+        if grouping.over and repeat in seen and not grouping.pools:
+            sample.left_out["duplicates"] += 1
+            continue
+        seen.add(repeat)
+        sample.runs.append(run)
+        sample.values.append(value)
+        for name, other in readings.items():
+            sample.others[name].append(other)
+    return sample
+
+
+def _readings(run: RunView, objective: Ranking, selector: Ranking | None) -> dict[str, float]:
+    """The run's finite values: of the objective, or of every metric at the selected step."""
+    if selector is None:
+        score = objective.score(run)
+        return {} if score is None else {objective.metric: score}
+    if selector.score(run) is None:
+        return {}
+    points = run.at_best(selector.metric, selector.mode)
+    return {name: point.value for name, point in points.items() if math.isfinite(point.value)}
+
+
+def _group(sample: _Sample, stat: str) -> Group:
+    own = _estimate(sample.values, stat) if sample.values else None
+    return Group(
+        params=sample.configuration.params,
+        runs=sample.configuration.runs,
+        values=tuple(sample.values),
+        n=len(sample.values),
+        mean=own and own.mean,
+        sd=own and own.sd,
+        others={name: _estimate(values, stat) for name, values in sample.others.items()},
+        failed=sample.left_out["failed"],
+        diverged=sample.left_out["diverged"],
+        running=sample.left_out["running"],
+        missing=sample.left_out["missing"],
+        duplicates=sample.left_out["duplicates"],
+    )
+
+
+def _estimate(values: Sequence[float], stat: str) -> Estimate:
+    # In units of the largest, since the square of a loss that has exploded is beyond a float.
+    unit = _unit(values)
+    scaled = [value / unit for value in values]
+    if stat == "iqm":
+        from mlmetrics.analysis._statistics import interquartile_mean
+
+        center = float(interquartile_mean(scaled))
+    else:
+        center = statistics.mean(scaled)
+    sd = statistics.stdev(scaled) * unit if len(values) > 1 else None
+    return Estimate(len(values), center * unit, sd)
+
+
+def _unit(values: Iterable[float]) -> float:
+    """A power of two to divide by, which is exact. It is 1 for values of any usual size."""
+    return 2.0 ** max(math.frexp(max(map(abs, values)))[1] - 400, 0)
+
+
+def _blocks(samples: Sequence[_Sample], grouping: Grouping) -> tuple[str, ...]:
+    """The params such as `fold` to pair runs by, if every configuration has the same values."""
+    names = tuple(name for name in grouping.over if not is_seed(name))
+    held = {frozenset(_by_block(sample, names)) for sample in samples if len(sample.values) > 1}
+    return names if len(held) == 1 and len(held.pop()) > 2 else ()
+
+
+def _by_block(sample: _Sample, names: Sequence[str]) -> Mapping[tuple[str, ...], list[float]]:
+    values = defaultdict(list)
+    for run, value in zip(sample.runs, sample.values, strict=True):
+        values[tuple(param_key(run.params.get(name)) for name in names)].append(value)
+    return dict(sorted(values.items()))
+
+
+def _judged(
+    groups: Sequence[Group],
+    samples: Sequence[_Sample],
+    blocks: Sequence[str],
+    mode: str,
+    stat: str,
+    confidence: float,
+) -> list[Group]:
+    """With intervals and contenders. A single run rules out nothing, and is never ruled out."""
+    from mlmetrics.analysis import _statistics
+
+    judged = [replace(group, contender=group.n > 0) for group in groups]
+    repeated = [index for index, group in enumerate(groups) if group.n > 1]
+    beaten: Any = [False] * len(repeated)
+    if len(repeated) > 1:
+        unit = _unit(value for group in groups for value in group.values)
+        unit *= 1 if mode == "max" else -1
+        if blocks:
+            table = [
+                [statistics.mean(values) / unit for values in _by_block(samples[i], blocks).values()]
+                for i in repeated
+            ]
+            folds = any("fold" in name.lower() or "split" in name.lower() for name in blocks)
+            matrix = _statistics.ruled_out_in_pairs(table, confidence, folds=folds)
+        else:
+            scaled = [[value / unit for value in groups[index].values] for index in repeated]
+            matrix = _statistics.ruled_out([_statistics.sample(v, stat) for v in scaled], confidence)
+        beaten = matrix.any(axis=1)
+    for index, is_beaten in zip(repeated, beaten, strict=True):
+        unit = _unit(values := groups[index].values)
+        low, high = _statistics.interval([value / unit for value in values], stat, confidence)
+        judged[index] = replace(
+            groups[index], interval=(low * unit, high * unit), contender=not is_beaten
+        )
+    return judged

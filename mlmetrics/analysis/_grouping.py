@@ -1,0 +1,202 @@
+"""Which runs are repeats of one configuration."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlmetrics._model import NotFound
+from mlmetrics._model.measures import words
+from mlmetrics._model.values import as_number, differing_params, param_key
+from mlmetrics._model.where import ABSENT, lookup
+from mlmetrics.readers import RunView
+
+# Each run's value of one param, or ABSENT.
+_Column = list[Any]
+
+# These are matched against a param's words, as in "trainer default root dir".
+_SEED = re.compile(r"\b(seeds?\d*|random state|rng|prng key|seed (\d+|value|id|everything))$")
+_BOOKKEEPING = re.compile(
+    r"\b(out|outputs?|log|logs|logging|save|saving|run|work|working|results?|checkpoints?|exp"
+    r"|experiment|tensorboard|tb|wandb|default root|tmp|temp|trial|cache) ?(dir|directory|folder)$"
+    r"|\b(out|output|log|save|results?|tensorboard) ?(path|file)$"
+    r"|\b(run|trial|job|task array|slurm \w+|wandb|process) (id|index|idx|number|num|uuid)$"
+    r"|\b(run|trial|wandb) name$|^(trial|run|repeat|rep|replicate)$"
+    r"|\b(time ?stamp|(start|launch|end) (time|date)|(created|started)( at)?|date|datetime|uuid"
+    r"|hostname|host|pid|port|local rank|(gpu|device|cuda) (id|index)|visible devices)$"
+)
+_NAMING = re.compile(
+    r"(name|\bid|dir|directory|path|folder|file|\btags?|label|comment|notes?|description|prefix"
+    r"|suffix|url|\bout|output|\bexp|experiment|\bdevice|\bnode|command|argv)$"
+)
+_SUBJECT = re.compile(
+    r"\b(model|arch\w*|backbone|encoder|data\w*|env|task|algo\w*|method|optim\w*|scheduler|loss"
+    r"|activation|tokenizer|pretrained|config|policy|agent)\b"
+)
+_STAMP = re.compile(r"\d{4}-?\d\d-?\d\d[T_ /-]?\d\d[:_-]?\d\d|(?<!\d)1\d{9}|[0-9a-f]{8}-[0-9a-f]{4}-")
+_DEVICE = re.compile(r"(cuda|gpu|xpu|npu):\d+")
+_SEED_IN_TEXT = re.compile(r"(?i)[-_/. ]?(?<![a-z])(seed|s|fold|rep)[-_=]?(\d+)(?![\d.]*\d)")
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """Runs that differ only in what they are repeated over. `params` tell it from the others."""
+
+    params: Mapping[str, Any]
+    runs: tuple[RunView, ...]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Runs by configuration. Of the params that differ, each is in one of the three lists."""
+
+    configurations: tuple[Configuration, ...]
+    # Those that define a configuration, those that its runs repeat it over, and the rest.
+    by: tuple[str, ...]
+    over: tuple[str, ...]
+    ignored: tuple[str, ...]
+    # Whether `by` was given, so that the ignored params may be real ones.
+    pools: bool
+
+
+def is_seed(name: str) -> bool:
+    text = " ".join(words(name))
+    return bool(_SEED.search(text)) and not re.search(r"\b(n|num|number)\b", text)
+
+
+def group_runs(
+    runs: Sequence[RunView],
+    over: str | Iterable[str] = "seed",
+    group_by: str | Iterable[str] | None = None,
+) -> Grouping:
+    """Group runs that differ only in `over`, in other seeds and in what merely names a run.
+
+    `group_by` names the params (or labels, or "job") that make a configuration outright.
+    """
+    asked, differing = _names(over), differing_params(runs)
+    known = {name for run in runs for name in run.params}
+    for name in asked:
+        if name not in known and name != "seed":
+            raise NotFound("param", name, known)
+    columns = {name: [run.params.get(name, ABSENT) for run in runs] for name in sorted(differing)}
+    repeats = [n for n in dict.fromkeys([*asked, *columns]) if n in columns and (n in asked or is_seed(n))]
+    if group_by is not None:
+        chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in _names(group_by)}
+        repeats = [name for name in repeats if name not in chosen]
+    else:
+        others = {name: column for name, column in columns.items() if name not in repeats}
+        if len({run.job for run in runs}) > 1:
+            others.setdefault("job", [run.job for run in runs])
+        chosen = _defining(runs, others, [columns[name] for name in repeats])
+
+    members = defaultdict(list)
+    for index, key in enumerate(_rows(chosen.values(), len(runs))):
+        members[key].append(index)
+    configurations = (
+        Configuration(
+            {n: column[rows[0]] for n, column in chosen.items() if column[rows[0]] is not ABSENT},
+            tuple(runs[row] for row in rows),
+        )
+        for rows in members.values()
+    )
+    ignored = tuple(name for name in columns if name not in chosen and name not in repeats)
+    return Grouping(tuple(configurations), tuple(chosen), tuple(repeats), ignored, group_by is not None and bool(ignored))
+
+
+def _defining(
+    runs: Sequence[RunView], columns: Mapping[str, _Column], repeats: Sequence[_Column]
+) -> dict[str, _Column]:
+    """The columns that do more than name a run."""
+    seeds = _rows(repeats, len(runs))
+    kept = {
+        name: column
+        for name, column in columns.items()
+        if not _is_bookkeeping(name, column) and not any(_follows(column, s) for s in repeats)
+    }
+    # What is left of a doubtful text is real if runs of one seed would merge without it.
+    doubtful = [name for name in kept if repeats and _is_text_of_one_seed(kept[name], seeds)]
+    rest = [column for name, column in kept.items() if name not in doubtful]
+    without = _rows(rest, len(runs))
+    completed = [i for i, run in enumerate(runs) if run.state in ("finished", "stopped", "running")]
+    merges = len({(without[i], seeds[i]) for i in completed}) < len(completed)
+    is_grid = len(set(without)) > 1 and 2 * len(set(seeds)) <= len(runs)
+    for name in doubtful:
+        if merges:
+            kept[name] = _without_seeds(kept[name]) or kept[name]
+        elif _looks_like_a_name(name, kept[name], runs) or (is_grid and _all_differ(kept[name])):
+            del kept[name]
+    if not kept:
+        # As with event files that hold no params, only a name such as ours_seed1 tells them apart.
+        texts = {**columns, "run": [run.run_id for run in runs]}
+        for name, column in texts.items():
+            stems = _without_seeds(column)
+            if stems and 1 < len(set(stems)) < len(stems):
+                return {name: stems}
+    return kept
+
+
+def _is_bookkeeping(name: str, column: _Column) -> bool:
+    if _BOOKKEEPING.search(" ".join(words(name))):
+        return True
+    values = [value for value in column if value is not ABSENT]
+    if all(isinstance(value, str) and _DEVICE.fullmatch(value) for value in values):
+        return True
+    is_time = "time" in words(name) or not any(isinstance(v, int | float) for v in values)
+    return (
+        is_time
+        and not _SUBJECT.search(" ".join(words(name)))
+        and _all_differ(column)
+        and all(_STAMP.search(str(value)) and not 0 <= (as_number(value) or -1) < 1e9 for value in values)
+    )
+
+
+def _follows(column: _Column, seeds: _Column) -> bool:
+    """Whether it is a seed under another name: a fixed distance from one that has been reused."""
+    if not all(type(value) is int for value in (*column, *seeds)) or len(set(seeds)) == len(seeds):
+        return False
+    return len({value - seed for value, seed in zip(column, seeds, strict=True)}) == 1
+
+
+def _is_text_of_one_seed(column: _Column, seeds: Sequence[object]) -> bool:
+    """Whether it is text, no value of which was repeated with another seed."""
+    pairs = {(v, s) for v, s in zip(map(_key, column), seeds, strict=True) if v is not None}
+    texts = [value for value in column if value is not ABSENT and value is not None]
+    is_text = all(isinstance(value, str) and as_number(value) is None for value in texts)
+    return is_text and len(texts) > 1 and len(pairs) == len({value for value, _ in pairs})
+
+
+def _looks_like_a_name(name: str, column: _Column, runs: Sequence[RunView]) -> bool:
+    text, stems = " ".join(words(name)), _without_seeds(column)
+    if stems and len(set(stems)) < len(set(column)):
+        return True
+    if _SUBJECT.search(text) and not text.startswith("model dir"):
+        return False
+    has_id = all(run.run_id in str(value) for run, value in zip(runs, column, strict=True))
+    return has_id or bool(_NAMING.search(text))
+
+
+def _without_seeds(column: _Column) -> list[str] | None:
+    """Texts such as `ours_seed1` without the seed, if each has one."""
+    if all(isinstance(value, str) and _SEED_IN_TEXT.search(value) for value in column):
+        return [_SEED_IN_TEXT.sub("", value) for value in column]
+    return None
+
+
+def _all_differ(column: _Column) -> bool:
+    return len(set(map(_key, column))) == len(column)
+
+
+def _key(value: Any) -> str | None:
+    return None if value is ABSENT else param_key(value)
+
+
+def _rows(columns: Collection[_Column], length: int) -> list[tuple[str | None, ...]]:
+    """For each run, a key of its values in these columns."""
+    return [tuple(_key(column[index]) for column in columns) for index in range(length)]
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

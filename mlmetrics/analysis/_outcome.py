@@ -1,0 +1,75 @@
+"""How a run turned out: whether it diverged, and whether its values count."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mlmetrics._model import is_other_rank
+from mlmetrics._model.measures import is_main_loss
+from mlmetrics.readers import NoHistory, RunView
+
+_BY_RULE = re.compile(r"Diverged: (.+) is \S+ at step (\d+)")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The step since which a metric is NaN or infinite. Unless `exact`, it may be an earlier one."""
+
+    metric: str
+    step: int
+    exact: bool = True
+
+    def __str__(self) -> str:
+        return f"diverged {'at' if self.exact else 'by'} step {self.step}"
+
+
+def divergence(run: RunView, metric: str | None = None, *, load: bool = True) -> Divergence | None:
+    """Whether the last value of a loss, the objective or `metric` is NaN or infinite.
+
+    A run that the Diverged rule stopped has diverged too. The step comes from the history, which
+    is read only for a run that has diverged, and not at all without `load`.
+    """
+    watched = (metric, run.objective and run.objective[0])
+    found = [
+        _since(run, name, load)
+        for name, summary in run.metrics.items()
+        if not math.isfinite(summary.last) and (name in watched or is_main_loss(name))
+    ]
+    if by_rule := _BY_RULE.fullmatch(run.stop_reason or ""):
+        found.append(Divergence(by_rule[1], int(by_rule[2])))
+    return min(found, key=lambda each: (each.step, not each.exact), default=None)
+
+
+def _since(run: RunView, name: str, load: bool) -> Divergence:
+    with suppress(NoHistory):
+        history = run.history(name) if load else ()
+        first = len(history)
+        while first and not math.isfinite(history[first - 1].value):
+            first -= 1
+        if first < len(history):
+            return Divergence(name, history[first].step)
+    return Divergence(name, run.metrics[name].step, exact=run.metrics[name].count == 1)
+
+
+def outcome(run: RunView, metric: str | None = None) -> str:
+    """One of "diverged", "failed", "running" and "completed". Only a completed run's values count."""
+    if divergence(run, metric, load=False):
+        return "diverged"
+    if run.state in ("finished", "stopped") or (run.state == "running" and run._may_have_ended):
+        return "completed"
+    return "running" if run.state == "running" else "failed"
+
+
+def trials(runs: Iterable[RunView]) -> list[RunView]:
+    """One view for each training: none for other ranks, nor for a run that two sources both hold."""
+    if not isinstance(runs, Iterable) or not all(isinstance(r, RunView) for r in (runs := [*runs])):
+        raise TypeError("runs must be a list of runs, as mlmetrics.read().runs() gives")
+    unique: dict[object, RunView] = {}
+    for run in runs:
+        if not is_other_rank(run):
+            unique.setdefault((run.job, run.run_id, round(run.start_time, 2)), run)
+    return list(unique.values())
