@@ -120,7 +120,10 @@ def objective_candidates(names: Iterable[str]) -> list[str]:
     names = list(names)
     meanings = {n: m for n in names if not is_bookkeeping(n) and (m := _meaning(n))}
     adversarial = any(_ADVERSARIAL.search(name) for name in names)
-    scopes = Counter((m.kind, m.phase) for m in {m._replace(per_batch=False) for m in meanings.values() if m.scope})
+    scopes = Counter(
+        (m.kind, m.phase)
+        for m in {m._replace(per_batch=False) for m in meanings.values() if m.scope}
+    )
 
     def judges(meaning: _Meaning) -> bool:
         # Of several classes or data sets, none stands for the run.

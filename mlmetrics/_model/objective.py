@@ -37,7 +37,8 @@ def objective_of(
         return Ranking(metric, guess, by, guessed="mode")
     check_logged(runs, metric)
     raise NoObjective(
-        f"the name {metric!r} does not say whether less or more is better; give the mode, min or max"
+        f"the name {metric!r} does not say whether less or more is better; "
+        "give the mode, min or max"
     )
 
 
@@ -45,6 +46,12 @@ def mode_of(metric: str, runs: Sequence[RunInfo] = ()) -> str | None:
     """The mode that the runs declare for a metric, or else that of its name, if it has one."""
     declared = _declared(runs, metric)
     return declared.mode if declared else mode_from_name(metric)
+
+
+def split_mode(text: str) -> tuple[str, str | None]:
+    """The metric and the mode of `val/loss:min`. The mode is None if the text ends in neither."""
+    metric, _, mode = text.rpartition(":")
+    return (metric, mode.lower()) if metric and mode.lower() in ("min", "max") else (text, None)
 
 
 def check_logged(runs: Sequence[RunInfo], metric: str) -> None:

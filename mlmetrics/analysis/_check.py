@@ -11,7 +11,7 @@ from typing import Any
 
 from mlmetrics._model import where
 from mlmetrics._model.names import matching
-from mlmetrics._model.objective import NoObjective
+from mlmetrics._model.objective import NoObjective, split_mode
 from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
@@ -78,7 +78,9 @@ def check(
     `min_history`. A name is a metric's, or a key of `summarize`. `config` is a mapping or a JSON
     file with a `regression_test_config`, a `metric_collection_config`, or both.
     """
-    views = sorted(trials([runs] if isinstance(runs, RunView) else runs), key=lambda v: v.start_time)
+    views = sorted(
+        trials([runs] if isinstance(runs, RunView) else runs), key=lambda v: v.start_time
+    )
     if run is None and not views:
         raise LookupError("there is no run to check")
     run = run or views[-1]
@@ -116,30 +118,29 @@ def check(
 
 
 def _with_mode(name: str, run: RunView, by: str, gate: GateConfig, mode: str | None) -> Quantity:
-    """`mode` is for the names that have none of their own, and `name:max` sets that of one."""
-    stem, _, suffix = name.rpartition(":")
-    if stem and suffix.lower() in ("min", "max"):
-        return Quantity.named(stem, [run], by, gate.summary.goal, suffix.lower())
-    quantity = Quantity.named(name, [run], by, gate.summary.goal)
+    """`mode` is for all names, and `name:max` sets that of one."""
+    name, own_mode = split_mode(name)
+    quantity = Quantity.named(name, [run], by, gate.summary.goal, own_mode or mode)
     if quantity.mode is None and quantity.metric in run.metrics:
-        if mode is None:
-            raise NoObjective(
-                f"the name {name!r} does not say whether less or more is better; "
-                f"write {name}:min or {name}:max"
-            )
-        return Quantity.named(name, [run], by, gate.summary.goal, mode)
+        raise NoObjective(
+            f"the name {name!r} does not say whether less or more is better; "
+            f"write {name}:min or {name}:max"
+        )
     return quantity
 
 
 def _state(run: RunView) -> Check:
-    reasons = {
-        "diverged": lambda: f"{(found := divergence(run)) and found.metric} {found}",
-        "running": lambda: "the run has not ended",
-        "failed": lambda: f"{run.state}: {run.error}" if run.error else f"the run is {run.state}",
-    }
-    if reason := reasons.get(outcome(run)):
-        return Check(name="state", status="failed", reason=reason())
-    return Check(name="state", status="passed", reason=run.stop_reason or run.state)
+    if (state := outcome(run)) == "completed":
+        return Check(name="state", status="passed", reason=run.stop_reason or run.state)
+    if diverged := divergence(run):
+        reason = f"{diverged.metric} {diverged}"
+    elif state == "running":
+        reason = "the run has not ended"
+    else:
+        reason = "the run failed" if run.state == "failed" else f"the run was {run.state}"
+    return Check(
+        name="state", status="failed", reason=f"{reason}: {run.error}" if run.error else reason
+    )
 
 
 def _excused(state: Check, gate: GateConfig, earlier: Sequence[RunView]) -> Check:
@@ -200,7 +201,9 @@ def _present(quantity: Quantity, run: RunView) -> Check:
         return Check(name=quantity.name, status="failed", reason=str(lack))
 
 
-def _test(quantity: Quantity, condition: Condition, run: RunView, earlier: Sequence[RunView]) -> Check:
+def _test(
+    quantity: Quantity, condition: Condition, run: RunView, earlier: Sequence[RunView]
+) -> Check:
     result = _present(quantity, run)
     result = replace(result, operator=condition.operator, bound=condition.threshold)
     if result.value is None:
@@ -245,7 +248,7 @@ def _earlier_values(quantity: Quantity, runs: Sequence[RunView], most: int | Non
 
 
 def _without_regressions(values: Sequence[float], condition: Condition) -> list[float]:
-    """Leave out what was out of bounds in its day, or it would widen the bounds to let itself in."""
+    """Leave out what was out of bounds in its day, or a regression would widen its own bounds."""
     # A deviation from fewer values is too unsure to exclude anything for good.
     trusted = max(_needed(condition), MIN_HISTORY if condition.deviations else 1)
     usual = list(values[:trusted])

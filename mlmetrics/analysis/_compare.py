@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.objective import check_logged, objective_of, split_mode
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics._util.checks import finite, one_of
@@ -43,7 +43,9 @@ def compare(
     """
     views, stat = trials(runs), one_of(stat, "stat", STATS)
     if not 0.5 <= (confidence := finite(confidence, "confidence")) < 1:
-        raise ValueError(f"confidence must be from 0.5 to below 1, such as 0.95, not {confidence:g}")
+        raise ValueError(
+            f"confidence must be from 0.5 to below 1, such as 0.95, not {confidence:g}"
+        )
     if not views:
         raise LookupError("there are no runs to compare")
     if at is not None and by != "best":
@@ -86,9 +88,7 @@ def _rankings(
     """What the runs are compared by, and what selects the step, if that is asked for."""
     at_mode = None
     if at is not None:
-        name, _, suffix = at.rpartition(":")
-        if name and suffix.lower() in ("min", "max"):
-            at, at_mode = name, suffix
+        at, at_mode = split_mode(at)
         check_logged(views, at)
         if metric is None and not any(view.objective for view in views):
             metric, mode = at, mode or at_mode
@@ -155,8 +155,8 @@ def _group(sample: _Sample, stat: str) -> Group:
         runs=sample.configuration.runs,
         values=tuple(sample.values),
         n=len(sample.values),
-        mean=own and own.mean,
-        sd=own and own.sd,
+        mean=own.mean if own else None,
+        sd=own.sd if own else None,
         others={name: _estimate(values, stat) for name, values in sample.others.items()},
         failed=sample.left_out["failed"],
         diverged=sample.left_out["diverged"],
@@ -167,22 +167,16 @@ def _group(sample: _Sample, stat: str) -> Group:
 
 
 def _estimate(values: Sequence[float], stat: str) -> Estimate:
-    # In units of the largest, since the square of a loss that has exploded is beyond a float.
-    unit = _unit(values)
-    scaled = [value / unit for value in values]
+    center = mean = statistics.mean(values)
     if stat == "iqm":
         from mlmetrics.analysis._statistics import interquartile_mean
 
-        center = float(interquartile_mean(scaled))
-    else:
-        center = statistics.mean(scaled)
-    sd = statistics.stdev(scaled) * unit if len(values) > 1 else None
-    return Estimate(len(values), center * unit, sd)
-
-
-def _unit(values: Iterable[float]) -> float:
-    """A power of two to divide by, which is exact. It is 1 for values of any usual size."""
-    return 2.0 ** max(math.frexp(max(map(abs, values)))[1] - 400, 0)
+        center = float(interquartile_mean(values))
+    # Not statistics.stdev, which before Python 3.11 overflows on a loss that has exploded.
+    spread = math.hypot(*(value - mean for value in values))
+    return Estimate(
+        len(values), center, spread / math.sqrt(len(values) - 1) if values[1:] else None
+    )
 
 
 def _blocks(samples: Sequence[_Sample], grouping: Grouping) -> tuple[str, ...]:
@@ -214,23 +208,17 @@ def _judged(
     repeated = [index for index, group in enumerate(groups) if group.n > 1]
     beaten: Any = [False] * len(repeated)
     if len(repeated) > 1:
-        unit = _unit(value for group in groups for value in group.values)
-        unit *= 1 if mode == "max" else -1
+        sign = 1 if mode == "max" else -1
         if blocks:
-            table = [
-                [statistics.mean(values) / unit for values in _by_block(samples[i], blocks).values()]
-                for i in repeated
-            ]
+            by_block = (_by_block(samples[index], blocks).values() for index in repeated)
+            table = [[sign * statistics.mean(values) for values in row] for row in by_block]
             folds = any("fold" in name.lower() or "split" in name.lower() for name in blocks)
             matrix = _statistics.ruled_out_in_pairs(table, confidence, folds=folds)
         else:
-            scaled = [[value / unit for value in groups[index].values] for index in repeated]
-            matrix = _statistics.ruled_out([_statistics.sample(v, stat) for v in scaled], confidence)
+            rows = ([sign * value for value in groups[index].values] for index in repeated)
+            matrix = _statistics.ruled_out([_statistics.sample(r, stat) for r in rows], confidence)
         beaten = matrix.any(axis=1)
     for index, is_beaten in zip(repeated, beaten, strict=True):
-        unit = _unit(values := groups[index].values)
-        low, high = _statistics.interval([value / unit for value in values], stat, confidence)
-        judged[index] = replace(
-            groups[index], interval=(low * unit, high * unit), contender=not is_beaten
-        )
+        interval = _statistics.interval(groups[index].values, stat, confidence)
+        judged[index] = replace(groups[index], interval=interval, contender=not is_beaten)
     return judged

@@ -131,7 +131,9 @@ def _outcome(run: RunView) -> dict[str, Any]:
 
 def _changes(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Change, ...]:
     return tuple(
-        Change(name, a.get(name), b.get(name), "a" if name not in b else "b" if name not in a else None)
+        Change(
+            name, a.get(name), b.get(name), "a" if name not in b else "b" if name not in a else None
+        )
         for name in sorted({*a, *b})
         if name not in a or name not in b or param_key(a[name]) != param_key(b[name])
     )

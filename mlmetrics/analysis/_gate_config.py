@@ -51,12 +51,16 @@ class GateConfig:
     needs_two_failures: bool = False
 
 
-def parse(config: Mapping[str, Any]) -> GateConfig:
-    """From both sections, or from the content of either."""
+def sections(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The collection and the regression section. `config` holds both, or is the content of one."""
     if config.keys() & set(_KEYS):
         config = {REGRESSION: config}
-    summary = _summary_config.parse(_summary_config.collection(config))
-    given = section(config.get(REGRESSION), REGRESSION, _KEYS)
+    return _summary_config.collection(config), section(config.get(REGRESSION), REGRESSION, _KEYS)
+
+
+def parse(config: Mapping[str, Any]) -> GateConfig:
+    collection, given = sections(config)
+    summary = _summary_config.parse(collection)
     conditions = {
         name: _condition(value, f"{CONDITIONS}[{name!r}]")
         for name, value in section(given.get(CONDITIONS), CONDITIONS).items()

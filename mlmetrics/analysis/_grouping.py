@@ -36,7 +36,9 @@ _SUBJECT = re.compile(
     r"\b(model|arch\w*|backbone|encoder|data\w*|env|task|algo\w*|method|optim\w*|scheduler|loss"
     r"|activation|tokenizer|pretrained|config|policy|agent)\b"
 )
-_STAMP = re.compile(r"\d{4}-?\d\d-?\d\d[T_ /-]?\d\d[:_-]?\d\d|(?<!\d)1\d{9}|[0-9a-f]{8}-[0-9a-f]{4}-")
+_STAMP = re.compile(
+    r"\d{4}-?\d\d-?\d\d[T_ /-]?\d\d[:_-]?\d\d|(?<!\d)1\d{9}|[0-9a-f]{8}-[0-9a-f]{4}-"
+)
 _DEVICE = re.compile(r"(cuda|gpu|xpu|npu):\d+")
 _SEED_IN_TEXT = re.compile(r"(?i)[-_/. ]?(?<![a-z])(seed|s|fold|rep)[-_=]?(\d+)(?![\d.]*\d)")
 
@@ -82,7 +84,9 @@ def group_runs(
         if name not in known and name != "seed":
             raise NotFound("param", name, known)
     columns = {name: [run.params.get(name, ABSENT) for run in runs] for name in sorted(differing)}
-    repeats = [n for n in dict.fromkeys([*asked, *columns]) if n in columns and (n in asked or is_seed(n))]
+    repeats = [
+        n for n in dict.fromkeys([*asked, *columns]) if n in columns and (n in asked or is_seed(n))
+    ]
     if group_by is not None:
         chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in _names(group_by)}
         repeats = [name for name in repeats if name not in chosen]
@@ -103,7 +107,13 @@ def group_runs(
         for rows in members.values()
     )
     ignored = tuple(name for name in columns if name not in chosen and name not in repeats)
-    return Grouping(tuple(configurations), tuple(chosen), tuple(repeats), ignored, group_by is not None and bool(ignored))
+    return Grouping(
+        tuple(configurations),
+        tuple(chosen),
+        tuple(repeats),
+        ignored,
+        group_by is not None and bool(ignored),
+    )
 
 
 def _defining(
@@ -149,7 +159,10 @@ def _is_bookkeeping(name: str, column: _Column) -> bool:
         is_time
         and not _SUBJECT.search(" ".join(words(name)))
         and _all_differ(column)
-        and all(_STAMP.search(str(value)) and not 0 <= (as_number(value) or -1) < 1e9 for value in values)
+        and all(
+            _STAMP.search(str(value)) and not 0 <= (as_number(value) or -1) < 1e9
+            for value in values
+        )
     )
 
 

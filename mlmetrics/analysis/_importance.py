@@ -16,6 +16,7 @@ from mlmetrics._util.log import logger
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.analysis._verdict import ignored_note
 from mlmetrics.analysis._wording import count, joined
 from mlmetrics.readers import RunView
 
@@ -31,7 +32,7 @@ class Importances:
     objective: Ranking
     n: int
     shares: Mapping[str, float]
-    ignored: tuple[str, ...]
+    notes: tuple[str, ...]
     warnings: tuple[str, ...]
     verdict: str
 
@@ -97,7 +98,7 @@ def assess(
         objective=objective,
         n=len(scored),
         shares=shares,
-        ignored=grouping.ignored,
+        notes=tuple(filter(None, (objective.caveat, ignored_note(grouping.ignored)))),
         warnings=warnings,
         verdict=f"{claim}{', but these runs cannot show that for sure' if warnings else ''}.",
     )

@@ -17,7 +17,7 @@ _BY_RULE = re.compile(r"Diverged: (.+) is \S+ at step (\d+)")
 
 @dataclass(frozen=True)
 class Divergence:
-    """The step since which a metric is NaN or infinite. Unless `exact`, it may be an earlier one."""
+    """The step since which a metric is NaN or infinite. Unless `exact`, it may be earlier."""
 
     metric: str
     step: int
@@ -56,7 +56,7 @@ def _since(run: RunView, name: str, load: bool) -> Divergence:
 
 
 def outcome(run: RunView, metric: str | None = None) -> str:
-    """One of "diverged", "failed", "running" and "completed". Only a completed run's values count."""
+    """One of "diverged", "failed", "running" and "completed". Only completed runs count."""
     if divergence(run, metric, load=False):
         return "diverged"
     if run.state in ("finished", "stopped") or (run.state == "running" and run._may_have_ended):
@@ -65,8 +65,9 @@ def outcome(run: RunView, metric: str | None = None) -> str:
 
 
 def trials(runs: Iterable[RunView]) -> list[RunView]:
-    """One view for each training: none for other ranks, nor for a run that two sources both hold."""
-    if not isinstance(runs, Iterable) or not all(isinstance(r, RunView) for r in (runs := [*runs])):
+    """One view for each training: none for other ranks, nor for a run that two sources hold."""
+    runs = list(runs) if isinstance(runs, Iterable) else [runs]
+    if not all(isinstance(run, RunView) for run in runs):
         raise TypeError("runs must be a list of runs, as mlmetrics.read().runs() gives")
     unique: dict[object, RunView] = {}
     for run in runs:

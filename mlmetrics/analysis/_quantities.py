@@ -40,7 +40,7 @@ class Quantity:
     def named(
         cls, name: str, runs: Sequence[RunView], by: str, goal: Goal | None, mode: str | None = None
     ) -> Quantity:
-        """A metric's own name means its best value, or its last if it has no mode or `by` says so."""
+        """A metric's name means its best value, or its last if it has no mode or `by` says so."""
         logged = any(name in run.metrics for run in runs)
         if not logged and name in (WALL_TIME, GOAL, *_PEAKS):
             if name == GOAL and goal is None:
@@ -95,5 +95,6 @@ class Quantity:
             return training_time(run, run.start_time, point.timestamp)
         best = Ranking(tag, self.goal.mode).score(run)
         raise NoValue(
-            f"{tag} never reached {threshold:g}" + ("" if best is None else f"; its best is {best:g}")
+            f"{tag} never reached {threshold:g}"
+            + ("" if best is None else f"; its best is {best:g}")
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,16 +14,16 @@ _RESAMPLES = 5000
 # Only this share of the allowed error is spent, so that the promise also holds in the worst cases,
 # where all configurations tie and one is far noisier than the rest.
 _SPENT = 0.7
-# From so many configurations on, if the quartiles of their variances are within this ratio, the
-# variances are taken to say something about one another.
-_ENOUGH_TO_SHARE, _SIMILAR = 6, 20
+# From so many configurations on, if the quartiles of their deviations are within this ratio, the
+# deviations are taken to say something about one another.
+_ENOUGH_TO_SHARE, _SIMILAR = 6, 4.5
 
 
 class Sample(NamedTuple):
-    """An estimate, with the variance of one observation, and their effective number."""
+    """An estimate, with the deviation of one observation, and their effective number."""
 
     center: float
-    variance: float
+    deviation: float
     size: int
 
 
@@ -31,8 +32,8 @@ def sample(values: Sequence[float], stat: str) -> Sample:
     data, cut = np.sort(values), len(values) // 4 if stat == "iqm" else 0
     size = len(data) - 2 * cut
     winsorized = data.clip(data[cut], data[-1 - cut])
-    variance = winsorized.var() * len(data) / (size - 1) if np.ptp(winsorized) else 0.0
-    return Sample(float(data[cut : cut + size].mean()), float(variance), size)
+    deviation = _spread(winsorized) / math.sqrt(size - 1) if np.ptp(winsorized) else 0.0
+    return Sample(statistics.mean(data[cut : cut + size].tolist()), float(deviation), size)
 
 
 def interquartile_mean(values: Any) -> Any:
@@ -47,8 +48,8 @@ def interval(values: Sequence[float], stat: str, confidence: float) -> tuple[flo
         tails = (1 - confidence) / 2, (1 + confidence) / 2
         low, high = np.quantile(interquartile_mean(resamples), tails)
         return float(low), float(high)
-    center, variance, size = sample(values, stat)
-    half = float(_t(size - 1, (1 - confidence) / 2)) * math.sqrt(variance / size)
+    center, deviation, size = sample(values, stat)
+    half = float(_t(size - 1, (1 - confidence) / 2)) * deviation / math.sqrt(size)
     return center - half, center + half
 
 
@@ -59,32 +60,36 @@ def ruled_out(samples: Sequence[Sample], confidence: float) -> Any:
     comparisons. Each side of a comparison has its own Student's t (Banerjee's rule): with two or
     three runs, Welch's degrees of freedom are far too many whenever a variance is low by chance.
     """
-    center, variance, size = np.array(samples, dtype=float).T
+    center, deviation, size = np.array(samples, dtype=float).T
     error = _SPENT * (1 - confidence)
     each = error / (len(samples) - 1)
-    if variance.any():  # Runs that tie on a metric such as accuracy do not show it to be exact.
-        variance = np.where(variance > 0, variance, np.median(variance[variance > 0]))
+    if deviation.any() and not deviation.all():
+        # Runs that tie on a metric such as accuracy do not show it to be exact.
+        deviation[deviation == 0] = statistics.median_low(deviation[deviation > 0])
     # A sample's own bad luck is the same in all of its comparisons, but each rival is a new chance.
-    own = np.maximum(_t(size - 1, error), -special.ndtri(each)) ** 2 * variance / size
+    own = np.maximum(_t(size - 1, error), -special.ndtri(each)) * deviation / np.sqrt(size)
     freedom = size - 1
-    low, typical, high = np.quantile(variance, (0.25, 0.5, 0.75))
+    low, typical, high = statistics.quantiles(deviation.tolist(), method="inclusive")
     if len(samples) >= _ENOUGH_TO_SHARE and high < _SIMILAR * low:
-        variance, freedom = np.maximum(variance, typical), freedom + (size > 2)
-    rival = _t(freedom, each) ** 2 * variance / size
-    return center - center[:, None] > np.sqrt(own[:, None] + rival)
+        deviation, freedom = np.maximum(deviation, typical), freedom + (size > 2)
+    rival = _t(freedom, each) * deviation / np.sqrt(size)
+    return center - center[:, None] > np.hypot(own[:, None], rival)
 
 
-def ruled_out_in_pairs(
-    table: Sequence[Sequence[float]], confidence: float, *, folds: bool
-) -> Any:
+def ruled_out_in_pairs(table: Sequence[Sequence[float]], confidence: float, *, folds: bool) -> Any:
     """As `ruled_out`, for rows that were measured on the same folds or tasks: a paired t test."""
     rows = np.array(table)
     size = rows.shape[1]
     # Folds share most of their training data, which Nadeau and Bengio's correction allows for.
     factor = 1 / size + (1 / (size - 1) if folds else 0)
     t = _t(size - 1, _SPENT * (1 - confidence) / (len(rows) - 1))
-    gaps = (rows - row for row in rows)
-    return np.array([gap.mean(1) > t * np.sqrt(factor * gap.var(1, ddof=1)) for gap in gaps])
+    margin = t * math.sqrt(factor / (size - 1))
+    return np.array([gaps.mean(1) > margin * _spread(gaps) for gaps in (rows - r for r in rows)])
+
+
+def _spread(values: Any) -> Any:
+    """The root of the sum of squares about the mean. Squaring an exploded loss would overflow."""
+    return np.hypot.reduce(values - values.mean(-1, keepdims=True), axis=-1)
 
 
 def _t(freedom: Any, tail: float) -> Any:

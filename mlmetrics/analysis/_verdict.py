@@ -24,7 +24,9 @@ def verdict(comparison: Comparison) -> str:
     if len(comparison.groups) == 1:
         noise = "and with one run the noise is unknown" if single else "so nothing is compared"
         return f"There is one configuration, whose {what} is {number(leader.mean)}, {noise}."
-    name = configuration(leader.params) or f"The configuration without {joined(comparison.group_by)}"
+    name = (
+        configuration(leader.params) or f"The configuration without {joined(comparison.group_by)}"
+    )
     lost = leader.failed + leader.diverged
     but = f", though {lost} of its {len(leader.runs)} runs failed or diverged" if lost else ""
     if not rest:
@@ -66,7 +68,7 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
     if ignored and pooled:
         yield f"Runs in a group may also differ in {ignored}, which counts as noise."
     elif ignored:
-        yield f"Left out of the grouping, as only naming a run: {ignored}."
+        yield ignored_note(comparison.ignored)
     if not pooled and any(_repeats_a_seed(group, comparison.over) for group in groups):
         yield (
             f"Some runs of one configuration have the same {joined(comparison.over)}. If they "
@@ -82,9 +84,13 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
         lacked = _value_name(comparison.objective, comparison.at)
         yield f"Left out for having no {lacked}: {count(missing, 'run')}."
     if comparison.paired:
-        yield f"Configurations are compared in pairs of runs with the same {joined(comparison.over)}."
+        yield f"Runs are compared in pairs that have the same {joined(comparison.over)}."
     if comparison.stat == "iqm" and any(1 < group.n < _FEW_FOR_A_BOOTSTRAP for group in groups):
         yield f"With under {_FEW_FOR_A_BOOTSTRAP} runs, a bootstrap interval is too narrow."
+
+
+def ignored_note(names: Sequence[str]) -> str:
+    return f"Ignored, as only naming a run: {joined(names)}." if names else ""
 
 
 def nothing_counts(groups: Sequence[Group], objective: Ranking, at: Ranking | None) -> str:

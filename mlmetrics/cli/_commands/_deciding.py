@@ -1,0 +1,51 @@
+"""What compare, importance, diff and check share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable
+
+from mlmetrics.cli import _options, _select
+from mlmetrics.cli._errors import Failure
+from mlmetrics.cli._render.output import safe
+from mlmetrics.cli._render.terminal import BOLD, DIM, Terminal
+from mlmetrics.readers import RunView
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    _options.add_location(parser, several=True)
+    about = "the metric to judge by (default: the runs' objective)"
+    parser.add_argument("-m", "--metric", metavar="NAME", help=about)
+    _options.add_mode(parser, "that metric")
+    add_by(parser)
+    about = "the param that a configuration is repeated over; may be repeated (default: seed)"
+    parser.add_argument("--over", action="append", metavar="PARAM", help=about)
+
+
+def add_by(parser: argparse.ArgumentParser) -> None:
+    about = "take a run's best value of a metric, or its last (default: best)"
+    parser.add_argument("--by", choices=("best", "last"), default="best", help=about)
+
+
+def selected(args: argparse.Namespace) -> list[RunView]:
+    reader = _options.open_reader(args)
+    if not (views := _select.runs(reader, args)):
+        raise Failure(_options.no_runs(reader, args))
+    return views
+
+
+def names(given: Iterable[str] | None) -> list[str]:
+    """The names of a repeated option, each of which may be a list with commas."""
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()]
+
+
+def identity(view: RunView) -> dict[str, str | None]:
+    """A run in JSON."""
+    return {"job": view.job, "run_id": view.run_id, "name": view.name, "state": view.state}
+
+
+def conclude(terminal: Terminal, notes: Iterable[str], verdict: str, style: str = BOLD) -> None:
+    print()
+    for note in notes:
+        print(terminal.paint(safe(note), DIM))
+    print(terminal.paint(safe(verdict), style))

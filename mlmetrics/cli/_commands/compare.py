@@ -1,0 +1,164 @@
+"""Compare configurations over their seeds, and say whether the winner is more than noise.
+
+Runs that differ only in their seed are one configuration. * marks each that cannot be ruled out
+as the best, and ? each that has a single run, so that its noise is unknown.
+
+examples:
+  mlmetrics compare --job sweep
+  mlmetrics compare -m test/accuracy --at val/loss
+  mlmetrics compare --over fold --where 'lr<0.1'
+  mlmetrics compare logs --each --stat iqm --group-by algorithm
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Iterator, Sequence
+
+from mlmetrics._model.measures import is_bookkeeping
+from mlmetrics.analysis import Comparison, Estimate, Group, compare
+from mlmetrics.analysis._compare import STATS
+from mlmetrics.cli import _options, _select
+from mlmetrics.cli._commands import _deciding
+from mlmetrics.cli._render import format
+from mlmetrics.cli._render.output import print_json, safe
+from mlmetrics.cli._render.table import Cell, Column, table
+from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal
+
+_NOTHING = Cell("-", DIM)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _deciding.add_sweep_options(parser)
+    add = parser.add_argument
+    add(
+        "--group-by",
+        action="append",
+        metavar="PARAM",
+        help="a param or label that makes a configuration; may be repeated "
+        "(default: the params that differ, but for seeds and those that only name a run)",
+    )
+    add(
+        "--at",
+        metavar="METRIC",
+        help="take every metric at the step where this one was best; may end in :min or :max",
+    )
+    about = "the mean, or the interquartile mean with a bootstrap interval (default: mean)"
+    add("--stat", type=str.lower, choices=STATS, default="mean", help=about)
+    about = "of the intervals, and that the best is among those marked (default: 0.95)"
+    add("--confidence", type=_confidence, default=0.95, metavar="LEVEL", help=about)
+    _options.add_json(parser)
+    _options.add_event_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    comparison = compare(
+        _deciding.selected(args),
+        args.metric,
+        args.mode,
+        over=_deciding.names(args.over) or "seed",
+        group_by=_deciding.names(args.group_by) or None,
+        by=args.by,
+        stat=args.stat,
+        confidence=args.confidence,
+        at=args.at,
+    )
+    if args.json:
+        groups = [
+            {**vars(group), "runs": list(map(_deciding.identity, group.runs))}
+            for group in comparison.groups
+        ]
+        print_json({**vars(comparison), "groups": groups})
+        return 0
+    terminal = Terminal.detect()
+    print(_heading(terminal, comparison))
+    lines, left_out = table(terminal, list(_columns(comparison)))
+    print(*lines, sep="\n")
+    no_room = [f"No room for {', '.join(filter(None, left_out))}"] if left_out else []
+    _deciding.conclude(terminal, [*no_room, *comparison.notes], comparison.verdict)
+    return 0
+
+
+def _heading(terminal: Terminal, comparison: Comparison) -> str:
+    objective, at = comparison.objective, comparison.at
+    value = f"each run's {objective.by} value"
+    if at:
+        value = f"at each run's {format.EXTREMES[at.mode]} {at.metric}"
+    better = "lower" if objective.mode == "min" else "higher"
+    runs = format.count(sum(len(group.runs) for group in comparison.groups), "run")
+    over = f" over {', '.join(comparison.over)}" if comparison.over else ""
+    counts = f"{runs} of {format.count(len(comparison.groups), 'configuration')}{over}"
+    about = terminal.paint(safe(f"({value}; {better} is better)"), DIM)
+    return f"{terminal.paint(safe(objective.metric), BOLD)}: {safe(counts)} {about}"
+
+
+def _columns(comparison: Comparison) -> Iterator[Column]:
+    groups = comparison.groups
+    if len(groups) > 1 and any(group.contender for group in groups):
+        yield Column("", [_mark(group) for group in groups])
+    for index, name in enumerate(comparison.group_by):
+        values = [group.params[name] for group in groups if name in group.params]
+        # Two learning rates must not look alike.
+        exact = len(set(map(format.param, values))) < len(set(map(repr, values)))
+        cells = [
+            Cell(format.param(g.params[name], exact=exact)) if name in g.params else _NOTHING
+            for g in groups
+        ]
+        numeric = all(type(value) in (int, float) for value in values)
+        yield Column(name, cells, right=numeric, rank=1 + index / 10, least=10)
+    yield Column("n", [Cell(str(group.n)) for group in groups], right=True)
+    yield Column(comparison.stat, [_number(g.mean, g.sd) for g in groups], right=True)
+    if any(group.sd is not None for group in groups):
+        yield Column("sd", [_deviation(group.sd) for group in groups], right=True, rank=2)
+    if any(group.interval for group in groups):
+        header = f"{100 * comparison.confidence:g}% interval"
+        yield Column(header, [_interval(group) for group in groups], right=True, rank=3)
+    for reason in ("failed", "diverged", "running", "missing"):
+        if any(counts := [getattr(group, reason) for group in groups]):
+            style = RED if reason in ("failed", "diverged") else ""
+            cells = [Cell(str(amount), style) if amount else _NOTHING for amount in counts]
+            yield Column(reason, cells, right=True, rank=0.5)
+    for index, name in enumerate(_other_metrics(groups) if comparison.at else ()):
+        cells = [_estimate(group.others.get(name), group.n) for group in groups]
+        yield Column(name, cells, right=True, rank=2.5 + index)
+
+
+def _other_metrics(groups: Sequence[Group]) -> list[str]:
+    names = {name for group in groups for name in group.others if not is_bookkeeping(name)}
+    return sorted(names, key=_select.interest)
+
+
+def _mark(group: Group) -> Cell:
+    return Cell("" if not group.contender else "*" if group.n > 1 else "?", GREEN)
+
+
+def _number(value: float | None, sd: float | None = None) -> Cell:
+    """With more digits than usual where the noise is below the last of them."""
+    if value is None:
+        return _NOTHING
+    if value and sd and sd < abs(value) / 1000:
+        return Cell(f"{value:#.{min(math.ceil(math.log10(abs(value) / sd)) + 1, 12)}g}")
+    return Cell(format.number(value))
+
+
+def _deviation(sd: float | None) -> Cell:
+    return _NOTHING if sd is None else Cell(f"{sd:#.2g}" if 0 < sd < 9.95 else format.number(sd))
+
+
+def _interval(group: Group) -> Cell:
+    if group.interval is None:
+        return _NOTHING
+    return Cell(" to ".join(_number(end, group.sd).text for end in group.interval))
+
+
+def _estimate(estimate: Estimate | None, runs: int) -> Cell:
+    if estimate is None:
+        return _NOTHING
+    spread = "" if estimate.sd is None else f" (sd {_deviation(estimate.sd).text})"
+    fewer = f", n={estimate.n}" if estimate.n < runs else ""
+    return Cell(f"{_number(estimate.mean, estimate.sd).text}{spread}{fewer}")
+
+
+def _confidence(text: str) -> float:
+    return _options.number(text, lambda value: 0.5 <= value < 1, "from 0.5 to below 1, as 0.95 is")

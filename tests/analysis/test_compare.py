@@ -1,0 +1,178 @@
+"""Comparing configurations over their seeds."""
+
+import math
+import sys
+from dataclasses import replace
+
+import pytest
+
+from mlmetrics._model import Objective
+from mlmetrics.analysis import compare
+from mlmetrics.analysis._outcome import divergence
+from tests.support import require
+from tests.support.views import seeds, view
+
+
+@pytest.fixture
+def stats():
+    return require("scipy.stats")
+
+
+def contenders(comparison):
+    return [group.params["lr"] for group in comparison.groups if group.contender]
+
+
+def test_the_mean_decides_and_not_a_lucky_seed(stats):
+    lucky, steady, poor = [0.90, 0.91, 0.98], [0.94, 0.95, 0.96], [0.50, 0.51, 0.52]
+    result = compare(seeds(lucky, lr=1) + seeds(steady, lr=2) + seeds(poor, lr=3))
+    first = result.groups[0]
+    assert (first.params, first.n, len(first.runs)) == ({"lr": 2}, 3, 3)
+    assert (first.mean, first.sd) == pytest.approx((0.95, 0.01))
+    assert first.interval == pytest.approx(stats.t.interval(0.95, 2, 0.95, stats.sem(steady)))
+    assert contenders(result) == [2, 1]
+    assert result.verdict == (
+        "lr=2 has the highest mean val/accuracy (0.95 against 0.93), but that may be noise: "
+        "lr=1 cannot be ruled out at 95% confidence."
+    )
+    assert "is a guess" in result.notes[0]
+
+
+def test_a_clear_winner_stands_alone_in_either_direction(stats):
+    runs = seeds([1.0, 1.1, 1.2], "x", lr=1) + seeds([5.0, 5.1, 5.2], "x", lr=2)
+    assert contenders(compare(runs, "x", "MIN")) == [1]
+    result = compare(runs, "x", "max")
+    assert contenders(result) == [2]
+    assert result.verdict.endswith("more than noise: it is the best at 95% confidence.")
+    assert contenders(compare(runs, "x", "max", confidence=0.99999)) == [2, 1]
+
+
+def test_with_one_seed_the_noise_is_unknown(stats):
+    result = compare(seeds([0.9], lr=1) + seeds([0.1], lr=2))
+    assert [(g.sd, g.interval, g.contender) for g in result.groups] == [(None, None, True)] * 2
+    assert "noise is unknown" in result.verdict
+    mixed = compare(seeds([0.9, 0.91], lr=1) + seeds([0.1], lr=2))
+    assert contenders(mixed) == [1, 2]
+    assert "noise is unknown for 1 configuration" in mixed.verdict
+
+
+def test_runs_that_did_not_end_well_are_counted_and_left_out(stats):
+    def run(seed, values, **fields):
+        return view({"val/loss": values}, {"lr": 1, "seed": seed}, **fields)
+
+    runs = [
+        run(0, 0.3),
+        run(1, 0.5, state="stopped"),
+        run(2, 0.0, state="failed"),
+        run(3, 0.0, state="lost"),
+        run(4, [0.0, math.nan]),
+        run(5, 0.0, state="running"),
+        run(6, []),
+        run(0, 0.3),
+        run(0, 0.0, run_id="a.rank1", rank=1),
+        view({"val/loss": math.inf}, {"lr": 9, "seed": 0}),
+        *seeds([2.0, 2.1], "val/loss", lr=2),
+    ]
+    result = compare([*runs, runs[0]])
+    first, _, last = result.groups
+    assert (first.n, first.mean, first.failed, first.diverged) == (2, 0.4, 2, 1)
+    assert (first.running, first.missing, first.duplicates) == (1, 1, 1)
+    assert (last.n, last.mean, last.diverged, last.contender) == (0, None, 1, False)
+    assert "though 3 of its 8 runs failed or diverged" in result.verdict
+    with pytest.raises(LookupError, match="2 failed, 1 diverged and 1 still running"):
+        compare(runs[2:6])
+
+
+def test_a_run_diverges_where_its_loss_stops_being_finite_for_good():
+    run = view({"train/loss": [1, math.inf, 1, math.inf, math.nan], "val/precision": math.nan})
+    assert str(divergence(run)) == "diverged at step 4"
+    assert str(divergence(run, load=False)) == "diverged by step 5"
+    recovered = view({"loss": [math.nan, 1], "aux_loss": math.nan, "x": math.nan})
+    assert divergence(recovered) is None
+    assert divergence(recovered, "x").metric == "x"
+    assert divergence(replace(recovered, objective=Objective("x", "max"))).metric == "x"
+    assert divergence(replace(recovered, stop_reason="Diverged: x is nan at step 1")).step == 1
+
+
+def test_values_can_be_taken_at_the_best_step_of_another_metric():
+    curves = {"val/loss": [0.5, 0.2, 0.4], "test/accuracy": [0.7, 0.8, 0.99], "late": {3: 1.0}}
+    runs = [view(curves, {"seed": 0}), view({**curves, "test/accuracy": {1: 0.9}}, {"seed": 1})]
+    assert compare(runs, "test/accuracy").groups[0].values == (0.99, 0.9)
+    assert compare(runs, "val/loss", by="last").groups[0].mean == 0.4
+    result = compare(runs, "test/accuracy", at="val/loss")
+    assert (result.groups[0].values, result.groups[0].missing) == ((0.8,), 1)
+    others = compare(runs, at="val/loss").groups[0].others
+    assert {name: (each.n, each.mean) for name, each in others.items()} == {
+        "test/accuracy": (1, 0.8)
+    }
+    assert compare(runs, "test/accuracy", at="val/loss:max").groups[0].values == (0.7, 0.9)
+
+
+def test_the_interquartile_mean_is_not_moved_by_an_outlier(stats):
+    spiky, solid = [*range(10, 21), 1000], list(range(30, 42))
+    runs = seeds(spiky, "return", lr=1) + seeds(solid, "return", lr=2)
+    assert compare(runs).groups[0].params == {"lr": 1}
+    result = compare(runs, stat="iqm")
+    assert [group.mean for group in result.groups] == [35.5, 15.5]
+    assert contenders(result) == [2]
+    theirs = stats.bootstrap(
+        (solid,),
+        lambda v, axis: stats.trim_mean(v, 0.25, axis),
+        method="percentile",
+        random_state=1,
+    )
+    assert result.groups[0].interval == pytest.approx(theirs.confidence_interval, abs=0.35)
+    assert compare(runs[::-1], stat="iqm").groups[0].interval == result.groups[0].interval
+
+
+def test_folds_are_compared_in_pairs(stats):
+    difficulty, gains = [0.7, 0.8, 0.9, 0.75, 0.85], [0.020, 0.021, 0.019, 0.022, 0.018]
+    runs = [
+        view({"val/accuracy": base + gain * lr}, {"lr": lr, "fold": fold})
+        for lr in (0, 1)
+        for fold, (base, gain) in enumerate(zip(difficulty, gains, strict=True))
+    ]
+    result = compare(runs, over="fold")
+    assert (result.paired, contenders(result)) == (True, [1])
+    uneven = compare(runs[1:], over="fold")
+    assert (uneven.paired, len(contenders(uneven))) == (False, 2)
+
+
+def test_ties_and_huge_values_give_numbers(stats):
+    tied = compare(seeds([0.5] * 3, lr=1) + seeds([0.5] * 3, lr=2) + seeds([0.4] * 3, lr=3))
+    assert contenders(tied) == [1, 2]
+    assert "ties for the highest" in tied.verdict
+    exploded = compare(seeds([1e300, 3e300], "loss", lr=1) + seeds([1, 2], "loss", lr=2))
+    assert exploded.groups[1].sd == pytest.approx(2**0.5 * 1e300)
+    assert all(map(math.isfinite, exploded.groups[1].interval))
+
+
+def test_an_exploded_configuration_does_not_hide_the_noise_of_the_others(stats):
+    losses = [1e300, 1.001e300], [1, 2, 3], [1, 2, 3.1], [90, 91, 92]
+    runs = [run for lr, values in enumerate(losses) for run in seeds(values, "loss", lr=lr)]
+    assert contenders(compare(runs)) == [1, 2]
+
+
+def test_the_base_install_gives_means_and_asks_for_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    runs = seeds([0.8, 0.9], lr=1) + seeds([0.1, 0.2], lr=2)
+    result = compare(runs)
+    first = result.groups[0]
+    assert (first.n, first.mean, first.sd) == pytest.approx((2, 0.85, 0.005**0.5))
+    assert (first.interval, first.contender) == (None, None)
+    assert "mlmetrics-sdk[stats]" in result.verdict
+    with pytest.raises(ImportError, match=r"mlmetrics-sdk\[stats\]"):
+        compare(runs, stat="iqm")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"confidence": 95}, "such as 0.95"),
+        ({"stat": "median"}, "stat must be one of mean, iqm"),
+        ({"metric": "val/loss"}, "no metric 'val/loss'"),
+        ({"at": "val/accuracy", "by": "last"}, "either its last or"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises((ValueError, LookupError), match=message):
+        compare(seeds([0.5]), **options)
