@@ -61,9 +61,9 @@ def verdict(comparison: Comparison) -> str:
 def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
     """What was assumed or left out."""
     groups = comparison.groups
-    for ranking in (comparison.objective, comparison.at):
-        if ranking and ranking.caveat:
-            yield ranking.caveat
+    rankings = (comparison.objective, comparison.at)
+    if caveats := dict.fromkeys(each.caveat for each in rankings if each and each.caveat):
+        yield " ".join(caveats)
     ignored = joined(comparison.ignored)
     if ignored and pooled:
         yield f"Runs in a group may also differ in {ignored}, which counts as noise."
@@ -90,7 +90,8 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
 
 
 def ignored_note(names: Sequence[str]) -> str:
-    return f"Ignored, as only naming a run: {joined(names)}." if names else ""
+    what = "only names a run, and is" if len(names) == 1 else "only name a run, and are"
+    return f"{joined(names)} {what} ignored." if names else ""
 
 
 def nothing_counts(groups: Sequence[Group], objective: Ranking, at: Ranking | None) -> str:
