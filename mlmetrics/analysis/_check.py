@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
-import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mlmetrics._model import where
 from mlmetrics._model.names import matching
 from mlmetrics._model.objective import NoObjective, split_mode
 from mlmetrics._model.values import holds
@@ -96,11 +95,8 @@ def check(
     window = max(whole(max_history, "max_history", 2), wait)
 
     asked = []
-    for test in where.parse(require):
-        if test.number is None:
-            raise ValueError(f"{str(test)!r} needs a number after {test.operator}")
-        condition = Condition(operator=test.operator, threshold=finite(test.operand, str(test)))
-        asked.append(_test(Quantity.named(test.name, [run], by, goal), condition, run, good))
+    for name, condition in _gate_config.requirements(require):
+        asked.append(_test(Quantity.named(name, [run], by, goal), condition, run, good))
     for name in [no_worse] if isinstance(no_worse, str) else no_worse:
         quantity = _with_mode(name, run, by, gate, mode)
         operator = ">=" if quantity.mode == "max" else "<="
@@ -215,14 +211,14 @@ def _test(
             reason = f"needs {count(needed, 'earlier run')}, and has {len(values)}"
             return replace(result, status="skipped", reason=reason)
         if bound is None:
-            usual = _without_regressions(values, condition)
-            bound = _bound(usual, condition)
+            usual = _Baseline(values, condition)
+            bound = usual.bound()
             basis = (
                 f"{condition.deviations:g} deviations from the mean, "
-                f"{number(statistics.mean(usual))}, of {count(len(usual), 'earlier run')}"
+                f"{number(usual.mean)}, of {count(usual.count, 'earlier run')}"
             )
-            if len(usual) < len(values):
-                basis += f" (not counting {len(values) - len(usual)} out of bounds)"
+            if usual.count < len(values):
+                basis += f" (not counting {len(values) - usual.count} out of bounds)"
     if holds(result.value, condition.operator, bound):
         return replace(result, bound=bound, reason=basis and f"within {basis}")
     value, limit = distinct(result.value, bound)
@@ -247,21 +243,28 @@ def _earlier_values(quantity: Quantity, runs: Sequence[RunView], most: int | Non
     return values[::-1]
 
 
-def _without_regressions(values: Sequence[float], condition: Condition) -> list[float]:
-    """Leave out what was out of bounds in its day, or a regression would widen its own bounds."""
-    # A deviation from fewer values is too unsure to exclude anything for good.
-    trusted = max(_needed(condition), MIN_HISTORY if condition.deviations else 1)
-    usual = list(values[:trusted])
-    for value in values[trusted:]:
-        if holds(value, condition.operator, _bound(usual, condition)):
-            usual.append(value)
-    return usual
+class _Baseline:
+    """The mean and deviation of earlier values, updated one at a time by Welford's method.
 
+    A value that was out of bounds in its day is left out, or a regression would widen its own
+    bounds and pass the next day.
+    """
 
-def _bound(values: Sequence[float], condition: Condition) -> float:
-    deviation = statistics.pstdev if condition.population else statistics.stdev
-    margin = condition.deviations * deviation(values)
-    return statistics.mean(values) + (margin if "<" in condition.operator else -margin)
+    def __init__(self, values: Iterable[float], condition: Condition) -> None:
+        self._condition = condition
+        self.count, self.mean, self._squares = 0, 0.0, 0.0
+        # A deviation from fewer values is too unsure to exclude anything for good.
+        trusted = max(_needed(condition), MIN_HISTORY if condition.deviations else 1)
+        for value in values:
+            if self.count < trusted or holds(value, condition.operator, self.bound()):
+                self.count += 1
+                before, self.mean = self.mean, self.mean + (value - self.mean) / self.count
+                self._squares += (value - before) * (value - self.mean)
+
+    def bound(self) -> float:
+        freedom = self.count if self._condition.population else self.count - 1
+        margin = self._condition.deviations * math.sqrt(self._squares / freedom)
+        return self.mean + (margin if "<" in self._condition.operator else -margin)
 
 
 def _verdict(run: RunView, checks: Sequence[Check]) -> str:

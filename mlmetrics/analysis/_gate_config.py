@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mlmetrics._model import where
 from mlmetrics._util.checks import finite, one_of, whole
 from mlmetrics._util.log import short_repr
 from mlmetrics.analysis import _summary_config
@@ -49,6 +50,20 @@ class GateConfig:
     fails_out_of_bounds: bool = True
     fails_failed_runs: bool = True
     needs_two_failures: bool = False
+
+
+def requirements(tests: str | Iterable[str]) -> list[tuple[str, Condition]]:
+    """The name and the condition of each test such as "val/accuracy>=0.9"."""
+    return [
+        (
+            test.name,
+            Condition(
+                operator=test.operator,
+                threshold=finite(test.operand, f"the threshold of {test.name}"),
+            ),
+        )
+        for test in where.parse(tests)
+    ]
 
 
 def sections(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -96,7 +96,7 @@ def test_diff_shows_what_differs(runs):
     out = cli("diff", "run-11", "run-21").out
     assert ["lr", "0.01", "0.1"] in rows(out)
     assert "diverged at step 3" in out
-    assert "val/loss min 0.5625 0.5781 +0.01562 part at step 2".split() in rows(out)
+    assert "val/loss min 0.5625 0.5781 +0.01562 part at step 2" in map(" ".join, rows(out))
     result = cli("diff", "run-11", "run-21", "--by", "last", "--tolerance", "0.1", "--json").json()
     assert result["parting"] == {"metric": "val/loss", "step": 3, "a": 1.5625, "b": "NaN"}
     assert "no run 'nine'" in cli("diff", "run-11", "nine", status=1).err

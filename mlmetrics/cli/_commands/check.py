@@ -19,10 +19,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from mlmetrics._model import where
 from mlmetrics.analysis import Check, CheckReport, _summary_config, check
 from mlmetrics.analysis._check import DEVIATIONS, MAX_HISTORY, MIN_HISTORY
-from mlmetrics.analysis._gate_config import sections
+from mlmetrics.analysis._gate_config import requirements, sections
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding, summarize
 from mlmetrics.cli._errors import UsageError
@@ -61,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        where.parse(args.require)
+        requirements(args.require)
     except ValueError as error:
         raise UsageError(str(error)) from None
     config = _configuration(args)
