@@ -151,6 +151,8 @@ class RunInfo:
     _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
     # The kind of rule that stopped it. None where the source has only the text.
     _stop_kind: str | None = field(default=None, repr=False, compare=False)
+    # Whether "running" only means that it logged lately, as with event files.
+    _may_have_ended: bool = field(default=False, repr=False, compare=False)
 
     def __repr__(self) -> str:
         params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from mlmetrics._model import RunInfo, Summary
@@ -12,12 +13,29 @@ from mlmetrics._util.checks import checked_mode, one_of
 _Run = TypeVar("_Run", bound=RunInfo)
 
 
+@dataclass(frozen=True)
 class Ranking:
-    """An order of runs by one metric. `by` is "best", over all of a run's points, or "last"."""
+    """An order of runs by one metric. `by` is "best", over all of a run's points, or "last".
 
-    def __init__(self, metric: str, mode: str, by: str = "best") -> None:
-        self.metric, self.mode = metric, checked_mode(mode)
-        self.by = one_of(by, "by", ("best", "last"))
+    `guessed` is "metric" or "mode" if that was neither given nor declared, but read off a name.
+    """
+
+    metric: str
+    mode: str
+    by: str = "best"
+    guessed: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mode", checked_mode(self.mode))
+        one_of(self.by, "by", ("best", "last"))
+
+    @property
+    def caveat(self) -> str | None:
+        """A sentence that says what was guessed, if anything was."""
+        better = "lower" if self.mode == "min" else "higher"
+        if self.guessed == "metric":
+            return f"No run declares an objective, so {better} {self.metric} is a guess."
+        return f"That {better} {self.metric} is better is a guess." if self.guessed else None
 
     def point(self, run: RunInfo) -> tuple[float | None, int | None]:
         """The value that the run is judged by, and its step."""

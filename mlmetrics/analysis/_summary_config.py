@@ -22,6 +22,10 @@ PER_TAG = "metric_to_aggregation_strategies"
 IGNORED = "tags_to_ignore"
 GOAL = "time_to_accuracy"
 
+# The sections of a file for ml-testing-accelerators, and its keys that mean nothing here.
+COLLECTION, REGRESSION = "metric_collection_config", "regression_test_config"
+_UNUSED = ("write_to_bigquery", "use_run_name_prefix")
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -73,6 +77,16 @@ def load(config: object) -> Mapping[str, Any]:
     return content
 
 
+def collection(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The summary's part of `config`: its `metric_collection_config`, or else all of it."""
+    if COLLECTION in config or REGRESSION in config:
+        sections = section(config, "the configuration", (COLLECTION, REGRESSION, "test_name"))
+        config = section(sections.get(COLLECTION), COLLECTION)
+    # That project's manual has this spelling, and its code the other.
+    renamed = {"metric_to_aggregation_strategy": PER_TAG}
+    return {renamed.get(key, key): value for key, value in config.items() if key not in _UNUSED}
+
+
 def parse(config: Mapping[str, Any]) -> SummaryConfig:
     given = section(config, "the summary configuration", (DEFAULTS, PER_TAG, IGNORED, GOAL))
     return SummaryConfig(
@@ -81,7 +95,7 @@ def parse(config: Mapping[str, Any]) -> SummaryConfig:
             tag: _strategies(strategies, f"{PER_TAG}[{tag!r}]")
             for tag, strategies in section(given.get(PER_TAG), PER_TAG).items()
         },
-        ignored=_texts(given.get(IGNORED, ()), IGNORED),
+        ignored=texts(given.get(IGNORED, ()), IGNORED),
         goal=_goal(given[GOAL]) if GOAL in given else None,
     )
 
@@ -110,7 +124,7 @@ def _goal(value: object) -> Goal:
 
 
 def _strategies(value: object, source: str) -> tuple[str, ...]:
-    words = [word.strip() for text in _texts(value, source) for word in text.split(",")]
+    words = [word.strip() for text in texts(value, source) for word in text.split(",")]
     for word in words:
         if word.lower() not in STRATEGIES:
             raise ValueError(
@@ -120,7 +134,7 @@ def _strategies(value: object, source: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word.lower() for word in words))
 
 
-def _texts(value: Any, source: str) -> tuple[str, ...]:
+def texts(value: Any, source: str) -> tuple[str, ...]:
     single = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
     items = (value,) if single else tuple(value)
     if not all(isinstance(item, str) for item in items):

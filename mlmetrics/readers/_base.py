@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
 from mlmetrics._model import VIEW_STATES, NotFound
-from mlmetrics._model.ranking import Ranking
-from mlmetrics._util.checks import one_of
+from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.where import parse, select
+from mlmetrics._util.checks import checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
-from mlmetrics._util.log import logger, without_credentials
+from mlmetrics._util.log import logger, short_repr, without_credentials
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._view import RunView
 
@@ -47,14 +48,18 @@ class Reader(ABC):
         are dropped. Raise ConnectionError for an outage: those who wait or follow try again.
         """
 
-    def runs(self, job: str | None = None) -> list[RunView]:
-        """The runs, of one job or of all, in the order that they started."""
+    def runs(self, job: str | None = None, *, where: str | Iterable[str] = ()) -> list[RunView]:
+        """The runs, of one job or of all, in the order that they started.
+
+        `where` holds tests such as "lr<0.01" and "state=finished", all of which a run must pass.
+        """
+        tests = parse(where)
         runs = self._matching(job, None)
         cause = None if runs or job is not None or self._explained else self._why_empty()
         if cause and not self._explained:
             self._explained = True
             logger.warning("There are no runs at %s: %s.", self.location, cause)
-        return runs
+        return select(runs, tests)
 
     def run(self, run_id: str, job: str | None = None) -> RunView:
         """One run. `job` is needed only if several jobs have a run with this id."""
@@ -94,31 +99,43 @@ class Reader(ABC):
 
     def best(
         self,
-        metric: str,
-        mode: str,
+        metric: str | None = None,
+        mode: str | None = None,
         job: str | None = None,
         *,
         by: str = "best",
         states: Collection[str] = ("finished", "stopped"),
+        where: str | Iterable[str] = (),
     ) -> RunView:
         """The run with the least (`mode` "min") or greatest ("max") value of `metric`.
 
-        `by` is "best", over all of a run's points, or "last". Runs with no finite value are passed
-        over, and ties go to the earlier run.
+        Both default to the runs' objective. `by` is "best", over all of a run's points, or "last".
+        Runs with no finite value are passed over, and ties go to the earlier run.
         """
-        ranking = Ranking(metric, mode, by)
+        mode = None if mode is None else checked_mode(mode)
+        by = one_of(by, "by", ("best", "last"))
         states = (states,) if isinstance(states, str) else states
         states = tuple(one_of(state, "states", VIEW_STATES) for state in states)
-        runs = job_runs(self, job)
-        states = self._states_for_best(states)
-        if best := ranking.best(view for view in runs if view.state in states):
+        if not (runs := self.runs(job, where=where)):
+            if job is not None and job not in (jobs := {view.job for view in self.runs()}):
+                raise NotFound("job", job, jobs)
+            which = f" where {short_repr(where)}" if where else ""
+            raise LookupError(f"there are no runs{which} at {self.location}")
+        ranking = objective_of(runs, metric, mode, by)
+        if ranking.guessed == "metric":
+            logger.warning("%s Give best() a metric, or init() an objective.", ranking.caveat)
+        best = ranking.best(
+            view
+            for view in runs
+            if view.state in states
+            or ("finished" in states and view.state == "running" and view._may_have_ended)
+        )
+        if best:
             return best
-        if runs and all(metric not in view.metrics for view in runs):
-            raise NotFound("metric", metric, (name for view in runs for name in view.metrics))
-        present = ", ".join(sorted({view.state for view in runs}))
+        check_logged(runs, ranking.metric)
         raise LookupError(
-            f"no {' or '.join(states)} run at {self.location} has a finite value of {metric!r}; "
-            + (f"the runs there are {present}" if runs else "there are no runs")
+            f"no {' or '.join(states)} run at {self.location} has a finite value of "
+            f"{ranking.metric!r}; the runs there are {', '.join(sorted({v.state for v in runs}))}"
         )
 
     def to_pandas(self, job: str | None = None) -> DataFrame:
@@ -141,10 +158,6 @@ class Reader(ABC):
     def _reads(self, target: str) -> bool:
         """Whether what a sink writes to this file or store would be read here."""
         return False
-
-    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        """The states that `best` accepts when it is asked for these."""
-        return states
 
     def _why_empty(self) -> str | None:
         """A clause that says why the location has no runs, if that is worth a warning."""

@@ -41,14 +41,14 @@ class EventReader(Reader):
         if storage.kind(root) == "file":
             self._check_file()
 
-    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        # A trial that ended a moment ago cannot be told from one that goes on.
-        return (*states, "running") if "finished" in states and "running" not in states else states
-
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         wanted = (d for d in self._list() if job in (None, d.job) and run_id in (None, d.run_id))
         snapshots = filter(None, (logdir.snapshot() for logdir in wanted))
-        return [view_of(snapshot.run, snapshot.histories, alive=True) for snapshot in snapshots]
+        # A trial that ended a moment ago cannot be told from one that goes on.
+        return [
+            view_of(replace(snapshot.run, _may_have_ended=True), snapshot.histories, alive=True)
+            for snapshot in snapshots
+        ]
 
     def _why_empty(self) -> str | None:
         reasons = (reason for logdir in self._list() for reason in logdir.left_out)

@@ -42,8 +42,5 @@ class LazyReader(Reader):
         if self._reader:
             self._reader._finish_export()
 
-    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        return self._reader._states_for_best(states) if self._reader else states
-
     def _why_empty(self) -> str | None:
         return self._reader._why_empty() if self._reader else self._why_undetected()

@@ -18,15 +18,17 @@ from mlmetrics._model import (
     Metrics,
     NoHistory,
     NotFound,
+    Point,
     RunInfo,
     heartbeat_ceased,
     heartbeat_interval,
 )
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.history import History, RunningSummary, extremes
+from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.params import flatten
 from mlmetrics._util.checks import finite, one_of
 from mlmetrics._util.env import DEFAULT_INTERVAL
-from mlmetrics._util.log import short_repr
+from mlmetrics._util.log import logger, short_repr
 from mlmetrics.readers._frames import points_frame
 
 if TYPE_CHECKING:
@@ -119,6 +121,23 @@ class RunView(RunInfo):
         """The history of every metric."""
         return self._load(None, superseded)
 
+    def at_best(self, metric: str | None = None, mode: str | None = None) -> Mapping[str, Point]:
+        """The metrics logged at the step where `metric` was best. Both default to the objective.
+
+        A metric that was not logged at that very step is left out.
+        """
+        ranking = objective_of([self], metric, mode)
+        if ranking.guessed == "metric":
+            logger.warning("%s Give at_best() a metric, or init() an objective.", ranking.caveat)
+        check_logged([self], ranking.metric)
+        histories = self.histories()
+        selector = histories.get(ranking.metric) or History()
+        if not (ends := extremes(selector.values)):
+            raise LookupError(f"run {self.run_id!r} has no finite value of {ranking.metric!r}")
+        best = selector[ends[ranking.mode == "max"]]
+        points = ((name, _at_step_of(best, history)) for name, history in histories.items())
+        return {name: point for name, point in points if point} | {ranking.metric: best}
+
     def to_pandas(self, *, superseded: bool = False) -> DataFrame:
         """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
         return points_frame(self.histories(superseded=superseded))
@@ -150,6 +169,13 @@ def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> 
     if run.state == "running" and not alive:
         given["state"] = "lost"
     return RunView(**given, _load=load)
+
+
+def _at_step_of(wanted: Point, history: History) -> Point | None:
+    """Of several points at that step, as after a restart, the nearest in time."""
+    rows = (row for row, step in enumerate(history.steps) if step == wanted.step)
+    points = [history[row] for row in rows][::-1]
+    return min(points, key=lambda point: abs(point.timestamp - wanted.timestamp), default=None)
 
 
 def _fields_of(run: RunInfo) -> dict[str, Any]:

@@ -41,14 +41,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "may be repeated (default: final,min,max)",
     )
     add("--ignore", dest="ignored", action="append", metavar="TAG", help="leave this metric out")
-    add("--accuracy-tag", metavar="TAG", help="the metric of time_to_accuracy")
-    add("--accuracy-threshold", type=float, metavar="VALUE", help="the value that it must reach")
-    add("--accuracy-mode", choices=("min", "max"), help="min if less is better (default: max)")
+    add_accuracy_options(parser)
     for end in ("start", "stop"):
         about = f"in place of the run's {end}: seconds since the epoch, or an ISO 8601 time"
         add(f"--{end}-time", type=_moment, metavar="TIME", help=about)
     _options.add_json(parser)
     _options.add_event_options(parser, filters=False)
+
+
+def add_accuracy_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--accuracy-tag", metavar="TAG", help="the metric of time_to_accuracy")
+    add("--accuracy-threshold", type=float, metavar="VALUE", help="the value that it must reach")
+    add(
+        "--accuracy-mode",
+        type=str.lower,
+        choices=("min", "max"),
+        help="min if less is better (default: max)",
+    )
+
+
+def apply_accuracy_options(config: dict[str, Any], args: argparse.Namespace) -> None:
+    goal = {
+        "accuracy_tag": args.accuracy_tag,
+        "accuracy_threshold": args.accuracy_threshold,
+        "mode": args.accuracy_mode,
+    }
+    if given := {key: value for key, value in goal.items() if value is not None}:
+        config[GOAL] = given = section(config.get(GOAL), GOAL) | given
+        for key in goal.keys() - given.keys() - {"mode"}:
+            raise UsageError(f"time to accuracy also needs --{key.replace('_', '-')}")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _configuration(args: argparse.Namespace) -> dict[str, Any]:
-    config = dict(_summary_config.load(args.config))
+    config = _summary_config.collection(_summary_config.load(args.config))
     flagged: dict[str, list[str]] = {}
     for text in args.strategy or ():
         tag, _, strategies = text.rpartition("=")
@@ -82,15 +104,7 @@ def _configuration(args: argparse.Namespace) -> dict[str, Any]:
     config[PER_TAG] = flagged | {k: v for k, v in from_file.items() if k not in beaten}
     if args.ignored:
         config[IGNORED] = args.ignored
-    goal = {
-        "accuracy_tag": args.accuracy_tag,
-        "accuracy_threshold": args.accuracy_threshold,
-        "mode": args.accuracy_mode,
-    }
-    if given := {key: value for key, value in goal.items() if value is not None}:
-        config[GOAL] = given = section(config.get(GOAL), GOAL) | given
-        for key in goal.keys() - given.keys() - {"mode"}:
-            raise UsageError(f"time to accuracy also needs --{key.replace('_', '-')}")
+    apply_accuracy_options(config, args)
     try:
         _summary_config.parse(config)
     except ValueError as error:
