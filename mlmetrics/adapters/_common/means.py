@@ -67,7 +67,7 @@ class Sums:
 
     def __init__(self) -> None:
         self._sums: dict[str, tuple[float, float]] = {}
-        self.samples = 0.0
+        self.samples = self.tokens = 0.0
 
     def add(self, metric: str, total: float, weight: float) -> None:
         old_total, old_weight = self._sums.get(metric, (0.0, 0.0))
@@ -77,6 +77,7 @@ class Sums:
         for metric, (total, weight) in other._sums.items():
             self.add(metric, total, weight)
         self.samples += other.samples
+        self.tokens += other.tokens
 
     def means(self) -> dict[str, float]:
         return {metric: total / weight for metric, (total, weight) in self._sums.items()}
@@ -90,6 +91,7 @@ class Batches:
         self._binding = binding
         self._held: list[tuple[str, Any, Any]] = []
         self._counts: list[Any] = []
+        self._tokens: list[Any] = []
         self._pool = _TensorPool()
         self._sums = Sums()
 
@@ -107,6 +109,23 @@ class Batches:
         if len(self._counts) >= _MAX_HELD:
             self._read()
 
+    def count_tokens(self, tokens: Any) -> None:
+        self._tokens.append(hold(tokens))
+        if len(self._tokens) >= _MAX_HELD:
+            self._read()
+
+    def tokens(self) -> float:
+        """The tokens that `take()` has yet to give. This waits for their device."""
+        held, self._tokens = self._tokens, []
+        for count in map(to_float, held):
+            if count is not None and 0 <= count < math.inf:
+                self._sums.tokens += count
+            else:
+                self._binding.warn(
+                    "A count of tokens was left out: it must be one finite number, 0 or more."
+                )
+        return self._sums.tokens
+
     def take(self) -> Sums:
         self._read()
         sums, self._sums = self._sums, Sums()
@@ -118,6 +137,7 @@ class Batches:
         if held:
             to_float(held[-1][1])  # one wait for the newest, rather than one for each in turn
         self._sums.samples += sum(n for n in map(to_float, counts) if n and 0 < n < math.inf)
+        self.tokens()
         for metric, kept, kept_weight in held:
             value, weight = to_float(kept), to_float(kept_weight)
             if value is None:

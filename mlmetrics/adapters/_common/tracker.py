@@ -54,6 +54,8 @@ class EpochTracker:
         self.binding = RunBinding(self._options, self._on_run_finish)  # internal to this package
         self.guard = self.binding.guard
         self.epoch = 0  # completed
+        self._tokens = 0.0  # seen by all ranks, up to the previous record
+        self._by_steps = False
         self._rates, self._collect = rates, collect
         self._gather: Callable[[Any], list[Any]] | None = None
         self._sync_every_step = self._stopping = False
@@ -73,6 +75,16 @@ class EpochTracker:
     def in_epoch(self) -> bool:
         """Whether an epoch has begun and not ended."""
         return self.binding.in_epoch
+
+    @property
+    def tokens(self) -> int:
+        """Tokens seen. Since the last record, each other rank is taken to have seen as many."""
+        ranks = self.binding.run.world_size if self._gather else 1
+        return round(self._tokens + self._window.tokens + self._train.tokens() * ranks)
+
+    @tokens.setter
+    def tokens(self, seen: int) -> None:
+        self._tokens += seen - self.tokens
 
     def start(
         self,
@@ -104,6 +116,7 @@ class EpochTracker:
         self._stopping = False
         self._sync_every_step = bool(run.rules or self._options.every_n_secs)
         self._advanced = self._recorded = step
+        self._tokens += self._window.tokens
         self._window = Sums()
         self._since = self._paused = time.perf_counter()
         if training:  # after `bind`, when the rules no longer judge superseded points
@@ -116,9 +129,13 @@ class EpochTracker:
             self.end_epoch(complete=False)
         self.binding.release()
 
-    def begin_epoch(self, length: int | None = None) -> bool:
-        """Begin an epoch. Returns whether all ranks gave the same `length`, in batches."""
+    def begin_epoch(self, length: int | None = None, *, by_steps: bool = False) -> bool:
+        """Begin an epoch. Returns whether all ranks gave the same `length`, in batches.
+
+        A training `by_steps` has no epochs: until `end_epoch`, each batch record gives `train/<m>`.
+        """
         self.end_epoch(complete=False)
+        self._by_steps = by_steps
         self.binding.drive()
         self.binding.in_epoch = True
         self._pass = None
@@ -138,6 +155,11 @@ class EpochTracker:
         """Count samples that `advance` was not given towards `perf/samples_per_second`."""
         with self.guard:
             self._train.count(samples)
+
+    def count_tokens(self, tokens: Any) -> None:
+        """Count this rank's tokens towards `tokens_seen` and `perf/tokens_per_second`."""
+        with self.guard:
+            self._train.count_tokens(tokens)
 
     def advance(self, step: int, samples: Any = None) -> None:
         """End a training batch, with `step` updates completed (often no more, if accumulating)."""
@@ -176,7 +198,7 @@ class EpochTracker:
             if self.step != self._recorded or (self._window.means() and not complete):
                 self._record()
             self._advanced = self.step
-            if complete:
+            if complete and not self._by_steps:
                 self.epoch += 1
                 means = self.binding.named("train/", {**self._totals.means(), **(values or {})})
                 self.binding.write(means | self.binding.named("", {"epoch": self.epoch}))
@@ -260,17 +282,22 @@ class EpochTracker:
         now = self._paused or time.perf_counter()
         steps, seconds = self.step - self._recorded, now - self._since
         self._recorded, self._since = self.step, now
+        self._tokens += window.tokens
         if self.binding.skipping:
             return
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = {"tokens_seen": self._tokens} if window.tokens else {}
         if steps > 0:
             values.update(self._rates())
             if seconds > 0:
                 values["perf/steps_per_second"] = steps / seconds
                 if window.samples:
                     values["perf/samples_per_second"] = window.samples / seconds
+                if window.tokens:
+                    values["perf/tokens_per_second"] = window.tokens / seconds
             values.update(self.binding.call_functions())
         means = self.binding.named("train/batch_", window.means())
+        if self._by_steps:
+            means |= self.binding.named("train/", window.means())
         self.binding.write(means | self.binding.named("", values))
 
     def _pause(self) -> None:
