@@ -104,6 +104,11 @@ class RunBinding:
                 self.guard.intended = error
                 raise
 
+    def describe(self, **fields: Any) -> None:
+        """Give the run what the framework knows of it, as defaults. See `Run.describe`."""
+        if self.options.describe:
+            self.run.describe(**fields, default=True)
+
     def reject(self, scope: str, metric: str, value: Any) -> None:
         """Have the run warn, or raise, about a value or a name that cannot be used."""
         usable = isinstance(metric, str) and metric

@@ -20,10 +20,13 @@ class AdapterOptions(TypedDict, total=False):
     prefix: str | None
     functions: Mapping[str, Callable[[], object]] | None
     skip_after_step: int | None
+    describe: bool
 
 
 class TrackerConfig:
     """`AdapterOptions` with their defaults, checked so that a mistake shows before training."""
+
+    describe = True  # for one that was pickled without it
 
     def __init__(self, options: AdapterOptions) -> None:
         known = AdapterOptions.__annotations__
@@ -43,6 +46,9 @@ class TrackerConfig:
             "functions", options.get("functions"), callable, "functions"
         )
         self.prefix = _prefix(options.get("prefix"))
+        self.describe = options.get("describe", True)
+        if not isinstance(self.describe, bool):
+            raise TypeError(f"describe must be True or False, not {self.describe!r}.")
 
 
 def step_count(value: Any, option: str, least: int = 1) -> int | None:
