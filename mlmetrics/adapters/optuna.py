@@ -81,7 +81,9 @@ class _Reporter:
         self.run: mlmetrics.Run | None = None
         self.reason: str | None = None
         self._trial, self._align = trial, align
-        self._reported: set[int] = set()
+        self._first: int | None = None  # the fold's first step, and its latest
+        self._latest = self._offset = 0
+        self._reported = -1
         self._recorded: set[str] = set()
 
     def start(self) -> None:
@@ -101,17 +103,26 @@ class _Reporter:
             self.run.log_params(new)
 
     def check(self, point: mlmetrics.Point) -> str | None:
-        at = point.step if self._align == "step" else self._seen
         self._seen += 1
         if self.run is None:
             return None  # An earlier attempt's point, which an adapter may be about to supersede.
         self.record_params()
+        at = self._position(point.step) if self._align == "step" else self._seen - 1
         # Optuna keeps the first value of a step, and has no steps below 0.
-        if at >= 0 and at not in self._reported:
-            self._reported.add(at)
+        if at > self._reported:
+            self._reported = at
             self._trial.report(point.value, at)
             if self.reason is None and self._trial.should_prune():
                 self.reason = (
                     f"Optuna: pruned at step {point.step}, where {self.metric} is {point.value:g}"
                 )
         return self.reason
+
+    def _position(self, step: int) -> int:
+        """The step to report at. Where steps begin again, a further fold goes on from the last."""
+        if self._first is None:
+            self._first = step
+        elif step < self._latest or step == self._first:
+            self._first, self._offset = step, max(self._reported, 0) + max(1 - step, 0)
+        self._latest = step
+        return self._offset + step

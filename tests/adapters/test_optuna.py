@@ -157,3 +157,19 @@ def test_several_objectives_need_no_metric():
     with trial_run(trial, None):
         trial.suggest_int("depth", 2, 2)
     assert view_of(trial).params == {"depth": 2}
+
+
+@pytest.mark.parametrize(
+    ("steps", "reported"),
+    [([1, 2, 3], range(1, 10)), ([0, 1], range(6)), ([5], [5, 10, 15]), ([2, 4], range(2, 13, 2))],
+)
+def test_every_fold_reaches_the_pruner(steps, reported):
+    def objective(trial):
+        with trial_run(trial, "loss"):
+            for fold in range(3):
+                for step in steps:
+                    mlmetrics.log("loss", 11 * (fold == 2 and step == steps[-1]), step)
+        return 0
+
+    (trial,) = optimize(objective)
+    assert (trial.state, list(trial.intermediate_values)) == (State.PRUNED, list(reported))
