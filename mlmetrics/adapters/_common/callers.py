@@ -1,7 +1,6 @@
-"""Every use of a caller's local variables: two facts that frameworks do not tell a callback.
+"""A caller's local variables, for facts that frameworks do not tell a callback.
 
-Each is a local of a function named `train`, and is only read. If it is not found, the result is
-None, and the adapter warns of what is missing.
+docs/private-apis.md lists each, with what happens if it is not found.
 """
 
 import inspect
@@ -17,6 +16,16 @@ def calling_trainer(state: Any) -> Any:
         if hasattr(type(owner), "training_step") and getattr(owner, "state", None) is state:
             return owner
     return None
+
+
+def caller_locals(package: str, *functions: str) -> dict[str, Any]:
+    """The locals of the nearest calling function of `package` with one of these names, or {}."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name in functions:
+            module = frame.f_globals.get("__name__", "")
+            if module.partition(".")[0] == package:
+                return frame.f_locals
+    return {}
 
 
 def xgboost_training_sets() -> list[str] | None:

@@ -6,18 +6,32 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
-
 
 class MethodPatch:
-    """A wrapper that calls `listen(result, *arguments)` after the method, until `remove()`."""
+    """A wrapper that calls `listen(result, *arguments)` after the method, until `remove()`.
 
-    def __init__(self, owner: object, name: str, listen: Callable[..., None]) -> None:
+    If the method raises, it calls `on_error(error)` instead. Code that PyTorch never compiles is
+    not `compiled`, and needs no PyTorch.
+    """
+
+    def __init__(
+        self,
+        owner: object,
+        name: str,
+        listen: Callable[..., None] = lambda *_, **__: None,
+        *,
+        on_error: Callable[[BaseException], None] | None = None,
+        compiled: bool = True,
+    ) -> None:
         self._owner, self._name, self._method = owner, name, getattr(owner, name)
         self._shadowed = name in vars(owner)
         self._listen: Callable[..., None] | None = listen
-        # A compiled step may call the method, and must not compile the listener into itself.
-        self._call = torch.compiler.disable(self._call_and_listen)
+        self._on_error, self._call = on_error, self._call_and_listen
+        if compiled:
+            import torch
+
+            # A compiled step may call the method, and must not compile the listener into itself.
+            self._call = torch.compiler.disable(self._call)
         setattr(owner, name, self)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -38,7 +52,12 @@ class MethodPatch:
         return partial, (self._method,)  # A copy of the owner gets the plain method.
 
     def _call_and_listen(self, *arguments: Any, **options: Any) -> Any:
-        result = self._method(*arguments, **options)
+        try:
+            result = self._method(*arguments, **options)
+        except BaseException as error:
+            if self._listen and self._on_error:
+                self._on_error(error)
+            raise
         if self._listen:
             self._listen(result, *arguments, **options)
         return result
