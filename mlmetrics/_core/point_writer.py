@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import Any, Protocol
 
@@ -75,6 +75,10 @@ class PointWriter:
         self.known: set[str] = set()
         self._numbers = itertools.count()
         self._param_keys: set[str] = set()
+        self.params: dict[str, Any] = {}  # The user's own, of this process.
+        # Told of each batch of params before it is written, and of each name's first step.
+        self.on_params: Callable[[Mapping[str, Any], bool], None] | None = None
+        self.on_first_point: Callable[[str, int], None] | None = None
         self._default_keys: set[str] = set()
         self._once = WarnOnce()
         # The step and time of the current measurement. Its points share that time.
@@ -163,18 +167,23 @@ class PointWriter:
         # Imported here, so that a run without params loads none of it.
         from mlmetrics._model.params import as_mapping, flatten
 
-        notes, problems, is_config = [], [], True
+        notes, taken, problems, is_config = [], {}, [], True
         with guard("reading params"):
             is_config = as_mapping(params) is not None
             for key, value in flatten(params, lambda *refused: problems.append(refused)):
                 try:
                     notes.append(self._param_note(key, value, default))
+                    taken[key] = value
                 except Unusable as problem:
                     problems.append((key, problem))
         if not is_config:
             message = "log_params() takes a mapping or a config object, such as a dataclass"
             fault = Unusable("mapping", message, TypeError)
             self._reject("params", f"A {type(params).__name__}", fault, 0, lenient=default)
+        if not default:
+            self.params.update(taken)
+        if self.on_params:
+            self.on_params(taken, default)
         closed = self._append(b"".join(notes)) if notes else None
         for key, fault in problems:
             self._reject(key, f"The param {short_repr(key)}", fault, 0, lenient=default)
@@ -203,6 +212,22 @@ class PointWriter:
         self._param_keys |= param_keys
         for name, entry in list(self._names.items()):
             entry.step = steps.get(name, 0)
+
+    def redirect(self, output: RecordOutput) -> None:
+        """Append to another file from now on, which must first learn the names' numbers."""
+        for number, name in self.numbered().items():
+            output.append(format.pack_note("name", number=number, name=name))
+        self._output, self._write = output, _full
+
+    def numbered(self) -> dict[int, str]:
+        return {entry.tag & 0xFFFF: name for name, entry in list(self._names.items())}
+
+    def copy_points(self, name: str, points: Iterable[Point]) -> None:
+        """Record points again as they were, with their own times."""
+        entry = self._entry(name)
+        for point in points:
+            entry.step = point.step
+            self._record([(entry, point)])
 
     def step_of(self, name: str) -> int | None:
         """The last step of a name that this attempt has logged."""
@@ -253,6 +278,8 @@ class PointWriter:
                 name, value = to_name(name), to_value(value)
                 if step is not None and whole is None:
                     whole = to_step(step)
+                if self.on_first_point and whole is not None and name not in self._names:
+                    self.on_first_point(name, whole)
                 entry = self._entry(name)
                 if whole is None:
                     to_step(entry.step + 1)

@@ -21,11 +21,21 @@ class Description:
     annotations: list[dict[str, Any]] = field(default_factory=list)
     error: list[Any] | None = None
     provenance: dict[str, str] | None = None
+    # How a training that a child process did for the run has ended, if not as "finished".
+    outcome: str | None = None
+    carried: dict[str, Any] | None = None  # The latest note of that type.
+    replaced_params: list[list[Any]] = field(default_factory=list)  # attempt, key, value
 
     def apply(self, note: Mapping[str, Any]) -> None:
         kind = note["type"]
         if kind == "begin":
-            self.error = self.provenance = None
+            self.error = self.provenance = self.outcome = None
+        elif kind == "outcome":
+            self.outcome = note["state"]
+        elif kind == "carried":
+            self.carried = dict(note)
+        elif kind == "replaced":
+            self.replaced_params += ([note["attempt"], *pair] for pair in note["params"].items())
         elif kind == "about":
             given = {key: note[key] for key in _FIELDS if note.get(key) is not None}
             (self.defaults if note.get("default") else self.own).update(given)
@@ -44,7 +54,12 @@ class Description:
         for each in self.annotations:
             found.update((key, each[key] or None) for key in ("name", "note") if key in each)
             labels = {**labels, **each["labels"]}
+        earlier_params: dict[int, dict[str, Any]] = {}
+        for attempt, key, value in self.replaced_params:
+            earlier_params.setdefault(attempt, {})[key] = value
         return {
+            "earlier_params": earlier_params,
+            "partial": self.carried is not None,
             **{key: found.get(key) for key in _FIELDS},
             "objective": Objective(*found["objective"]) if "objective" in found else None,
             "error": RunError(*self.error) if self.error else None,

@@ -66,7 +66,14 @@ class Journal:
             self.directory, self.state = None, JournalState(None)
         self.state.report_torn_tails()
         self._trim_earlier_attempts()
-        self.attempt = max((e.attempt for e in self.state.files.values()), default=0) + 1
+        self.attempt = max((e.attempt for e in self.state.files.values()), default=0)
+        self.workers = [Worker("checkpoints", self._tick)]
+        self._writers: list[Writer] = []
+        self.begin_attempt(labels)
+
+    def begin_attempt(self, labels: Mapping[str, str]) -> None:
+        """Write to the next attempt's file. The caller starts it and freezes the old one."""
+        self.attempt += 1
         name = files.journal_name(self.attempt)
         self.writer = Writer(self.directory and self.directory / name, self._on_error)
         self.state.attach(name, self.writer)
@@ -79,8 +86,9 @@ class Journal:
             heartbeat_interval=self._heartbeat_interval,
             host=files.host(),
         )
-        self.workers = [self.writer.worker, Worker("checkpoints", self._tick)]
-        self.writer.wants_folding = self.workers[1].wake
+        self._writers.append(self.writer)
+        self.workers.append(self.writer.worker)
+        self.writer.wants_folding = self.workers[0].wake
 
     def note(self, kind: str, /, **fields: object) -> None:
         self.writer.append(format.pack_note(kind, **fields))
@@ -101,10 +109,11 @@ class Journal:
         self.note("end", state=state, time=ended)
         self.writer.freeze()
         self._closing = True
-        self.workers[1].wake()
+        self.workers[0].wake()
 
     def release(self) -> None:
-        self.writer.release()
+        for writer in self._writers:
+            writer.release()
         self._unlock()
 
     def detach_after_fork(self) -> None:

@@ -109,7 +109,7 @@ class JournalState:
             return RunInfo(
                 job=self.job,
                 run_id=self.run_id,
-                state=self.state,
+                state=(self.state == "finished" and self.description.outcome) or self.state,
                 start_time=attempts[0].start if attempts else 0.0,
                 end_time=None if self.state == "running" else alive,
                 stop_reason=self.stop_reason,
@@ -262,12 +262,14 @@ class JournalState:
             attempt = attempt or Attempt(number, note["time"], note["time"])
             self.attempts[number] = replace(attempt, resume_step=note["step"])
             self._superseding = True
+        elif kind == "carried":
+            self._superseding = True
         elif kind == "stop":
             self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
         elif kind == "end":
             self.state = note["state"]
             attempt = attempt or Attempt(number, note["time"], 0)
-            self.attempts[number] = replace(attempt, end=note["time"])
+            self.attempts[number] = replace(attempt, end=max(note["time"], attempt.start))
 
     def _set_param(self, key: str, value: Any, is_default: bool) -> None:
         if not is_default:
@@ -286,7 +288,7 @@ class JournalState:
                 self.summaries[name] = new
             else:
                 if (source := self._last_from[name]) != file.name:
-                    before = self.files[source].attempt, summary.last.timestamp
+                    before = files.attempt_of(source) or 0, summary.last.timestamp
                     later = (file.attempt, new.last.timestamp) >= before
                 summary.add(new, later=later)
             if later:
@@ -295,10 +297,18 @@ class JournalState:
     def _summarize_again(self) -> None:
         """Extremes cannot be taken back, so a resume starts the summaries over."""
         self.summaries, self._last_from = {}, {}
+        if note := self.description.carried:
+            from mlmetrics._journal import carried
+
+            self.attempts[0] = carried.missing_attempt(note, self.attempts)
+            self.summaries = carried.summaries(note, self.attempts)
+            self._last_from = dict.fromkeys(self.summaries, "")
         for file in self.offsets():
-            limit = cutoff(self.attempts.values(), file.attempt)
+            limit, names = cutoff(self.attempts.values(), file.attempt), file.names
+            if note and file.attempt < note["attempt"]:
+                names = {key: name for key, name in names.items() if name not in note["metrics"]}
             for block in self.blocks(file):
-                self._summarize(file, block.histories(file.names, limit))
+                self._summarize(file, block.histories(names, limit))
 
     def _read(
         self, file: FileProgress, limit: int | None, wanted: Collection[str] | None

@@ -145,6 +145,10 @@ class RunInfo:
     provenance: Mapping[str, str] | None = None
     rank: int | None = None
     total_steps: int | None = None
+    # The params that a later attempt changed, under the last attempt that had those values.
+    earlier_params: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    # Whether the summaries count points that the history lacks, as after a restart on a new disk.
+    partial: bool = False
     _heartbeat: float = field(default=0.0, repr=False, compare=False)
     _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
     # Empty where the source does not keep them.
