@@ -89,10 +89,6 @@ class TableReader(HistoryReader):
         path, root = Path(target).resolve(), self._root.resolve()
         return path == root or (path.is_relative_to(root) and folders.is_searched(path, root))
 
-    def _states_for_best(self, states: tuple[str, ...]) -> tuple[str, ...]:
-        # A trial that ended a moment ago cannot be told from one that goes on.
-        return (*states, "running") if "finished" in states and "running" not in states else states
-
     def _why_empty(self) -> str | None:
         self._explained |= self._refusal is not None  # The file has had its warning.
         return self._refusal or "no row there has both a step and a number yet"
@@ -194,7 +190,8 @@ class TableReader(HistoryReader):
         # A copy of an old file is new to the file system, but its times, if it has any, are old.
         last = _last_time(view)
         if now - min(last, modified) < self._idle:
-            return replace(view, _heartbeat=now)
+            # A trial that ended a moment ago cannot be told from one that goes on.
+            return replace(view, _heartbeat=now, _may_have_ended=view._load is not _NO_CURVES)
         state = "lost" if view._load is _NO_CURVES else "finished"
         return replace(view, state=state, end_time=last if state == "finished" else None)
 
