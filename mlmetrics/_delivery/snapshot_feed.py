@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.every_point_feed import EveryPointFeed, Pair, measurements
 from mlmetrics._delivery.feed import Chunk, Feed, Replaced, Source
+from mlmetrics._formats import description
 from mlmetrics._model import Attempt, NoHistory, Point, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
 
@@ -85,7 +86,8 @@ class _ViewFeed(Feed):
     def _content(self) -> str:
         """The view's content for comparison. It is text, so that NaN equals NaN."""
         view = self._view
-        return repr((sorted(view.metrics.items()), sorted(view.params.items()), view.stop_reason))
+        parts = view.metrics, view.params, view.labels, description.encode(view)
+        return repr(([sorted(part.items()) for part in parts], view.stop_reason))
 
 
 class _LastPointFeed(_ViewFeed):

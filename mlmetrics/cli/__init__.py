@@ -29,6 +29,7 @@ _COMMANDS: tuple[str, ...] = (
     "importance",
     "diff",
     "check",
+    "annotate",
     "doctor",
     "summarize",
     "export",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from mlmetrics._model.where import parse, select
 from mlmetrics._util.checks import checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger, short_repr, without_credentials
+from mlmetrics.readers._annotation import Annotation, checked_annotation
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._view import RunView
 
@@ -138,10 +139,29 @@ class Reader(ABC):
             f"{ranking.metric!r}; the runs there are {', '.join(sorted({v.state for v in runs}))}"
         )
 
-    def to_pandas(self, job: str | None = None) -> DataFrame:
-        """A row for each run: its identity, state and times, `label.<name>` and `param.<name>`.
+    def annotate(
+        self,
+        run_id: str,
+        job: str | None = None,
+        *,
+        name: str | None = None,
+        note: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> RunView:
+        """Set a name, a note or labels on a run in a directory, ended or live, and return the run.
 
-        Each metric gives `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`.
+        Nothing else changes. Empty text removes a name, note or label.
+        """
+        annotation = checked_annotation(name, note, labels)
+        view = self.run(run_id, job)
+        self._annotate(view, annotation)
+        return self.run(view.run_id, view.job)
+
+    def to_pandas(self, job: str | None = None) -> DataFrame:
+        """A row for each run: its identity, state, times and description, labels and params.
+
+        Those are `label.<name>` and `param.<name>`. Each metric gives
+        `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`.
         """
         return runs_frame(self.runs(job))
 
@@ -151,6 +171,12 @@ class Reader(ABC):
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         """The runs to export, oldest first. Asking again brings their open feeds up to date."""
         return self._snapshot_feeds.sources(self._matching(job, run_id))
+
+    def _annotate(self, view: RunView, annotation: Annotation) -> None:
+        raise ValueError(
+            f"runs at {self.location} cannot be annotated; annotate the run in its MLMETRICS_DIR, "
+            "and send the change on with `mlmetrics export`"
+        )
 
     def _finish_export(self) -> None:  # noqa: B027
         """Called before an export ends, so that its feeds hold nothing back for later."""

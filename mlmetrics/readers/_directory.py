@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,9 +17,12 @@ from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
+from mlmetrics._util.env import DEFAULT_DIR
 from mlmetrics._util.files import component
 from mlmetrics._util.log import WarnOnce
+from mlmetrics.readers._annotation import Annotation, write_annotation
 from mlmetrics.readers._base import Reader
+from mlmetrics.readers._run_folders import RunFolders, is_run
 from mlmetrics.readers._view import RunView, view_of
 
 
@@ -34,11 +36,12 @@ class Found(NamedTuple):
 
 
 class DirectoryReader(Reader):
-    """Reads the journals in MLMETRICS_DIR, or in one job's or one run's directory there."""
+    """Reads the journals in MLMETRICS_DIR, in a job's or a run's folder, or in one above."""
 
     def __init__(self, root: Path, shown: str | None = None) -> None:
         super().__init__(shown or str(root))
         self._root = root.absolute()
+        self._folders = RunFolders(self._root)
         self._states: dict[Path, JournalState] = {}
         self._lock = threading.Lock()
         self._once = WarnOnce()
@@ -58,24 +61,68 @@ class DirectoryReader(Reader):
             for path, error in unread.items()
         ]
 
+    def _annotate(self, view: RunView, annotation: Annotation) -> None:
+        for found in self._scan(view.job, view.run_id):
+            write_annotation(found.directory, found.state, annotation)
+
     def _scan(
         self, job: str | None, run_id: str | None, unread: dict[Path, Exception] | None = None
     ) -> list[Found]:
         """The runs that match, oldest first. Those that cannot be read go into `unread`."""
+
+        def matching(directories: Iterable[Path]) -> list[Found]:
+            runs = self._with_distinct_ids(self._read_runs(directories, run_id, unread))
+            return [
+                f for f in runs if job in (None, f.view.job) and run_id in (None, f.view.run_id)
+            ]
+
+        runs = [] if run_id is None else matching(self._folders.in_place(job, run_id))
+        runs = runs or matching(self._folders.find(job, run_id))
+        return sorted(runs, key=lambda found: found.view.start_time)
+
+    def _read_runs(
+        self, directories: Iterable[Path], run_id: str | None, unread: dict[Path, Exception] | None
+    ) -> list[Found]:
         runs = []
-        for directory in run_directories(self._root, job, run_id):
+        for directory in directories:
             try:
-                found = self._read_run(directory)
-                if found and job in (None, found.view.job) and run_id in (None, found.view.run_id):
+                if found := self._read_run(directory):
                     runs.append(found)
             except (NewerFormat, OSError) as error:
                 if unread is not None:
                     unread[directory] = error
-                elif run_id is not None:
+                elif run_id is not None and directory.name == component(run_id):
                     raise
                 else:
                     self._once.warn(directory, f"The run in {directory} is left out: {error}")
-        return sorted(runs, key=lambda found: found.view.start_time)
+        return runs
+
+    def _with_distinct_ids(self, runs: list[Found]) -> list[Found]:
+        """Where folders hold the same job and id, each that is out of place gets `<id>@<path>`."""
+
+        def place(found: Found) -> Path:
+            return files.run_directory(self._root, found.view.job, found.view.run_id)
+
+        folders: dict[tuple[str, str], list[Found]] = defaultdict(list)
+        for found in runs:
+            folders[found.view.job, found.view.run_id].append(found)
+        distinct = []
+        for same in folders.values():
+            if len(same) > 1:  # A link such as `latest` is no second run.
+                same.sort(key=lambda f: (f.directory != place(f), f.directory.is_symlink()))
+                same = list({f.directory.resolve(): f for f in reversed(same)}.values())[::-1]
+            for found in same:
+                if len(same) > 1 and found.directory != place(found):
+                    run_id = f"{found.view.run_id}@{self._whereabouts(found)}"
+                    found = found._replace(view=replace(found.view, run_id=run_id))
+                distinct.append(found)
+        return distinct
+
+    def _whereabouts(self, found: Found) -> str:
+        """The path from the root, less the end that every run of that job and id has."""
+        path = found.directory.relative_to(self._root).as_posix()
+        usual = files.run_directory(Path(DEFAULT_DIR), found.view.job, found.view.run_id)
+        return path.removesuffix(f"/{usual.as_posix()}").encode(errors="replace").decode()
 
     def _state_of(self, directory: Path) -> JournalState:
         """Kept between calls, so that only new records are read."""
@@ -118,11 +165,13 @@ class _Feed(JournalFeed):
 
     def poll(self) -> RunInfo:
         directory, before = self._found.directory, self._found.view
-        found = self._reader._read_run(directory) if _is_run(directory) else None
+        found = self._reader._read_run(directory) if is_run(directory) else None
         if found is None:  # It has been deleted.
             return replace(before, state="lost") if before.state == "running" else before
         if before.start_time not in (0, found.view.start_time):
             raise Replaced
+        if before.start_time:  # Its id may have been made distinct from another folder's.
+            found = found._replace(view=replace(found.view, run_id=before.run_id))
         self._found, self._state, self._polled = found, found.state, found.offsets
         return found.view
 
@@ -141,33 +190,3 @@ def warn_of_cursor(once: WarnOnce, sink: object, where: object, fix: str, error:
 
 def _fail(error: Exception, key: str | None) -> NoReturn:
     raise error
-
-
-def run_directories(
-    root: Path, job: str | None = None, run_id: str | None = None
-) -> Iterator[Path]:
-    if _is_run(root):
-        yield root
-        return
-    wanted_job = None if job is None else component(job)
-    wanted_run = None if run_id is None else component(run_id)
-    for child in _subdirectories(root):
-        if _is_run(child):
-            if wanted_run in (None, child.name):
-                yield child
-        elif wanted_job in (None, child.name):
-            below = _subdirectories(child) if wanted_run is None else [child / wanted_run]
-            yield from filter(_is_run, below)
-
-
-def _is_run(directory: Path) -> bool:
-    # A job's directory is not listed for this: it can have thousands of entries.
-    return (directory / files.journal_name(1)).is_file() or (
-        (directory / files.LOCK).is_file() and any(files.journals(directory))
-    )
-
-
-def _subdirectories(directory: Path) -> list[Path]:
-    with suppress(OSError), os.scandir(directory) as entries:
-        return sorted(Path(entry.path) for entry in entries if entry.is_dir())
-    return []

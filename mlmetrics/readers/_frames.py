@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._util.log import optional
@@ -23,6 +24,7 @@ def run_rows(runs: Sequence[RunInfo]) -> tuple[list[str], list[list[Any]]]:
     metrics = sorted({name for run in runs for name in run.metrics})
     columns = [
         *_IDENTITY,
+        *description.FIELDS,
         *(f"label.{name}" for name in labels),
         *(f"param.{name}" for name in params),
         *(f"{field}.{name}" for name in metrics for field in _OF_A_METRIC),
@@ -30,6 +32,7 @@ def run_rows(runs: Sequence[RunInfo]) -> tuple[list[str], list[list[Any]]]:
     rows = [
         [
             *(getattr(run, field) for field in _IDENTITY),
+            *map(description.encode(run).get, description.FIELDS),
             *map(run.labels.get, labels),
             *map(run.params.get, params),
             *(getattr(run.metrics.get(n), field, None) for n in metrics for field in _OF_A_METRIC),

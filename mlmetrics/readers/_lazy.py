@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from mlmetrics._delivery.feed import Source
+from mlmetrics.readers._annotation import Annotation
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._view import RunView
 
@@ -37,6 +38,10 @@ class LazyReader(Reader):
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         return reader._sources(job, run_id) if (reader := self.resolve()) else []
+
+    def _annotate(self, view: RunView, annotation: Annotation) -> None:
+        assert self._reader  # It has given the view.
+        self._reader._annotate(view, annotation)
 
     def _finish_export(self) -> None:
         if self._reader:

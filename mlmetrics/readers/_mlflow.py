@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from mlmetrics._formats import description
 from mlmetrics._formats.tables.cells import param
 from mlmetrics._formats.tables.dialect import Series, usual_spelling
 from mlmetrics._formats.tensorboard.options import EventOptions
@@ -21,7 +22,7 @@ from mlmetrics._model.history import History
 from mlmetrics._util.log import optional, without_credentials
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView
-from mlmetrics.sinks._mlflow import normal_uri, request
+from mlmetrics.sinks._mlflow import NATIVE_TAGS, normal_uri, request
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "terminated"}
 _TIMEOUT = 10.0
@@ -145,11 +146,19 @@ class MLflowReader(HistoryReader):
             },
             labels={k: v for k, v in tags.items() if not k.startswith(("mlflow.", "mlmetrics."))},
             stop_reason=tags.get("mlmetrics.stop_reason") or None,
-            name=info.run_name if info.run_name not in ("", run_id) else None,
-            note=tags.get("mlflow.note.content") or None,
+            **_description(run, run_id),
         )
         self._views[info.run_id] = stamp, view
         return view
+
+
+def _description(run: Any, run_id: str) -> dict[str, Any]:
+    tags = run.data.tags
+    sent = {key: text for key in description.FIELDS if (text := tags.get(f"mlmetrics.{key}"))}
+    native = {key: text for key, tag in NATIVE_TAGS.items() if (text := tags.get(tag))}
+    native["name"] = run.info.run_name if run.info.run_name != run_id[:250] else None
+    # The sink sets MLflow's own fields only in a run that it made, where they may since be edited.
+    return description.decode(sent | native if "mlmetrics.key" in tags else native | sent)
 
 
 def _history(client: Any, run_id: str, name: str) -> History:

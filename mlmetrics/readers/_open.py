@@ -15,8 +15,9 @@ from mlmetrics._net.endpoint import Http
 from mlmetrics._util.env import default_root
 from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
 from mlmetrics.readers._base import Reader
-from mlmetrics.readers._directory import DirectoryReader, run_directories
+from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._lazy import LazyReader
+from mlmetrics.readers._run_folders import RunFolders
 
 
 def read(
@@ -130,10 +131,15 @@ def _event_file(location: Location) -> Reader | None:
 
 
 def _journal_directory(location: Location) -> Reader | None:
-    if not (location.storage.local and any(run_directories(Path(location.root)))):
+    root = Path(location.root)
+    nearest = next(RunFolders(root).find(), None) if location.storage.local else None
+    if nearest is None:
         return None
-    # Where there are both runs and event files, the options choose.
-    if location.options != EventOptions() and any(location.storage.files(location.root)):
+    # Where there are both runs and event files, the options choose. The parent of an MLMETRICS_DIR
+    # stands for its event files, since that directory's own path names the runs.
+    is_parent = len(nearest.relative_to(root).parts) == 3
+    prefers_events = is_parent or location.options != EventOptions()
+    if prefers_events and any(location.storage.files(location.root)):
         return None
     _warn_of_unused(location.options, location.shown)
     return DirectoryReader(Path(location.root), location.shown)

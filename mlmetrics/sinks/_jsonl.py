@@ -12,8 +12,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._formats import runs_file
 from mlmetrics._model import RunInfo
 from mlmetrics._util.files import Descriptor, try_lock, unlock
+from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import wait_until
 from mlmetrics.sinks._base import BaseSink, Batch, Finding, RetryLater
 from mlmetrics.sinks._checks import writable
@@ -33,6 +35,8 @@ class Jsonl(BaseSink):
     # The batch under way, and what is left of it.
     _batch: Batch | None = None
     _unwritten = b""
+    # The run's last line in the file of runs.
+    _described = b""
 
     def __init__(self, target: str | None) -> None:
         if not target:
@@ -45,6 +49,7 @@ class Jsonl(BaseSink):
         is_stream = str(path).startswith("/dev/") and not str(path).startswith("/dev/shm/")
         self.saves_cursor = not is_stream and (path.is_file() or not path.exists())
         self._made_at = time.time()
+        self._once = WarnOnce()
         self._initial_size = path.stat().st_size if self.saves_cursor and path.is_file() else 0
 
     def open(self, state: Any) -> None:
@@ -59,8 +64,25 @@ class Jsonl(BaseSink):
     def send(self, batch: Batch, timeout: float) -> None:
         if batch is not self._batch:
             self._batch, self._unwritten = batch, self._encode(batch)
-        if not self._unwritten:
+        if self._unwritten:
+            self._write_points(timeout)
+        if self.saves_cursor and self._path.exists():
+            self._describe(batch.run)
+
+    def _describe(self, run: RunInfo) -> None:
+        if (line := runs_file.line(run)) == self._described:
             return
+        path = runs_file.beside(self._path)
+        try:
+            with open(path, "ab") as file:
+                file.write(b"\n" + line if _ends_within_a_line(path, file.tell()) else line)
+        except OSError as error:  # The points' file may be the only one that can be written.
+            message = f"{path} cannot be written ({error.strerror}), so {self._path.name} will be "
+            self._once.warn(path, message + "read without its runs' states, params and names.")
+        else:
+            self._described = line
+
+    def _write_points(self, timeout: float) -> None:
         if standard := _STANDARD.get(self._path.as_posix()):
             self._write_to_stream(standard)
             return
@@ -108,7 +130,7 @@ class Jsonl(BaseSink):
         if not wait_until(lambda: try_lock(file) is not False, deadline):
             raise RetryLater("another process holds a lock on the file")
         start = os.fstat(file.fd).st_size
-        newline = b"\n" if self._ends_within_a_line(start) else b""
+        newline = b"\n" if _ends_within_a_line(self._path, start) else b""
         data, done = newline + self._unwritten, 0
         try:
             while done < len(data):
@@ -123,11 +145,12 @@ class Jsonl(BaseSink):
             raise
         self._unwritten, self._end = b"", start + len(data)
 
-    def _ends_within_a_line(self, size: int) -> bool:
-        with suppress(OSError), open(self._path, "rb") as file:
-            file.seek(max(size - 1, 0))
-            return file.read(1) not in (b"\n", b"")
-        return False
+
+def _ends_within_a_line(path: Path, size: int) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(size - 1, 0))
+        return file.read(1) not in (b"\n", b"")
+    return False
 
 
 def _take(counts: Counter[int], key: int) -> bool:

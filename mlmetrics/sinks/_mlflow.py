@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._util.env import env
 from mlmetrics._util.log import optional, without_credentials
@@ -26,6 +27,12 @@ _PERMANENT = {"INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXI
 # MLflow's limits. Those on a request are counts, and 1 MB: a character can take 12 bytes in JSON.
 _KEY, _PARAM, _TAG = 250, 6000, 5000
 _METRICS, _TEXTS, _BYTES = 1000, 100, 900_000
+# The fields of a description that MLflow has tags for, and shows in places of their own.
+NATIVE_TAGS = {
+    "name": "mlflow.runName",
+    "note": "mlflow.note.content",
+    "commit": "mlflow.source.git.commit",
+}
 
 
 class MLflow(BaseSink):
@@ -163,9 +170,8 @@ class MLflow(BaseSink):
             "mlmetrics.job": run.job,
             "mlmetrics.run_id": run.run_id,
             "mlmetrics.state": run.state,
+            **self._changed_description(run),
         }
-        if run.stop_reason or "mlmetrics.stop_reason" in self._tags:
-            tags["mlmetrics.stop_reason"] = run.stop_reason or ""
         for key, value in params.items():
             # MLflow never changes a param, so a new value goes beside it.
             tag = f"mlmetrics.param.{key}"
@@ -173,6 +179,18 @@ class MLflow(BaseSink):
                 tags[tag] = value
         tags = {_legal(key): value[:_TAG] for key, value in tags.items()}
         self._send_texts("tags", self._mlflow.entities.RunTag, tags, self._tags)
+
+    def _changed_description(self, run: RunInfo) -> dict[str, str]:
+        """Only what the run has changed, so that a name given in MLflow's own pages stays."""
+        fields = {**description.encode(run), "stop_reason": run.stop_reason or ""}
+        tags = {}
+        for key in (*description.FIELDS, "stop_reason"):
+            text = str(fields.get(key, ""))[:_TAG]
+            if text != self._tags.get(f"mlmetrics.{key}", ""):
+                tags[f"mlmetrics.{key}"] = text
+                if key in NATIVE_TAGS and not self._joined:
+                    tags[NATIVE_TAGS[key]] = (text or run.run_id)[:_KEY] if key == "name" else text
+        return tags
 
     def _send_texts(
         self, kind: str, entity: Any, wanted: Mapping[str, str], had: dict[str, str]

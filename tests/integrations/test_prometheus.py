@@ -13,6 +13,7 @@ import pytest
 import requests
 
 import mlmetrics
+from mlmetrics._model import RunError
 from mlmetrics.sinks import RemoteWrite
 from tests.support import ROOT, until
 from tests.support.dashboard import DASHBOARD, PANELS, answer, filled
@@ -113,12 +114,16 @@ def webhook():
         server.shutdown()
 
 
-def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_path):
+def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_path, monkeypatch):
     address, received = webhook
     routes = (FILES.parent / "alertmanager/alertmanager.yml").read_text()
     routes = routes.replace("127.0.0.1:5001", address).replace("wait: 30s", "wait: 100ms")
     labels = {"team": "vision", "namespace": "ml"}
-    record("ours", state="failed", labels=labels, pushgateway=gateway.url)
+    with monkeypatch.context() as patch:
+        patch.setenv("MLMETRICS_LABELS", "team=vision,namespace=ml")
+        run = mlmetrics.Run("job", "ours", objective="loss:min", pushgateway=gateway.url)
+    run._impl.session.journal.note_error(RunError("OSError", "{{ no }} token=hunter22", 3))
+    assert run.finish("failed", timeout=60)
     record("nobodys", state="failed", pushgateway=gateway.url)
     record("well", labels={"team": "speech"}, pushgateway=gateway.url)
     with (
@@ -131,7 +136,10 @@ def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_pa
         "/vision": [{**common, "run": "ours", **labels}],
         "/platform": [{**common, "run": "nobodys"}],
     }
-    assert received["/vision"][0]["annotations"]["summary"] == "Run ours of job has failed."
+    assert received["/vision"][0]["annotations"] == {
+        "summary": "Run ours of job has failed.",
+        "description": "OSError: {{ no }} token=[redacted]",
+    }
 
 
 @pytest.mark.parametrize("title", sorted(PANELS.keys() - {"States"}))

@@ -21,6 +21,7 @@ def facts(view):
     """Comparable even with NaN in them."""
     public = {name: value for name, value in vars(view).items() if not name.startswith("_")}
     public["metrics"] = {name: repr(vars(summary)) for name, summary in view.metrics.items()}
+    public["provenance"] = (view.provenance or {}).get("git.commit")  # The rest stays local.
     return public
 
 

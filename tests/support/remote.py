@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import mlmetrics
+from mlmetrics._formats import description
 from mlmetrics.cli import main
 
 OUT_OF_ORDER = "storage: {tsdb: {out_of_order_time_window: %s}}\n"
@@ -58,6 +59,7 @@ def assert_same_state(remote, local):
     for field in ("job", "run_id", "state", "params", "labels", "stop_reason", "start_time"):
         assert getattr(remote, field) == getattr(local, field), field
     assert remote.end_time == local.end_time
+    assert description.encode(remote) == description.encode(local)
 
 
 def assert_same(server, run):

@@ -27,7 +27,7 @@ spec:
             and run:mlmetrics_running:min == 1
         - record: labels:mlmetrics_heartbeat_time_seconds:max
           expr: |
-            max without (instance, via, schema, stop_reason, objective) (
+            max without (instance, via, schema, stop_reason) (
               mlmetrics_run_info * on (job, run, instance, via) group_left ()
               max by (job, run, instance, via) (mlmetrics_run_heartbeat_time_seconds)
             )

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from mlmetrics._formats import description
 from mlmetrics._model import RESERVED_LABELS, STATES, Metrics, RunInfo, Summary
 
 VERSION = "1"
 LONGEST_LABEL = 1024
+_LABEL_BYTES = 2048  # The default limit of Mimir and Cortex.
 
 
 class Sample(NamedTuple):
@@ -39,6 +41,11 @@ HEARTBEAT = "mlmetrics_run_heartbeat_time_seconds"
 HEARTBEAT_INTERVAL = "mlmetrics_run_heartbeat_interval_seconds"
 INFO = "mlmetrics_run_info"
 PARAM = "mlmetrics_param_info"
+# A series a field, so that none can clash with a label of the run's or of a scrape's.
+DESCRIPTION = "mlmetrics_run_description_info"
+TOTAL_STEPS = "mlmetrics_run_total_steps"
+RANK = "mlmetrics_run_rank"
+_GAUGES = {"total_steps": TOTAL_STEPS, "rank": RANK}
 
 HELP = {
     **{family: text for family, (_, _, text) in _SUMMARY.items()},
@@ -46,8 +53,11 @@ HELP = {
     START: "When the run started.",
     HEARTBEAT: "When the run last reported; once it has ended, when it ended.",
     HEARTBEAT_INTERVAL: "The longest that a live run stays silent.",
-    INFO: "The labels of the run, and why it stopped.",
+    INFO: "The labels of the run, and why it stopped or failed.",
     PARAM: "A hyper-parameter; the value is JSON text.",
+    DESCRIPTION: "A field that describes the run, such as its name or objective.",
+    TOTAL_STEPS: "The step at which training will end.",
+    RANK: "The global rank of the process that records the run.",
 }
 
 
@@ -64,7 +74,16 @@ def encode(run: RunInfo) -> Iterator[Sample]:
     yield Sample(START, {}, run.start_time)
     yield Sample(HEARTBEAT, {}, run._heartbeat if run.end_time is None else run.end_time)
     yield Sample(HEARTBEAT_INTERVAL, {}, run._heartbeat_interval)
+    described = description.encode(run)
+    for key, text in described.items():
+        if key in _GAUGES:
+            yield Sample(_GAUGES[key], {}, int(text))
+        else:
+            yield Sample(DESCRIPTION, {"field": key, "value": _cut(str(text))}, 1)
     about = {**run.labels, **({"stop_reason": run.stop_reason} if run.stop_reason else {})}
+    if run.state == "failed" and "error" in described:
+        # A copy for alerts. The name is not reserved, so a run's own label keeps it.
+        about.setdefault("error", str(described["error"]))
     yield Sample(INFO, {"schema": VERSION, **{k: _cut(v) for k, v in about.items()}}, 1)
     for key, value in run.params.items():
         yield Sample(PARAM, {"param": key, "value": _param_text(value)}, 1)
@@ -75,7 +94,8 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     single: dict[str, float] = {}
     params: dict[str, Any] = {}
-    about: Mapping[str, str] = {}
+    about: dict[str, str] = {}
+    described: dict[str, Any] = {}
     state = None
     for family, labels, value in samples:
         if family in _SUMMARY:
@@ -86,12 +106,17 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         elif family == PARAM:
             params[labels["param"]] = json.loads(labels["value"])
         elif family == INFO:
-            about = labels
+            about = dict(labels)
+        elif family == DESCRIPTION:
+            described[labels["field"]] = labels.get("value")
         else:
             single[family] = value
     if state is None or START not in single:
         return None
     heartbeat = single.get(HEARTBEAT, single[START])
+    described.update((key, single.get(family)) for key, family in _GAUGES.items())
+    if about.get("error") == described.get("error"):
+        about.pop("error", None)
     return RunInfo(
         job=job,
         run_id=run_id,
@@ -104,6 +129,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
         _heartbeat=heartbeat,
         _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
+        **description.decode(described),
     )
 
 
@@ -114,8 +140,11 @@ def group_path(job: str, run_id: str) -> str:
     return f"/metrics/job@base64/{job}/run@base64/{run_id}"
 
 
-def _cut(text: str, most: int = LONGEST_LABEL) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def _cut(text: str) -> str:
+    data = text[:LONGEST_LABEL].encode(errors="replace")
+    if len(text) <= LONGEST_LABEL and len(data) <= _LABEL_BYTES:
+        return text
+    return data[: _LABEL_BYTES - 3].decode(errors="ignore")[: LONGEST_LABEL - 1] + "…"
 
 
 def _param_text(value: Any) -> str:

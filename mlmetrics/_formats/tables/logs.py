@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from mlmetrics._formats import runs_file
 from mlmetrics._formats.tables import trackers, trainers
 from mlmetrics._formats.tables.dialect import AnyTable, Dialect, Log
 from mlmetrics._formats.tables.parse import read_table
+from mlmetrics._formats.tables.table import Table
 
 # The first that matches is used.
 DIALECTS: tuple[type[Dialect], ...] = (
@@ -43,4 +46,19 @@ def read_log(path: Path, modified: float, *, canonical: bool, growing: bool) -> 
         logs = list(dialect(table, modified, canonical=canonical).logs())
     else:
         logs = []  # It has only its header so far.
-    return LogFile(logs, table.problems)
+    return LogFile(_described(logs, table) if table.is_json else logs, table.problems)
+
+
+def _described(logs: list[Log], table: Table) -> list[Log]:
+    """With what the `jsonl` sink has said of its runs, in the file beside the points."""
+    try:
+        runs = runs_file.read(table.path)
+    except OSError as error:
+        name = runs_file.beside(table.path).name
+        table.report("runs", f"lacks its runs' states, as {name} cannot be read ({error.strerror})")
+        return logs
+    described = []
+    for log in logs:
+        fields = {**log.fields, **runs.get((log.key.job, log.key.run_id), {})}
+        described.append(replace(log, params=fields.pop("params", log.params), fields=fields))
+    return described

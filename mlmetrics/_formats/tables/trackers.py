@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._formats import description
 from mlmetrics._formats.tables.cells import param
 from mlmetrics._formats.tables.dialect import MAX_RUNS, Dialect, Log, RunKey
 from mlmetrics._formats.tables.parse import RUN_TABLES
@@ -194,7 +195,8 @@ def _run(row: dict[str, Any], modified: float) -> Log:
         "state": state if state in STATES else "lost",
         "start_time": start,
         "labels": having("label."),
-        **{name: row.get(name) for name in ("end_time", "stop_reason", "name", "note")},
+        **{name: row.get(name) for name in ("end_time", "stop_reason")},
+        **description.decode(row),
     }
     key = RunKey(row.get("job"), row["run_id"])
     return Log(key=key, series=[], params=having("param."), fields=fields, summaries=summaries)

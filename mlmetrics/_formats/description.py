@@ -1,0 +1,52 @@
+"""A run's description as flat fields, for stores and tables that hold only text and numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from mlmetrics._model import COMMIT, RunError, RunInfo
+from mlmetrics._model.description import checked_objective
+
+FIELDS = ("name", "note", "objective", "error", "error_step", "rank", "total_steps", "commit")
+
+
+def encode(run: RunInfo) -> dict[str, str | int]:
+    """The fields that the run has. Of its provenance, that is only the commit."""
+    error = run.error
+    fields = {
+        "name": run.name,
+        "note": run.note,
+        "objective": run.objective and ":".join(run.objective),
+        "error": error and str(RunError(error.type, error.message)),
+        "error_step": error and error.step,
+        "rank": run.rank,
+        "total_steps": run.total_steps,
+        "commit": (run.provenance or {}).get(COMMIT),
+    }
+    return {key: value for key, value in fields.items() if isinstance(value, str | int)}
+
+
+def decode(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `RunInfo`. A field that is empty or makes no sense gives None."""
+    texts = {key: value for key, value in fields.items() if value and isinstance(value, str)}
+    kind, _, message = texts.get("error", "").partition(": ")
+    objective = None
+    with suppress(KeyError, ValueError):
+        objective = checked_objective(texts["objective"], "objective")
+    return {
+        "name": texts.get("name"),
+        "note": texts.get("note"),
+        "objective": objective,
+        "error": RunError(kind, message, _whole(fields.get("error_step"))) if kind else None,
+        "rank": _whole(fields.get("rank")),
+        "total_steps": _whole(fields.get("total_steps")),
+        "provenance": {COMMIT: texts["commit"]} if "commit" in texts else None,
+    }
+
+
+def _whole(value: Any) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(float(value))
+    return None
