@@ -80,6 +80,8 @@ def lookup(name: str, runs: Sequence[RunInfo]) -> tuple[str, _Getter]:
         if wanted in (None, "metric", "last", "min", "max") and any(key in r.metrics for r in runs):
             mode = mode_of(key, runs) if wanted in (None, "metric") else wanted
             return "metric", _reading(key, mode)
+    if any(name in (run.provenance or ()) for run in runs):
+        return "label", lambda run: (run.provenance or {}).get(name, ABSENT)
     if name in ("name", "note"):
         return "field", lambda run: getattr(run, name) or ABSENT
     known = {key for run in runs for key in (*run.params, *run.labels, *run.metrics)}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-from mlmetrics._model.objective import check_logged, objective_of, split_mode
+from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics._util.checks import finite, one_of
@@ -18,6 +18,7 @@ from mlmetrics.analysis import _extra, _verdict
 from mlmetrics.analysis._comparison import Comparison, Estimate, Group
 from mlmetrics.analysis._grouping import Configuration, Grouping, group_runs, is_seed
 from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.analysis._overview import rankings
 from mlmetrics.readers import RunView
 
 STATS = ("mean", "iqm")
@@ -48,11 +49,13 @@ def compare(
         )
     if not views:
         raise LookupError("there are no runs to compare")
-    if at is not None and by != "best":
-        raise ValueError("a run's value is either its last or that at another metric's best")
     if stat == "iqm":
         _extra.require("scipy", "The interquartile mean")
-    objective, selector = _rankings(views, metric, mode, by, at)
+    if at is None:
+        objective, selector = objective_of(views, metric, mode, by), None
+    else:
+        objective, selector = rankings(views, metric, mode, by, at)
+    check_logged(views, objective.metric)
     grouping = group_runs(views, over, group_by)
     samples = [_collect(each, grouping, objective, selector) for each in grouping.configurations]
     groups = [_group(sample, stat) for sample in samples]
@@ -79,25 +82,6 @@ def compare(
         comparison,
         notes=tuple(_verdict.notes(comparison, pooled=group_by is not None)),
         verdict=_verdict.verdict(comparison),
-    )
-
-
-def _rankings(
-    views: Sequence[RunView], metric: str | None, mode: str | None, by: str, at: str | None
-) -> tuple[Ranking, Ranking | None]:
-    """What the runs are compared by, and what selects the step, if that is asked for."""
-    at_mode = None
-    if at is not None:
-        at, at_mode = split_mode(at)
-        check_logged(views, at)
-        if metric is None and not any(view.objective for view in views):
-            metric, mode = at, mode or at_mode
-    objective = objective_of(views, metric, mode, by)
-    check_logged(views, objective.metric)
-    if at is None:
-        return objective, None
-    return objective, objective_of(
-        views, at, at_mode or (objective.mode if at == objective.metric else None)
     )
 
 

@@ -34,10 +34,10 @@ def number(value: float) -> str:
 
 def configuration(params: Mapping[str, Any]) -> str:
     """`lr=0.01, optimizer=adam`."""
-    return ", ".join(f"{name}={_value(value)}" for name, value in params.items())
+    return ", ".join(f"{name}={param_value(value)}" for name, value in params.items())
 
 
-def _value(value: Any) -> str:
+def param_value(value: Any, digits: int = 6) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e6 else f"{value:.{digits}g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)

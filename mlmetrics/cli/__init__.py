@@ -66,7 +66,12 @@ def _drop_unwritable_output() -> None:
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
     try:
-        args = parser.parse_args(argv)
+        args, rest = parser.parse_known_args(argv)
+        # argparse takes no further location once an option has come between.
+        if hasattr(args, "location") and not any(word.startswith("-") for word in rest):
+            args.location = [*args.location, *rest]
+        elif rest:
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
     except SystemExit as stop:
         return 2 if stop.code else 0
     if args.command is None:

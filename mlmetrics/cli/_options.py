@@ -9,35 +9,49 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mlmetrics._model import NotFound
+from mlmetrics._model import where
+from mlmetrics._model.identity import find
 from mlmetrics._util.env import default_root
 from mlmetrics.cli._errors import Failure
-from mlmetrics.cli._select import abbreviates
 from mlmetrics.readers import Reader, RunView, read
-from mlmetrics.readers._base import job_runs
+from mlmetrics.readers._base import job_runs, only
 from mlmetrics.readers._open import is_mlflow_uri, is_server_url
 
 
 def add_location(
     parser: argparse.ArgumentParser, *, source: bool = False, several: bool = False
 ) -> None:
-    """LOCATION, --job and --run.
+    """Any number of LOCATION, and --job, --where and --run.
 
-    With `source`, the location is called SOURCE and is required. With `several`, --run gives a list
+    With `source`, a location is called SOURCE and is required. With `several`, --run gives a list
     of patterns, for `_select.runs`.
     """
+    add_scope(parser, source=source)
+    about = "only the run with this id, short id or name"
+    if several:
+        about += ", or those that match a pattern; may be repeated"
+    parser.add_argument("--run", action="append" if several else "store", help=about)
+
+
+def add_scope(parser: argparse.ArgumentParser, *, source: bool = False) -> None:
     kinds = "runs, event files or other logs on disk, or the URL of a Pushgateway or Prometheus"
     if source:
-        parser.add_argument("location", metavar="SOURCE", help=kinds)
+        parser.add_argument("location", metavar="SOURCE", nargs="+", help=kinds)
     else:
         default = " (default: MLMETRICS_DIR, else .mlmetrics)"
-        parser.add_argument("location", metavar="LOCATION", nargs="?", help=kinds + default)
+        parser.add_argument("location", metavar="LOCATION", nargs="*", help=kinds + default)
     parser.add_argument("--job", help="only this job")
-    if several:
-        about = "only this run, or those that match a pattern; may be repeated"
-        parser.add_argument("--run", metavar="RUN_ID", action="append", help=about)
-    else:
-        parser.add_argument("--run", metavar="RUN_ID", help="only this run")
+    about = "only runs that pass a test such as 'lr<0.01' or state=finished; may be repeated"
+    parser.add_argument(
+        "--where", action="append", default=[], type=_test, metavar="TEST", help=about
+    )
+
+
+def _test(text: str) -> where.Test:
+    try:
+        return where.parse(text)[0]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_metric(parser: argparse.ArgumentParser, default: str) -> None:
@@ -46,8 +60,20 @@ def add_metric(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def add_mode(parser: argparse.ArgumentParser, subject: str) -> None:
-    about = f"whether less or more is better, for {subject} (default: guessed from its name)"
-    parser.add_argument("--mode", choices=("min", "max"), help=about)
+    about = f"whether less or more is better, for {subject} (default: as declared, or by its name)"
+    parser.add_argument("--mode", type=str.lower, choices=("min", "max"), help=about)
+
+
+def add_by(parser: argparse.ArgumentParser) -> None:
+    about = "take a run's best value of a metric, or its last (default: best)"
+    parser.add_argument(
+        "--by", type=str.lower, choices=("best", "last"), default="best", help=about
+    )
+
+
+def add_at(parser: argparse.ArgumentParser) -> None:
+    about = "take every metric at the step where this one was best; may end in :min or :max"
+    parser.add_argument("--at", metavar="METRIC", help=about)
 
 
 def add_event_options(parser: argparse.ArgumentParser, *, filters: bool = True) -> None:
@@ -82,42 +108,61 @@ def number(text: str, allowed: Callable[[float], bool], kind: str) -> float:
 
 def open_reader(args: argparse.Namespace, *, must_exist: bool = True) -> Reader:
     """A command that waits for runs passes `must_exist=False`. To the others it is a typo."""
-    location = str(default_root()) if args.location is None else args.location
-    is_local = "://" not in location and not (is_server_url(location) or is_mlflow_uri(location))
-    if must_exist and is_local and not os.path.exists(os.path.expanduser(location)):
-        advice = "name a location, or set MLMETRICS_DIR"
-        if args.location is not None:
-            metric = ", and a metric with -m" if hasattr(args, "metric") else ""
-            advice = f"a run is chosen with --run, a job with --job{metric}"
-        raise Failure(f"there is no directory {location}; {advice}")
+    locations = args.location or [str(default_root())]
+    for location in locations if must_exist else ():
+        is_url = "://" in location or is_server_url(location) or is_mlflow_uri(location)
+        if not (is_url or os.path.exists(os.path.expanduser(location))):
+            advice = "name a location, or set MLMETRICS_DIR"
+            if args.location:
+                metric = ", and a metric with -m" if hasattr(args, "metric") else ""
+                advice = f"a run is chosen with --run, a job with --job{metric}"
+            raise Failure(f"there is no directory {location}; {advice}")
     names = ("each", "canonical", "tags", "ignore")
     given: dict[str, Any] = {name: getattr(args, name, None) for name in names}
-    return read(location, **{name: value for name, value in given.items() if value})
+    return read(locations, **{name: value for name, value in given.items() if value})
 
 
-def chosen_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
-    """The runs that --job and --run select, oldest first. A name that matches none is an error."""
-    return job_runs(reader, args.job) if args.run is None else [reader.run(args.run, args.job)]
+def passing_runs(reader: Reader, args: argparse.Namespace) -> list[RunView]:
+    """The runs that --job and --where select, oldest first."""
+    return where.select(job_runs(reader, args.job), args.where)
+
+
+def named_run(reader: Reader, args: argparse.Namespace, text: str) -> RunView:
+    """The run that `text` names, among those that --job and --where select."""
+    if not args.where:
+        return reader.run(text, args.job)
+    if found := find(passing_runs(reader, args), text):
+        return only(found, text)
+    run_id = reader.run(text, args.job).run_id
+    raise Failure(f"run {run_id!r} is not one{_conditions(args)}")
 
 
 def one_run(reader: Reader, args: argparse.Namespace) -> RunView:
     """The run that --run names, else the one that started last."""
     if args.run is not None:
-        try:
-            return reader.run(args.run, args.job)
-        except NotFound:
-            # A narrow table shows only the end of a long id.
-            views = [v for v in reader.runs(args.job) if abbreviates(args.run, v.run_id)]
-            if len(views) != 1:
-                raise
-            return views[0]
-    if not (views := job_runs(reader, args.job)):
+        return named_run(reader, args, args.run)
+    if not (views := passing_runs(reader, args)):
         raise Failure(no_runs(reader, args))
     return views[-1]
+
+
+def narrow_to_id(reader: Reader, args: argparse.Namespace) -> None:
+    """Turn a name in --run into an id and a job. The run may have gone, or be still to come."""
+    if args.run is None or any(v.run_id == args.run for v in reader.find_runs(args.job, args.run)):
+        return
+    views = [view for view in reader.find_runs(args.job, None) if args.job in (None, view.job)]
+    if found := find(views, args.run, loose=False):
+        view = only(found, args.run)
+        args.job, args.run = view.job, view.run_id
 
 
 def no_runs(reader: Reader, args: argparse.Namespace) -> str:
     if reader._explained:
         return "nothing to read"  # A warning has just said why.
     states = " or ".join(getattr(args, "state", None) or ())
-    return f"there are no {states + ' ' if states else ''}runs at {reader.location}"
+    which = f"{states + ' ' if states else ''}runs{_conditions(args)}"
+    return f"there are no {which} at {reader.location}"
+
+
+def _conditions(args: argparse.Namespace) -> str:
+    return f" where {' and '.join(map(str, args.where))}" if args.where else ""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._model import VIEW_STATES, NotFound
+from mlmetrics._model import VIEW_STATES, NotFound, listing
+from mlmetrics._model.identity import find
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.where import parse, select
 from mlmetrics._util.checks import checked_mode, one_of
@@ -63,10 +64,15 @@ class Reader(ABC):
         return select(runs, tests)
 
     def run(self, run_id: str, job: str | None = None) -> RunView:
-        """One run. `job` is needed only if several jobs have a run with this id."""
+        """One run, by its id, its name or a unique short form of its id.
+
+        `job` is needed only if several jobs have such a run.
+        """
         if found := self._matching(job, run_id):
-            return _only(found)
+            return only(found, run_id)
         runs = self.runs()
+        if found := find([view for view in runs if job in (None, view.job)], run_id):
+            return only(found, run_id)
         if job is not None and runs and all(view.job != job for view in runs):
             raise NotFound("job", job, (view.job for view in runs))
         error = NotFound("run", run_id, (v.run_id for v in runs if job in (None, v.job)))
@@ -82,7 +88,8 @@ class Reader(ABC):
             asked, found = time.monotonic(), None
             try:
                 found = self._matching(job, run_id)
-                if found and _only(found).state != "running":
+                found = found or find(self._matching(job, None), run_id, loose=False)
+                if found and only(found, run_id).state != "running":
                     return found[0]
                 status = "is still running" if found else "has not appeared"
             except ConnectionError as error:  # A server that restarts does not end the wait.
@@ -214,8 +221,12 @@ def job_runs(reader: Reader, job: str | None) -> list[RunView]:
     return views
 
 
-def _only(views: list[RunView]) -> RunView:
-    if len(views) > 1:
+def only(views: Sequence[RunView], text: str) -> RunView:
+    """The one run that `text` was found to name."""
+    if len(views) == 1:
+        return views[0]
+    if len({view.run_id for view in views}) == 1:
         jobs = ", ".join(repr(view.job) for view in views)
         raise LookupError(f"the jobs {jobs} each have a run {views[0].run_id!r}; name the job")
-    return views[0]
+    ids = listing("run", text, (view.run_id for view in views), most=10)
+    raise LookupError(f"{text!r} names {len(views):,} runs, so give an id; {ids}")

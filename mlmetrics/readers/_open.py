@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from mlmetrics.readers._run_folders import RunFolders
 
 
 def read(
-    location: str | os.PathLike[str] | None = None,
+    location: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     *,
     http: Http | None = None,
     each: bool = False,
@@ -36,9 +36,19 @@ def read(
     MLflow's runs at `mlflow=<tracking URI>`. For what other tools wrote, `canonical` gives metrics
     the names that the adapters use, and `tags` and `ignore` choose among them by glob patterns.
     `each` makes every child directory of event files a run. Any other location is offered to the
-    installed plug-ins of the entry-point group `mlmetrics.readers`.
+    installed plug-ins of the entry-point group `mlmetrics.readers`. A list of locations is read as
+    one.
     """
     options = EventOptions(each, canonical, patterns(tags, "tags"), patterns(ignore, "ignore"))
+    if not (isinstance(location, list | tuple) and location):
+        return _open(location, options, http)
+    from mlmetrics.readers._several import SeveralReader
+
+    readers = [_open(one, options, http) for one in location]
+    return SeveralReader(readers) if readers[1:] else readers[0]
+
+
+def _open(location: object, options: EventOptions, http: Http | None) -> Reader:
     if not (location is None or isinstance(location, str | os.PathLike)):
         raise TypeError(f"location must be a path or a URL, not {short_repr(location)}")
     text = os.fsdecode(default_root() if location is None else location)

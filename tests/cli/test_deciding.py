@@ -75,7 +75,7 @@ def test_compare_takes_its_options(runs):
     assert first("--by", "last")["mean"] == 1.5625
     assert first("-m", "test/accuracy")["mean"] == 0.75
     assert first("-m", "test/accuracy", "--at", "val/loss")["mean"] == 0.5
-    assert first("--where", "lr<0.01")["params"] == {"lr": 0.001}
+    assert first("--where", "lr<0.01")["mean"] == 4.0625
     assert first("--group-by", "seed,job", "--stat", "IQM")["params"] == {"seed": 0, "job": "sweep"}
     assert rows(cli("compare", "--at", "val/loss").out)[2][-3:] == ["0.5000", "(sd", "0)"]
     single = cli("compare", "--where", "seed=0").out

@@ -45,7 +45,7 @@ def test_the_examples_in_help_are_valid_and_nothing_else_is_public(name):
         ("watch --interval 0", 2, "'0' is not a number of seconds above 0"),
         ("plot --smooth 1", 2, "not a weight from 0 to under 1"),
         ("plot --top inf", 2, "not a whole number"),
-        ("plot -o loss.jpg", 2, "must end in .png or .svg"),
+        ("plot -o loss.jpg", 2, "must end in .png, .svg or .pdf"),
         ("runs typo", 1, "there is no directory typo"),
         ("show wins", 1, "a run is chosen with --run"),
         ("runs --job swep", 1, "no job 'swep'; the jobs are 'sweep'"),

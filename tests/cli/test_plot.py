@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics.cli._render.curves import Curve, thinned
+from mlmetrics.analysis._curves import Curve, thinned
 from tests.support import require
 from tests.support.cli import cli
 

@@ -5,13 +5,13 @@ import math
 import pytest
 
 import mlmetrics
-from mlmetrics.cli import _select
+from mlmetrics._model.objective import mode_of
 from tests.support.cli import cli
 
 
 def rows(out):
     """The words of each line of a table, less the age."""
-    lines = [line[3:].split() for line in out.splitlines()[1:-1]]
+    lines = [line[3:].split() for line in out.splitlines()[1:] if line[1:3] == "  "]
     return [words[:3] + words[4:] for words in lines]
 
 
@@ -27,7 +27,7 @@ def test_the_table_says_which_trial_wins_and_which_still_learn(sweep):
         ["overfits", "stopped", "40", "0.1", "0.4000", "best", "at", "20", "0.9000"],
         ["wins", "finished", "40", "0.03", "0.3000", "improving", "0.9250"],
         ["slow", "finished", "40", "0.001", "1.700", "improving", "0.5750"],
-        ["diverges", "failed", "40", "10", "1.500", "diverged", "0.6250"],
+        ["diverges", "failed", "40", "10", "1.500", "diverged", "at", "step", "30", "0.6250"],
     ]
     assert "\n*  wins " in out
     assert out.endswith("wins has the lowest val/loss: 0.3000 at step 40\n")
@@ -97,9 +97,7 @@ def test_runs_without_any_finite_value_have_no_winner():
     ],
 )
 def test_a_name_says_which_way_is_better(mode, names):
-    assert {name: _select.mode_of(name) for name in names.split()} == dict.fromkeys(
-        names.split(), mode
-    )
+    assert {name: mode_of(name) for name in names.split()} == dict.fromkeys(names.split(), mode)
 
 
 def test_the_end_of_a_generated_id_names_the_run():

@@ -17,14 +17,19 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     about = "the metric to judge by (default: the runs' objective)"
     parser.add_argument("-m", "--metric", metavar="NAME", help=about)
     _options.add_mode(parser, "that metric")
-    add_by(parser)
+    _options.add_by(parser)
     about = "the param that a configuration is repeated over; may be repeated (default: seed)"
     parser.add_argument("--over", action="append", metavar="PARAM", help=about)
 
 
-def add_by(parser: argparse.ArgumentParser) -> None:
-    about = "take a run's best value of a metric, or its last (default: best)"
-    parser.add_argument("--by", choices=("best", "last"), default="best", help=about)
+def add_group_by(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--group-by",
+        action="append",
+        metavar="PARAM",
+        help="a param or label that makes a configuration; may be repeated "
+        "(default: the params that differ, but for seeds and those that only name a run)",
+    )
 
 
 def selected(args: argparse.Namespace) -> list[RunView]:

@@ -24,7 +24,7 @@ from mlmetrics.analysis._check import DEVIATIONS, MAX_HISTORY, MIN_HISTORY
 from mlmetrics.analysis._gate_config import requirements, sections
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding, summarize
-from mlmetrics.cli._errors import UsageError
+from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import print_json, printable
 from mlmetrics.cli._render.table import Cell, Column, table
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-worse", action="append", default=[], metavar="NAME", help=about)
     _options.add_mode(parser, "the names of --no-worse")
-    _deciding.add_by(parser)
+    _options.add_by(parser)
     about = f"how far from the earlier runs' mean is still no worse (default: {DEVIATIONS:g})"
     add("--deviations", type=_deviations, default=DEVIATIONS, metavar="N", help=about)
     about = f"skip --no-worse until there are so many earlier runs (default: {MIN_HISTORY})"
@@ -65,8 +65,10 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     config = _configuration(args)
     reader = _options.open_reader(args)
+    if not (views := _options.passing_runs(reader, args)):
+        raise Failure(_options.no_runs(reader, args))
     report = check(
-        reader.runs(args.job),
+        views,
         run=None if args.run is None else _options.one_run(reader, args),
         require=args.require,
         no_worse=args.no_worse,

@@ -19,12 +19,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mlmetrics._model import ENDED
+from mlmetrics._model.where import select
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.readers._several import parts
 
 if TYPE_CHECKING:
     from mlmetrics.readers._removal import Removal
@@ -56,13 +58,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reader = _options.open_reader(args)
-    found = _removals(reader, args)
+    _options.narrow_to_id(reader, args)
+    found = [each for part in parts(reader) for each in _removals(part, args)]
     if not found and args.run is not None:
         reader.run(args.run, args.job)
-    chosen = [each for each in found if _is_chosen(each.view, args)]
+        raise Failure(f"to remove a run, give the whole of its own id, not {args.run!r}")
+    passed = set(map(id, select([each.view for each in found], args.where)))
+    chosen = [each for each in found if id(each.view) in passed and _is_chosen(each.view, args)]
     results = [_kept(each.view, each.obstacle) for each in chosen if each.obstacle]
     removable = [each for each in chosen if not each.obstacle]
-    local = isinstance(reader, DirectoryReader)
+    local = any(isinstance(part, DirectoryReader) for part in parts(reader))
     for each in removable:
         if not args.json:
             print(safe(_line(each.view)), flush=True)

@@ -19,7 +19,8 @@ from collections.abc import Iterator, Sequence
 from mlmetrics._model.measures import is_bookkeeping
 from mlmetrics.analysis import Comparison, Estimate, Group, compare
 from mlmetrics.analysis._compare import STATS
-from mlmetrics.cli import _options, _select
+from mlmetrics.analysis._overview import interest
+from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import print_json, safe
@@ -32,18 +33,8 @@ _NOTHING = Cell("-", DIM)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _deciding.add_sweep_options(parser)
     add = parser.add_argument
-    add(
-        "--group-by",
-        action="append",
-        metavar="PARAM",
-        help="a param or label that makes a configuration; may be repeated "
-        "(default: the params that differ, but for seeds and those that only name a run)",
-    )
-    add(
-        "--at",
-        metavar="METRIC",
-        help="take every metric at the step where this one was best; may end in :min or :max",
-    )
+    _deciding.add_group_by(parser)
+    _options.add_at(parser)
     about = "the mean, or the interquartile mean with a bootstrap interval (default: mean)"
     add("--stat", type=str.lower, choices=STATS, default="mean", help=about)
     about = "of the intervals, and that the best is among those marked (default: 0.95)"
@@ -126,7 +117,7 @@ def _columns(comparison: Comparison) -> Iterator[Column]:
 
 def _other_metrics(groups: Sequence[Group]) -> list[str]:
     names = {name for group in groups for name in group.others if not is_bookkeeping(name)}
-    return sorted(names, key=_select.interest)
+    return sorted(names, key=interest)
 
 
 def _mark(group: Group) -> Cell:

@@ -15,7 +15,8 @@ from dataclasses import replace
 from mlmetrics._model.measures import is_timing
 from mlmetrics.analysis import Change, MetricDiff, diff
 from mlmetrics.analysis._diff import TOLERANCE
-from mlmetrics.cli import _options, _select
+from mlmetrics.analysis._overview import interest
+from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import print_json
@@ -27,9 +28,8 @@ _NOTHING = Cell("-", DIM)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", metavar="RUN", nargs=2, help="a run's id, short id or name")
-    parser.add_argument("location", metavar="LOCATION", nargs="?")
-    parser.add_argument("--job", help="only this job")
-    _deciding.add_by(parser)
+    _options.add_scope(parser)
+    _options.add_by(parser)
     about = f"the relative difference up to which two values are equal (default: {TOLERANCE:g})"
     parser.add_argument("--tolerance", type=_tolerance, default=TOLERANCE, help=about)
     _options.add_json(parser)
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reader = _options.open_reader(args)
-    a, b = (reader.run(text, args.job) for text in args.runs)
+    a, b = (_options.named_run(reader, args, text) for text in args.runs)
     result = diff(a, b, by=args.by, tolerance=args.tolerance)
     if args.json:
         print_json({"a": _deciding.identity(a), "b": _deciding.identity(b), **vars(result)})
@@ -75,7 +75,7 @@ def _changes(title: str, changes: Sequence[Change], runs: Sequence[str]) -> list
 
 
 def _metrics(metrics: Sequence[MetricDiff], runs: Sequence[str]) -> list[Column]:
-    rows = sorted(metrics, key=lambda each: _select.interest(each.metric))
+    rows = sorted(metrics, key=lambda each: interest(each.metric))
 
     def values(side: str) -> list[Cell]:
         held = ((row.metric, getattr(row, side)) for row in rows)

@@ -17,9 +17,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlmetrics._model.where import select
 from mlmetrics._util.env import DEFAULT_INTERVAL, env, positive_seconds
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import Failure, UsageError
@@ -27,7 +29,9 @@ from mlmetrics.cli._render.format import count
 from mlmetrics.cli._render.output import note, print_json
 from mlmetrics.cli._render.progress import progress_bar
 from mlmetrics.readers import Reader
+from mlmetrics.readers._base import job_runs
 from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
 
@@ -73,12 +77,19 @@ def run(args: argparse.Namespace) -> int:
     follow = args.follow or args.until_end
     sinks = _sinks(args.to, follow)
     reader = _options.open_reader(args, must_exist=not follow)
-    for sink in sinks:
-        _refuse_loop(reader, sink, each=args.each)
+    for part, sink in product(parts(reader), sinks):
+        _refuse_loop(part, sink, each=args.each)
     _allow_many_files()
 
+    passed: set[tuple[str, str]] = set()
+
     def find(last: bool) -> list[Source]:
+        _options.narrow_to_id(reader, args)
         sources = reader._sources(args.job, args.run)
+        if args.where:
+            # A run that has passed once is sent to its end, even when it passes no longer.
+            passed.update(_passing(reader, args, sources, strict=not follow))
+            sources = [source for source in sources if (source.job, source.run_id) in passed]
         if last:
             reader._finish_export()
         return sources
@@ -89,7 +100,9 @@ def run(args: argparse.Namespace) -> int:
     )
     try:
         if not follow and not export.scan():
-            _options.chosen_runs(reader, args)
+            job_runs(reader, args.job)  # These raise for a job or a run that is not there.
+            if args.run is not None and reader.run(args.run, args.job).run_id != args.run:
+                raise Failure(f"{args.run!r} is only the end of a run's id; give all of it")
             raise Failure(f"{_options.no_runs(reader, args)}; --follow waits for runs")
         with _on_signals(export.stop):
             if follow:
@@ -105,6 +118,18 @@ def run(args: argparse.Namespace) -> int:
     if export.read_error:
         raise Failure(f"the source could not be read to its end: {export.read_error}")
     return int(any(outcome.incomplete_runs for outcome in outcomes))
+
+
+def _passing(
+    reader: Reader, args: argparse.Namespace, sources: list[Source], *, strict: bool
+) -> Iterator[tuple[str, str]]:
+    """The job and id of each run that passes --where, as the sinks get them."""
+    known = {(source.job, source.run_id) for source in sources}
+    for view in select(reader.runs(args.job), args.where, strict=strict):
+        if (view.job, view.run_id) in known:
+            yield view.job, view.run_id
+        elif args.run is None or len(known) == 1:  # MLMETRICS_JOB may rename another tool's run.
+            yield from ((each.job, each.run_id) for each in reader._sources(view.job, view.run_id))
 
 
 def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:

@@ -4,6 +4,7 @@ examples:
   mlmetrics runs
   mlmetrics runs --job sweep --sort val/accuracy
   mlmetrics runs --state running -m 'val/*' -p lr
+  mlmetrics runs --where 'lr<0.01' --at val/loss
   mlmetrics runs http://localhost:9091 --csv > runs.csv
 """
 
@@ -16,8 +17,9 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from mlmetrics._model.objective import split_mode
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import format, runs_table
+from mlmetrics.cli._render import format, runs_data, runs_table
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.terminal import Terminal
@@ -27,6 +29,7 @@ from mlmetrics.readers._frames import TIMES, run_rows
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     runs_table.add_arguments(parser)
+    _options.add_at(parser)
     formats = parser.add_mutually_exclusive_group()
     _options.add_json(formats)
     formats.add_argument("--csv", action="store_true", help="print CSV")
@@ -40,12 +43,11 @@ def run(args: argparse.Namespace) -> int:
         runs_table.check_names(views, args)
     else:
         note(f"mlmetrics runs: {_options.no_runs(reader, args)}")
-    if args.sort:
-        views = RunsTable(views, args).ranked()
     if args.json:
-        print_json(runs_table.narrowed(views, args))
+        print_json(runs_data.entries(views, args))
     elif args.csv:
-        _print_csv(runs_table.narrowed(views, args))
+        table = RunsTable(views, args)
+        _print_csv([runs_data.narrowed(view, args) for view in table.listed()])
     elif views:
         _print_tables(views, args)
     return 0
@@ -57,8 +59,11 @@ def _print_tables(views: Sequence[RunView], args: argparse.Namespace) -> None:
     groups: dict[str, list[RunView]] = {}
     for view in views:
         groups.setdefault("" if args.sort else view.job, []).append(view)
-    tables = (RunsTable(group, args) for group in groups.values())
-    texts = ("\n".join([t.heading(terminal), *t.lines(terminal, t.views)]) for t in tables)
+    # A job that lacks the metric of --at has nothing to show.
+    at = args.at and split_mode(args.at)[0]
+    held = (each for each in groups.values() if not at or any(at in v.metrics for v in each))
+    tables = (RunsTable(group, args) for group in held)
+    texts = ("\n".join([t.heading(terminal), *t.lines(terminal, t.listed())]) for t in tables)
     print("\n\n".join(texts))
 
 

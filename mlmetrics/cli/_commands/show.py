@@ -15,9 +15,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mlmetrics._model import Summary
+from mlmetrics._model.measures import is_bookkeeping
+from mlmetrics._model.objective import mode_of
 from mlmetrics._model.ranking import extreme
+from mlmetrics.analysis import divergence, progress
+from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import chart, format
+from mlmetrics.cli._render import chart, format, runs_data
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import BOLD, CYAN, DIM, RED, Terminal, width
@@ -28,17 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_location(parser)
     _options.add_metric(parser, "all")
     _options.add_mode(parser, "the metrics chosen with -m, or else those of unknown kind")
+    about = "also show the commit, command line, versions and host"
+    parser.add_argument("--provenance", action="store_true", help=about)
     _options.add_json(parser)
     _options.add_event_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     view = _options.one_run(_options.open_reader(args), args)
-    names = _select.metric_names([view])
+    names = metric_names([view])
     if args.metric:
         names = _select.chosen("metric", args.metric, names, strict=True)
     if args.json:
-        print_json(replace(view, metrics={name: view.metrics[name] for name in names}))
+        shown = replace(view, metrics={name: view.metrics[name] for name in names})
+        print_json(runs_data.entry(view, shown))
         return 0
     try:
         histories, lack = view._load(set(names) if args.metric else None, False), ""
@@ -50,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
         _metrics(terminal, view, names, histories, args) if names else ["No metrics yet."],
         _pairs(terminal, "params", view.params),
         _pairs(terminal, "labels", view.labels),
+        _pairs(terminal, "provenance", (args.provenance and view.provenance) or {}),
     ]
     print("\n\n".join("\n".join(lines) for lines in sections if lines), flush=True)
     if lack:
@@ -59,7 +67,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     state = terminal.paint(view.state, format.STATE_STYLES.get(view.state, ""))
-    yield f"{terminal.paint(safe(view.run_id), BOLD)} of job {safe(view.job)}: {state}"
+    title = f"{view.name} ({view.run_id})" if view.name else view.run_id
+    yield f"{terminal.paint(safe(title), BOLD)} of job {safe(view.job)}: {state}"
+    if view.error:
+        yield terminal.paint(f"Error: {safe(view.error)}", RED)
+    if diverged := divergence(view):
+        yield terminal.paint(safe(f"Its {diverged.metric} {diverged}"), RED)
+    if view.note:
+        yield f"Note: {safe(view.note)}"
+    if view.objective:
+        yield f"Objective: {format.EXTREMES[view.objective[1]]} {safe(view.objective[0])}"
+    if (done := progress(view)) and view.state != "finished":
+        left = "" if done.seconds_left is None else f", {format.duration(done.seconds_left)} left"
+        yield f"Progress: step {done.step} of {done.total_steps}{left}"
     if view.stop_reason:
         yield f"Stop reason: {safe(view.stop_reason)}"
     now = time.time()
@@ -86,7 +106,7 @@ def _metrics(
     for name in names:
         summary = view.metrics[name]
         last = Cell(format.reading(name, summary.last), "" if math.isfinite(summary.last) else RED)
-        bests = [_best(name, summary, mode) for mode in _modes(name, args)]
+        bests = [_best(name, summary, mode) for mode in _modes(name, view, args)]
         first, *more = bests or [[Cell("")] * 2]
         rows.append([Cell(name), last, Cell(str(summary.step)), *first])
         rows += ([Cell("")] * 3 + cells for cells in more)
@@ -104,13 +124,13 @@ def _metrics(
     return table(terminal, columns).lines
 
 
-def _modes(name: str, args: argparse.Namespace) -> tuple[str, ...]:
+def _modes(name: str, view: RunView, args: argparse.Namespace) -> tuple[str, ...]:
     """Where nothing says which extreme is the best, both are shown."""
     if args.mode and args.metric:
         return (args.mode,)
-    if _select.is_bookkeeping(name):
+    if is_bookkeeping(name) and not mode_of(name, [view]):
         return ()
-    mode = _select.mode_of(name) or args.mode
+    mode = mode_of(name, [view]) or args.mode
     return (mode,) if mode else ("min", "max")
 
 

@@ -18,10 +18,11 @@ from collections.abc import Sequence
 from mlmetrics._model import listing
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger
+from mlmetrics.analysis._curves import Line, Panel, positive
+from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import chart, format, runs_table
+from mlmetrics.cli._render import chart, format, runs_data, runs_table
 from mlmetrics.cli._render.curve_cache import CurveCache
-from mlmetrics.cli._render.curves import Line, Panel, positive
 from mlmetrics.cli._render.output import held_warnings, note, print_json, safe
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.screen import Screen
@@ -65,6 +66,7 @@ class _Watch:
     def __init__(self, reader: Reader, args: argparse.Namespace) -> None:
         self._reader, self._args = reader, args
         self._curves = CurveCache()
+        self._divergences = runs_table.Divergences()
         self._live_jobs: set[str] = set()
         self._polled = False
         self.views: list[RunView] = []
@@ -94,12 +96,12 @@ class _Watch:
         views, notes = self._current()
         if not views:
             return [safe(f"Waiting for runs at {self._reader.location} ...")]
-        table = RunsTable(views, self._args)
-        known = _select.metric_names(views)
+        table = RunsTable(views, self._args, self._divergences)
+        known = metric_names(views)
         for name in [self._args.sort, *(self._args.metric or ())]:
             if name and not _select.chosen("metric", [name], known, strict=False):
                 notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
-        spare = height - len(notes) - 5
+        spare = height - len(notes) - table.note_rows - 5
         charted = bool(table.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3
         ranked = table.ranked()
         rows = [ranked[n] for n in _rows_that_fit(ranked, spare - (_CHART_ROWS if charted else 0))]
@@ -126,7 +128,8 @@ class _Watch:
 
     def _current(self) -> tuple[list[RunView], list[str]]:
         """The runs to show, and notes. By default, jobs that ended earlier are left out."""
-        if self._args.run or self._args.sort or self._args.state or not self.views:
+        args = self._args
+        if args.run or args.sort or args.state or args.where or not self.views:
             return self.views, []
         jobs = self._live_jobs & {view.job for view in self.views} or {self.views[-1].job}
         others = sorted({view.job for view in self.views} - jobs)
@@ -151,8 +154,7 @@ def _print_changes(watch: _Watch, args: argparse.Namespace) -> None:
         if (state := _fingerprint(watch.views)) != printed:
             printed = state
             if args.json:
-                views = RunsTable(watch.views, args).ranked() if args.sort else watch.views
-                print_json(runs_table.narrowed(views, args), indent=None)
+                print_json(runs_data.entries(watch.views, args), indent=None)
             else:
                 print(*watch.frame(Terminal.detect()), "", sep="\n", flush=True)
         if watch.done:

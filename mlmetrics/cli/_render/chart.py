@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from mlmetrics._model.history import extremes
+from mlmetrics.analysis._curves import Curve, Line, Panel
 from mlmetrics.cli._render import format
-from mlmetrics.cli._render.curves import Curve, Line, Panel
 from mlmetrics.cli._render.output import safe
 from mlmetrics.cli._render.terminal import BOLD, DIM, RED, Terminal, width
 
@@ -51,16 +51,17 @@ def chart(
     # Without colour, only different marks can tell lines apart.
     dots = terminal.unicode and (terminal.colour or not any(line.index for line in panel.lines))
     curves = [curve for line in panel.lines for curve in (line.curve, line.raw) if curve]
-    values = [y for curve in curves for y in _heights(curve, log) if not math.isnan(y)]
-    y_scale = _Scale(values, rows * (4 if dots else 1))
+    edges = [edge for line in panel.lines for edge in line.band or ()]
+    values = [y for curve in curves + edges for y in _heights(curve, log) if not math.isnan(y)]
+    y_scale = _Scale(_ends(values, panel, log), rows * (4 if dots else 1))
     labels = _y_labels(y_scale, rows, log) if values else {}
     margin = max(map(len, labels.values()), default=0) + 1
     columns = max(columns - margin - 1, 8)
     x_scale = _Scale([x for curve in curves for x in curve.xs], columns * (2 if dots else 1))
     canvas = _Canvas(terminal, rows, dots)
     for line in reversed(panel.lines):
-        if line.raw:
-            canvas.draw(_path(line.raw, x_scale, y_scale, log), ".", DIM, behind=True)
+        for faint in filter(None, (line.raw, *(line.band or ()))):
+            canvas.draw(_path(faint, x_scale, y_scale, log), ".", DIM, behind=True)
         canvas.draw(_path(line.curve, x_scale, y_scale, log), *_pen(terminal, line))
     gaps = {x_scale.position(x) // (2 if dots else 1) for curve in curves for x in curve.gaps()}
 
@@ -70,6 +71,8 @@ def chart(
         title += (
             f"  {terminal.paint('x', RED)} marks NaN{', 0 or less,' if log else ''} or infinity"
         )
+    if cut_off := off_the_axis(panel):
+        title += f"  {cut_off}"
     lines = [terminal.fit(title)]
     for row in range(rows):
         axis = f"{labels.get(row, ''):>{margin - 1}} {tick if row in labels else side}"
@@ -81,8 +84,21 @@ def chart(
     return lines
 
 
+def off_the_axis(panel: Panel) -> str:
+    """Says how far the values go that the axis does not show."""
+    ends = zip(("down", "up"), panel.beyond(), strict=True)
+    found = [f"{way} to {format.number(value)}" for way, value in ends if value is not None]
+    return f"off the axis: {' and '.join(found)}" if found else ""
+
+
+def _ends(heights: Sequence[float], panel: Panel, log: bool) -> list[float]:
+    low, high = (math.log10(end) if log and end else end for end in panel.limits)
+    shown = (y for y in heights if (low is None or y >= low) and (high is None or y <= high))
+    return [*shown, *(end for end in (low, high) if end is not None)]
+
+
 class _Scale:
-    """Maps the range of some values to whole numbers below `positions`."""
+    """Maps the range of some values to whole numbers below `positions`, and others to its ends."""
 
     def __init__(self, values: Sequence[float], positions: int) -> None:
         self.low, self.high = min(values, default=0.0), max(values, default=0.0)
@@ -91,6 +107,7 @@ class _Scale:
     def position(self, value: float) -> int:
         # In halves, since the whole difference can overflow.
         span = self.high / 2 - self.low / 2
+        value = min(max(value, self.low), self.high)
         return round((value / 2 - self.low / 2) / span * self._last) if span else self._last // 2
 
     def value(self, fraction: float) -> float:
@@ -123,7 +140,8 @@ def _pen(terminal: Terminal, line: Line) -> tuple[str, str]:
 
 
 def _heights(curve: Curve, log: bool) -> list[float]:
-    return [math.log10(y) if log and y > 0 else y for y in curve.drawable()]
+    ys = curve.drawable()
+    return [math.log10(y) if y > 0 else math.nan for y in ys] if log else ys
 
 
 def _path(curve: Curve, x_scale: _Scale, y_scale: _Scale, log: bool) -> Iterator[tuple[int, int]]:

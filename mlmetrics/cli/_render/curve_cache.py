@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from mlmetrics.cli._render import curves
-from mlmetrics.cli._render.curves import Curve
+from mlmetrics.analysis._curves import Curve, thinned
 from mlmetrics.readers import NoHistory, RunView
 
 _SLICES = 400
@@ -37,7 +36,7 @@ class CurveCache:
         if cached.version != version:
             with suppress(ConnectionError):  # The poll reports it, and the old curve stays.
                 curve = self._read(view, metric, cached.curve)
-                self._kept[key] = cached = _Cached(version, curves.thinned(curve, _SLICES))
+                self._kept[key] = cached = _Cached(version, thinned(curve, _SLICES))
         return cached.curve
 
     def _read(self, view: RunView, metric: str, before: Curve) -> Curve:

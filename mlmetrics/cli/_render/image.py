@@ -1,20 +1,23 @@
-"""Curves drawn to a PNG or SVG file, by matplotlib."""
+"""Curves drawn to a PNG, SVG or PDF file, by matplotlib."""
 
 from __future__ import annotations
 
 import io
 import math
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._util.log import logger, optional
-from mlmetrics.cli._render.curves import Line, Panel
+from mlmetrics.analysis import Chart, Line, Panel
+from mlmetrics.cli._render.chart import off_the_axis
 from mlmetrics.cli._render.output import printable
 
-FORMATS = ("png", "svg")
+FORMATS = ("png", "svg", "pdf")
 
 # The first six stay apart for colour-blind readers.
 _COLOURS = (
@@ -23,6 +26,8 @@ _COLOURS = (
 )
 # Dashes of different lengths let curves that coincide show through one another.
 _DASHES = ("-", (0, (5, 3)), (0, (1.2, 2.2)), (0, (7, 2, 1.5, 2)))
+# The legend's share of the picture's height, and how many keys it has.
+_LEGEND_SHARE, _MOST_KEYS = 0.22, 40
 _STYLE = {
     "axes.edgecolor": "#999999",
     "axes.formatter.useoffset": False,
@@ -34,6 +39,8 @@ _STYLE = {
     "axes.titleweight": "bold",
     "font.size": 9.5,
     "grid.color": "#e8e8e8",
+    # Publishers refuse Type 3 fonts, which are the default.
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "mlmetrics",
     # A name with dollar signs is not a formula.
@@ -46,13 +53,13 @@ def load() -> Any:
     return optional("matplotlib", "matplotlib", "plotting to a file")
 
 
-def save(path: Path, panels: Sequence[Panel], *, x_name: str, log: bool) -> None:
+def save(path: Path, chart: Chart) -> None:
     kind, drawn = path.suffix[1:].lower(), io.BytesIO()
+    undated = {"CreationDate" if kind == "pdf" else "Date": None}
     with load().rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        figure = _figure(panels, x_name, log)
-        figure.savefig(drawn, format=kind, dpi=130, metadata={"Date": None})
-    if kind == "png" and any("missing from" in str(warning.message) for warning in caught):
+        _figure(chart).savefig(drawn, format=kind, dpi=130, metadata=undated)
+    if kind != "svg" and any("missing from" in str(warning.message) for warning in caught):
         logger.warning("The font lacks some characters of the names. An SVG file keeps them.")
     path.write_bytes(_with_palette(drawn) if kind == "png" else drawn.getvalue())
 
@@ -64,43 +71,97 @@ def _with_palette(png: io.BytesIO) -> bytes:
     return small.getvalue()
 
 
-def _figure(panels: Sequence[Panel], x_name: str, log: bool) -> Any:
+def _figure(chart: Chart) -> Any:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure  # Not pyplot, which looks for a display.
 
+    panels = chart.panels
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = math.ceil(len(panels) / across)
-    lines = sorted({line.index: line for panel in panels for line in panel.lines}.items())
-    labels = [_short(line.label, 70) for _, line in lines]
     wide, high = (8.0, 4.2) if across == 1 else (4.2 * across, 3.2 * down)
-    keys_across = max(1, min(len(lines), int(wide / (0.6 + 0.085 * max(map(len, labels))))))
-    foot = 0.15 + 0.21 * math.ceil(len(lines) / keys_across)
-    figure = Figure(figsize=(wide, high + foot), layout="constrained")
-    figure.get_layout_engine().set(rect=(0, foot / (high + foot), 1, high / (high + foot)))
-    handles = {}
+    figure = Figure(figsize=(wide, high), layout="constrained")
+    FigureCanvasAgg(figure)  # To measure the legend.
+    lines = dict(sorted({line.index: line for panel in panels for line in panel.lines}.items()))
+    pens, handles = _pens(list(lines.values()), chart.ordered), {}
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
-        axes.set(title=_short(panel.metric, 80 if across == 1 else 38), xlabel=x_name)
+        axes.set(title=_short(panel.metric, 80 if across == 1 else 38), xlabel=_short(chart.x, 50))
         for line in panel.lines:
-            handles[line.index] = _draw(axes, line)
-        _format_axes(axes, panel, log=log, whole=x_name == "step")
-    legend = figure.legend(
-        [handles[index] for index, _ in lines],
-        ["run"] * len(lines),
-        loc="lower center",
-        ncols=keys_across,
-        frameon=False,
-        handlelength=3,
-    )
-    # Set afterwards, because matplotlib leaves out a label that starts with an underscore.
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
+            handles[line.index] = _draw(
+                axes, line, *pens[line.index], crowded=len(panel.lines) > 12
+            )
+        _format_axes(axes, panel, log=chart.log)
+        for line in panel.lines:
+            _mark_cut_points(axes, line, pens[line.index][0])
+    keys = [(handles[index], line.label) for index, line in lines.items()]
+    foot = _add_legend(figure, keys, chart.caption) + 0.12
+    total = max(high + foot, foot / _LEGEND_SHARE)
+    figure.set_figheight(total)
+    figure.get_layout_engine().set(rect=(0, foot / total, 1, 1 - foot / total))
     return figure
 
 
-def _draw(axes: Any, line: Line) -> Any:
-    colour, curve = _COLOURS[line.index % len(_COLOURS)], line.curve
+def _pens(lines: Sequence[Line], ordered: bool) -> dict[int, tuple[Any, Any]]:
+    """The colour and the dashes of each key. Dashes tell apart those that share a colour."""
+    pens, used = {}, Counter[int]()
+    last = max((line.colour or 0 for line in lines), default=0)
+    for line in lines:
+        index = line.index if line.colour is None else line.colour
+        colour = _COLOURS[index % len(_COLOURS)]
+        if ordered and last:
+            colour = load().colormaps["viridis"](0.88 * index / last)
+        turn = used[index % len(_COLOURS)]
+        used[index % len(_COLOURS)] += 1
+        # Few runs may be meant to coincide, and must then show through one another.
+        few = line.colour is None and not line.band and len(lines) <= len(_COLOURS)
+        dashes = _DASHES[(index if few and len(line.curve.xs) <= 500 else turn) % len(_DASHES)]
+        pens[line.index] = colour, dashes
+    return pens
+
+
+def _add_legend(figure: Any, keys: Sequence[tuple[Any, str]], caption: str) -> float:
+    """In as many columns as fit. Gives its height in inches."""
+    if len(keys) > _MOST_KEYS:
+        logger.warning(
+            "The legend names only the first %d lines. --color-by and --over need fewer keys.",
+            _MOST_KEYS,
+        )
+    handles, labels = zip(*keys[:_MOST_KEYS], strict=True)
+    size = 9.5 if len(keys) <= 10 else 8
+    for rows in range(math.ceil(len(handles) / 8), len(handles) + 1):
+        legend = figure.legend(
+            handles,
+            ["run"] * len(handles),
+            title=caption or None,
+            loc="lower center",
+            ncols=math.ceil(len(handles) / rows),
+            frameon=False,
+            fontsize=size,
+            title_fontsize=8.5,
+            handlelength=2.8,
+            handletextpad=0.5,
+            columnspacing=1.4,
+            labelspacing=0.3,
+        )
+        # Set afterwards, because matplotlib leaves out a label that starts with an underscore.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(_short(label, 70 if len(keys) <= 10 else 56))
+        box = legend.get_window_extent()
+        if box.width <= 0.98 * figure.bbox.width or rows == len(handles):
+            break
+        legend.remove()
+    return float(box.height / figure.dpi)
+
+
+def _draw(axes: Any, line: Line, colour: Any, dashes: Any, *, crowded: bool) -> Any:
+    curve = line.curve
     if line.raw:
         axes.plot(line.raw.xs, line.raw.drawable(), color=colour, alpha=0.25, lw=0.8, zorder=1.9)
+    if line.band:
+        low, high = (edge.drawable() for edge in line.band)
+        if len(curve.xs) == 1:
+            axes.vlines(curve.xs, low, high, color=colour, alpha=0.5)
+        axes.fill_between(curve.xs, low, high, color=colour, alpha=0.18, lw=0, zorder=1.8)
     if gaps := curve.gaps():
         foot = axes.get_xaxis_transform()
         axes.plot(gaps, [0] * len(gaps), "x", color=colour, transform=foot, clip_on=False, zorder=3)
@@ -109,21 +170,42 @@ def _draw(axes: Any, line: Line) -> Any:
     around = [math.nan, *ys, math.nan]
     alone = [n for n in range(len(ys)) if math.isnan(around[n]) and math.isnan(around[n + 2])]
     axes.plot([curve.xs[n] for n in alone], [ys[n] for n in alone], "o", color=colour, ms=4)
+    thickness = 1.1 if crowded else 1.8
     if len(ys) > 500:
-        return axes.plot(curve.xs, ys, color=colour, lw=1.3 if line.raw else 0.8)[0]
-    return axes.plot(curve.xs, ys, color=colour, lw=1.8, ls=_DASHES[line.index % len(_DASHES)])[0]
+        thickness = 1.3 if line.raw or line.band else 0.8
+    return axes.plot(curve.xs, ys, color=colour, lw=thickness, ls=dashes)[0]
 
 
-def _format_axes(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
+def _mark_cut_points(axes: Any, line: Line, colour: Any) -> None:
+    """A triangle on the edge, wherever a line leaves the axis."""
+    low, high = map(float, axes.get_ylim())
+    curve, edge = line.raw or line.curve, axes.get_xaxis_transform()
+    sides = [(y > high) - (y < low) for y in curve.drawable()]
+    for side, height, shape in ((-1, 0, "v"), (1, 1, "^")):
+        steps = zip(curve.xs, pairwise([0, *sides]), strict=True)
+        if xs := [x for x, (before, now) in steps if now == side != before]:
+            style = {"color": colour, "ms": 4.5, "transform": edge, "clip_on": False}
+            axes.plot(xs, [height] * len(xs), shape, scalex=False, scaley=False, **style)
+
+
+def _format_axes(axes: Any, panel: Panel, *, log: bool) -> None:
     from matplotlib import ticker
 
+    whole = all(x == int(x) for line in panel.lines for x in line.curve.xs)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.12g}")
+    start, stop = axes.get_xlim()
+    axes.xaxis.set_major_formatter(lambda x, _: _tick(x, short=stop - start >= 1e6))
+    log = log and any(math.isfinite(y) for line in panel.lines for y in line.curve.ys)
+    remarks = [off_the_axis(panel)]
     if any(line.curve.gaps() for line in panel.lines):
-        about = f"× NaN{', ≤ 0' if log else ''} or ∞"
+        remarks.append(f"× NaN{', ≤ 0' if log else ''} or ∞")
+    if about := "\n".join(filter(None, remarks)):
         axes.set_title(about, loc="right", fontsize=8, fontweight="normal", color="#666666")
-    if log and any(math.isfinite(y) for line in panel.lines for y in line.curve.ys):
+    if log:
         axes.set_yscale("log")
+    if panel.limits != (None, None):
+        _limit(axes, panel, log)
+    if log:
         low, high = axes.get_ylim()
         if high < low * 5:
             axes.yaxis.set_major_locator(ticker.AutoLocator())
@@ -131,6 +213,32 @@ def _format_axes(axes: Any, panel: Panel, *, log: bool, whole: bool) -> None:
             axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(lambda y, _: f"{y:g}")
         axes.yaxis.set_minor_locator(ticker.NullLocator())
+
+
+def _limit(axes: Any, panel: Panel, log: bool) -> None:
+    """An end that is left open fits what is shown, and not what was cut off."""
+    low, high = panel.limits
+    curves = (c for line in panel.lines for c in (line.curve, line.raw, *(line.band or ())) if c)
+    floor = low if low is not None else math.ulp(0) if log else -math.inf
+    ceiling = math.inf if high is None else high
+    shown = [y for curve in curves for y in curve.drawable() if floor <= y <= ceiling]
+    shown += (end for end in panel.limits if end is not None)
+    least, most = min(shown), max(shown)
+    if log:
+        margin = (most / least) ** 0.05 if most > least else 2
+        least, most = least / margin, most * margin
+    else:
+        margin = (most - least) / 20 or abs(most) or 1
+        least, most = least - margin, most + margin
+    axes.set_ylim(least if low is None else low, most if high is None else high)
+
+
+def _tick(x: float, *, short: bool) -> str:
+    """With `short`, as tokens and environment steps are written: 2.5M."""
+    for unit, size in (("T", 1e12), ("B", 1e9), ("M", 1e6)):
+        if short and size / 10 <= abs(x) < 1e15 and (abs(x) >= size or unit == "M"):
+            return f"{x / size:.12g}{unit}"
+    return f"{x:,.12g}"
 
 
 def _short(text: str, most: int) -> str:

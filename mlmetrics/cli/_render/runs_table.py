@@ -6,12 +6,16 @@ import argparse
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 
 from mlmetrics._model import NotFound
+from mlmetrics._model.objective import check_logged, mode_of, split_mode
 from mlmetrics._model.ranking import Ranking, extreme
+from mlmetrics._model.values import differing_params
+from mlmetrics.analysis import Divergence, divergence, progress
+from mlmetrics.analysis._overview import headline, metric_names, repeats_seeds, standings, step_of
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
@@ -19,7 +23,7 @@ from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal, width
 from mlmetrics.readers import RunView
 
-_USUAL_METRICS = 4
+_USUAL_METRICS, _MOST_ERRORS = 4, 5
 _NOTHING = Cell("-", DIM)
 
 
@@ -36,49 +40,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sort", metavar="METRIC", help="rank the runs by this metric, best first")
     _options.add_mode(parser, "the metric that ranks the runs")
-    parser.add_argument(
-        "--by",
-        choices=("best", "last"),
-        default="best",
-        help="show and compare each run's best value or its last (default: best)",
-    )
+    _options.add_by(parser)
+    parser.set_defaults(at=None)
+
+
+class Divergences:
+    """Where runs diverged. Finding that reads a history, which `watch` must not do each frame."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Divergence | None] = {}
+
+    def of(self, view: RunView, metric: str | None) -> Divergence | None:
+        if (rough := divergence(view, metric, load=False)) is None:
+            return None
+        summary = view.metrics.get(rough.metric)
+        key = view.job, view.run_id, rough, summary and summary.count
+        if key not in self._known:
+            with suppress(ConnectionError):  # The poll reports it.
+                self._known[key] = divergence(view, metric)
+        return self._known.get(key, rough)
 
 
 class RunsTable:
-    """A table of runs: its columns, and the ranking, if the metrics suggest one."""
+    """A table of runs: its columns, and the ranking, if the runs or the options give one."""
 
-    def __init__(self, views: Sequence[RunView], args: argparse.Namespace) -> None:
-        self.views, self._by = views, args.by
-        known = _select.metric_names(views)
-        self._asked = bool(args.metric)
-        if args.metric:
-            names = _select.chosen("metric", args.metric, known, strict=False)
-        else:
-            names = _select.headline(views, _USUAL_METRICS)
-        self.metrics = list(dict.fromkeys([args.sort, *names] if args.sort else names))
-        self._params_asked = bool(args.param)
+    def __init__(
+        self, views: Sequence[RunView], args: argparse.Namespace, known: Divergences | None = None
+    ) -> None:
+        self._args, self._divergences = args, known or Divergences()
+        asked = _select.chosen("metric", args.metric or (), metric_names(views), strict=False)
+        usual = headline(views, _USUAL_METRICS)
+        # Of the metrics that a pattern finds, the objective comes first.
+        if asked and asked[0] not in args.metric:
+            asked.sort(key=lambda name: name != usual[0])
+        metric, mode = args.sort or next(iter(asked), None), args.mode
+        at = args.at if views else None
+        self._standings = found = standings(views, metric, mode, by=args.by, at=at)
+        self._mode_assumed = bool(args.sort) and found.ranking is None
+        if self._mode_assumed:
+            self._standings = found = standings(views, metric, "min", by=args.by)
+        self.views, self.ranking, self.leader = found.runs, found.ranking, found.leader
+        # With --at, `views` have only one step's points.
+        self._whole = dict(zip(map(id, self.views), views, strict=True))
+        first = [each.metric for each in (self.ranking, found.at) if each]
+        self.metrics = list(dict.fromkeys([*first, *(asked if args.metric else usual)]))
         if args.param:
             self.params = _select.chosen("param", args.param, param_names(views), strict=False)
         else:
-            self.params = _select.differing_params(views)
-        self.ranking = self.leader = None
-        self._mode_assumed = False
-        if self.metrics:
-            mode = args.mode or _select.mode_of(self.metrics[0])
-            self._mode_assumed = mode is None
-            if mode or args.sort:
-                self.ranking = Ranking(self.metrics[0], mode or "min", args.by)
-                self.leader = self.ranking.best(views)
+            self.params = differing_params(views)
 
     def ranked(self) -> list[RunView]:
         return self.ranking.ranked(self.views) if self.ranking else list(self.views)
+
+    def listed(self) -> list[RunView]:
+        return self.ranked() if self._args.sort else list(self.views)
+
+    def whole(self, view: RunView) -> RunView:
+        return self._whole[id(view)]
 
     def heading(self, terminal: Terminal) -> str:
         jobs = sorted({view.job for view in self.views})
         states = Counter(view.state for view in self.views)
         counts = ", ".join(f"{states[s]:,} {s}" for s in format.STATE_STYLES if s in states)
         title = jobs[0] if len(jobs) == 1 else format.count(len(jobs), "job")
-        values = f" (each run's {self._by} values)" if self.ranking else ""
+        values = f" (each run's {self._args.by} values)" if self.ranking else ""
+        if at := self._standings.at:
+            values = safe(f" (values at each run's {format.EXTREMES[at.mode]} {at.metric})")
         return f"{terminal.paint(safe(title), BOLD)}: {counts}{terminal.paint(values, DIM)}"
 
     def lines(
@@ -96,6 +123,8 @@ class RunsTable:
             marks = [Cell("*" if view is self.leader else "", GREEN) for view in rows]
         front = [Column("", marks)] if marks else []
         lines, left_out = table(terminal, [*front, *self._columns(rows), *extra])
+        lines += (terminal.fit(terminal.paint(safe(text), RED)) for text in self._errors)
+        lines += (terminal.paint(safe(text), DIM) for text in self._notes)
         if self.ranking and self.leader:
             lines.append(self._leader_line(terminal, self.ranking, self.leader))
         if left_out := [name for name in left_out if name in (*self.params, *self.metrics)]:
@@ -103,12 +132,43 @@ class RunsTable:
             lines.append(terminal.fit(terminal.paint(text, DIM)))
         return lines
 
+    @property
+    def note_rows(self) -> int:
+        return len(self._errors) + len(self._notes)
+
+    @cached_property
+    def _errors(self) -> list[str]:
+        """A line for each different error, since in a sweep many runs tend to fail alike."""
+        alike: dict[tuple[str, str], list[RunView]] = {}
+        for view in self.views:
+            if view.error:
+                alike.setdefault((view.error.type, view.error.message), []).append(view)
+        lines = []
+        for first, *others in alike.values():
+            more = f", and so did {len(others):,} more" if others else ""
+            lines.append(f"{first.name or first.run_id} {first.state}{more}: {first.error}")
+        if len(lines) > _MOST_ERRORS:
+            hidden = format.count(len(lines) - _MOST_ERRORS + 1, "more error")
+            lines[_MOST_ERRORS - 1 :] = [f"{hidden}; --json has them all"]
+        return lines
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        notes = list(self._standings.notes)
+        if self.ranking is None and notes:
+            if len(self.views) == 1:
+                return []
+            notes.append("Give --sort METRIC and --mode, or pass objective= to init().")
+        if self.leader and repeats_seeds(self.views):
+            notes.append("The best of several seeds may be luck: `mlmetrics compare` tests that.")
+        return notes
+
     def _leader_line(self, terminal: Terminal, ranking: Ranking, leader: RunView) -> str:
         value, step = ranking.point(leader)
         assert value is not None
         most = format.EXTREMES[ranking.mode]
         what = f"{most}{' last' if ranking.by == 'last' else ''} {safe(ranking.metric)}"
-        run_id = terminal.paint(safe(leader.run_id), BOLD)
+        run_id = terminal.paint(safe(leader.name or leader.run_id), BOLD)
         hint = " (--mode max if more is better)" if self._mode_assumed else ""
         shown = format.reading(ranking.metric, value)
         return f"{run_id} has the {what}: {shown} at step {step}{hint}"
@@ -117,11 +177,15 @@ class RunsTable:
         now = time.time()
         ids = [Cell(view.run_id, BOLD if view is self.leader else "") for view in rows]
         yield Column("run", ids, least=_least_id_width(self.views), keep_end=True)
+        if any(view.name for view in self.views):
+            names = [Cell(view.name) if view.name else _NOTHING for view in rows]
+            yield Column("name", names, rank=1.5, least=12)
         if len({view.job for view in self.views}) > 1:
             yield Column("job", [Cell(view.job) for view in rows], rank=2, least=10)
         yield Column("state", [Cell(v.state, format.STATE_STYLES.get(v.state, "")) for v in rows])
-        steps = [_NOTHING if s is None else Cell(str(s)) for s in map(_select.step_of, rows)]
-        yield Column("step", steps, right=True, rank=2)
+        steps = [_NOTHING if s is None else Cell(str(s)) for s in map(step_of, rows)]
+        yield Column("at step" if self._args.at else "step", steps, right=True, rank=2)
+        yield from _progress_columns([self.whole(view) for view in rows])
         ages = [Cell(format.duration(now - view.start_time)) for view in rows]
         yield Column("age", ages, right=True, rank=3)
         # What was asked for comes first. Of the rest, params and metrics alternate.
@@ -131,24 +195,43 @@ class RunsTable:
                 Cell(format.param(v.params[name])) if name in v.params else _NOTHING for v in rows
             ]
             numeric = all(type(value) in (int, float) for value in values)
-            rank = 2.5 if self._params_asked else 4 + index / 2
+            rank = 2.5 if self._args.param else 4 + index / 2
             yield Column(name, cells, right=numeric, rank=rank, least=10)
         for index, name in enumerate(self.metrics):
-            rank = 1 if index == 0 else 2.5 if self._asked else 4.7 + index
+            rank = 1 if index == 0 else 2.5 if self._args.metric else 4.7 + index
             cells = [self._value(view, name) for view in rows]
             yield Column(name, cells, right=True, rank=rank, least=14)
-            if index == 0 and self.ranking:
-                yield Column("trend", [trend(v, self.ranking) for v in rows], rank=3)
+            if index == 0:
+                trends = [self._trend(self.whole(view)) for view in rows]
+                urgent = any(cell.style == RED for cell in trends)
+                if urgent or (self.ranking and not self._args.at):
+                    yield Column("trend", trends, rank=2.2 if urgent else 3)
+
+    def _trend(self, view: RunView) -> Cell:
+        if diverged := self._divergences.of(view, self.ranking.metric if self.ranking else None):
+            return Cell(str(diverged), RED)
+        return trend(view, self.ranking) if self.ranking and not self._args.at else _NOTHING
 
     def _value(self, view: RunView, name: str) -> Cell:
         if (summary := view.metrics.get(name)) is None:
             return _NOTHING
         ranks = self.ranking if self.ranking and self.ranking.metric == name else None
-        mode = ranks.mode if ranks else _select.mode_of(name)
-        best = extreme(summary, mode)[0] if mode and self._by == "best" else None
+        mode = ranks.mode if ranks else mode_of(name, [view])
+        best = extreme(summary, mode)[0] if mode and self._args.by == "best" else None
         value = summary.last if best is None else best
         style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
         return Cell(format.reading(name, value), style if math.isfinite(value) else RED)
+
+
+def _progress_columns(rows: Sequence[RunView]) -> Iterator[Column]:
+    """Only while a run that knows its total is running."""
+    if any(view.total_steps and view.state == "running" for view in rows):
+        found = list(map(progress, rows))
+        done = [Cell(f"{int(100 * each.fraction + 1e-9)}%") if each else _NOTHING for each in found]
+        yield Column("done", done, right=True, rank=2.1)
+        seconds = (each.seconds_left if each else None for each in found)
+        left = [_NOTHING if each is None else Cell(format.duration(each)) for each in seconds]
+        yield Column("left", left, right=True, rank=2.1)
 
 
 def param_names(views: Sequence[RunView]) -> list[str]:
@@ -157,9 +240,11 @@ def param_names(views: Sequence[RunView]) -> list[str]:
 
 def check_names(views: Sequence[RunView], args: argparse.Namespace) -> None:
     """Raise for a metric or a param that was asked for, and that no run has."""
-    known = _select.metric_names(views)
+    known = metric_names(views)
     if args.sort is not None and args.sort not in known:
         raise NotFound("metric", args.sort, known)
+    if args.at is not None:
+        check_logged(views, split_mode(args.at)[0])
     _select.chosen("metric", args.metric or (), known, strict=True)
     _select.chosen("param", args.param or (), param_names(views), strict=True)
 
@@ -169,9 +254,7 @@ def trend(view: RunView, ranking: Ranking) -> Cell:
     if (summary := view.metrics.get(ranking.metric)) is None:
         return _NOTHING
     step = extreme(summary, ranking.mode)[1]
-    if step is None or not math.isfinite(summary.last):
-        return Cell("diverged", RED)
-    if summary.count == 1:
+    if step is None or summary.count == 1:
         return _NOTHING
     if summary.min != summary.max and abs(summary.step - step) <= abs(summary.step) / 10:
         return Cell("improving", GREEN)
@@ -185,20 +268,3 @@ def _least_id_width(views: Sequence[RunView]) -> int:
     while len({run_id[-length:] for run_id in ids}) < len(ids):
         length += 1
     return max(width(safe(run_id[-length:])) for run_id in ids) + 2
-
-
-def narrowed(views: Sequence[RunView], args: argparse.Namespace) -> list[RunView]:
-    """The runs with only the metrics and params asked for, if any are: for JSON and CSV."""
-
-    def some(kind: str, patterns: list[str] | None, held: Mapping[str, Any]) -> Mapping[str, Any]:
-        names = _select.chosen(kind, patterns, list(held), strict=False) if patterns else held
-        return {name: held[name] for name in names}
-
-    return [
-        replace(
-            view,
-            metrics=some("metric", args.metric, view.metrics),
-            params=some("param", args.param, view.params),
-        )
-        for view in views
-    ]

@@ -1,0 +1,250 @@
+"""What a plot shows: a line for each run or configuration, in a panel for each metric."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from mlmetrics._model.objective import NoObjective, check_logged, objective_of
+from mlmetrics._model.ranking import Ranking
+from mlmetrics._util.checks import checked_mode, finite, one_of, whole
+from mlmetrics.analysis._bands import BANDS, mean_and_band
+from mlmetrics.analysis._curves import (
+    AXES,
+    Curve,
+    Line,
+    Panel,
+    curve_of,
+    positive,
+    smoothed,
+    thinned,
+)
+from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._legend import colour_classes, param_labels, run_labels
+from mlmetrics.analysis._limits import limits_without_spikes
+from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.analysis._overview import headline
+from mlmetrics.analysis._wording import count, joined
+from mlmetrics.readers import RunView
+
+# More than a picture has pixels across a panel, or a terminal has dots.
+_SLICES = 1200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart:
+    """Panels to draw. `caption` says what a band is, and `notes` what was left out.
+
+    `ordered` says whether the lines' colours stand for rising numbers. `hidden` counts the lines
+    beyond `top`.
+    """
+
+    panels: tuple[Panel, ...]
+    x: str
+    log: bool = False
+    ordered: bool = False
+    hidden: int = 0
+    caption: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def chart(
+    runs: Iterable[RunView],
+    metrics: str | Iterable[str] | None = None,
+    *,
+    x: str = "step",
+    over: str | Iterable[str] | None = None,
+    group_by: str | Iterable[str] | None = None,
+    band: str = "sd",
+    color_by: str | None = None,
+    smooth: float = 0.0,
+    log: bool = False,
+    top: int | None = None,
+    mode: str | None = None,
+) -> Chart:
+    """The curves that `mlmetrics plot` draws, by default of the objective, for a figure of yours.
+
+    `x` is "step", "time" or a metric. With `over` or `group_by`, as in `compare`, a line is a
+    configuration's mean, and its `band` is "sd", "ci" or "range". `top` keeps the best lines by
+    the first metric.
+    """
+    views, band = list(runs), one_of(band, "band", tuple(BANDS))
+    if not 0 <= (smooth := finite(smooth, "smooth")) < 1:
+        raise ValueError(f"smooth must be from 0 to below 1, not {smooth:g}")
+    names = [metrics] if isinstance(metrics, str) else list(metrics or headline(views, 1))
+    if not (views and names):
+        raise LookupError("there is no run that has logged a metric")
+    for name in names if x in AXES else (*names, x):
+        check_logged(views, name)
+    views = [view for view in views if not view.metrics.keys().isdisjoint(names)]
+    averaged = over is not None or group_by is not None
+    notes: list[str] = []
+    if averaged:
+        entries = _configurations(views, over or "seed", group_by, names[0], notes)
+    else:
+        entries = [_Entry((view,)) for view in views]
+    ranking = _ranking(views, names[0], None if mode is None else checked_mode(mode))
+    top = len(entries) if top is None else whole(top, "top", 1)
+    if hidden := max(len(entries) - top, 0):
+        noun = "configuration" if averaged else "run"
+        which = "that started last"
+        if ranking:
+            extreme = "lowest" if ranking.mode == "min" else "highest"
+            which = f"with the {extreme} {'mean ' if averaged else ''}{ranking.metric}"
+        notes.append(f"Of {count(len(entries), noun)}, these are the {top} {which}.")
+        entries = _best(entries, ranking, top)
+    entries, ordered = _keyed(entries, color_by, averaged)
+    style = _Style(x, band if averaged else None, smooth, log)
+    panels = []
+    for name in names:
+        if lines := tuple(_lines(entries, name, style, notes)):
+            better = ranking if name == names[0] else _ranking(views, name, None)
+            curves = [c for line in lines for c in (line.raw or line.curve, *(line.band or ()))]
+            curves = list(map(positive, curves)) if log else curves
+            limits = limits_without_spikes(curves, log=log, mode=better.mode if better else None)
+            panels.append(Panel(name, lines, limits))
+    return Chart(
+        panels=tuple(panels),
+        x=x,
+        log=log,
+        ordered=ordered,
+        hidden=hidden,
+        caption=_caption(panels, band) if averaged else "",
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """The runs of one line, in every panel."""
+
+    runs: tuple[RunView, ...]
+    label: str = ""
+    colour: int | None = None
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class _Style:
+    x: str
+    band: str | None
+    smooth: float
+    log: bool
+
+
+def _configurations(
+    views: Sequence[RunView],
+    over: str | Iterable[str],
+    group_by: str | Iterable[str] | None,
+    metric: str,
+    notes: list[str],
+) -> list[_Entry]:
+    """As in `compare`, the runs that ended well count. Until one has, those that run do."""
+    grouping = group_runs(trials(views), over, group_by)
+    configurations = grouping.configurations
+    labels = param_labels([each.params for each in configurations], grouping.by)
+    entries = []
+    for configuration, label in zip(configurations, labels, strict=True):
+        label = label or ("the rest" if configurations[1:] else views[0].job)
+        states = [(run, outcome(run, metric)) for run in configuration.runs]
+        wanted = "completed" if any(state == "completed" for _, state in states) else "running"
+        if left_out := [state for _, state in states if state != wanted]:
+            counts = [f"{left_out.count(state)} {state}" for state in dict.fromkeys(left_out)]
+            notes.append(f"{label} leaves out {joined(counts)} of {count(len(states), 'run')}.")
+        if kept := tuple(run for run, state in states if state == wanted):
+            entries.append(_Entry(kept, label))
+    if not entries:
+        raise LookupError("every run failed or diverged, so there is no mean to draw")
+    return entries
+
+
+def _ranking(views: Sequence[RunView], metric: str, mode: str | None) -> Ranking | None:
+    try:
+        return objective_of(views, metric, mode)
+    except NoObjective:
+        return None
+
+
+def _best(entries: list[_Entry], ranking: Ranking | None, top: int) -> list[_Entry]:
+    """In their order of starting, so that a colour does not change with rank."""
+    if ranking is None:
+        return entries[-top:]
+
+    def badness(index: int) -> tuple[bool, float]:
+        scores = [s for run in entries[index].runs if (s := ranking.score(run)) is not None]
+        mean = sum(scores) / max(len(scores), 1)
+        return not scores, mean if ranking.mode == "min" else -mean
+
+    return [entries[index] for index in sorted(sorted(range(len(entries)), key=badness)[:top])]
+
+
+def _keyed(
+    entries: list[_Entry], color_by: str | None, averaged: bool
+) -> tuple[list[_Entry], bool]:
+    """With labels, colours and keys in the legend. Single runs of one colour share a key."""
+    runs = [run for entry in entries for run in entry.runs]
+    if color_by is None:
+        labels = [entry.label for entry in entries] if averaged else run_labels(runs)
+        pairs = enumerate(zip(entries, labels, strict=True))
+        return [_Entry(entry.runs, label, None, index) for index, (entry, label) in pairs], False
+    classes = colour_classes(runs, color_by)
+    of_run, coloured = iter(classes.of_run), []
+    for entry in entries:
+        colour, *others = {next(of_run) for _ in entry.runs}
+        if others:
+            raise ValueError(f"the runs of {entry.label} differ in {color_by}, so it has no colour")
+        coloured.append(_Entry(entry.runs, entry.label or classes.labels[colour], colour, colour))
+    if averaged:
+        coloured.sort(key=lambda entry: entry.index)
+        coloured = [replace(entry, index=index) for index, entry in enumerate(coloured)]
+    return coloured, classes.ordered
+
+
+def _lines(
+    entries: Sequence[_Entry], metric: str, style: _Style, notes: list[str]
+) -> Iterator[Line]:
+    def drawn(curve: Curve) -> Curve:
+        return thinned(positive(curve) if style.log else curve, _SLICES)
+
+    for entry in entries:
+        found = list(_curves(entry.runs, metric, style.x, notes))
+        if not found:
+            continue
+        runs, raw = zip(*found, strict=True)
+        curves = [smoothed(curve, style.smooth) for curve in raw] if style.smooth else raw
+        line = Line(entry.index, entry.label, curves[0], runs=runs, colour=entry.colour)
+        if style.band is None:
+            yield replace(line, curve=drawn(curves[0]), raw=drawn(raw[0]) if style.smooth else None)
+        elif result := mean_and_band(curves, style.band):
+            mean, edges = result
+            first, last = min(min(c.xs) for c in curves), max(max(c.xs) for c in curves)
+            if mean.xs[-1] - mean.xs[0] < 0.9 * (last - first):
+                notes.append("Runs differ in length. A mean covers only what all of its runs do.")
+            # A band may reach below 0, which a log axis shows as reaching its foot.
+            yield replace(line, curve=positive(mean) if style.log else mean, band=edges)
+        else:
+            notes.append(f"{entry.label} has no mean {metric}: its runs share no {style.x}.")
+
+
+def _curves(
+    runs: Sequence[RunView], metric: str, x: str, notes: list[str]
+) -> Iterator[tuple[RunView, Curve]]:
+    for run in runs:
+        if metric not in run.metrics:
+            continue
+        if x not in AXES and x not in run.metrics:
+            notes.append(f"Runs that did not log {x} are left out.")
+            continue
+        curve = curve_of(run, metric, x)
+        if x not in AXES and len(curve.xs) < run.metrics[metric].count:
+            notes.append(f"Points of {metric} before the first {x} or after the last are left out.")
+        if curve.xs:
+            yield run, curve
+
+
+def _caption(panels: Sequence[Panel], band: str) -> str:
+    sizes = sorted({len(line.runs) for panel in panels for line in panel.lines})
+    if sizes in ([], [1]):
+        return "One run each, so there is no band"
+    runs = f"{sizes[0]} to {sizes[-1]}" if sizes[1:] else sizes[0]
+    return f"Mean of {runs} runs; band: {BANDS[band]}"

@@ -1,0 +1,142 @@
+"""Runs at a glance: which metrics matter most, and which single run leads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from mlmetrics._model import Metrics, is_other_rank
+from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.measures import is_bookkeeping, mode_from_name, words
+from mlmetrics._model.names import PHASES
+from mlmetrics._model.objective import (
+    ConflictingObjectives,
+    NoObjective,
+    check_logged,
+    objective_of,
+    split_mode,
+)
+from mlmetrics._model.ranking import Ranking
+from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._outcome import trials
+from mlmetrics.readers import RunView
+
+
+def interest(name: str) -> tuple[object, ...]:
+    """A sort key: validation before training, epochs before batches, and a loss first."""
+    found = words(name)
+    phases = set(map(PHASES.get, found))
+    return (
+        is_bookkeeping(name),
+        mode_from_name(name) is None,
+        bool({"batch", "step", "iterations"}.intersection(found)),
+        "val" not in phases,
+        "test" in phases,
+        not any(word.endswith("loss") for word in found),
+        name,
+    )
+
+
+def metric_names(runs: Iterable[RunView]) -> list[str]:
+    """Every metric of the runs, the most informative first."""
+    return sorted({name for run in runs for name in run.metrics}, key=interest)
+
+
+def headline(runs: Sequence[RunView], most: int) -> list[str]:
+    """The few metrics to show unasked: the objective first, and late one that most runs lack."""
+    runs_with = Counter(name for run in runs for name in run.metrics)
+    names = sorted(runs_with, key=interest)
+    names = [name for name in names if not is_bookkeeping(name)] or names
+    commonest = max((runs_with[name] for name in names), default=0)
+    names.sort(key=lambda name: runs_with[name] * 4 < commonest)
+    first = [run.objective[0] for run in runs if run.objective]
+    with suppress(NoObjective):
+        first = first or [objective_of(runs).metric]
+    return [name for name in dict.fromkeys([*first, *names]) if name in runs_with][:most]
+
+
+def step_of(run: RunView) -> int | None:
+    """The step that training has reached."""
+    steps = (s.step for name, s in run.metrics.items() if not name.startswith("system/"))
+    return max(steps, default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standings:
+    """How single runs rank, if anything says so, and `notes` on what was guessed or is unknown.
+
+    With `at`, each of `runs` has only the points of the step at which that metric was best.
+    """
+
+    runs: Sequence[RunView]
+    ranking: Ranking | None
+    at: Ranking | None
+    leader: RunView | None
+    notes: tuple[str, ...]
+
+
+def standings(
+    runs: Sequence[RunView],
+    metric: str | None = None,
+    mode: str | None = None,
+    *,
+    by: str = "best",
+    at: str | None = None,
+) -> Standings:
+    """Rank by `metric`, or else the objective. As in `best()`, a run that crashed cannot lead."""
+    ranking = selector = leader = None
+    notes: list[str] = []
+    if at is not None:
+        ranking, selector = rankings(runs, metric, mode, by, at)
+        runs = [_at_best(run, selector) for run in runs]
+    elif any(run.metrics for run in runs):
+        try:
+            ranking = objective_of(runs, metric, mode, by)
+        except ConflictingObjectives as error:
+            notes.append(f"No run is marked as the best: {error}.")
+        except (NoObjective, KeyError):
+            what = "what to judge by" if metric is None else f"if less or more {metric} is better"
+            notes.append(f"No run is marked as the best, since nothing says {what}.")
+    if ranking:
+        notes += dict.fromkeys(r.caveat for r in (ranking, selector) if r and r.caveat)
+        entered = [run for run in runs if not is_other_rank(run)]
+        leader = ranking.best(r for r in entered if r.state in ("finished", "stopped", "running"))
+        if (best := ranking.best(entered)) is None:
+            notes.append(f"No run has a finite value of {ranking.metric}.")
+        elif leader is None or ranking.score(best) != ranking.score(leader):
+            fate = "it failed" if best.state == "failed" else f"it was {best.state}"
+            notes.append(f"{best.name or best.run_id} would lead, but {fate}.")
+    return Standings(runs=runs, ranking=ranking, at=selector, leader=leader, notes=tuple(notes))
+
+
+def rankings(
+    runs: Sequence[RunView], metric: str | None, mode: str | None, by: str, at: str
+) -> tuple[Ranking, Ranking]:
+    """What the runs are judged by, and what selects the step at which that is read."""
+    if by != "best":
+        raise ValueError("a run's value is either its last or that at another metric's best")
+    at, at_mode = split_mode(at)
+    check_logged(runs, at)
+    if metric is None and not any(run.objective for run in runs):
+        metric, mode = at, mode or at_mode
+    # `--at flux:max` also says which way flux is better where it is the metric.
+    objective = objective_of(runs, metric, mode or (at_mode if metric == at else None))
+    if at == objective.metric and at_mode is None:
+        return objective, objective
+    return objective, objective_of(runs, at, at_mode)
+
+
+def _at_best(run: RunView, selector: Ranking) -> RunView:
+    points = {} if selector.score(run) is None else run.at_best(selector.metric, selector.mode)
+    summaries = {name: RunningSummary.of(History([p])).summary() for name, p in points.items()}
+    return replace(run, metrics=Metrics(summaries))
+
+
+def repeats_seeds(runs: Sequence[RunView]) -> bool:
+    """Whether configurations were repeated over seeds, so that the best run may be a lucky one."""
+    grouping = group_runs(trials(runs))
+    seeded = bool(grouping.over) or grouping.by == ("run",)
+    sizes = [len(configuration.runs) for configuration in grouping.configurations]
+    return seeded and max(sizes) > 1
