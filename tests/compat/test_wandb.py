@@ -109,6 +109,7 @@ def test_the_run_has_the_config_name_notes_tags_and_group(both):
         "dropout": 0.1,
     }
     assert view.labels == {"tags": "baseline,cpu", "group": "sweep-1"}
+    assert (view.name, view.note, view.objective) == ("first try", "with momentum", None)
 
 
 def test_what_is_not_recorded_warns_once(both):
@@ -133,6 +134,35 @@ def test_login_watch_and_plots_never_raise(warnings_):
     assert history("a") == [(0, 1), (1, 1)]
     with pytest.raises(AttributeError, match="needs wandb's servers"):
         wandb.sweep({})
+
+
+def test_a_name_and_notes_can_be_set_later_and_outlast_a_resume(warnings_):
+    with wandb.init(id="a", name="first") as run:
+        run.name, run.notes = "second", "a lower rate"
+        run.tags += ("late",)
+    with wandb.init(id="a", resume="must") as run:
+        assert (run.name, run.notes) == ("second", "a lower rate")
+    view = mlmetrics.read().run("a")
+    assert (view.name, view.note) == ("second", "a lower rate")
+    assert ["Tags set after" in text for text in warnings_()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("definitions", "objective"),
+    [
+        ({"fitness": {"goal": "maximize"}, "loss": {"summary": "min"}}, ("fitness", "max")),
+        ({"val/acc": {"summary": "max"}, "loss": {"summary": "min"}}, ("val/acc", "max")),
+        ({"val/*": {"summary": "max"}}, ("val/acc", "max")),
+        ({"loss": {"summary": "max,min"}}, ("loss", "min")),
+        ({"grad_norm": {"summary": "max"}, "loss": {"summary": "max"}}, None),
+    ],
+)
+def test_define_metric_gives_the_objective_where_it_leaves_no_doubt(definitions, objective):
+    with wandb.init(id="a") as run:
+        for name, options in definitions.items():
+            run.define_metric(name, **options)
+        run.log(dict.fromkeys(("fitness", "loss", "val/acc", "val/loss", "grad_norm"), 1))
+    assert mlmetrics.read().run("a").objective == objective
 
 
 def test_a_resumed_run_goes_on_with_its_steps_config_and_summary():

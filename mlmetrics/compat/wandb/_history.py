@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mlmetrics._model import Objective
+from mlmetrics._model.measures import mode_from_name, objective_candidates
 from mlmetrics._model.scalars import Unusable, to_step, to_value
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.compat.wandb._unsupported import Error, Placeholder
@@ -50,10 +52,17 @@ class _Totals:
 class Rows:
     """The row under way and the summary. `record(values, step)` gets each committed row."""
 
-    def __init__(self, record: Callable[[Mapping[str, float], int], None]) -> None:
+    def __init__(
+        self,
+        record: Callable[[Mapping[str, float], int], None],
+        set_objective: Callable[[Objective], None],
+    ) -> None:
         self.step = 0
         self.summary: dict[str, Any] = {}
-        self._record = record
+        self._record, self._set_objective = record, set_objective
+        # The metrics that could be the objective, with their modes.
+        self._goals: dict[str, str] = {}
+        self._summarised: dict[str, str] = {}
         self._row: dict[str, Any] = {}
         self._metrics: dict[str, Metric] = {}
         self._totals: dict[str, _Totals] = {}
@@ -78,6 +87,7 @@ class Rows:
             row, self._row = self._row, {}
             values = dict(_numbers(row))
             values.update(self._synced_steps(values))
+            self._choose_objective([name for name in values if name not in self._totals])
             by_step: dict[int, dict[str, float]] = defaultdict(dict)
             for name, value in values.items():
                 self._count(name, value)
@@ -109,6 +119,8 @@ class Rows:
                 sync = old.step_sync if metric.step_sync is None else metric.step_sync
                 metric = Metric(metric.name, step_metric, summary, goal, sync)
             self._metrics[metric.name] = metric
+            is_pattern = metric.name.endswith("*")
+            self._choose_objective(self._totals if is_pattern else [metric.name])
         return metric
 
     def set_summary(self, values: Mapping[str, Any]) -> None:
@@ -162,6 +174,22 @@ class Rows:
         patterns = (m for m in self._metrics.values() if m.name.endswith("*"))
         matching = (metric for metric in patterns if name.startswith(metric.name[:-1]))
         return self._metrics.get(name) or max(matching, key=lambda m: len(m.name), default=None)
+
+    def _choose_objective(self, names: Iterable[str]) -> None:
+        """The likeliest metric that has a goal, else the likeliest that has its best as summary.
+
+        A summary alone proves no goal: scripts also ask for the greatest `grad_norm`.
+        """
+        changed = False
+        for name in names:
+            metric = self._defined(name)
+            if metric and metric.goal:
+                self._goals[name], changed = metric.goal[:3], True
+            elif metric and (mode := mode_from_name(name)) and mode in metric.summary:
+                self._summarised[name], changed = mode, True
+        modes = self._goals or self._summarised
+        if changed and (likeliest := objective_candidates(modes) or list(self._goals)):
+            self._set_objective(Objective(likeliest[0], modes[likeliest[0]]))
 
     def _synced_steps(self, values: Mapping[str, float]) -> dict[str, float]:
         """The latest values of the step metrics that a row needs and lacks."""

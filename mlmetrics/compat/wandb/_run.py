@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
+from mlmetrics._model import Objective
 from mlmetrics.compat.wandb._config import Values
 from mlmetrics.compat.wandb._history import Metric, Rows
-from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Error, Placeholder
+from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Error, Placeholder, warnings
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -51,10 +52,10 @@ class Run:
     ) -> None:
         self._run, self._on_finish, self._finished = run, on_finish, False
         self._dir = Path(identity.dir, "wandb", f"run-{identity.id}", "files").absolute()
-        self._rows = Rows(self._record)
+        self._rows = Rows(self._record, self._set_objective)
         self._name, self._notes = identity.name, identity.notes
         self.project, self.id, self.entity = identity.project, identity.id, identity.entity
-        self.group, self.job_type, self.tags = identity.group, identity.job_type, identity.tags
+        self.group, self.job_type, self._tags = identity.group, identity.job_type, identity.tags
         self.disabled, self.offline = run is None, identity.mode == "offline"
         self.resumed = earlier is not None
         if earlier is not None:
@@ -64,6 +65,7 @@ class Run:
         self.starting_step = self._rows.step
         self.config = Values(config, run.log_params if run else None)
         self.summary = Values(self._rows.summary, self._rows.set_summary)
+        self._describe()
         if run:
             self._pid = os.getpid()
             run.drive(None, on_finish=self._flush)
@@ -86,6 +88,15 @@ class Run:
     def notes(self, notes: str) -> None:
         self._notes = notes
         self._describe()
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._tags
+
+    @tags.setter
+    def tags(self, tags: Iterable[str]) -> None:
+        self._tags = tuple(tags)
+        warnings.warn("tags", "Tags set after wandb.init() are not recorded; pass it tags=.")
 
     @property
     def step(self) -> int:
@@ -121,7 +132,7 @@ class Run:
         goal: str | None = None,
         overwrite: bool | None = None,
     ) -> Metric:
-        """`step_metric` gives the steps of the metric's points, and `summary` its summary."""
+        """`step_metric` gives a metric's steps. `goal` or `summary` can make it the objective."""
         axis = step_metric.name if isinstance(step_metric, Metric) else step_metric
         kinds = tuple(kind.strip() for kind in summary.lower().split(",")) if summary else ()
         metric = Metric(name, axis, kinds, goal, step_sync)
@@ -160,7 +171,13 @@ class Run:
             self._run.log_many(values, step)
 
     def _describe(self) -> None:
-        pass
+        if self._run:
+            name, note = (str(text) if text else None for text in (self._name, self._notes))
+            self._run.describe(name=name, note=note)
+
+    def _set_objective(self, objective: Objective) -> None:
+        if self._run:
+            self._run.describe(objective=objective, default=True)
 
     def _flush(self) -> None:
         if self._pid == os.getpid():  # A forked child has a copy of its parent's row.
