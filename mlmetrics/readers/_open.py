@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from mlmetrics._formats.tensorboard.options import EventOptions, patterns
@@ -155,6 +156,15 @@ def _journal_directory(location: Location) -> Reader | None:
     return DirectoryReader(Path(location.root), location.shown)
 
 
+def _ray_trials(location: Location) -> Reader | None:
+    """Tune copies each trial's log to event files, which without `each` would be one run."""
+    if location.options.each or not location.storage.local:
+        return None
+    root = Path(location.root)
+    logs = chain(root.glob("*/result.json"), root.glob("*/*/result.json"))
+    return _logs(location) if any(log.with_name("params.pkl").exists() for log in logs) else None
+
+
 def _event_directory(location: Location) -> Reader | None:
     return _events(location) if any(location.storage.files(location.root)) else None
 
@@ -164,6 +174,7 @@ KINDS: list[Callable[[Location], Reader | None]] = [
     _other_file,
     _event_file,
     _journal_directory,
+    _ray_trials,
     _event_directory,
     _other_directory,
 ]

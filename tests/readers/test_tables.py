@@ -86,10 +86,14 @@ def test_a_ray_trial_is_one_run_whose_config_is_its_params(warnings_):
         write(f"tune/{trial}/params.json", json.dumps(config, indent=2))
     for trial in ("both", "json"):
         write(f"tune/{trial}/result.json", json_lines(rows))
-    write("tune/json/error.txt", "Traceback")
+    write("tune/json/result.json", json_lines([rows[0], {**rows[1], "done": False}]))
+    write("tune/json/error.txt", "Traceback\ntorch.OutOfMemoryError: token=abc123 is full\n")
+    write("tune/both/params.pkl", "")
+    write("tune/both/events.out.tfevents.1.host", "")
     views = mlmetrics.read("tune").runs()
     states = [(view.run_id, view.state) for view in views]
     assert states == [("both", "finished"), ("csv", "finished"), ("json", "failed")]
+    assert views[2].error.type == "OutOfMemoryError" and "abc123" not in views[2].error.message
     for view in views:
         assert view.params == {"lr": 0.1, "net.depth": 2}
         assert set(view.metrics) == {"loss", "eval/f1", "time_total_s"}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mlmetrics._formats.tables.parse import NO_STEPS
 from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, Unreadable, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling
-from mlmetrics._model import MAX_NAME_LENGTH, Summary
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, Summary
 from mlmetrics._model.history import History
 from mlmetrics._model.names import PHASES
 
@@ -92,6 +92,8 @@ class Dialect:
         if len(runs) > MAX_RUNS:
             raise Unreadable(f"has more than {MAX_RUNS:,} runs, which is the limit; split it")
         for key, values in runs.items():
+            if len(values) > MAX_NAMES:
+                raise Unreadable(f"has more than {MAX_NAMES:,} metrics, which is the limit")
             series = list(self.series(values))
             yield Log(key=key, series=series, params=self.params(), fields=self.fields())
 
@@ -127,7 +129,7 @@ class Dialect:
                 count = f" ({len(others):,} such cells)" if others[1:] else ""
                 problem = f"has {table.shown(name, line)}, which is no number and is left out"
                 table.report(f"text {name}", problem + count)
-        if stepless := values.keys() - self.steps.keys():
+        if stepless := {line for line in values if line not in self.steps}:
             problem = f"has no {self.step_column!r} in line {min(stepless)}"
             table.report("stepless", f"{problem}; rows without one are left out")
             return {line: value for line, value in values.items() if line not in stepless}

@@ -17,7 +17,7 @@ _NAMES = (
     *("hparams.yaml", "args.yaml", "opt.yaml", "params.yaml", "params.json", "hparams.json"),
     *("args.json", "config.yaml", ".hydra/config.yaml"),
 )
-_MAX_BYTES, _MAX_VALUES = 2**20, 100_000
+_MAX_BYTES, _MAX_VALUES = 2**18, 100_000
 
 
 def params_file(folder: Path) -> Path | None:
@@ -26,7 +26,7 @@ def params_file(folder: Path) -> Path | None:
 
 def read_params(path: Path) -> dict[Any, Any]:
     if path.stat().st_size > _MAX_BYTES:
-        raise Unreadable("is larger than 1 MiB, which is the limit")
+        raise Unreadable("is larger than 256 KiB, which is the limit")
     try:
         text = path.read_text(encoding="utf-8-sig")
         params = json.loads(text) if path.suffix == ".json" else _load_yaml(text)

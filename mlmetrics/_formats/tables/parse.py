@@ -19,6 +19,7 @@ from mlmetrics._formats.tables.table import STEP_COLUMNS, Table, Unreadable, key
 from mlmetrics._model.scalars import flatten_values
 
 MAX_BYTES = 256 * 2**20
+MAX_CELLS = 10_000_000
 # The header must begin within these rows and bytes.
 _HEAD_ROWS, _HEAD_BYTES = 50, 2**18
 # Tables of a row for each run: this package's, and wandb's.
@@ -29,6 +30,8 @@ NO_STEPS = "has no column of steps; name one `step`, `iteration` or `epoch` in i
 # Objects, in lines or in a list, maybe after a comment.
 _JSON = re.compile(r"\s*([#/`].*\n){0,5}(\[\s*)?\{")
 _STEP_KEY = re.compile(rf'"({"|".join(STEP_COLUMNS)})"\s*:', re.IGNORECASE)
+_QUOTED = re.compile(r'"\[[^"]*"')
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _csv_limit = threading.Lock()
 
 
@@ -74,7 +77,14 @@ def _decode(data: bytes) -> str:
         raise Unreadable(f"is not UTF-8 text (line {line}); save it as UTF-8") from None
 
 
+def _check_cells(count: int) -> None:
+    """Cells are counted before they are parsed, so that a refusal comes quickly."""
+    if count > MAX_CELLS:
+        raise Unreadable(f"has more than {MAX_CELLS:,} cells, which is the limit; split it")
+
+
 def _read_json(table: Table, text: str, growing: bool) -> None:
+    _check_cells(max(map(text.count, (":", "{", "[", "\n", "\r"))))
     table.is_json = True
     is_list = re.match(r"\s*\[", text)
     if is_list or '"log_history"' in text[:_HEAD_BYTES]:
@@ -106,12 +116,10 @@ def _json_object(text: str) -> dict[str, Any] | None:
 
 
 def _add_object(table: Table, number: int, row: dict[str, Any]) -> None:
-    cells = 0
     for name, value in flatten_values(row):
-        column, cells = table.column(name), cells + 1
+        column = table.column(name)
         if isinstance(value, str | int | float):
             column[number] = value
-    table.count_cells(cells)
 
 
 def _read_csv(table: Table, text: str, growing: bool) -> None:
@@ -120,10 +128,12 @@ def _read_csv(table: Table, text: str, growing: bool) -> None:
     if (found := _find_header(text[:_HEAD_BYTES])) is None:
         raise Unreadable(NO_STEPS)
     separator, titles = found
+    rows = max(text.count("\n"), text.count("\r"))
+    if rows + text.count(separator) > MAX_CELLS:  # Unless most are in Ray's quoted lists.
+        _check_cells(rows + _QUOTED.sub("", text).count(separator))
     columns: list[dict[int, Any]] = []
     with _long_cells():
         for line, row in islice(_whole_rows(table, text, separator, growing), titles, None):
-            table.count_cells(len(row) or 1)
             row = [cell.strip() for cell in row]
             if not columns or _is_repeated_header(row, table):
                 columns, width = _add_header(table, row), len(row)
@@ -139,6 +149,17 @@ def _read_csv(table: Table, text: str, growing: bool) -> None:
                 for column, cell in zip(columns, row, strict=False):
                     if cell:
                         column[line] = cell
+    _drop_total_row(table)
+
+
+def _drop_total_row(table: Table) -> None:
+    """A spreadsheet sums the steps too, so its last row would pass for a point."""
+    first = next(iter(table.columns.values()), {})
+    lines = [line for line, cell in first.items() if _TOTAL.fullmatch(cell)]
+    if lines and lines == [max(first)]:
+        table.report("total", f"has totals in line {lines[0]}, which are left out")
+        for column in table.columns.values():
+            column.pop(lines[0], None)
 
 
 def _whole_rows(

@@ -14,8 +14,6 @@ from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP
 from mlmetrics._model.scalars import is_text
 from mlmetrics._util.log import short_repr
 
-MAX_CELLS = 10_000_000
-
 # The columns that can be a table's steps. Of several, the first here is.
 STEP_COLUMNS = (
     *("training_iteration", "global_step", "trainer/global_step", "train/global_step"),
@@ -47,7 +45,6 @@ class Table:
         self.problems: dict[str, str] = {}
         self.is_json = False
         self._keys: dict[str, str] = {}
-        self._cells = 0
 
     def column(self, name: str) -> dict[int, Any]:
         """The cells of a column, which is added if need be."""
@@ -59,11 +56,6 @@ class Table:
             self.columns[name] = {}
             self._keys.setdefault(key_of(name), name)
         return self.columns[name]
-
-    def count_cells(self, more: int) -> None:
-        self._cells += more
-        if self._cells > MAX_CELLS:
-            raise Unreadable(f"has more than {MAX_CELLS:,} cells, which is the limit; split it")
 
     def find(self, *keys: str) -> str | None:
         """The header of the first of these columns that the table has, however it is styled."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
@@ -11,7 +12,9 @@ from mlmetrics._formats.tables.dialect import Dialect, RunKey, Series
 from mlmetrics._formats.tables.parse import has_index
 from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling, Steps, lightning_spelling
+from mlmetrics._model import RunError
 from mlmetrics._model.names import PHASES
+from mlmetrics._util.redaction import without_secrets
 
 
 class Keras(Dialect):
@@ -36,7 +39,7 @@ class Keras(Dialect):
         if spelling is None or spelling.metric == "learning_rate":
             return spelling
         # Keras numbers the second such object in a process.
-        metric = re.sub(r"^(auc|precision|recall)_\d+$", r"\1", spelling.metric)
+        metric = re.sub(r"^(auc|precision|recall|mean_io_u)_\d+$", r"\1", spelling.metric)
         return Spelling(spelling.scope or "train/", metric)
 
 
@@ -181,12 +184,22 @@ class Ray(Dialect):
         return config if isinstance(config, dict) else {}
 
     def fields(self) -> Mapping[str, Any]:
-        if (self.table.path.parent / "error.txt").exists():
-            errors = (self.table.path.parent / "error.txt").stat().st_mtime
-            if errors >= max(self.times.values(), default=0):  # Otherwise Ray has retried it.
-                return {"state": "failed"}
-        done = list(self.table.texts(self.table.find("done")).values())
-        return {"state": "finished"} if done and done[-1].lower() == "true" else {}
+        done, dates = (self.table.texts(self.table.find(key)) for key in ("done", "date"))
+        if done and done[max(done)].lower() == "true":
+            return {"state": "finished"}
+        try:
+            with open(self.table.path.with_name("error.txt"), "rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 2**18, 0))
+                text = file.read().decode(errors="replace")
+        except OSError:
+            return {}
+        # Ray copies the file again and again, so only its text tells whether a retry came after.
+        failures = re.findall(r"^Failure # \d+ \(occurred at ([\d_-]+)\)", text, re.MULTILINE)
+        if failures and failures[-1] < max(dates.values(), default=""):
+            return {}
+        raised = re.findall(r"^(?:\w+\.){0,9}(\w{0,99}(?:Error|Exception)): (.{0,999})", text, re.M)
+        error = RunError(raised[-1][0], without_secrets(raised[-1][1])) if raised else None
+        return {"state": "failed", "error": error}
 
 
 class Detectron2(Dialect):

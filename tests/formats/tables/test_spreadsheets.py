@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 import mlmetrics
-from mlmetrics._formats.tables import parse, table
+from mlmetrics._formats.tables import parse
 from tests.support import require
 from tests.support.logs import curves, json_lines, write
 
@@ -76,9 +76,14 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
         file.truncate(parse.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="larger than 256 MiB"):
         mlmetrics.read("huge.csv")
-    monkeypatch.setattr(table, "MAX_CELLS", 8)
-    with pytest.raises(ValueError, match="more than 8 cells"):
-        mlmetrics.read(write("log.csv", PLAIN))
+    rows = "".join(f"m{number},1,1\n" for number in range(10_001))
+    with pytest.raises(ValueError, match="more than 10,000 metrics"):
+        mlmetrics.read(write("log.csv", "name,step,value\n" + rows))
+    monkeypatch.setattr(parse, "MAX_CELLS", 8)
+    for text in (PLAIN, PLAIN.replace("\n", "\r"), json_lines([{"step": 1, "a": 2}] * 5)):
+        with pytest.raises(ValueError, match="more than 8 cells"):
+            mlmetrics.read(write("log.csv", text))
+    assert curves(write("log.csv", f'step,a,b\n1,2,"{[0] * 9}"\n')) == {"a": [(1, 2)]}
 
 
 @pytest.mark.parametrize(
@@ -95,6 +100,14 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
 def test_what_is_left_out_gets_a_warning(rest, cause, warnings_):
     assert curves(write("log.csv", "step,loss\n1,0.5\n" + rest)) == {"loss": [(1, 0.5)]}
     assert [cause in text for text in warnings_()] == [True]
+
+
+def test_a_last_row_of_totals_is_no_point(warnings_):
+    path = write("log.csv", "run,step,loss\na,1,0.5\na,2,0.25\nTotal,3,0.75\n")
+    assert curves(path) == {"loss": [(1, 0.5), (2, 0.25)]}
+    path = write("log.csv", "name,step,value\ntotal,1,0.5\ntotal,2,0.25\n")
+    assert curves(path) == {"total": [(1, 0.5), (2, 0.25)]}
+    assert ["totals in line 4" in text for text in warnings_()] == [True]
 
 
 def test_steps_that_start_again_get_a_warning(warnings_):
