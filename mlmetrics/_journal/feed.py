@@ -9,6 +9,7 @@ from typing import Any
 
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
+from mlmetrics._journal.histories import pairs_in
 from mlmetrics._journal.reader import Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Point, RunInfo
@@ -69,7 +70,7 @@ class JournalFeed(PersistentFeed[Offsets]):
             start, before = self._reached(file)
             block = next(self._state.blocks(file, start, max(max_points // len(files), 1)))
             blocks.append(block)
-            parts.append(block.points(file.names))
+            parts.append(pairs_in(block, file.names))
             passed = before + len(parts[-1])
             if block.end >= file.offset:
                 lost, passed = lost + max(file.points - passed, 0), file.points
@@ -87,7 +88,7 @@ class JournalFeed(PersistentFeed[Offsets]):
             if file.name in span:
                 start, stop, _ = span[file.name]
                 found = list(self._state.blocks(replace(file, offset=stop), start))
-                parts.append([pair for block in found for pair in block.points(file.names)])
+                parts.append([pair for block in found for pair in pairs_in(block, file.names)])
                 blocks, attempt = blocks + found, file.attempt
         points, last = _merged(parts), not self._ahead(self._polled)
         return Chunk(points, len(points), last, True, attempt, _resume_step(blocks))

@@ -7,8 +7,8 @@ import re
 import struct
 import sys
 from array import array
-from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache
 from itertools import starmap
 from typing import Any
 from zlib import crc32
@@ -28,12 +28,16 @@ _LITTLE = sys.byteorder == "little"
 pack_point = struct.Struct("ddqI4x" if _LITTLE else "<ddqI4x").pack
 _TEXT = struct.Struct("<24sI4x")
 _BODY = struct.Struct("28s4x")
+unpack_point = struct.Struct("<ddq").unpack_from
 
-_SIGNED = re.compile(rb"\x5a*")
-_KNOWN = re.compile(rb"[\xa1\xa2\xb1\xb2\xc1\xd1]*")
+# Whatever a record says, ending in its own CRC has the same effect on a running CRC, and this value
+# it leaves unchanged. So one call checks a whole block.
+_STEADY_CRC = 0x51C409AC
+_KINDS = bytes([POINT, POINT_AND_MORE, NOTE, NOTE_AND_MORE, PADDING, HEADER])
 _TAG = re.compile(rb"\x5a[\xa1\xa2\xb1\xb2\xc1\xd1]")
 _POINTS = re.compile(rb"[\xa1\xa2]+")
-_NOTE = re.compile(rb"\xb2*\xb1|\xb2+")
+_NOTE = re.compile(rb"\xb2+\xb1?|\xb1")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class NewerFormat(ValueError):
@@ -85,51 +89,67 @@ PAD = seal(_TEXT.pack(b"padding", tag(PADDING)))
 
 
 def pack_note(kind: str, /, **fields: Any) -> bytes:
-    text = json.dumps({"type": kind, **fields}, separators=(",", ":")).encode()
+    text = _to_json({"type": kind, **fields}).encode()
     return b"".join(
         _TEXT.pack(text[at : at + 24], tag(NOTE if at + 24 >= len(text) else NOTE_AND_MORE, index))
         for index, at in enumerate(range(0, len(text), 24))
     )
 
 
-def notes_in(records: bytes) -> Iterator[dict[str, Any]]:
+def notes_in(records: bytes) -> list[dict[str, Any]]:
     """The whole notes among intact records. Damage leaves parts of notes, which are passed over."""
-    for match in _NOTE.finditer(records[KIND_AT::SIZE]):
-        parts = list(_TEXT.iter_unpack(records[match.start() * SIZE : match.end() * SIZE]))
-        if parts[0][1] & 0xFFFF == 0 and parts[-1][1] >> 24 == NOTE:
-            try:
-                yield json.loads(b"".join(text for text, _ in parts).rstrip(b"\0"))
-            except ValueError:
-                continue
+    kinds, texts, notes = records[KIND_AT::SIZE], [], []
+    for match in _NOTE.finditer(kinds, 0, kinds.rfind(NOTE) + 1):
+        first, stop = match.span()
+        if records.startswith(b"\0\0", first * SIZE + 24) and kinds[stop - 1] == NOTE:
+            parts = [records[at : at + 24] for at in range(first * SIZE, stop * SIZE, SIZE)]
+            texts.append(b"".join(parts).rstrip(b"\0"))
+    with suppress(ValueError):  # One call is far quicker, where thousands of names are defined.
+        return list(json.loads(b"[%b]" % b",".join(texts)))
+    for text in texts:
+        with suppress(ValueError):
+            notes.append(json.loads(text))
+    return notes
 
 
 def points_in(records: bytes) -> bytes:
     runs = _POINTS.finditer(records[KIND_AT::SIZE])
-    return b"".join(records[run.start() * SIZE : run.end() * SIZE] for run in runs)
+    return b"".join([records[run.start() * SIZE : run.end() * SIZE] for run in runs])
 
 
 def finished_length(records: bytes) -> int:
     """The length without a measurement or note that is still to be continued."""
+    if records and records[KIND_AT - SIZE] not in _UNFINISHED:
+        return len(records)
     return len(records[KIND_AT::SIZE].rstrip(_UNFINISHED)) * SIZE
 
 
 def intact_length(data: bytes) -> int:
     """How many leading bytes are whole records, sealed correctly or not sealed yet."""
-    data = data[: len(data) - len(data) % SIZE]
-    count = min(_span(_SIGNED, data[SIGNATURE_AT::SIZE]), _span(_KNOWN, data[KIND_AT::SIZE]))
-    data = data[: count * SIZE]
-    stored = array("I", data)[CRC_AT // 4 :: SIZE // 4]
-    if crc32(data) == _crc_of_sealed(count):
-        return count * SIZE
+    kinds = data[KIND_AT : len(data) - len(data) % SIZE : SIZE]
+    unknown = kinds.translate(None, _KINDS)
+    data = data[: (kinds.index(unknown[0]) if unknown else len(kinds)) * SIZE]
+    if data[-4:] != bytes(4) and crc32(data, _STEADY_CRC) == _STEADY_CRC:
+        return len(data)
+    signatures = data[SIGNATURE_AT::SIZE]
+    data = data[: (len(signatures) - len(signatures.lstrip(bytes([SIGNATURE])))) * SIZE]
     # A writer killed inside a record can leave either half empty. The tag vouches for the second
     # half, and the first eight bytes are never all zero.
-    heads = column(data, "q", 0)
-    if not any(stored):
-        return (heads.index(0) if 0 in heads else count) * SIZE
+    stored, heads = array("I", data)[CRC_AT // 4 :: SIZE // 4], column(data, "q", 0)
+    sealed = (len(stored.tobytes().rstrip(b"\0")) + 3) // 4
+    if crc32(memoryview(data)[: sealed * SIZE], _STEADY_CRC) == _STEADY_CRC:
+        return (heads.index(0, sealed) if 0 in heads[sealed:] else len(heads)) * SIZE
     for index, (found, due) in enumerate(zip(stored, checksums(data), strict=True)):
         if found != due and (found or not heads[index]):
             return index * SIZE
-    return count * SIZE
+    return len(data)
+
+
+def repaired(record: bytes) -> bytes | None:
+    """The sealed record that differs from this one in a single bit, if there is one."""
+    bit = _flips().get(crc32(record)) if len(record) == SIZE else None
+    mended = b"" if bit is None else _flipped(record, bit)
+    return mended if intact_length(mended) else None
 
 
 def next_record(data: bytes) -> int | None:
@@ -141,13 +161,11 @@ def next_record(data: bytes) -> int | None:
     return None
 
 
-def _span(pattern: re.Pattern[bytes], data: bytes) -> int:
-    match = pattern.match(data)
-    return match.end() if match else 0
+@cache
+def _flips() -> dict[int, int]:
+    # The CRC of a whole record is a constant, and each flipped bit changes it in its own way.
+    return {crc32(_flipped(PAD, bit)): bit for bit in range(SIZE * 8)}
 
 
-@lru_cache(maxsize=64)
-def _crc_of_sealed(count: int) -> int:
-    # Whatever a record says, ending in its own CRC has the same effect on a running CRC. So one
-    # call checks a whole block.
-    return crc32(PAD * count)
+def _flipped(record: bytes, bit: int) -> bytes:
+    return (int.from_bytes(record, "little") ^ 1 << bit).to_bytes(SIZE, "little")

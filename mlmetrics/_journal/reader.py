@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from mlmetrics._journal import format
-from mlmetrics._model.history import History, Pairs, rows_of
 
 # (offset, size) to bytes; fewer at the end of the file.
 ReadAt = Callable[[int, int], bytes]
 
 BLOCK = 8192
+# Each name in a block costs as much as dozens of points, so a block should hold that many of each.
+POINTS_PER_NAME = 32
+_AFTER_DAMAGE = 64 * format.SIZE
 
 
 class Block(NamedTuple):
@@ -20,47 +21,29 @@ class Block(NamedTuple):
 
     records: bytes
     end: int  # Where to read on.
-    damage: int | None = None  # The offset of bytes that are no record.
+    damage: int | None = None  # The offset of bytes that are no record, or had to be repaired.
 
-    def notes(self) -> Iterator[dict[str, Any]]:
+    def notes(self) -> list[dict[str, Any]]:
         return format.notes_in(self.records)
-
-    def points(self, names: Mapping[int, str]) -> Pairs:
-        numbers, points = self._columns()
-        if not names.keys() >= set(numbers):  # Damage has taken a name's note.
-            kept = [index for index, number in enumerate(numbers) if number in names]
-            return Pairs([names[numbers[index]] for index in kept], points._rows(kept))
-        return Pairs(list(map(names.__getitem__, numbers)), points)
-
-    def histories(self, names: Mapping[int, str], limit: int | None = None) -> dict[str, History]:
-        """The points of each of `names`, up to step `limit`."""
-        numbers, points = self._columns()
-        if limit is not None and points and max(points.steps) > limit:
-            kept = [index for index, step in enumerate(points.steps) if step <= limit]
-            numbers, points = array("H", map(numbers.__getitem__, kept)), points._rows(kept)
-        return {names[n]: points._rows(rows) for n, rows in rows_of(numbers) if n in names}
-
-    def _columns(self) -> tuple[array[int], History]:
-        records, points = format.points_in(self.records), History()
-        points._extend(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
-        return format.column(records, "H", 24), points
 
 
 def scan(
-    read: ReadAt, start: int, stop: int | None = None, max_records: int = BLOCK
+    read: ReadAt, start: int, stop: int | None = None, max_records: int = BLOCK, names: Sized = ()
 ) -> Iterator[Block]:
-    """Blocks of about `max_records`. Only damage ends one inside a measurement or a note.
+    """Blocks of about `max_records`, or more for many `names`.
 
-    Without `stop`, reading ends before a tail that may still be being written.
+    Only damage ends one inside a measurement or a note. Without `stop`, reading ends before a tail
+    that may still be being written.
     """
     size = max_records * format.SIZE
     while stop is None or start < stop:
-        wanted = size if stop is None else min(size, stop - start)
-        data = read(start, wanted)
-        intact = data[: format.intact_length(data)]
+        data = read(start, size if stop is None else min(size, stop - start))
+        intact, repair = _intact(data)
         if length := format.finished_length(intact):
+            repair = None if repair is None or repair >= length else start + repair
             start += length
-            yield Block(intact[:length], start)
+            yield Block(intact[:length], start, repair)
+            size = min(size * 4, max(max_records, POINTS_PER_NAME * len(names)) * format.SIZE)
             continue
         if len(intact) == size:
             size *= 2
@@ -70,12 +53,27 @@ def scan(
         if following is not None and format.intact_length(read(broken, format.SIZE)):
             continue  # A live writer got there meanwhile.
         if following is not None or stop is not None:
-            start = following or stop or 0
+            # A small block next, or each of many faults would cost a large one.
+            start, size = following or stop or 0, min(size, _AFTER_DAMAGE)
             yield Block(intact, start, broken)
             continue
         if data[len(intact) :].strip(b"\0"):
             yield Block(b"", start, broken)
         return
+
+
+def _intact(data: bytes) -> tuple[bytes, int | None]:
+    """The leading records, with single flipped bits put right, and where the first of those was."""
+    length = format.intact_length(data)
+    if not format.repaired(data[length : length + format.SIZE]):
+        return data[:length], None
+    parts = [data[:length]]
+    for at in range(length, len(data), format.SIZE):
+        record = data[at : at + format.SIZE]
+        if not (whole := record if format.intact_length(record) else format.repaired(record)):
+            break
+        parts.append(whole)
+    return b"".join(parts), length
 
 
 def _find_record(read: ReadAt, start: int, stop: int | None) -> int | None:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import heapq
+import math
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sized
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
-from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._journal import files, format
 from mlmetrics._journal.description import Description
-from mlmetrics._journal.reader import BLOCK, Block, ReadAt, scan
+from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.history import History, RunningSummary, rows_of, taken
 from mlmetrics._util.files import Descriptor, load, store
 from mlmetrics._util.log import WarnOnce
 
@@ -54,6 +53,9 @@ class JournalState:
         self.summaries: dict[str, RunningSummary] = {}
         # The file that each name's last point came from.
         self._last_from: dict[str, str] = {}
+        # The summaries of the attempts before the last resume, after what they depend on. A later
+        # resume that goes no further back need not read those attempts again.
+        self._settled: list[Any] | None = None
         self._local: dict[str, Writer] = {}
         self._superseding = False
         self._torn: dict[str, int] = {}
@@ -128,10 +130,10 @@ class JournalState:
             return sorted(map(replace, self.files.values()), key=attrgetter("attempt"))
 
     def blocks(
-        self, file: FileProgress, start: int = 0, max_records: int = BLOCK
+        self, file: FileProgress, start: int = 0, max_records: int = BLOCK, names: Sized = ()
     ) -> Iterator[Block]:
-        """The part of a file that `file` covers."""
-        for block in scan(self._opened(file.name), start, file.offset, max_records):
+        """The part of a file that `file` covers. The other arguments are those of `scan`."""
+        for block in scan(self._opened(file.name), start, file.offset, max_records, names):
             if block.damage is not None:
                 self._report(file.name, block.damage)
             yield block
@@ -143,17 +145,11 @@ class JournalState:
         wanted: Collection[str] | None = None,
     ) -> dict[str, History]:
         """The points within `offsets`, less those that `attempts` supersede."""
-        whole: dict[str, History] = {}
-        for number, group in groupby(offsets, attrgetter("attempt")):
-            parts: dict[str, list[History]] = {}
-            for file in group:
-                for name, part in self._read(file, cutoff(attempts, number), wanted).items():
-                    parts.setdefault(name, []).append(part)
-            for name, each in parts.items():
-                if len(each) > 1:
-                    each = [History(heapq.merge(*each, key=attrgetter("timestamp")))]
-                whole.setdefault(name, History())._add(each[0])
-        return whole
+        if wanted is not None and not wanted:
+            return {}
+        from mlmetrics._journal.histories import JournalHistories  # Logging needs none of it.
+
+        return JournalHistories(self, offsets, attempts)(wanted, False)
 
     def note_heartbeat(self, number: int, now: float) -> None:
         """Record that an attempt that has not ended is still alive."""
@@ -180,10 +176,8 @@ class JournalState:
                 "files": {
                     e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
                 },
-                "metrics": {
-                    name: [self._last_from[name], t.count, t.last, t.low, t.high]
-                    for name, t in self.summaries.items()
-                },
+                "metrics": self._dump_summaries(),
+                "settled": self._settled,
             }
         if self.directory is not None:
             store(self.directory / files.CHECKPOINT, content)
@@ -208,9 +202,21 @@ class JournalState:
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
                 self.files[name] = FileProgress(name, attempt, offset, points, dict(names))
-        for name, (source, count, *points) in content["metrics"].items():
+        self._load_summaries(content["metrics"])
+        self._settled = content.get("settled")
+
+    def _dump_summaries(self) -> dict[str, list[Any]]:
+        return {
+            name: [self._last_from[name], t.count, t.last, t.low, t.high]
+            for name, t in self.summaries.items()
+        }
+
+    def _load_summaries(self, stored: Mapping[str, list[Any]]) -> None:
+        self.summaries, self._last_from, point = {}, {}, Point._make
+        for name, (source, count, last, low, high) in stored.items():
             self._last_from[name] = source
-            self.summaries[name] = RunningSummary(count, *(p and Point(*p) for p in points))
+            ends = low and point(low), high and point(high)
+            self.summaries[name] = RunningSummary(count, point(last), *ends)
 
     def _opened(self, name: str) -> ReadAt:
         if name in self._local:
@@ -227,25 +233,24 @@ class JournalState:
             if version > format.VERSION:
                 raise format.NewerFormat(Path(self.directory or "", file.name), version)
         self._torn.pop(file.name, None)
-        for block in scan(read, file.offset, stop):
+        for block in scan(read, file.offset, stop, names=file.names):
             if block.damage is not None and block.end == file.offset:
                 self._torn[file.name] = block.damage
             elif block.damage is not None:
                 self._report(file.name, block.damage)
-            notes = list(block.notes())
-            file.names.update((n["number"], n["name"]) for n in notes if n["type"] == "name")
-            for note in notes:
-                self._apply(file.attempt, note)
-            found = block.histories(file.names)
-            file.points += sum(map(len, found.values()))
-            if found and file.attempt == max(self.attempts, default=0):
-                self.note_heartbeat(file.attempt, max(h[-1].timestamp for h in found.values()))
-            if (limit := cutoff(self.attempts.values(), file.attempt)) is not None:
-                found = block.histories(file.names, limit)
-            self._summarize(file, found)
+            for note in block.notes():
+                if note["type"] == "name":
+                    file.names[note["number"]] = note["name"]
+                else:
+                    self._apply(file.attempt, note)
+            count, latest = self._summarize(file, block)
+            file.points += count
+            if count and file.attempt == max(self.attempts, default=0):
+                self.note_heartbeat(file.attempt, latest)
             file.offset = block.end
             if writer := self._local.get(file.name):
                 writer.folded = block.end
+                writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE
 
     def _apply(self, number: int, note: Mapping[str, Any]) -> None:
         kind, attempt = note["type"], self.attempts.get(number)
@@ -263,7 +268,7 @@ class JournalState:
             self.attempts[number] = replace(attempt, resume_step=note["step"])
             self._superseding = True
         elif kind == "carried":
-            self._superseding = True
+            self._superseding, self._settled = True, None
         elif kind == "stop":
             self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
         elif kind == "end":
@@ -280,46 +285,70 @@ class JournalState:
             self.default_params.add(key)
         self.params[key] = value
 
-    def _summarize(self, file: FileProgress, found: Mapping[str, History]) -> None:
-        for name, history in found.items():
-            new, summary = RunningSummary.of(history), self.summaries.get(name)
-            later = True
+    def _summarize(self, file: FileProgress, block: Block) -> tuple[int, float]:
+        """Gives the number of points, superseded ones too, and the time of the latest other."""
+        points, count, latest = format.points_in(block.records), 0, 0.0
+        limit = cutoff(self.attempts.values(), file.attempt)
+        steps = format.column(points, "q", 16) if limit is not None else ()
+        superseding = limit is not None and max(steps, default=limit) > limit
+        values = format.column(points, "d", 8)
+
+        def point(row: int) -> Point:
+            time, value, step = format.unpack_point(points, row * format.SIZE)
+            return tuple.__new__(Point, (step, value, time))
+
+        for number, rows in rows_of(format.column(points, "H", 24)):
+            if (name := file.names.get(number)) is None:  # Damage has taken its note.
+                continue
+            count += len(rows)
+            if superseding and not (rows := [row for row in rows if steps[row] <= limit]):
+                continue
+            last, summary = point(rows[-1]), self.summaries.get(name)
             if summary is None:
-                self.summaries[name] = new
-            else:
-                if (source := self._last_from[name]) != file.name:
-                    before = files.attempt_of(source) or 0, summary.last.timestamp
-                    later = (file.attempt, new.last.timestamp) >= before
-                summary.add(new, later=later)
-            if later:
-                self._last_from[name] = file.name
+                summary = self.summaries[name] = RunningSummary(0, last)
+            source = self._last_from.get(name, file.name)
+            if source == file.name or (file.attempt, last.timestamp) >= (
+                self.files[source].attempt if source else 0,
+                summary.last.timestamp,
+            ):
+                summary.last, self._last_from[name] = last, file.name
+            summary.add_values(taken(values, rows).tolist(), rows, point)
+            latest = max(latest, last.timestamp)
+        return count, latest
 
     def _summarize_again(self) -> None:
         """Extremes cannot be taken back, so a resume starts the summaries over."""
-        self.summaries, self._last_from = {}, {}
-        if note := self.description.carried:
+        known, note = self.offsets(), self.description.carried
+
+        def before(number: int) -> list[Any]:
+            """What the summaries of the attempts before `number` depend on."""
+            points = sum(file.points for file in known if file.attempt < number)
+            attempts = [number - 1, *([note["attempt"]] if note else [])]
+            return [number, points, *(cutoff(self.attempts.values(), n) for n in attempts)]
+
+        def summarize(first: float, stop: float) -> None:
+            for file in (file for file in known if first <= file.attempt < stop):
+                if note and file.attempt < note["attempt"]:
+                    file.names = {k: n for k, n in file.names.items() if n not in note["metrics"]}
+                for block in self.blocks(file, names=file.names):
+                    self._summarize(file, block)
+
+        settled = self._settled
+        if not settled or settled[0] != before(settled[0][0]):
+            settled = None
+        self._load_summaries(settled[1] if settled else {})
+        if note:
             from mlmetrics._journal import carried
 
             self.attempts[0] = carried.missing_attempt(note, self.attempts)
-            self.summaries = carried.summaries(note, self.attempts)
-            self._last_from = dict.fromkeys(self.summaries, "")
-        for file in self.offsets():
-            limit, names = cutoff(self.attempts.values(), file.attempt), file.names
-            if note and file.attempt < note["attempt"]:
-                names = {key: name for key, name in names.items() if name not in note["metrics"]}
-            for block in self.blocks(file):
-                self._summarize(file, block.histories(names, limit))
-
-    def _read(
-        self, file: FileProgress, limit: int | None, wanted: Collection[str] | None
-    ) -> dict[str, History]:
-        with self.lock:
-            names = {k: name for k, name in file.names.items() if wanted is None or name in wanted}
-        found: dict[str, History] = {}
-        for block in self.blocks(file) if names else ():
-            for name, part in block.histories(names, limit).items():
-                found.setdefault(name, History())._add(part)
-        return found
+            if not settled:
+                self.summaries = carried.summaries(note, self.attempts)
+                self._last_from = dict.fromkeys(self.summaries, "")
+        resumes = (a.number for a in self.attempts.values() if a.resume_step is not None)
+        resumed = max(resumes, default=0)
+        summarize(settled[0][0] if settled else 0, resumed)
+        self._settled = [before(resumed), self._dump_summaries()]
+        summarize(resumed, math.inf)
 
     def _report(self, name: str, offset: int) -> None:
         if name not in self._local:  # The writer has already said what became of its own file.

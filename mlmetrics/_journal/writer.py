@@ -84,6 +84,7 @@ class Writer:
         self._synced = 0
         # Up to here the summaries include the records, so they may be dropped from memory.
         self.folded = 0
+        self.fold_size = 0  # The bytes that are worth folding, if more than a segment's.
         self.wants_folding: Callable[[], None] = lambda: None
         self.worker = Worker("journal", self._tick)
         self.append(format.header())
@@ -221,7 +222,7 @@ class Writer:
             segment.seal()
             self._store(segment)
             self._drop_old_segments()
-        if current.offset - self.folded >= _LARGEST:
+        if current.offset - self.folded >= max(_LARGEST, self.fold_size):
             self.wants_folding()
         self._ticks += 1
         if frozen:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import repeat
-from typing import TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from mlmetrics._model import Point, Summary
 
@@ -17,7 +18,12 @@ _Key = TypeVar("_Key")
 class History(Sequence[Point]):
     """A metric's points in the order logged, kept as `steps`, `values` and `timestamps`."""
 
-    __slots__ = ("_steps", "_times", "_values")  # Arrays: 24 bytes a point.
+    # 24 bytes a point. Each is an array, or a memoryview of numpy's until an array is asked for:
+    # numpy's large arrays are the quicker to fill.
+    __slots__ = ("_steps", "_times", "_values")
+    _steps: Any
+    _values: Any
+    _times: Any
 
     def __init__(self, points: Iterable[tuple[int, float, float]] = ()) -> None:
         self._steps, self._values, self._times = array("q"), array("d"), array("d")
@@ -28,42 +34,61 @@ class History(Sequence[Point]):
 
     @property
     def steps(self) -> Sequence[int]:
-        return self._steps
+        steps = self._steps = _as_array("q", self._steps)
+        return steps
 
     @property
     def values(self) -> Sequence[float]:
-        return self._values
+        values = self._values = _as_array("d", self._values)
+        return values
 
     @property
     def timestamps(self) -> Sequence[float]:
-        return self._times
+        times = self._times = _as_array("d", self._times)
+        return times
+
+    def to_numpy(self) -> tuple[Any, Any, Any]:
+        """The steps, values and timestamps as read-only numpy arrays. Nothing is copied."""
+        from mlmetrics._model.arrays import as_numpy
+
+        return as_numpy(self)
+
+    def by_step(self) -> History:
+        """The last point of each step, sorted by step."""
+        from mlmetrics._model.arrays import by_step
+
+        return by_step(self)
 
     @classmethod
     def _of(cls, steps: Iterable[int], values: Iterable[float], times: Iterable[float]) -> History:
-        history = cls()
-        history._extend(steps, values, times)
+        return cls._over(array("q", steps), array("d", values), array("d", times))
+
+    @classmethod
+    def _over(cls, steps: Any, values: Any, times: Any) -> History:
+        """A history that owns these arrays, or shares these memoryviews."""
+        history = object.__new__(cls)
+        history._steps, history._values, history._times = steps, values, times
         return history
+
+    def _columns(self) -> tuple[Any, Any, Any]:
+        return self._steps, self._values, self._times
 
     def _extend(
         self, steps: Iterable[int], values: Iterable[float], times: Iterable[float]
     ) -> None:
-        self._steps.extend(steps)
-        self._values.extend(values)
-        self._times.extend(times)
+        own: tuple[Any, ...] = self.steps, self.values, self.timestamps
+        own[0].extend(steps)
+        own[1].extend(values)
+        own[2].extend(times)
 
     def _add(self, other: History) -> None:
-        self._extend(other._steps, other._values, other._times)
+        self._extend(*map(_as_array, "qdd", other._columns()))
 
-    def _rows(self, rows: slice | Sequence[int]) -> History:
-        if isinstance(rows, slice):
-            return self[rows]
-        floats = (map(column.__getitem__, rows) for column in (self._values, self._times))
-        return History._of(map(self._steps.__getitem__, rows), *floats)
+    def _rows(self, rows: Sequence[int]) -> History:
+        return History._over(*map(taken, (self.steps, self.values, self.timestamps), repeat(rows)))
 
-    def by_step(self) -> History:
-        """The last point of each step, sorted by step."""
-        last = {step: index for index, step in enumerate(self._steps)}
-        return self._rows([last[step] for step in sorted(last)])
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {"_steps": self.steps, "_values": self.values, "_times": self.timestamps}
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -79,7 +104,7 @@ class History(Sequence[Point]):
     def __getitem__(self, index: slice) -> History: ...
     def __getitem__(self, index: int | slice) -> Point | History:
         if isinstance(index, slice):
-            return History._of(self._steps[index], self._values[index], self._times[index])
+            return History._over(self._steps[index], self._values[index], self._times[index])
         return Point(self._steps[index], self._values[index], self._times[index])
 
     def __eq__(self, other: object) -> bool:
@@ -124,15 +149,32 @@ class Pairs(Sequence[tuple[str, Point]]):
         return self._names[index], self._points[index]
 
 
-def rows_of(keys: Sequence[_Key]) -> Iterator[tuple[_Key, slice | list[int]]]:
-    """Each key's rows. Loops mostly log the same names in turn, and then the rows are slices."""
-    period = len(set(keys))
-    if keys[period:] == keys[: len(keys) - period]:
-        return ((keys[first], slice(first, None, period)) for first in range(period))
+def _as_array(code: str, column: Any) -> array[Any]:
+    if type(column) is array:
+        return column
+    copy = array(code)
+    copy.frombytes(column.cast("B") if column.nbytes and column.contiguous else column.tobytes())
+    return copy
+
+
+def rows_of(keys: Sequence[_Key]) -> Iterable[tuple[_Key, Sequence[int]]]:
+    """Each key's rows. Loops mostly log the same names in turn, and then the rows are ranges."""
+    count = period = len(keys)
+    with suppress(ValueError, IndexError):
+        period = keys.index(keys[0], 1)
+    if keys[period:] == keys[: count - period] and len(set(keys[:period])) == period:
+        return ((keys[first], range(first, count, period)) for first in range(period))
     rows = defaultdict(list)
     for index, key in enumerate(keys):
         rows[key].append(index)
-    return iter(rows.items())
+    return rows.items()
+
+
+def taken(column: Any, rows: Sequence[int]) -> array[Any]:
+    """These rows of an array. A range must go forwards."""
+    if isinstance(rows, range):
+        return column[rows.start : rows.stop : rows.step]  # type: ignore[no-any-return]
+    return array(column.typecode, [column[row] for row in rows])
 
 
 def extremes(values: Sequence[float]) -> tuple[int, int] | None:
@@ -167,6 +209,22 @@ class RunningSummary:
             self.low = low
         if high and (not self.high or (-high[1], high[2]) < (-self.high[1], self.high[2])):
             self.high = high
+
+    def add_values(
+        self, values: list[float], rows: Sequence[int], point: Callable[[int], Point]
+    ) -> None:
+        """Take in the values of `rows`, but not as the last. Only new extremes are made points."""
+        self.count += len(values)
+        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+        if not finite:
+            return
+        least, greatest, low, high = min(finite), max(finite), self.low, self.high
+        if not low or least <= low.value:
+            new = point(rows[values.index(least)])
+            self.low = new if not low or least < low.value or new[2] < low[2] else low
+        if not high or greatest >= high.value:
+            new = point(rows[values.index(greatest)])
+            self.high = new if not high or greatest > high.value or new[2] < high[2] else high
 
     def summary(self) -> Summary:
         last, low, high = self.last, self.low, self.high

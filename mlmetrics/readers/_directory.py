@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,9 @@ from mlmetrics._delivery.feed import Replaced, Source
 from mlmetrics._journal import files
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
+from mlmetrics._journal.histories import JournalHistories
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import RunInfo
-from mlmetrics._model.history import History
 from mlmetrics._util.env import DEFAULT_DIR
 from mlmetrics._util.files import component
 from mlmetrics._util.log import WarnOnce
@@ -143,10 +143,7 @@ class DirectoryReader(Reader):
             state.job = state.job or directory.parent.name
             state.run_id = state.run_id or directory.name
             run, offsets = state.info(), state.offsets()
-
-        def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
-            return state.histories(offsets, () if superseded else run._attempts, names)
-
+        load = JournalHistories(state, offsets, run._attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.
         alive = held or (files.is_held(directory) if state.host == files.host() else None)
         view = view_of(run, load, alive=alive)

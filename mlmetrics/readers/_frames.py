@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,9 @@ from mlmetrics._model.history import History
 from mlmetrics._util.log import optional
 
 TIMES = ("start_time", "end_time")
+
+_LAST_SECOND = 2**63 // 10**9  # That nanoseconds in an int64 can hold.
+_PART = 1 << 15
 
 _IDENTITY = ("job", "run_id", "state", *TIMES, "stop_reason")
 _OF_A_METRIC = ("last", "step", "min", "min_step", "max", "max_step")
@@ -55,15 +57,25 @@ def points_frame(histories: Mapping[str, History]) -> Any:
     pandas = optional("pandas", "pandas", "to_pandas()")
     import numpy
 
-    names, whole = sorted(histories), History()
-    for name in names:
-        whole._add(histories[name])
-    codes = numpy.repeat(numpy.arange(len(names)), array("q", (len(histories[n]) for n in names)))
-    return pandas.DataFrame(
-        {
-            "metric": pandas.Categorical.from_codes(codes, names),
-            "step": numpy.array(whole.steps),
-            "value": numpy.array(whole.values),
-            "timestamp": pandas.to_datetime(numpy.array(whole.timestamps), unit="s", utc=True),
-        }
-    )
+    names = sorted(histories)
+    counts = [len(histories[name]) for name in names]
+    # Each column's parts are let go once they are copied, which halves the peak memory.
+    parts = list(zip(History().to_numpy(), *(histories[n].to_numpy() for n in names), strict=True))
+    del histories
+    steps, values, times = (numpy.concatenate(parts.pop(0)) for _ in range(3))
+    metrics = pandas.Categorical(names, categories=names).repeat(counts)
+    columns = {"metric": metrics, "step": steps, "value": values}
+    return pandas.DataFrame({**columns, "timestamp": _as_datetimes(pandas, times)}, copy=False)
+
+
+def _as_datetimes(pandas: Any, seconds: Any) -> Any:
+    """`pandas.to_datetime` in place, and many times faster."""
+    if not (len(seconds) and seconds.min() >= 0 and seconds.max() < _LAST_SECOND):
+        return pandas.to_datetime(seconds, unit="s", utc=True)
+    nanoseconds = seconds.view("int64")
+    for start in range(0, len(seconds), _PART):
+        part = seconds[start : start + _PART]
+        whole = part.astype("int64")
+        fraction = ((part - whole) * 1e9).round().astype("int64")
+        nanoseconds[start : start + _PART] = whole * 10**9 + fraction
+    return pandas.DatetimeIndex(nanoseconds, dtype="datetime64[ns, UTC]", copy=False)

@@ -26,7 +26,7 @@ from mlmetrics._model import (
 from mlmetrics._model.history import History, RunningSummary, extremes
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.params import flatten
-from mlmetrics._util.checks import finite, one_of
+from mlmetrics._util.checks import finite, one_of, whole
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import logger, short_repr
 from mlmetrics.readers._frames import points_frame
@@ -120,6 +120,23 @@ class RunView(RunInfo):
     def histories(self, *, superseded: bool = False) -> Mapping[str, History]:
         """The history of every metric."""
         return self._load(None, superseded)
+
+    def downsampled(
+        self, name: str, *, buckets: int = 1000, start: int | None = None, stop: int | None = None
+    ) -> History:
+        """At most `5 * buckets` points that draw the same picture as the steps `start` to `stop`.
+
+        Each part of the range keeps its first, last, least, greatest and first non-finite point.
+        """
+        from mlmetrics.readers._curves import downsample
+
+        for step, source in ((start, "start"), (stop, "stop")):
+            if step is not None:
+                finite(step, source)
+        found = downsample(self, [name], whole(buckets, "buckets", 2), start, stop)
+        if name not in found and name not in self.metrics:
+            raise NotFound("metric", name, self.metrics)
+        return found.get(name) or History()
 
     def at_best(self, metric: str | None = None, mode: str | None = None) -> Mapping[str, Point]:
         """The metrics logged at the step where `metric` was best. Both default to the objective.

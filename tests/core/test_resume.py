@@ -131,7 +131,7 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
         if next(calls) == 3:
             _thread.interrupt_main()
             interrupted.wait(60)
-        summarize(*arguments)
+        return summarize(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
         patch.setattr(JournalState, "_summarize", interrupt_midway)

@@ -77,6 +77,23 @@ def test_damage_anywhere_costs_only_the_records_it_touches(journal, warnings_):
             assert [str(journal) in text for text in warnings_()[warned:]] == [True], seed
 
 
+def test_one_flipped_bit_costs_nothing_even_in_a_note(warnings_):
+    with mlmetrics.init("job", "r", params={"lr": 0.1}, labels={"team": "a"}):
+        for step in range(3):
+            mlmetrics.log_many({"a": step / 3, "b": 0.0}, step)
+    journal = Path(".mlmetrics/job/r/0001.journal")
+    journal.with_name("run.json").unlink()
+    data, view, points = journal.read_bytes(), mlmetrics.read().run("r"), readable()
+    # A stride that is prime to a record's 256 bits, so that every record and every bit is hit.
+    flips = range(0, len(data) * 8, 13)
+    for bit in flips:
+        damaged = bytearray(data)
+        damaged[bit // 8] ^= 1 << bit % 8
+        journal.write_bytes(damaged)
+        assert (mlmetrics.read().run("r"), readable()) == (view, points), bit
+    assert len(warnings_()) == 2 * len(flips)
+
+
 @pytest.mark.parametrize("checkpoint", [None, b"", b'{"crc":"00000000","body":{}}'])
 def test_the_journal_alone_is_enough(journal, checkpoint):
     before = mlmetrics.read().run("r")

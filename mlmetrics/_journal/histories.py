@@ -1,0 +1,153 @@
+"""A journal's points as histories: whole, or part by part in bounded memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from mlmetrics._journal import format
+from mlmetrics._journal.reader import BLOCK, Block
+from mlmetrics._journal.state import FileProgress, JournalState
+from mlmetrics._model import Attempt, cutoff
+from mlmetrics._model.arrays import from_numpy, joined, numpy_for
+from mlmetrics._model.history import History, Pairs, rows_of
+
+Chunk = Mapping[str, History]
+
+
+class JournalHistories:
+    """The points within `offsets`, less those that `attempts` supersede.
+
+    Calling it loads whole histories.
+    """
+
+    def __init__(
+        self, state: JournalState, offsets: list[FileProgress], attempts: Collection[Attempt]
+    ) -> None:
+        self._state, self._offsets, self._attempts = state, offsets, attempts
+
+    def __call__(self, names: Collection[str] | None, superseded: bool) -> dict[str, History]:
+        with self._state.lock:
+            known = self._state.summaries
+            counts = {n: known[n].count for n in (known if names is None else names) if n in known}
+        return joined(self.chunks(names, superseded=superseded), counts)
+
+    def extends(self, earlier: JournalHistories) -> bool:
+        """Whether this has all the points of an earlier reading, and any others after them."""
+        now = {file.name: file for file in self._offsets}
+        last = max((file.attempt for file in earlier._offsets if file.points), default=0)
+        before = {file.name: file.points for file in earlier._offsets}
+        return (
+            self._identity(last) == earlier._identity(last)
+            and all(f.name in now and now[f.name].offset >= f.offset for f in earlier._offsets)
+            and all(f.points == before.get(f.name, 0) for f in self._offsets if f.attempt < last)
+        )
+
+    def chunks(
+        self,
+        names: Collection[str] | None,
+        *,
+        superseded: bool = False,
+        after: JournalHistories | None = None,
+    ) -> Iterator[Chunk]:
+        """Consecutive parts of the histories, less what the reading `after` had.
+
+        A metric that several processes of an attempt logged comes in one part, merged by time.
+        """
+        starts = {file.name: file.offset for file in after._offsets} if after else {}
+        wanted = None if names is None else set(names)
+        ahead = [file for file in self._offsets if file.offset > starts.get(file.name, 0)]
+        numpy = numpy_for(sum(f.offset - starts.get(f.name, 0) for f in ahead) // format.SIZE)
+        for number, group in groupby(ahead, attrgetter("attempt")):
+            limit = None if superseded else cutoff(self._attempts, number)
+            files = [(file, self._names(file, wanted)) for file in group]
+            owners = Counter(name for _, own in files for name in set(own.values()))
+            shared: dict[str, list[History]] = {name: [] for name, n in owners.items() if n > 1}
+            for file, own in files:
+                held: dict[str, History] = {}
+                for chunk in self._read(file, starts.get(file.name, 0), own, limit, numpy):
+                    for name in shared.keys() & chunk.keys():
+                        held.setdefault(name, History())._add(chunk.pop(name))
+                    yield chunk
+                for name, history in held.items():
+                    shared[name].append(history)
+            by_time = partial(heapq.merge, key=attrgetter("timestamp"))
+            yield {name: History(by_time(*parts)) for name, parts in shared.items() if parts}
+
+    def _identity(self, attempt: int) -> list[tuple[float, int | None]]:
+        """What tells the run from another of its id, and how far its attempts are superseded."""
+        attempts = self._attempts
+        return [(a.start, cutoff(attempts, a.number)) for a in attempts if a.number <= attempt]
+
+    def _names(self, file: FileProgress, wanted: set[str] | None) -> dict[int, str]:
+        with self._state.lock:
+            return {n: name for n, name in file.names.items() if wanted is None or name in wanted}
+
+    def _read(
+        self, file: FileProgress, start: int, names: dict[int, str], limit: int | None, numpy: Any
+    ) -> Iterator[dict[str, History]]:
+        if not names:
+            return
+        split = _NumpySplitter(numpy, names, limit) if numpy else partial(_split, names, limit)
+        for block in self._state.blocks(file, start, 4 * BLOCK if numpy else BLOCK, names):
+            yield split(block)
+
+
+def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
+    numbers, points = _columns(block)
+    try:
+        return Pairs(list(map(names.__getitem__, numbers)), points)
+    except KeyError:  # Damage has taken a name's note.
+        kept = [row for row, number in enumerate(numbers) if number in names]
+        return Pairs([names[numbers[row]] for row in kept], points._rows(kept))
+
+
+def _columns(block: Block) -> tuple[Any, History]:
+    records = format.points_in(block.records)
+    points = History._over(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
+    return format.column(records, "H", 24), points
+
+
+def _split(names: Mapping[int, str], limit: int | None, block: Block) -> dict[str, History]:
+    """The points of each of `names`, up to step `limit`."""
+    numbers, points = _columns(block)
+    if limit is not None and points and max(points.steps) > limit:
+        kept = [row for row, step in enumerate(points.steps) if step <= limit]
+        numbers, points = [numbers[row] for row in kept], points._rows(kept)
+    return {names[n]: points._rows(rows) for n, rows in rows_of(numbers) if n in names}
+
+
+class _NumpySplitter:
+    """Does what `_split` does, with numpy."""
+
+    def __init__(self, numpy: Any, names: Mapping[int, str], limit: int | None) -> None:
+        self._numpy, self._names, self._limit = numpy, names, limit
+        self._is_wanted = numpy.zeros(1 << 16, bool)
+        self._is_wanted[list(names)] = True
+
+    def __call__(self, block: Block) -> dict[str, History]:
+        numpy, names = self._numpy, self._names
+        # A record is a time, a value, a step, and a tag with a checksum.
+        words = numpy.frombuffer(block.records, "<i8").astype("i8", copy=False).reshape(-1, 4)
+        tags = words[:, 3].astype("u4")
+        kinds, numbers = (tags >> 24).astype("u1"), tags.astype("u2")
+        kept = (kinds == format.POINT) | (kinds == format.POINT_AND_MORE)
+        kept &= numbers == next(iter(names)) if len(names) == 1 else self._is_wanted.take(numbers)
+        if self._limit is not None:
+            kept &= words[:, 2] <= self._limit
+        if len(names) > 1 or not kept.all():
+            rows = numpy.flatnonzero(kept)
+            if len(names) > 1:
+                rows = rows[numbers[rows].argsort(kind="stable")]
+            words, numbers = words.take(rows, axis=0), numbers[rows]
+        if not len(numbers):
+            return {}
+        points = from_numpy((words[:, 2], words[:, 1].view("d"), words[:, 0].view("d")))
+        starts = [0, *(numpy.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
+        parts = zip(numbers[starts].tolist(), starts, [*starts[1:], None], strict=True)
+        return {names[number]: points[start:stop] for number, start, stop in parts}

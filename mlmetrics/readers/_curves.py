@@ -1,0 +1,84 @@
+"""Histories for drawing: downsampled, and kept up to date without reading them again."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from mlmetrics._journal.histories import JournalHistories
+from mlmetrics._model.arrays import within
+from mlmetrics._model.downsampling import Downsampler
+from mlmetrics._model.history import History
+from mlmetrics.readers._view import RunView
+
+_MOST_CURVES = 2000
+
+
+def chunks(view: RunView, names: Collection[str]) -> Iterator[Mapping[str, History]]:
+    """The histories in consecutive parts. Only a journal gives more than one."""
+    if isinstance(view._load, JournalHistories):
+        return view._load.chunks(names)
+    return iter([view._load(names, False)])
+
+
+def downsample(
+    view: RunView,
+    names: Collection[str],
+    buckets: int,
+    start: float | None = None,
+    stop: float | None = None,
+) -> dict[str, History]:
+    """`view.downsampled` for several metrics in one pass. Those without points are left out."""
+    found: dict[str, Downsampler] = defaultdict(lambda: Downsampler(buckets))
+    for chunk in chunks(view, names):
+        for name, part in chunk.items():
+            found[name].add(within(part, start, stop))
+    return {name: found[name].history() for name in names if name in found and found[name].count}
+
+
+class _Curve(NamedTuple):
+    points: Downsampler
+    # The run's start, and the metric's count and last time, when it was read.
+    version: tuple[float, int, float]
+    journal: JournalHistories | None
+
+
+class LiveCurves:
+    """Downsampled histories of runs that grow. Of a journal, only the new records are read."""
+
+    def __init__(self, buckets: int) -> None:
+        self._buckets = buckets
+        self._kept: dict[tuple[str, str, str], _Curve] = {}  # The least recently used first.
+        self._lock = threading.Lock()
+
+    def read(self, view: RunView, names: Iterable[str]) -> dict[str, History]:
+        with self._lock:
+            keys = {name: (view.job, view.run_id, name) for name in names if name in view.metrics}
+            # Out of the cache meanwhile, since an error would leave them half updated.
+            curves = self._updated(view, {n: self._kept.pop(k, None) for n, k in keys.items()})
+            self._kept.update((keys[name], curve) for name, curve in curves.items())
+            for key in list(self._kept)[: -max(_MOST_CURVES, len(keys))]:
+                del self._kept[key]
+            return {name: c.points.history() for name, c in curves.items() if c.points.count}
+
+    def _updated(self, view: RunView, known: Mapping[str, _Curve | None]) -> dict[str, _Curve]:
+        journal = view._load if isinstance(view._load, JournalHistories) else None
+        curves: dict[str, _Curve] = {}
+        behind: dict[JournalHistories | None, list[str]] = defaultdict(list)
+        for name, old in known.items():
+            version = view.start_time, view.metrics[name].count, view.metrics[name].timestamp
+            if old and old.version == version:
+                curves[name] = _Curve(old.points, version, journal)
+            elif old and old.journal and journal and journal.extends(old.journal):
+                curves[name] = _Curve(old.points, version, journal)
+                behind[old.journal].append(name)
+            else:
+                curves[name] = _Curve(Downsampler(self._buckets), version, journal)
+                behind[None].append(name)
+        for after, names in behind.items():
+            for chunk in journal.chunks(names, after=after) if journal else chunks(view, names):
+                for name in chunk.keys() & curves.keys():
+                    curves[name].points.add(chunk[name])
+        return curves
