@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,18 +22,22 @@ def encode(run: RunInfo) -> dict[str, str | int]:
         "objective": run.objective and ":".join(run.objective),
         "error": error and str(RunError(error.type, error.message)),
         "error_step": error and error.step,
-        "rank": run.rank,
+        # An id such as "lora.rank8" must not be taken for one that release 0.1.0 stored.
+        "rank": 0 if run.rank is None and rank_in_id(run.run_id) else run.rank,
         "total_steps": run.total_steps,
         "commit": (run.provenance or {}).get(COMMIT),
     }
     return {key: value for key, value in fields.items() if isinstance(value, str | int)}
 
 
-def decode(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `RunInfo`. A field that is empty or makes no sense gives None."""
+def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
+    """The arguments of `RunInfo`. A field that is empty or makes no sense gives None.
+
+    `stored_id` is the run's id, if one of this package's sinks has stored the run.
+    """
     texts = {key: value for key, value in fields.items() if value and isinstance(value, str)}
     kind, _, message = texts.get("error", "").partition(": ")
-    objective = None
+    objective, rank = None, _whole(fields.get("rank"))
     with suppress(KeyError, ValueError):
         objective = checked_objective(texts["objective"], "objective")
     return {
@@ -40,10 +45,22 @@ def decode(fields: Mapping[str, Any]) -> dict[str, Any]:
         "note": texts.get("note"),
         "objective": objective,
         "error": RunError(kind, message, _whole(fields.get("error_step"))) if kind else None,
-        "rank": _whole(fields.get("rank")),
+        "rank": rank_in_id(stored_id) if rank is None else rank,
         "total_steps": _whole(fields.get("total_steps")),
         "provenance": {COMMIT: texts["commit"]} if "commit" in texts else None,
     }
+
+
+def from_json(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError, AttributeError):
+        return decode(json.loads(text))
+    return {}
+
+
+def rank_in_id(run_id: str) -> int | None:
+    """The rank of a run that release 0.1.0 stored, which had it only at the end of the id."""
+    _, suffix, rank = run_id.rpartition(".rank")
+    return _whole(rank) if suffix and rank.isdecimal() else None
 
 
 def _whole(value: Any) -> int | None:

@@ -175,11 +175,7 @@ def _first_few(items: Iterable[str], most: int = 5) -> str:
 
 def is_other_rank(run: RunInfo) -> bool:
     """Whether MLMETRICS_ALL_RANKS made this run, which would repeat rank 0's objective."""
-    if run.rank is not None:
-        return run.rank != 0
-    # Release 0.1.0 recorded no rank.
-    _, suffix, rank = run.run_id.rpartition(".rank")
-    return bool(suffix) and rank.isdigit()
+    return bool(run.rank)
 
 
 def heartbeat_interval(push_interval: float) -> float:

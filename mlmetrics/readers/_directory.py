@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from mlmetrics._delivery.feed import Replaced, Source
+from mlmetrics._formats.description import rank_in_id
 from mlmetrics._journal import files
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
@@ -142,6 +143,8 @@ class DirectoryReader(Reader):
                 return None  # It is only just starting.
             state.job = state.job or directory.parent.name
             state.run_id = state.run_id or directory.name
+            if rank := rank_in_id(state.run_id):
+                state.description.defaults.setdefault("rank", rank)
             run, offsets = state.info(), state.offsets()
         load = JournalHistories(state, offsets, run._attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.

@@ -158,7 +158,8 @@ def _description(run: Any, run_id: str) -> dict[str, Any]:
     native = {key: text for key, tag in NATIVE_TAGS.items() if (text := tags.get(tag))}
     native["name"] = run.info.run_name if run.info.run_name != run_id[:250] else None
     # The sink sets MLflow's own fields only in a run that it made, where they may since be edited.
-    return description.decode(sent | native if "mlmetrics.key" in tags else native | sent)
+    fields = sent | native if "mlmetrics.key" in tags else native | sent
+    return description.decode(fields, tags.get("mlmetrics.run_id", ""))
 
 
 def _history(client: Any, run_id: str, name: str) -> History:

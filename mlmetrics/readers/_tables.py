@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlmetrics._formats import runs_file
 from mlmetrics._formats.tables import folders
 from mlmetrics._formats.tables.dialect import Log, RunKey, Series
 from mlmetrics._formats.tables.logs import read_log
@@ -101,7 +102,8 @@ class TableReader(HistoryReader):
         return job or view.job, run_id or view.run_id
 
     def _exported(self, view: RunView) -> RunView:
-        if self._final and view.state == "running":  # Or a gateway would be left with a lost run.
+        # Or a gateway would be left with a lost run.
+        if self._final and view.state == "running" and view._may_have_ended:
             view = replace(view, state="finished", end_time=_last_time(view))
         job, run_id = self._exported_as(view)
         return replace(view, job=job, run_id=run_id)
@@ -122,7 +124,9 @@ class TableReader(HistoryReader):
         try:
             status = path.stat()
             growing = time.time() - status.st_mtime < self._idle
-            if file.stamp == (stamp := (_stamp(status), growing)):
+            runs = runs_file.beside(path)
+            stamp = _stamp(status), growing, os.path.exists(runs) and _stamp(runs.stat())
+            if file.stamp == stamp:
                 return file
             self._files[path] = file = file._replace(stamp=stamp)
             canonical = self._options.canonical
@@ -175,7 +179,8 @@ class TableReader(HistoryReader):
             run_id,
             named_histories(series, self._options),
             params={**first.params, **params},
-            **{"state": "running", **first.fields},
+            # Where no state is recorded, a trial that has just ended looks like one that goes on.
+            **{"state": "running", "_may_have_ended": "state" not in first.fields, **first.fields},
         )
         if first.summaries is None:
             return view
@@ -190,9 +195,8 @@ class TableReader(HistoryReader):
         # A copy of an old file is new to the file system, but its times, if it has any, are old.
         last = _last_time(view)
         if now - min(last, modified) < self._idle:
-            # A trial that ended a moment ago cannot be told from one that goes on.
-            return replace(view, _heartbeat=now, _may_have_ended=view._load is not _NO_CURVES)
-        state = "lost" if view._load is _NO_CURVES else "finished"
+            return replace(view, _heartbeat=now)
+        state = "finished" if view._may_have_ended else "lost"
         return replace(view, state=state, end_time=last if state == "finished" else None)
 
     def _params(self, path: Path | None) -> Mapping[str, Any]:

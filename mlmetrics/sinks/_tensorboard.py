@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import socket
@@ -9,7 +10,9 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
+from mlmetrics._formats import description
 from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._formats.tensorboard.storage import is_url
 from mlmetrics._model import ENDED
@@ -31,7 +34,8 @@ class TensorBoard(BaseSink):
         self._path: Path | None = None
         self._size = 0
         self._params: Mapping[str, Any] = {}
-        # The state and the end time that the files close with.
+        self._described = "{}"
+        # The state and the end time that the files close with, and the description's checksum.
         self._ending: list[Any] | None = None
 
     def open(self, state: Any) -> None:
@@ -45,22 +49,24 @@ class TensorBoard(BaseSink):
 
     def send(self, batch: Batch, timeout: float) -> None:
         run = batch.run
-        ending = [run.state, run.end_time] if run.state in ENDED else None
+        described = json.dumps(description.encode(run), ensure_ascii=False)
+        checksum = [] if described == "{}" else [crc32(described.encode(errors="replace"))]
+        ending = [run.state, run.end_time, *checksum] if run.state in ENDED else None
         if ending and ending == self._ending and not batch.points and batch.resume_step is None:
             return
         if self._path is None or not self._path.exists():
             self._path = _new_file(self._root / component(run.job) / component(run.run_id))
-            self._size, self._params = 0, {}
-        content = b"".join(self._records(batch))
+            self._size, self._params, self._described = 0, {}, "{}"
+        content = b"".join(self._records(batch, described))
         with self._path.open("r+b") as file:
             # A retry writes the same bytes over whatever part of them got there.
             file.seek(self._size)
             file.write(content)
             file.truncate()
         self._size += len(content)
-        self._params, self._ending = run.params, ending
+        self._params, self._described, self._ending = run.params, described, ending
 
-    def _records(self, batch: Batch) -> Iterator[bytes]:
+    def _records(self, batch: Batch, described: str) -> Iterator[bytes]:
         run = batch.run
         now = batch.points[0][1].timestamp if batch.points else run.end_time or time.time()
         if not self._size:
@@ -71,6 +77,8 @@ class TensorBoard(BaseSink):
             yield encode.session(began, batch.resume_step + 1, schema.START) * 2
         if repr(run.params) != repr(self._params):  # NaN differs from itself.
             yield encode.hparams(run.start_time, run.params)
+        if described != self._described:
+            yield encode.description(now, described)
         for name, point in batch.points:
             yield encode.scalar(name, point)
         if run.state in ENDED:

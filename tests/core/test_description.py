@@ -145,4 +145,3 @@ def test_the_rank_is_recorded_and_not_read_off_the_id(monkeypatch, capfd):
     mlmetrics.init("j", "r", rank=3).finish()
     ranks = [(view.rank, is_other_rank(view)) for view in mlmetrics.read().runs()]
     assert ranks == [(0, False), (3, True)]
-    assert is_other_rank(mlmetrics.RunView.from_points("j", "stored.rank2", {}))

@@ -60,8 +60,9 @@ def metrics(status):
     return {metric["name"]: metric["value"] for metric in status["metrics"]}
 
 
-def test_the_status_holds_the_last_finite_values_and_the_progress(trainer):
-    with mlmetrics.Run(sinks=[TrainJob(total_steps=200)]) as run:
+@pytest.mark.parametrize(("of_run", "of_sink"), [(200, None), (None, 200), (50, 200)])
+def test_the_status_holds_the_last_finite_values_and_the_progress(trainer, of_run, of_sink):
+    with mlmetrics.Run(total_steps=of_run, sinks=[TrainJob(total_steps=of_sink)]) as run:
         run.log_many({"val/loss": 0.5, "train/batch_loss": 1, "bad": math.nan}, 50)
         assert run.flush()
         run.log("train/batch_loss", 2, 50)

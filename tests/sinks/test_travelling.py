@@ -99,6 +99,47 @@ def test_it_survives_an_export_from_one_store_to_another(store):
     assert described(mlmetrics.read("again.jsonl").run("a")) == EXPECTED
 
 
+def test_it_comes_back_from_event_files():
+    fail(begin("job", "tensorboard=board"))
+    assert described(mlmetrics.read("board/job/a").run("a")) == {**EXPECTED, "labels": {}}
+    mlmetrics.read().annotate("a", name="renamed")
+    record("b", name="another")
+    for _ in range(2):
+        cli("export", ".mlmetrics", "--to", "tensorboard=board")
+    view = mlmetrics.read("board/job", each=True).run("a")
+    assert (view.name, view.state, view.metrics["loss"].count) == ("renamed", "failed", 1)
+    assert len(list(Path("board/job/a").iterdir())) == 2
+    assert [view.name for view in mlmetrics.read("board").runs()] == [None]
+
+
+def test_only_a_run_that_was_stored_without_a_rank_has_it_read_off_its_id(store, monkeypatch):
+    sink, location = store
+    record("lora.rank8", job="ranks", sinks=[sink])
+    Path("logs").mkdir()
+    Path("logs/table.csv").write_text("job,run,step,loss\nranks,table.rank4,1,0.5\n")
+    assert mlmetrics.read("logs").run("table.rank4").rank is None
+    cli("export", "logs", "--to", sink)
+    with monkeypatch.context() as as_released:
+        as_released.setattr("mlmetrics._formats.description.encode", lambda run: {})
+        as_released.setattr("mlmetrics.sinks._jsonl.Jsonl._describe", lambda *given: None)
+        as_released.setattr("mlmetrics._journal.description._FIELDS", ())
+        record("old.rank2", job="ranks", sinks=[sink])
+    ranks = {view.run_id: view.rank for view in mlmetrics.read(location).runs("ranks")}
+    assert ranks == {"lora.rank8": 0, "table.rank4": 0, "old.rank2": 2}
+    assert [view.rank for view in mlmetrics.read().runs()] == [0, 2]
+
+
+def test_json_lines_tell_a_live_run_from_an_ended_or_a_lost_one(monkeypatch):
+    run = begin("job", "jsonl=out.jsonl")
+    reader = mlmetrics.read("out.jsonl")
+    with pytest.raises(LookupError, match="are running"):
+        reader.best("loss", "min")
+    monkeypatch.setenv("MLMETRICS_IDLE_TIMEOUT", "0.001")
+    until(lambda: mlmetrics.read("out.jsonl").run("a").state == "lost")
+    fail(run)
+    assert reader.run("a").error == ERROR
+
+
 def test_it_comes_back_from_a_scrape(servers):
     _, prometheus, address = servers
     with mlmetrics.Run("scraped", "keeps the server up", sinks=[f"scrape={address}"]):

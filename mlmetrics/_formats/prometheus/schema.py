@@ -129,7 +129,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
         _heartbeat=heartbeat,
         _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
-        **description.decode(described),
+        **description.decode(described, run_id),
     )
 
 

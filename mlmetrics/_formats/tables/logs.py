@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mlmetrics._formats import runs_file
+from mlmetrics._formats import description, runs_file
 from mlmetrics._formats.tables import trackers, trainers
 from mlmetrics._formats.tables.dialect import AnyTable, Dialect, Log
 from mlmetrics._formats.tables.parse import read_table
@@ -59,6 +59,8 @@ def _described(logs: list[Log], table: Table) -> list[Log]:
         return logs
     described = []
     for log in logs:
-        fields = {**log.fields, **runs.get((log.key.job, log.key.run_id), {})}
+        job, run_id = log.key
+        stored = {"rank": description.rank_in_id(run_id)} if job and run_id else {}
+        fields = {**log.fields, **runs.get((job, run_id), stored)}
         described.append(replace(log, params=fields.pop("params", log.params), fields=fields))
     return described

@@ -24,6 +24,7 @@ class Event:
     step: int = 0
     scalars: list[tuple[str, Number]] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
+    description: str | None = None
     # Of a SessionLog.
     status: int = 0
     message: str = ""
@@ -48,6 +49,10 @@ def decode(data: wire.Bytes, at: int, end: int, kinds: Kinds, *, damaged: bool =
             log = wire.spans(data, start, stop)
             event.status = _integer(data, log.get(schema.STATUS))
             event.message = _text(data, log.get(schema.MESSAGE))
+        elif key == schema.LOG_MESSAGE:
+            text = _text(data, wire.spans(data, start, stop).get(schema.LOG_TEXT))
+            if text.startswith(schema.DESCRIPTION):
+                event.description = text.removeprefix(schema.DESCRIPTION)
         elif key >> 3 <= 2:  # Such as a tf.train.Example, which has the same framing.
             raise wire.Malformed
     event.plain &= order in (

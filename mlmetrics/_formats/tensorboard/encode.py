@@ -32,6 +32,12 @@ def session(time: float, step: int, status: int, message: str = "") -> bytes:
     return _event(time, step, sized(schema.SESSION_LOG, *parts))
 
 
+def description(time: float, text: str) -> bytes:
+    """As a log message: a summary would be a metric to programs that read every tag."""
+    message = (schema.DESCRIPTION + text).encode(errors="replace")
+    return _event(time, 0, sized(schema.LOG_MESSAGE, sized(schema.LOG_TEXT, message)))
+
+
 def hparams(time: float, params: Mapping[str, Any]) -> bytes:
     entries = (
         sized(

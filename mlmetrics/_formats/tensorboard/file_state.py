@@ -118,6 +118,7 @@ class EventFileState:
         self.position = Position()
         self.summaries: dict[str, RunningSummary] = {}
         self.params: dict[str, Any] = {}
+        self.description: str | None = None
         self.purges: list[Purge] = []
         self.first_time, self.last_time = math.inf, -math.inf
         self.end_state: str | None = None
@@ -202,6 +203,7 @@ class EventFileState:
         self.first_time = min([self.first_time, *times])
         self.last_time = max([self.last_time, *times])
         self.params.update(block.params)
+        self.description = block.description or self.description
         self.end_state = block.end_state
         self.damage = block.damage if self.damage is None else self.damage
         for tag, history in block.series.items():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+from mlmetrics._formats import description
 from mlmetrics._formats.tensorboard.decode import Kinds
 from mlmetrics._formats.tensorboard.dialects import Folder, Steps
 from mlmetrics._formats.tensorboard.epochs import EpochClock
@@ -184,6 +185,9 @@ class Logdir:
         undated = min(time.time(), *(file.changed for file in files))
         end = max((file.last_time for file in dated), default=undated)
         end_state = max(dated, key=lambda file: file.last_time).end_state if dated else None
+        # Where several runs' folders are read as one run, none of them describes it.
+        by_folder = {file.entry.folder: file.description for file in files if file.description}
+        described = description.from_json(*by_folder.values()) if len(by_folder) == 1 else {}
         return RunInfo(
             job=self.job,
             run_id=self.run_id,
@@ -194,6 +198,7 @@ class Logdir:
             metrics=Metrics({name: summary.summary() for name, summary in summaries.items()}),
             _heartbeat=now or end,
             _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
+            **described,
         )
 
     def _clocks(self, files: list[EventFileState]) -> dict[str, EpochClock]:

@@ -36,6 +36,7 @@ class Block:
     tail_bytes: bytes = b""
     series: dict[str, History] = field(default_factory=lambda: defaultdict(History))
     params: dict[str, Any] = field(default_factory=dict)
+    description: str | None = None
     # The times of its first event, and of those that were decoded one by one.
     times: list[float] = field(default_factory=list)
     # A marker ends its block. `end_state` is the message of a STOP marker.
@@ -149,6 +150,7 @@ class Scanner:
             block.series[tag]._extend((event.step,), (number.value,), (event.time,))
         block.times.append(event.time)
         block.params.update(event.params)
+        block.description = event.description or block.description
         if event.status == schema.START:
             block.purge = Purge(end, event.step, event.time)
         elif event.status == schema.STOP:

@@ -9,7 +9,12 @@ WALL_TIME = key(1, FIXED64)
 STEP = key(2, VARINT)
 FILE_VERSION = key(3, SIZED)
 SUMMARY = key(5, SIZED)
+LOG_MESSAGE = key(6, SIZED)
 SESSION_LOG = key(7, SIZED)
+
+# LogMessage. One that begins with DESCRIPTION goes on with a run's description, as JSON.
+LOG_TEXT = key(2, SIZED)
+DESCRIPTION = "mlmetrics run: "
 
 # SessionLog
 STATUS = key(1, VARINT)

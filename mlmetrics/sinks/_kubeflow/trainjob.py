@@ -25,7 +25,7 @@ _INTERVAL, _MAX_METRICS, _MAX_NAME = 5.0, 256, 64
 class TrainJob(HttpSink):
     """A sink for the status of a Kubeflow Trainer TrainJob.
 
-    `metrics` lists the names or patterns to report. `total_steps` adds a progress percentage.
+    `metrics` lists the names or patterns to report. `total_steps` replaces the run's own.
     """
 
     _kind = "trainjob"
@@ -91,9 +91,9 @@ class TrainJob(HttpSink):
         status: dict[str, Any] = {"metrics": metrics[:_MAX_METRICS]} if metrics else {}
         if run.state in ("finished", "stopped"):
             status["progressPercentage"] = 100
-        elif self._total and run.metrics:
+        elif (total := self._total or run.total_steps) and run.metrics:
             step = max(summary.step for summary in run.metrics.values())
-            status["progressPercentage"] = min(max(100 * step // self._total, 0), 100)
+            status["progressPercentage"] = min(max(100 * step // total, 0), 100)
         return status
 
 
