@@ -138,7 +138,10 @@ def test_what_no_plugin_knows_keeps_its_error(install):
 
 def test_no_plugin_is_looked_up_while_the_built_in_kinds_suffice():
     run_script("""
-        import os, sys, mlmetrics
+        import os, mlmetrics
+        from mlmetrics._util import plugins
+        asked = []
+        plugins.installed = lambda group: asked.append(group) or {}
         os.mkdir("empty")
         waiting = mlmetrics.read()
         mlmetrics.read("empty").runs()
@@ -146,5 +149,5 @@ def test_no_plugin_is_looked_up_while_the_built_in_kinds_suffice():
         for reader in (waiting, mlmetrics.read(), mlmetrics.read("board")):
             assert len(reader.runs()) == 1
         mlmetrics.read("http://127.0.0.1:9091")  # It connects only when it is asked for runs.
-        assert "mlmetrics._util.plugins" not in sys.modules
+        assert not asked, asked
     """)
