@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from typing_extensions import Unpack
 
@@ -16,7 +16,7 @@ from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
 from mlmetrics.adapters._common.options import AdapterOptions, step_count
-from mlmetrics.adapters._common.passes import Pass, PassState, length_of
+from mlmetrics.adapters._common.passes import Cycle, Epochs, Pass, PassState, length_of
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 __all__ = ["Loop"]
@@ -26,6 +26,7 @@ T = TypeVar("T")
 _RATES = ("learning_rate", "lr")
 # Batches without an update, after which an epoch of `steps` is taken to be stuck.
 _STUCK_BATCHES = 1000
+_UNDER_WAY = ("_rates", "_tracker", "_binding", "_ranks", "_open", "_cycle", "_updates")
 
 
 class Loop(LoadsOldPickles):
@@ -38,8 +39,8 @@ class Loop(LoadsOldPickles):
             for x, y in loop.val(val_batches):
                 loop.log(loss=loss)
 
-    `step` and `epoch` are those of the checkpoint to resume from. `batches_per_step` is for
-    gradient accumulation. `distributed` reduces over the ranks of `torch.distributed`.
+    `step`, `epoch` and `tokens` are those of the checkpoint to resume from. `batches_per_step` is
+    for gradient accumulation. `distributed` reduces over the ranks of `torch.distributed`.
     docs/metrics.md describes the options that all adapters share.
     """
 
@@ -48,23 +49,45 @@ class Loop(LoadsOldPickles):
         *,
         step: int = 0,
         epoch: int = 0,
+        tokens: int = 0,
         batches_per_step: int = 1,
         distributed: bool = False,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        self._rates: dict[str, Any] = {}
-        self._tracker = EpochTracker(rates=self._rates.copy, **options)
-        self._binding = self._tracker.binding
-        self._binding.step = whole(step, "step", 0)
-        self._tracker.epoch = whole(epoch, "epoch", 0)
         # None in a subclass that learns of steps from an optimizer.
         self._batches_per_step: int | None = whole(batches_per_step, "batches_per_step", 1)
         self._accumulated = 0
         self._distributed = distributed
+        self._set_up(options, step, epoch, tokens)
+
+    def _set_up(self, options: Any, step: int, epoch: int, tokens: int) -> None:
+        self._rates: dict[str, Any] = {}
+        self._tracker = EpochTracker(rates=self._rates.copy, **options)
+        self._binding = self._tracker.binding
+        self._move_to(step, epoch, tokens)
         self._ranks: ranks.Ranks | None = None
         self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
-        self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
+        self._cycle = Cycle()
         self._in_epochs = self._left_early = False
+        self._epochs_left: int | None = None
+        self._total = 0  # the steps that the run has been told to expect
+
+    def _move_to(self, step: int, epoch: int, tokens: int) -> None:
+        self._binding.step = whole(step, "step", 0)
+        self._tracker.epoch = whole(epoch, "epoch", 0)
+        self._tracker.tokens = whole(tokens, "tokens", 0)
+        self._lacks_tokens = self.step > 0 and not tokens
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the settings and the position, but not a training under way."""
+        kept = {name: value for name, value in vars(self).items() if name not in _UNDER_WAY}
+        return kept | {"_saved": (self._binding.options, self.step, self.epoch, self.tokens)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        saved = vars(self).pop("_saved", None)
+        options, *position = saved or (self._binding.options, self.step, self.epoch, 0)
+        self._set_up(vars(options), *position)
 
     @property
     def step(self) -> int:
@@ -76,11 +99,36 @@ class Loop(LoadsOldPickles):
         """Epochs completed. Save it with a checkpoint."""
         return self._tracker.epoch
 
+    @property
+    def tokens(self) -> int:
+        """Tokens given to `count_tokens`, on all ranks."""
+        return self._tracker.tokens
+
+    def state_dict(self) -> dict[str, Any]:
+        """What to save with a checkpoint. It is small, and JSON-serialisable."""
+        return {"step": self.step, "epoch": self.epoch, "tokens": self.tokens}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from what `state_dict` gave."""
+        self._move_to(state["step"], state["epoch"], state["tokens"])
+
     def epochs(self, count: int | None = None) -> Iterator[int]:
         """Like `range(loop.epoch, count)`, endless without a count, until a stop rule fires."""
-        if count is None:
-            return self._epochs(itertools.count(self.epoch))
-        return self._epochs(range(self.epoch, whole(count, "count", 0)))
+        end = None if count is None else whole(count, "count", 0)
+        indices = itertools.count(self.epoch) if end is None else range(self.epoch, end)
+        return Epochs(partial(self._epochs, iter(indices), end), indices, None)
+
+    @overload
+    def steps(self, total: int) -> Pass[int]: ...
+    @overload
+    def steps(self, total: int, batches: Iterable[T]) -> Pass[T]: ...
+    def steps(self, total: int, batches: Iterable[Any] | None = None) -> Pass[Any]:
+        """Train without epochs until `loop.step` is `total`. Each batch record gives `train/<m>`.
+
+        It yields `batches`, round and round, or without them the updates completed.
+        """
+        end = whole(total, "total", 0)
+        return Pass(partial(self._steps, end, batches), range(self.step, end), None)
 
     def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
@@ -127,6 +175,8 @@ class Loop(LoadsOldPickles):
         current.logged = True
         with self._tracker.guard:
             if n is not None:
+                if current.by_steps:
+                    self._count_part(current, metrics)
                 current.size = hold(n)
             if current.training:
                 for name in _RATES:
@@ -141,6 +191,24 @@ class Loop(LoadsOldPickles):
                     "same. Pass it, as in loop.log(loss=loss, n=32)."
                 )
             self._tracker.add(metrics, 1.0 if weight is None else weight)
+
+    def count_tokens(self, tokens: Any) -> None:
+        """Add a training batch's tokens to `tokens_seen` and `perf/tokens_per_second`."""
+        if self._open and not self._open[-1].training:
+            return  # so that one function may serve training and validation
+        if self._lacks_tokens:
+            self._binding.warn(
+                "This loop resumes without its count of tokens, so tokens_seen starts from 0. Save "
+                "loop.tokens with the checkpoint, and pass it to Loop as tokens=."
+            )
+        self._tracker.count_tokens(tokens)
+
+    def _count_part(self, current: PassState, metrics: Mapping[str, Any]) -> None:
+        """A metric that comes again within a step is of a further batch, as in accumulation."""
+        if not current.sized.isdisjoint(metrics):
+            self._tracker.count_samples(current.size)
+            current.sized.clear()
+        current.sized.update(metrics)
 
     def _log_outside_pass(self, metrics: Mapping[str, Any]) -> None:
         # Not `_start`, which waits for the other ranks: they may not be making this call.
@@ -176,32 +244,88 @@ class Loop(LoadsOldPickles):
         self._tracker.start(self.step, training=training, gather=gather, advice=advice)
         if self._ranks:
             self._binding.on_finish = self._ranks.before_finish
+        if training:
+            self._total = 0
+            with self._tracker.guard:
+                self._describe()
+
+    def _describe(self) -> None:
+        """For a subclass that knows of hyper-parameters."""
 
     def _should_stop(self) -> bool:
         return self._tracker.should_stop() and not (self._ranks and self._ranks.lost)
 
-    def _epochs(self, indices: Iterable[int]) -> Generator[int, None, None]:
+    def _epochs(self, indices: Iterator[int], end: int | None) -> Generator[int, None, None]:
         self._start(training=True)
         self._in_epochs = True
         try:
             for index in indices:
                 if self._should_stop():
                     break
+                first = self.step
+                self._epochs_left = None if end is None else end - index
                 yield index
                 self._close_passes(0)
                 self._wait_for_ranks()
+                if end is not None and self.epoch > index:
+                    self._expect(self.step + (end - index - 1) * (self.step - first))
+        except GeneratorExit:
+            self._leave()
+            raise
         finally:
-            self._in_epochs = False
+            self._in_epochs, self._epochs_left = False, None
+        self._close()
+
+    def _steps(self, total: int, batches: Iterable[Any] | None) -> Generator[Any, None, None]:
+        self._close_passes(0)
+        self._start(training=True)
+        self._expect(total)
+        if batches is None:
+            batches = iter(lambda: self.step, None)
+        try:
+            if self.step < total:
+                yield from self._train(batches, total - self.step, by_steps=True)
+        except GeneratorExit:
+            self._leave()
+            raise
+        if self.step < total and not self._should_stop():
+            self._binding.warn(
+                f"The batches ran out at step {self.step} of {total}. A generator can be read only "
+                "once: give loop.steps() a loader, or a generator without an end."
+            )
+        self._close()
+
+    def _close(self) -> None:
+        self._wait_for_ranks()
         self._should_stop()  # so that a rule that fires on the last epoch counts too
         self._tracker.close()
 
-    def _train(self, batches: Iterable[T], steps: int | None) -> Generator[T, None, None]:
+    def _leave(self) -> None:
+        """After a `break` or an exception, when other ranks may not answer."""
+        if not self._open:
+            if self._ranks:
+                self._ranks.before_finish()
+            self._binding.release()
+
+    def _expect(self, total: int) -> None:
+        if total and total != self._total:
+            self._total = total
+            self._binding.describe(total_steps=total)
+
+    def _train(
+        self, batches: Iterable[T], steps: int | None, *, by_steps: bool = False
+    ) -> Generator[T, None, None]:
         self._close_passes(0)
         self._start(training=True)
         tracker, first, count = self._tracker, self.step, 0
         length = None if steps else length_of(batches)
-        current = PassState(training=True, even=tracker.begin_epoch(steps or length))
+        even = tracker.begin_epoch(steps or length, by_steps=by_steps)
+        current = PassState(training=True, even=even, by_steps=by_steps)
         self._open.append(current)
+        if self._epochs_left and not self._total and (known := steps or length):
+            # A guess if an optimizer accumulates, which the end of this epoch corrects.
+            per_step = 1 if steps else self._batches_per_step or 1
+            self._expect(first + self._epochs_left * known // per_step)
         try:
             if self._should_stop():
                 if not self._in_epochs:
@@ -212,7 +336,7 @@ class Loop(LoadsOldPickles):
                     "loop.train() was left before its end, so that epoch has no train/ means and "
                     "is not counted. To use only some batches, pass steps= to it."
                 )
-            for batch in self._continue(batches) if steps else batches:
+            for batch in self._cycle.over(batches) if steps else batches:
                 self._enter(current, batch)
                 yield batch
                 if current.closed:
@@ -228,7 +352,7 @@ class Loop(LoadsOldPickles):
                 if self._should_stop() and count != length:
                     return
             current.complete = count > 0 or self._ranks is not None
-            if not current.complete:
+            if not (current.complete or by_steps):
                 self._binding.warn(
                     "loop.train() got no batches. A generator can be read only once: make a new "
                     "one for each epoch."
@@ -248,6 +372,7 @@ class Loop(LoadsOldPickles):
 
     def _enter(self, current: PassState, batch: object) -> None:
         current.in_batch, current.logged, current.size = True, False, None
+        current.sized.clear()
         current.counter = batch is None or isinstance(batch, int)
         with self._tracker.guard:
             current.size = batch_size(batch)
@@ -258,20 +383,6 @@ class Loop(LoadsOldPickles):
         if self._batches_per_step:
             steps, self._accumulated = divmod(self._accumulated + change, self._batches_per_step)
             self._binding.step += steps
-
-    def _continue(self, batches: Iterable[T]) -> Iterator[T]:
-        """Go on where the previous epoch stopped, and at the end start again if possible."""
-        fresh = self._unfinished is None or self._unfinished[0] is not batches
-        while True:
-            if fresh or self._unfinished is None:
-                self._unfinished = (batches, iter(batches))
-            # Not `yield from`, which would close a generator that the next epoch needs.
-            for batch in self._unfinished[1]:
-                fresh = False
-                yield batch
-            if fresh:
-                return
-            fresh = True
 
     def _evaluation(
         self, phase: str, batches: Iterable[T], name: str | None, steps: int | None
@@ -313,7 +424,7 @@ class Loop(LoadsOldPickles):
             self._tracker.end_pass(complete=current.complete)
 
     def _end_epoch(self, current: PassState) -> None:
-        self._left_early = current.in_batch
+        self._left_early = current.in_batch and not current.by_steps
         if current.in_batch and current.logged:
             self._tracker.count_samples(current.size)
         elif current.in_batch:

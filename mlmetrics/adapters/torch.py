@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from typing_extensions import Unpack
@@ -11,19 +11,25 @@ from typing_extensions import Unpack
 from mlmetrics._util.log import needs
 from mlmetrics.adapters import loop
 from mlmetrics.adapters._common.options import AdapterOptions
-from mlmetrics.adapters._common.torch_rates import learning_rates
+from mlmetrics.adapters._common.torch_rates import learning_rates, optimizer_params
+from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("torch", "torch", __name__):
+    import torch
     from torch.optim import Optimizer
 
+    from mlmetrics.adapters._common.method_patch import MethodPatch
+
 __all__ = ["Loop"]
+
+warn_if_old(torch)
 
 
 class Loop(loop.Loop):
     """`mlmetrics.adapters.loop.Loop`, with steps and learning rates taken from the optimizer.
 
     Several optimizers go in a list, or in a dict that names them. The first one counts the steps.
-    With none, each batch is a step.
+    With none, each batch is a step. The wrappers of Accelerate, Fabric and DeepSpeed will do too.
     """
 
     def __init__(
@@ -32,10 +38,11 @@ class Loop(loop.Loop):
         *others: Optimizer,
         step: int = 0,
         epoch: int = 0,
+        tokens: int = 0,
         distributed: bool = False,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        super().__init__(step=step, epoch=epoch, distributed=distributed, **options)
+        super().__init__(step=step, epoch=epoch, tokens=tokens, distributed=distributed, **options)
         named: list[tuple[str | None, Any]] = []
         if isinstance(optimizer, Mapping):
             named += optimizer.items()
@@ -43,48 +50,104 @@ class Loop(loop.Loop):
             named += [(None, each) for each in optimizer]
         elif optimizer is not None:
             named.append((None, optimizer))
-        named += [(None, each) for each in others]
-        self._optimizers = [(name, _unwrap(each)) for name, each in named]
-        self._stepping = False
-        for index, (_, each) in enumerate(self._optimizers):
+        self._optimizers = named + [(None, each) for each in others]
+        self._watch()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._watch()
+
+    def _watch(self) -> None:
+        self._updates = [(name, _Updates(each)) for name, each in self._optimizers]
+        for index, (_, updates) in enumerate(self._updates):
             self._batches_per_step = None
-            self._watch(each, index)
+            # Weakly, so that an optimizer which outlives this loop does not keep it counting.
+            for remove in updates.listen(weakref.WeakMethod(self._stepped), index):
+                weakref.finalize(self, remove)
 
-    def _watch(self, optimizer: Optimizer, index: int) -> None:
-        # Weakly, so that an optimizer which outlives this loop does not keep it counting.
-        reference = weakref.ref(self)
-
-        def before(*_: object) -> None:
-            if this := reference():
-                this._stepping = True
-
-        def after(*_: object) -> None:
-            if this := reference():
-                this._stepped(index)
-
-        weakref.finalize(self, optimizer.register_step_post_hook(after).remove)
-        if index == 0:
-            weakref.finalize(self, optimizer.register_step_pre_hook(before).remove)
-
-    def _stepped(self, index: int) -> None:
-        # A step() that calls super().step() may run the hooks twice.
-        if index == 0 and self._stepping:
-            self._stepping = False
+    def _stepped(self, index: int, is_new: bool) -> None:
+        if index == 0 and is_new:
             self._binding.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
         with self._tracker.guard:
-            self._rates.update(learning_rates(self._optimizers, index))
+            self._rates.update(learning_rates(self._updates, index))
+
+    def _count_batch(self, change: int) -> None:
+        super()._count_batch(change)
+        for _, updates in self._updates:
+            updates.end()
+
+    def _describe(self) -> None:
+        if self.step == 0:  # later, a schedule may have changed the settings
+            optimizers = [(name, updates.optimizer) for name, updates in self._updates]
+            self._binding.describe(params=optimizer_params(optimizers))
 
 
-def _unwrap(optimizer: Any) -> Optimizer:
-    # Accelerate's and Fabric's wrappers step the optimizer inside them.
-    while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
-        if not hasattr(optimizer, "param_groups"):  # a scheduler
+class _Updates:
+    """Tells an optimizer's updates from its calls of `step()`.
+
+    DeepSpeed makes one update in several calls, each with a part of the parameters: ZeRO 1 and 2
+    hide the other groups, and ZeRO 3 empties them.
+    """
+
+    def __init__(self, given: Any) -> None:
+        self.optimizer, self._wrapper = _unwrap(given)
+        self._in_call = False
+        self._shown: dict[int, Any] = {}  # the groups of this update's calls, by id
+        self._emptied = False
+
+    @property
+    def param_groups(self) -> Any:
+        return list(self._shown.values()) or self.optimizer.param_groups
+
+    def listen(self, listener: weakref.WeakMethod[Any], index: int) -> list[Callable[[], None]]:
+        """Call `listener(index, is_new)` after each `step()`. Returns what removes the hooks."""
+
+        def before(*_: object) -> None:
+            self._in_call = True
+
+        def after(*_: object) -> None:
+            # A step() that calls super().step() may run the hooks twice.
+            in_call, self._in_call = self._in_call, False
+            if in_call and (stepped := listener()):
+                stepped(index, self._begins_update())
+
+        hooks = [
+            self.optimizer.register_step_pre_hook(before),
+            self.optimizer.register_step_post_hook(after),
+        ]
+        if self._wrapper:
+            hooks.append(MethodPatch(self._wrapper, "step", self.end))
+        return [hook.remove for hook in hooks]
+
+    def end(self, *_: object, **__: object) -> None:
+        """The next call begins an update. The wrapper's `step()` and each batch say so."""
+        self._shown = {}
+        self._emptied = not any(group["params"] for group in self.optimizer.param_groups)
+
+    def _begins_update(self) -> bool:
+        groups = {id(group): group for group in self.optimizer.param_groups}
+        if not (self._wrapper or self._emptied or self._shown.keys().isdisjoint(groups)):
+            self._shown = {}
+        is_new = not self._shown
+        self._shown |= groups
+        return is_new
+
+
+def _unwrap(given: Any) -> tuple[Optimizer, Any]:
+    """The optimizer that makes the updates, and its wrapper if that is not an Optimizer itself."""
+    optimizer, wrapper = given, None
+    # A scheduler has an `optimizer` too. DeepSpeed's engine is a Module.
+    while isinstance(optimizer, torch.nn.Module) or hasattr(optimizer, "param_groups"):
+        inner = getattr(optimizer, "optimizer", None) or getattr(optimizer, "base_optimizer", None)
+        if inner is optimizer or not hasattr(inner, "param_groups"):
             break
+        if not isinstance(optimizer, Optimizer | torch.nn.Module) and hasattr(optimizer, "step"):
+            wrapper = optimizer
         optimizer = inner
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"Loop takes a torch.optim.Optimizer, or a list or dict of them, not a "
-            f"{type(optimizer).__name__}."
+            f"{type(given).__name__}."
         )
-    return optimizer
+    return optimizer, wrapper

@@ -239,3 +239,102 @@ def test_a_compiled_update_is_counted_and_not_compiled_again_for_each_step():
         return len(compiled)
 
     assert graphs(watched=False) == graphs(watched=True)
+
+
+class Zero:
+    """Steps as DeepSpeed's ZeRO optimizers do, which are too slow to import for the tests."""
+
+    def __init__(self, optimizer, stage):
+        self.optimizer, self.stage, self.overflow = optimizer, stage, False
+        self.param_groups = optimizer.param_groups
+        self.parts = [(group, part) for group in self.param_groups for part in group["params"]]
+        for group in self.param_groups if stage == 3 else ():
+            group["params"] = []
+
+    def step(self):
+        if self.overflow:
+            return
+        if self.stage == 3:
+            for group, part in self.parts:
+                group["params"] = [part]
+                self.optimizer.step()
+                group["params"] = []
+            return
+        for group in self.param_groups:
+            self.optimizer.param_groups = [group]
+            self.optimizer.step()
+        self.optimizer.param_groups = self.param_groups
+
+
+def as_engine(zero):
+    engine = torch.nn.Module()
+    engine.optimizer = zero
+    return engine
+
+
+def as_prepared(zero):
+    require("accelerate").Accelerator(cpu=True)
+    zero.state_dict = dict
+    return require("accelerate.utils.deepspeed").DeepSpeedOptimizerWrapper(zero)
+
+
+def as_inner(zero):
+    return zero.optimizer
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("given", [lambda zero: zero, as_engine, as_prepared, as_inner])
+def test_an_update_that_deepspeed_makes_in_parts_is_one_step(stage, given):
+    optimizer = sgd(0.1)
+    parts = [torch.zeros(1) for _ in range(3)]
+    optimizer.add_param_group({"params": parts, "lr": 0.001})
+    zero = Zero(optimizer, stage)
+    with capture() as view:
+        loop = Loop(given(zero))
+        calls = 1 if (stage, given) == (3, as_inner) else 2
+        for index in loop.train(range(10 // calls + 1)):
+            zero.overflow = index == 2
+            for _ in range(calls):
+                zero.step()
+    assert loop.step == 10
+    assert values(view, "learning_rate") == [0.1] and values(view, "learning_rate/1") == [0.001]
+    del loop
+    assert "step" not in vars(zero)
+
+
+def test_accelerate_accumulates_and_only_its_updates_count():
+    accelerator = require("accelerate").Accelerator(cpu=True, gradient_accumulation_steps=4)
+    model = torch.nn.Linear(1, 1)
+    model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    loop, batches = Loop(optimizer), 0
+    for x in loop.steps(5, [torch.ones(2, 1)]):
+        with accelerator.accumulate(model):
+            accelerator.backward(model(x).sum())
+            optimizer.step()
+        batches += 1
+    assert (loop.step, batches) == (5, 20)
+
+
+def test_the_optimizers_settings_are_params_unless_the_user_gives_them_or_says_no():
+    def params(**options):
+        optimizer = sgd(0.1, torch.optim.AdamW)
+        optimizer.add_param_group({"params": [torch.zeros(1)], "weight_decay": 0.0})
+        torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 10)
+        with capture() as view:
+            mlmetrics.log_params({"optimizer": {"eps": "mine"}})
+            train(Loop({"g": optimizer, "d": sgd(0.4)}, **options), optimizer)
+        return view.params
+
+    expected = {"optimizer.name": "AdamW", "optimizer.learning_rate": 0.1, "optimizer.eps": "mine"}
+    expected |= {"optimizer.weight_decay": [0.01, 0.0], "optimizer_d.learning_rate": 0.4}
+    assert {key: params()[key] for key in expected} == expected
+    assert params(describe=False) == {"optimizer.eps": "mine"}
+
+
+def test_a_copy_made_in_mid_training_counts_the_steps_of_its_own_optimizer():
+    loop = Loop(optimizer := sgd())
+    for _ in loop.train(range(2)):
+        optimizer.step()
+        copied, its_optimizer = pickle.loads(pickle.dumps((loop, optimizer)))
+    train(copied, its_optimizer, batches=3)
+    assert (loop.step, copied.step) == (2, 5)

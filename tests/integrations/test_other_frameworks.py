@@ -1,5 +1,8 @@
 """The examples for Lightning, Transformers, XGBoost and LightGBM, as a user runs them."""
 
+import runpy
+import sys
+
 import pytest
 
 import mlmetrics
@@ -49,3 +52,17 @@ def test_a_missing_framework_is_named(name, package):
     """
     errors = run_script(script, status=1).stderr
     assert errors.endswith(f"pip install {package}\n") and errors.count("Traceback") == 1
+
+
+def test_the_language_model_resumes_and_ends_at_its_total(monkeypatch):
+    need("torch")
+    for total in ("100", "200"):
+        monkeypatch.setattr(sys, "argv", ["train.py", total])
+        runpy.run_path(ROOT / "integrations/examples/language_model/train.py")
+    mlmetrics.finish()
+    (view,) = mlmetrics.read().runs()
+    assert list(view.history("train/loss").steps) == list(range(10, 201, 10))
+    assert view.history("train/loss")[10].value < view.history("train/loss")[0].value - 1
+    assert list(view.history("val/loss").steps) == [50, 100, 150, 200]
+    assert view.metrics["tokens_seen"].last == pytest.approx(200 * 16 * 32, abs=16 * 32)
+    assert view.metrics["perf/tokens_per_second"].count == 20

@@ -11,12 +11,13 @@ T = TypeVar("T")
 class PassState:
     """The state of an epoch or an evaluation pass that is under way."""
 
-    def __init__(self, *, training: bool, even: bool = True) -> None:
-        self.training = training
+    def __init__(self, *, training: bool, even: bool = True, by_steps: bool = False) -> None:
+        self.training, self.by_steps = training, by_steps
         self.even = even  # all ranks are known to have as many batches
         self.complete = self.closed = self.in_batch = self.logged = False
         self.counter = False  # the batch is an index, as from range(), and has no size to find
         self.size: Any = None
+        self.sized: set[str] = set()  # the metrics that were logged with that size
 
 
 class Pass(Generic[T]):
@@ -37,6 +38,42 @@ class Pass(Generic[T]):
 
     def __bool__(self) -> bool:
         return True
+
+
+class Epochs(Pass[int]):
+    """An iterator that learns of a `break`, also while a progress bar holds it.
+
+    Each `for` gets a generator of its own, which Python closes as the loop is left.
+    """
+
+    _stepped: Iterator[int] | None = None
+
+    def __next__(self) -> int:
+        self._stepped = self._stepped or iter(self)
+        return next(self._stepped)
+
+    def close(self) -> None:
+        self._stepped = None
+
+
+class Cycle:
+    """Goes on where the previous pass over the same batches stopped, and round again if it can."""
+
+    def __init__(self) -> None:
+        self._unfinished: tuple[Iterable[Any], Iterator[Any]] | None = None
+
+    def over(self, batches: Iterable[T]) -> Iterator[T]:
+        fresh = self._unfinished is None or self._unfinished[0] is not batches
+        while True:
+            if fresh or self._unfinished is None:
+                self._unfinished = (batches, iter(batches))
+            # Not `yield from`, which would close a generator that the next epoch needs.
+            for batch in self._unfinished[1]:
+                fresh = False
+                yield batch
+            if fresh:
+                return
+            fresh = True
 
 
 def length_of(batches: object) -> int | None:
