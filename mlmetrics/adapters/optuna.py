@@ -9,11 +9,14 @@ from typing import Any
 
 import mlmetrics
 from mlmetrics._util.log import needs
+from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("optuna", "optuna", __name__):
     import optuna
 
 __all__ = ["trial_run"]
+
+warn_if_old(optuna)
 
 
 @contextmanager

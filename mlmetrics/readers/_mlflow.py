@@ -20,6 +20,7 @@ from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._model import VIEW_STATES
 from mlmetrics._model.history import History
 from mlmetrics._util.log import optional, without_credentials
+from mlmetrics._util.versions import LOWEST_MLFLOW, warn_if_below
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView
 from mlmetrics.sinks._mlflow import NATIVE_TAGS, normal_uri, request
@@ -51,6 +52,7 @@ class MLflowReader(HistoryReader):
 
     def __init__(self, uri: str, options: EventOptions, location: str) -> None:
         self._mlflow = optional("mlflow", "mlflow-skinny", f"Reading {location}")
+        warn_if_below(self._mlflow, LOWEST_MLFLOW)
         self._uri = normal_uri(uri or self._mlflow.get_tracking_uri())
         super().__init__(location, (without_credentials(self._uri), replace(options, each=False)))
         self._path = Path(self._uri.removeprefix("sqlite:///").removeprefix("file://"))

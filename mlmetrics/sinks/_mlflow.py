@@ -18,6 +18,7 @@ from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._util.env import env
 from mlmetrics._util.log import optional, without_credentials
+from mlmetrics._util.versions import LOWEST_MLFLOW, warn_if_below
 from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater
 from mlmetrics.sinks._checks import unreachable, writable
 from mlmetrics.sinks._text import distinct
@@ -56,6 +57,7 @@ class MLflow(BaseSink):
 
     def __init__(self, uri: str | None) -> None:
         self._mlflow = optional("mlflow", "mlflow-skinny", "The mlflow sink")
+        warn_if_below(self._mlflow, LOWEST_MLFLOW)
         self._uri = normal_uri(uri or self._mlflow.get_tracking_uri())
         self.spec = f"mlflow={without_credentials(self._uri)}"
         self._made_at = time.time()

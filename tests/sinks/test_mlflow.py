@@ -9,7 +9,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics.sinks import Batch, _registry
-from tests.support import need, require, run_script, until
+from tests.support import ROOT, need, require, run_script, until
 from tests.support.cli import cli
 from tests.support.faults import Proxy
 from tests.support.servers import Server
@@ -289,3 +289,10 @@ def test_doctor_tells_mlflow_from_other_servers_and_creates_nothing(server, gate
         assert "not authorised" in cli("doctor", "--to", f"mlflow={proxy.url}", status=1).out
     assert "a run can create it" in cli("doctor", "--to", "mlflow=sqlite:///store.db").out
     assert os.listdir() == []
+
+
+def test_a_version_below_the_extras_warns(monkeypatch, warnings_):
+    monkeypatch.setattr(mlflow, "__version__", "2.17.2")
+    _registry.make("mlflow=sqlite:///unused.db")
+    assert "mlflow 2.18 or later" in warnings_()[0]
+    assert '"mlflow-skinny>=2.18"' in (ROOT / "pyproject.toml").read_text()
