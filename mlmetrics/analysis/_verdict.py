@@ -13,6 +13,18 @@ from mlmetrics.analysis._wording import configuration, count, distinct, joined, 
 _FEW_FOR_A_BOOTSTRAP = 10
 
 
+def lead(comparison: Comparison) -> str:
+    """The verdict in a word: "clear", "noise", "unknown", or "alone" if only one has a result."""
+    leader, *rest = (group for group in comparison.groups if group.n)
+    if not rest:
+        return "alone"
+    if leader.n == 1 or leader.contender is None:
+        return "unknown"
+    if any(group.contender and group.n > 1 for group in rest):
+        return "noise"
+    return "unknown" if any(group.n == 1 for group in rest) else "clear"
+
+
 def verdict(comparison: Comparison) -> str:
     """One sentence: which configuration leads, and whether that is more than noise."""
     leader, *rest = (group for group in comparison.groups if group.n)
@@ -46,12 +58,12 @@ def verdict(comparison: Comparison) -> str:
     close = [group for group in rest if group.contender and group.n > 1]
     untested = sum(group.n == 1 for group in rest)
     level = f"at {100 * comparison.confidence:g}% confidence"
-    if close:
+    if lead(comparison) == "noise":
         rivals = count(len(close) + untested, "other configuration")
         if len(close) + untested == 1 and close[0].params:
             rivals = configuration(close[0].params)
         return f"{leads}, but that may be noise: {rivals} cannot be ruled out {level}."
-    if untested:
+    if lead(comparison) == "unknown":
         beats = f"and beats the other repeated ones {level}, " if len(rest) > untested else ""
         unknown = count(untested, "configuration")
         return f"{leads}, {beats}but the noise is unknown for {unknown} with one seed."

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from mlmetrics._util.format import printable
 from mlmetrics.analysis import Check, CheckReport, _summary_config, check
 from mlmetrics.analysis._check import DEVIATIONS, MAX_HISTORY, MIN_HISTORY
 from mlmetrics.analysis._gate_config import requirements, sections
@@ -26,7 +27,7 @@ from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding, summarize
 from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render import format
-from mlmetrics.cli._render.output import print_json, printable
+from mlmetrics.cli._render.output import print_json
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import GREEN, RED, YELLOW, Terminal
 

@@ -11,20 +11,17 @@ examples:
 from __future__ import annotations
 
 import argparse
-import csv
 import sys
 from collections.abc import Sequence
-from datetime import datetime, timezone
-from typing import Any
 
 from mlmetrics._model.objective import split_mode
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import format, runs_data, runs_table
+from mlmetrics.cli._render import runs_data, runs_table
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.terminal import Terminal
 from mlmetrics.readers import RunView
-from mlmetrics.readers._frames import TIMES, run_rows
+from mlmetrics.readers._csv import csv_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
         print_json(runs_data.entries(views, args))
     elif args.csv:
         table = RunsTable(views, args)
-        _print_csv([runs_data.narrowed(view, args) for view in table.listed()])
+        views = [runs_data.narrowed(view, args) for view in table.listed()]
+        sys.stdout.writelines(csv_lines(views, safe))
     elif views:
         _print_tables(views, args)
     return 0
@@ -65,27 +63,3 @@ def _print_tables(views: Sequence[RunView], args: argparse.Namespace) -> None:
     tables = (RunsTable(group, args) for group in held)
     texts = ("\n".join([t.heading(terminal), *t.lines(terminal, t.listed())]) for t in tables)
     print("\n\n".join(texts))
-
-
-def _print_csv(views: Sequence[RunView]) -> None:
-    columns, rows = run_rows(views)
-    # All text is quoted, so that a spreadsheet that splits at semicolons finds no new cell in it.
-    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_cell, columns))
-    for row in rows:
-        writer.writerow(
-            _time(value) if name in TIMES else _cell(value)
-            for name, value in zip(columns, row, strict=True)
-        )
-
-
-def _time(seconds: float | None) -> str:
-    return "" if seconds is None else datetime.fromtimestamp(seconds, timezone.utc).isoformat()
-
-
-def _cell(value: Any) -> Any:
-    if value is None or type(value) in (int, float):
-        return value
-    text = safe(value if isinstance(value, str) else format.param(value))
-    # A spreadsheet takes these, also in their wide forms, as the start of a formula.
-    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text

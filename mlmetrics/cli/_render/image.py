@@ -12,10 +12,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._util.format import printable
 from mlmetrics._util.log import logger, optional
 from mlmetrics.analysis import Chart, Line, Panel
 from mlmetrics.cli._render.chart import off_the_axis
-from mlmetrics.cli._render.output import printable
 
 FORMATS = ("png", "svg", "pdf")
 

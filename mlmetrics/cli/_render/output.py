@@ -2,36 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import logging
-import math
 import sys
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import TextIO
 
+from mlmetrics._util.format import printable
 from mlmetrics._util.log import logger
+from mlmetrics._util.plain import plain
 
 
 def safe(text: object, stream: TextIO | None = None) -> str:
     """One line, with escapes for control characters and for what `stream` cannot encode."""
-    plain = printable(str(text))
-    if plain.isascii():
-        return plain
+    line = printable(str(text))
+    if line.isascii():
+        return line
     encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
-    return plain.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
-
-
-def _is_harmless(character: str) -> bool:
-    return character.isprintable() or unicodedata.category(character) == "Zs"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(message: object) -> None:
@@ -56,21 +45,4 @@ def held_warnings() -> Iterator[list[logging.LogRecord]]:
 
 
 def print_json(data: object, *, indent: int | None = 2) -> None:
-    """Dataclasses and named tuples become objects, and numbers that JSON lacks become text."""
-    print(json.dumps(_plain(data), indent=indent, allow_nan=False), flush=True)
-
-
-def _plain(data: Any) -> Any:
-    if isinstance(data, float):
-        # "NaN", "Infinity" and "-Infinity": what float() and JavaScript's Number() both read.
-        return data if math.isfinite(data) else json.dumps(data)
-    if isinstance(data, Mapping):
-        return {key: _plain(value) for key, value in data.items()}
-    if hasattr(data, "_asdict"):
-        return _plain(data._asdict())
-    if isinstance(data, list | tuple):
-        return [_plain(item) for item in data]
-    if dataclasses.is_dataclass(data):
-        names = (field.name for field in dataclasses.fields(data))
-        return {name: _plain(getattr(data, name)) for name in names if not name.startswith("_")}
-    return data
+    print(json.dumps(plain(data), indent=indent, allow_nan=False), flush=True)
