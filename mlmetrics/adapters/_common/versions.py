@@ -12,6 +12,8 @@ LOWEST = {
     "keras_tuner": "1.4.7",
     "lightgbm": "3.3.5",
     "optuna": "3.4",
+    "ray": "2.43",
+    "stable_baselines3": "2.2.1",
     "tensorflow": "2.15",
     "xgboost": "1.7.6",
     # Frameworks on PyTorch

@@ -1,0 +1,152 @@
+"""Ties a Ray Tune trial to a run, whichever framework trains it."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import mlmetrics
+from mlmetrics._model.measures import mode_from_name
+from mlmetrics._util.env import default_root, env
+from mlmetrics._util.log import needs, short_repr
+from mlmetrics.adapters._common.versions import warn_if_old
+
+with needs("ray", "ray[tune]", __name__):
+    import ray
+    from ray import tune
+
+warn_if_old(ray)
+
+__all__ = ["trial_run"]
+
+# In a checkpoint's metadata.
+_STEP = "mlmetrics_step"
+# How long a trial that Ray has stopped may take to leave the block and finish its run.
+_SECONDS_TO_END = 60.0
+
+
+@contextmanager
+def trial_run(
+    config: Any,
+    metric: str | None,
+    *,
+    save: Callable[[str], object] | None = None,
+    **init_arguments: Any,
+) -> Iterator[mlmetrics.Run]:
+    """A run for the trial whose trainable calls this, current in the block.
+
+    `config` is recorded as its params, and each point of `metric` is reported to Tune, with its
+    `step`. With None for `metric`, call `tune.report` yourself. `save(directory)` writes a
+    checkpoint for each report. The other arguments are those of `mlmetrics.init`.
+    """
+    if not (metric is None or (metric and isinstance(metric, str))):
+        raise TypeError(f"metric must be a metric's name or None, not {short_repr(metric)}")
+    if save is not None and not (callable(save) and metric):
+        raise TypeError("save must be a function that takes a directory, and it needs a metric")
+    given, params = init_arguments.pop("stop", None) or (), init_arguments.pop("params", None)
+    rules = list(given) if isinstance(given, Iterable) else [given]
+    reporter, context = _Reporter(metric, save), tune.get_context()
+    # A trainable that is called directly, to try it out, has no trial.
+    in_trial = context.get_trial_id() is not None
+    if in_trial:
+        arguments = {key: value for key, value in init_arguments.items() if value is not None}
+        init_arguments = {**_defaults(context), **arguments}
+        # Ray runs a trial in a temporary directory.
+        start = env("TUNE_ORIG_WORKING_DIR") or ""
+        init_arguments["dir"] = os.path.join(start, os.path.expanduser(init_arguments["dir"]))
+        rules += [reporter] if metric else []
+
+    with _delaying_teardown(), mlmetrics.Run(params=config, stop=rules, **init_arguments) as run:
+        reporter.is_live = True
+        mode = metric and mode_from_name(metric)
+        run.describe(objective=(metric, mode) if metric and mode else None, default=True)
+        if params is not None:
+            run.log_params(params)
+        try:
+            yield run
+        except SystemExit as error:
+            if in_trial and error.code == 0:  # How tune.report() ends a trial.
+                run.stop(f"Ray Tune: stopped{reporter.where}")
+            raise
+        except _ReportFailed as failed:
+            raise failed.error from None
+
+
+def _defaults(context: Any) -> dict[str, Any]:
+    checkpoint = tune.get_checkpoint()
+    return {
+        "job": env("MLMETRICS_JOB") or context.get_experiment_name(),
+        "run_id": context.get_trial_id(),
+        "name": context.get_trial_name(),
+        "dir": default_root(),
+        "resume_step": checkpoint.get_metadata().get(_STEP) if checkpoint else None,
+    }
+
+
+@contextmanager
+def _delaying_teardown() -> Iterator[None]:
+    """Make Ray wait for the block to end before it kills the process of a trial that it stops.
+
+    Ray joins the trainable's thread with a timeout of 0, which leaves no time to finish the run.
+    """
+    thread, ended = threading.current_thread(), threading.Event()
+    join = thread.join
+
+    def wait_and_join(timeout: float | None = None) -> Any:
+        ended.wait(_SECONDS_TO_END)
+        return join(timeout)
+
+    vars(thread)["join"] = wait_and_join
+    try:
+        yield
+    finally:
+        vars(thread).pop("join", None)
+        ended.set()
+
+
+class _ReportFailed(BaseException):
+    """Carries an error to the trainable. As an Exception it would only disable the stop rule."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+class _Reporter:
+    """The stop rule that reports to Tune. Tune stops a trial by raising SystemExit from there."""
+
+    def __init__(self, metric: str | None, save: Callable[[str], object] | None) -> None:
+        self.metric, self._save = metric, save
+        self.is_live, self.where = False, ""
+        # A resumed run shows its rules the earlier points, and again when an adapter begins.
+        self._earlier: set[tuple[int, float]] = set()
+
+    def __deepcopy__(self, memo: object) -> _Reporter:
+        return self
+
+    def __repr__(self) -> str:
+        return f"trial_run({self.metric!r})"
+
+    def check(self, point: mlmetrics.Point) -> None:
+        if not self.is_live:
+            self._earlier.add((point.step, point.timestamp))
+        elif (point.step, point.timestamp) not in self._earlier:
+            self.where = f" at step {point.step}, where {self.metric} is {point.value:g}"
+            try:
+                self._report({"step": point.step, self.metric: point.value}, point.step)
+            except Exception as error:
+                raise _ReportFailed(error) from error
+
+    def _report(self, result: dict[Any, float], step: int) -> None:
+        if self._save is None:
+            tune.report(result)
+            return
+        with tempfile.TemporaryDirectory() as directory:
+            self._save(directory)
+            checkpoint = tune.Checkpoint.from_directory(directory)
+            checkpoint.update_metadata({_STEP: step})
+            tune.report(result, checkpoint=checkpoint)

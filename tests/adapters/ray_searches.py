@@ -1,0 +1,139 @@
+"""Searches on a Ray cluster of two nodes. Run it where the only network is loopback.
+
+It leaves what Tune and the gateway have seen in seen.pickle.
+"""
+
+import os
+import pickle
+import runpy
+import signal
+import socket
+import tempfile
+from pathlib import Path
+
+import ray
+from ray import tune
+from ray.cluster_utils import Cluster
+from ray.tune.schedulers import ASHAScheduler
+
+import mlmetrics
+from mlmetrics.adapters.ray import trial_run
+from tests.support import ROOT
+from tests.support.servers import Gateway
+
+HERE = Path.cwd()
+FRAMEWORKS = ("keras", "torch", "tensorflow")
+# Of the first weights. ASHA stops the worst at the first rung, and the next worst at the second.
+SCALES = (4, 1, 30, 3.5)
+
+
+def digits(config):
+    from tests.adapters.digits import Task
+    from tests.adapters.trainers import TRAINERS
+
+    task = Task(samples=96, epochs=5)
+    task.weights *= config["scale"]
+    with trial_run(config, "val/loss"):
+        TRAINERS[config["framework"]](task)
+
+
+def on_a_node(config):
+    """Each node has a directory of its own."""
+    directory = HERE / "nodes" / ray.get_runtime_context().get_node_id()
+    with trial_run(config, "loss", dir=directory, pushgateway=config["gateway"]):
+        for step in range(1, 5):
+            mlmetrics.log("loss", config["loss"], step)
+
+
+def interrupted(config):
+    """Its first attempt ends after step 3, and its only checkpoint is of step 2 at most."""
+    how, step, mark = config["how"], 0, HERE / f"began-{config['how']}"
+    attempt = 2 if mark.exists() else 1
+    mark.touch()
+    if checkpoint := tune.get_checkpoint():
+        with checkpoint.as_directory() as directory:
+            step = int(Path(directory, "step").read_text())
+
+    def save(directory):
+        if (attempt, step) == (1, 3) and how == "save":
+            os.kill(os.getpid(), signal.SIGKILL)
+        Path(directory, "step").write_text(str(step))
+
+    with trial_run(config, "loss", save=save if how == "save" else None):
+        while step < 4:
+            step += 1
+            mlmetrics.log("loss", attempt, step)
+            if (attempt, step) == (1, 3):
+                raise MemoryError("out of memory")
+            if how == "own report" and step == 2:
+                with tempfile.TemporaryDirectory() as directory:
+                    save(directory)
+                    tune.report({}, checkpoint=tune.Checkpoint.from_directory(directory))
+
+
+def broken(config):
+    with trial_run(config, "loss", save=lambda directory: 1 / 0):
+        mlmetrics.log("loss", 1, 1)
+        mlmetrics.log("loss", 1, 2)
+
+
+def search(name, trainable, space, *, failures=0, **options):
+    """Each trial's id, its reports of the loss, and its error."""
+    results = tune.Tuner(
+        trainable,
+        param_space=space,
+        tune_config=tune.TuneConfig(max_concurrent_trials=1, **options),
+        run_config=tune.RunConfig(
+            name=name,
+            storage_path=str(HERE / "results"),
+            failure_config=tune.FailureConfig(max_failures=failures),
+            verbose=0,
+        ),
+    ).fit()
+    trials = {}
+    for result in results:
+        frame = result.metrics_dataframe
+        name = next((name for name in ("val/loss", "loss") if name in frame), None)
+        reports = frame[["step", name]].dropna().to_numpy().tolist() if name else []
+        trial_id = result.metrics["trial_id"]
+        trials[trial_id] = [tuple(report) for report in reports], repr(result.error)
+    return trials
+
+
+def asha(metric, **options):
+    return ASHAScheduler(metric=metric, mode="min", reduction_factor=2, **options)
+
+
+def main(gateway):
+    seen = {}
+    for framework in FRAMEWORKS:
+        space = {"framework": framework, "scale": tune.grid_search(SCALES)}
+        scheduler = asha("val/loss", time_attr="step", grace_period=3)
+        seen[framework] = search(framework, digits, space, scheduler=scheduler, reuse_actors=True)
+
+    # Without `reuse_actors`, Ray kills the process of a trial that it stops.
+    placed = tune.with_resources(on_a_node, lambda config: {"CPU": 1, config["node"]: 1})
+    space = {
+        "node": tune.grid_search(["first", "second"]),
+        "loss": tune.sample_from(lambda config: 1 if config["node"] == "first" else 2),
+        "gateway": gateway.url,
+    }
+    seen["nodes"] = search("nodes", placed, space, scheduler=asha("loss", grace_period=2))
+    seen["gateway"] = mlmetrics.read(gateway.url).runs()
+
+    space = {"how": tune.grid_search(["no checkpoint", "own report", "save"])}
+    seen["restarts"] = search("restarts", interrupted, space, failures=1, reuse_actors=True)
+    seen["broken"] = search("broken", broken, {})
+    Path("seen.pickle").write_bytes(pickle.dumps(seen))
+    runpy.run_path(str(ROOT / "integrations/examples/ray/tune_digits.py"))["main"](["--trials=1"])
+
+
+if __name__ == "__main__":
+    assert not [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]
+    cluster, small = Cluster(), {"num_cpus": 1, "object_store_memory": 80 * 2**20}
+    cluster.add_node(resources={"first": 1}, include_dashboard=False, **small)
+    cluster.add_node(resources={"second": 1}, **small)
+    ray.init(cluster.address)
+    with Gateway("gateway") as gateway:
+        main(gateway)
+    os._exit(0)  # The nodes end with the namespace, where Ray's own shutdown takes a minute.
