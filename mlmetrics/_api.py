@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import TYPE_CHECKING, Any, TypeGuard, cast, overload
 
 from mlmetrics._process import context, forks
 
@@ -29,13 +29,15 @@ class _NoWriter:
 class CurrentRun:
     """Decides which run the module's functions use, and starts one when there is none.
 
-    The candidates, in order: the run of the enclosing `with` block, the latest that was started,
-    this thread's latest, and in a child process the parent's.
+    The candidates, in order: the run of the enclosing `with` block, the latest that this thread
+    started, that of a block which started this thread, the latest of any thread, and in a child
+    process the parent's.
     """
 
     def __init__(self) -> None:
         self._thread = threading.local()
         self._parents_run: Run | None = None
+        self._started: list[Run] = []  # by any thread, and still open
         self._set_latest(None)
         self.reset_lock()
 
@@ -48,16 +50,27 @@ class CurrentRun:
     def of_thread(self) -> Run | None:
         return getattr(self._thread, "run", None)
 
-    def owned(self) -> Run | None:
+    def is_latest(self, run: Run) -> bool:
+        return run is self._latest and not run._tokens
+
+    def owned(self, *, of_block: bool = True) -> Run | None:
         """The current run, if this process owns one. During exit, that is the one it had last."""
-        entered = self._entered()
+        entered, own = self._entered(), self.of_thread()
         # A block that has finished its run must not log to that of another thread's trial.
         latest = None if entered and entered._impl.is_owner else self._latest
-        for run in (entered, latest, self.of_thread()):
-            if run and run._impl.is_owner and run._impl.state is None:
+        if of_block and context.blocks and not entered and not _is_open(own):
+            from mlmetrics._core.helper_threads import run_of_block
+
+            latest = run_of_block(latest if _is_open(latest) else None)
+        for run in (entered, own, latest):
+            if _is_open(run):
                 return run
         last = entered or self._latest
         return last if context.exiting and last and last._impl.is_owner else None
+
+    def existing(self) -> Run | None:
+        """The current run, without starting one."""
+        return self.owned() or self._of_parent()
 
     def get_or_start(self) -> Run:
         if run := self.owned():
@@ -65,7 +78,7 @@ class CurrentRun:
         with self.starting():
             from mlmetrics._core.run import implicit_run
 
-            return self.owned() or self._of_parent() or self.set(implicit_run())
+            return self.existing() or self.set(implicit_run())
 
     def set(self, run: Run) -> Run:
         self._set_latest(run)
@@ -81,6 +94,9 @@ class CurrentRun:
                 if self._deferred is not None:
                     return self._deferred.append((method, arguments))
                 run = self.get_or_start()
+        if len(self._started) > 1 and not all(map(_is_open, self._started)):
+            self._started = list(filter(_is_open, self._started))
+            self.refresh()
         getattr(run, method)(*arguments)
         if context.exiting and run._impl.state is None:
             run.finish()  # It began after the exit handler, so nobody else will finish it.
@@ -101,19 +117,28 @@ class CurrentRun:
     def hidden(self) -> Iterator[None]:
         """Run a block as if no run had been started, and bring the current one back afterwards."""
         latest, of_thread = self._latest, self.of_thread()
+        blocks, context.blocks = context.blocks, {}
         token = context.entered.set(cast("Run", self))  # A variable cannot be unset.
         self._set_latest(None)
         try:
             yield
         finally:
+            context.blocks = blocks
             self._set_latest(latest)
             self._thread.run = of_thread
             context.entered.reset(token)
 
     def _set_latest(self, run: Run | None) -> None:
         self._latest = self._thread.run = run
+        self._started = [each for each in dict.fromkeys([*self._started, run]) if _is_open(each)]
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Set the writer for calls outside any block: a closed one if it depends on the thread."""
+        run = self._latest
+        alone = all(each is run or not _is_open(each) for each in [*self._started, *context.blocks])
         # Named as in `Run`, so that the hot path can take it from either.
-        self._writer = run._writer if run else _NoWriter()
+        self._writer = run._writer if run and alone else _NoWriter()
 
     def _entered(self) -> Run | None:
         run = _entered(self)
@@ -135,7 +160,12 @@ class CurrentRun:
         return self._parents_run
 
 
+def _is_open(run: Run | None) -> TypeGuard[Run]:
+    return run is not None and run._impl.is_owner and run._impl.state is None
+
+
 current = CurrentRun()
+context.on_change = current.refresh
 _entered = context.entered.get
 forks.register("current run", in_child=current.reset_lock)
 
@@ -191,7 +221,8 @@ def init(
 ) -> Run:
     """Start a run and make it the current one. The same `job` and `run_id` resume a run.
 
-    This thread's previous run is finished first, unless it is in a `with` block.
+    This thread's previous run is finished first, unless it is in a `with` block or an argument is
+    bad.
 
     Args:
         job: The group of runs to compare, such as a sweep. Default: MLMETRICS_JOB, else the
@@ -214,30 +245,33 @@ def init(
         strict: Whether a bad argument to `log()` raises. Default: MLMETRICS_STRICT, else it warns.
     """
     previous = current.of_thread()
-    if previous is not None and not previous._tokens:
-        previous.finish()
     with current.starting():
-        from mlmetrics._core.run import Run
+        from mlmetrics._core.run import checked_run
 
-        return current.set(
-            Run(
-                job,
-                run_id,
-                params=params,
-                labels=labels,
-                name=name,
-                objective=objective,
-                total_steps=total_steps,
-                dir=dir,
-                pushgateway=pushgateway,
-                sinks=sinks,
-                stop=stop,
-                resume_step=resume_step,
-                rank=rank,
-                system=system,
-                strict=strict,
-            )
+        run, open_ = checked_run(
+            job,
+            run_id,
+            params=params,
+            labels=labels,
+            name=name,
+            objective=objective,
+            total_steps=total_steps,
+            dir=dir,
+            pushgateway=pushgateway,
+            sinks=sinks,
+            stop=stop,
+            resume_step=resume_step,
+            rank=rank,
+            system=system,
+            strict=strict,
         )
+        if not _is_open(previous) or previous._tokens:
+            open_()
+            return current.set(run)
+    previous.finish()  # Without the lock, as this may wait for sinks.
+    with current.starting():
+        open_()
+        return current.set(run)
 
 
 def current_run() -> Run:
@@ -253,7 +287,7 @@ def flush(timeout: float | None = None) -> bool:
 
 def finish(state: str | None = None, *, timeout: float | None = None) -> bool:
     """End the current run, as exit would. True if every sink has all of it."""
-    run = current.owned()
+    run = current.owned(of_block=False)
     return run.finish(state, timeout=timeout) if run else True
 
 

@@ -36,16 +36,16 @@ def capture() -> Iterator[RunView]:
                 run.flush(float("inf"))
             return _merged(reader.runs())
 
-        view, state = _LiveView(latest), None
+        view, failure = _LiveView(latest), None
         try:
             _api.current_run()  # So that child processes have a run to join.
             yield view
         except BaseException as error:
-            state = lifecycle.state_after(error)
+            failure = error
             raise
         finally:
             context.captured_to = outer
-            lifecycle.finish(lifecycle.open_under(root), state)
+            lifecycle.finish(lifecycle.open_under(root), None, failure)
             final = latest()
             vars(view)["_latest"] = lambda: final
 

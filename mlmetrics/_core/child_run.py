@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlmetrics._core import config
 from mlmetrics._core.base_run import BaseRun
-from mlmetrics._core.point_writer import NullOutput, PointWriter
+from mlmetrics._core.point_writer import NullOutput, Observers, PointWriter
 from mlmetrics._core.ranks import Group
 from mlmetrics._journal import files
 from mlmetrics._journal.writer import Appender
@@ -27,26 +27,32 @@ class ChildRun(BaseRun):
         super().__init__(address, group, writer or PointWriter(NullOutput()))
         self.writer.close()  # So that every call goes to `fallback_writer`.
 
+    def target(self) -> Address:
+        return self.address
+
     def fallback_writer(self) -> PointWriter:
-        return child_writer(self.address)
+        return child_writer(self.target())
 
 
 class ReimportedRun(ChildRun):
     """A top-level `init()` that a spawned child runs again. It logs to the parent's current run."""
 
-    def fallback_writer(self) -> PointWriter:
+    def target(self) -> Address:
         parents = children.inherited()
-        return child_writer(parents[-1] if parents else self.address)
+        return parents[-1] if parents else self.address
 
 
-def child_writer(address: Address) -> PointWriter:
+def child_writer(address: Address, observers: Observers | None = None) -> PointWriter:
     """This process's writer for a run that it does not own, or has already closed at exit."""
     if children.is_importing_main():
         return PointWriter(NullOutput())  # The parent has already logged what the top level logs.
+    if observers is not None:
+        _writers.pop(address, None)
     if address not in _writers:
         if len(_writers) >= 16:  # A pool's worker can outlive any number of runs.
             _writers.pop(next(iter(_writers)), None)
-        _writers.setdefault(address, PointWriter(_output(address), strict=address.strict))
+        new = PointWriter(_output(address), strict=address.strict, observers=observers)
+        _writers.setdefault(address, new)
     return _writers[address]
 
 

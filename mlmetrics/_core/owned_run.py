@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlmetrics._core import resume
-from mlmetrics._core.base_run import BaseRun, Clock, Stats
+from mlmetrics._core.base_run import BaseRun, Clock, Error, OnFinish, Stats
 from mlmetrics._core.child_run import child_writer
 from mlmetrics._core.config import Settings
-from mlmetrics._core.point_writer import NullOutput, PointWriter, RecordOutput
+from mlmetrics._core.point_writer import NullOutput, PointWriter, RecentOutput, RecordOutput
 from mlmetrics._core.session import Session
-from mlmetrics._model import Point
 from mlmetrics._model.scalars import to_step
 from mlmetrics._process import context, lifecycle
 from mlmetrics._process.children import Address
@@ -20,9 +18,23 @@ from mlmetrics._util.log import WarnOnce, guard
 from mlmetrics._util.threads import run_in_thread
 
 if TYPE_CHECKING:
+    from mlmetrics._core.resume import Rerun
+    from mlmetrics._journal.state import JournalState
+    from mlmetrics._model.history import History
     from mlmetrics.sinks._base import BaseSink
     from mlmetrics.stop._evaluator import RuleEvaluator
     from mlmetrics.system._sampler import Sampler
+
+
+class Recipe(NamedTuple):
+    """The arguments of `init()` that are not settings. `lenient`: `log()` has started the run."""
+
+    rank: int | None = None
+    sinks: Any = ()
+    pushgateway: str | None = None
+    system: bool = False
+    resume_step: int | None = None
+    lenient: bool = True
 
 
 class OwnedRun(BaseRun):
@@ -33,26 +45,25 @@ class OwnedRun(BaseRun):
     def __init__(
         self,
         settings: Settings,
+        recipe: Recipe,
         evaluator: RuleEvaluator | None,
         address: Address | None = None,
         output: RecordOutput | None = None,
     ) -> None:
         self._observers = evaluator.observers if evaluator else {}
-        writer = PointWriter(
-            output or NullOutput(), strict=settings.strict, observers=self._observers
-        )
+        output = output or (RecentOutput() if settings.group.rank else NullOutput())
+        writer = PointWriter(output, strict=settings.strict, observers=self._observers)
         super().__init__(address or settings.address_without_journal(), settings.group, writer)
-        self._settings, self._evaluator = settings, evaluator
-        self._on_finish: Callable[[], None] | None = None
-        self._earlier_seconds, self._began = 0.0, time.monotonic()
+        self.settings, self.recipe, self.evaluator = settings, recipe, evaluator
+        self._on_finish: OnFinish = None
         self._once = WarnOnce()
 
-    def begin(self, params: object, resume_step: int | None) -> None:
+    def begin(self, params: object) -> None:
+        histories = self._restore(self.recipe.resume_step)
         if params is not None:
             self.writer.log_params(params)
-        histories = self._restore(resume_step)
-        if self._evaluator:
-            self._evaluator.start(histories)
+        if self.evaluator:
+            self.evaluator.start(histories)
 
     def fallback_writer(self) -> PointWriter:
         if context.exiting:
@@ -61,20 +72,17 @@ class OwnedRun(BaseRun):
         self._once.warn("finished", f"Run {self.address.run_id!r} {message}")
         return PointWriter(NullOutput())
 
-    def drive(
-        self, clock: Clock | None, training: bool, on_finish: Callable[[], None] | None
-    ) -> None:
+    def drive(self, clock: Clock | None, training: bool, on_finish: OnFinish) -> None:
         self.writer.clock, self._on_finish = clock, on_finish
+        if clock and training:
+            with guard("resuming a run"):
+                self.resume_at(to_step(clock()))
 
-    def apply_rules(self) -> None:
-        if self._evaluator and (found := self._evaluator.stop_reason(self._budget_used)):
-            self.stop(*found)
-
-    def finish(self, state: str | None, timeout: float | None) -> bool:
-        self._end(state)
+    def finish(self, state: str | None, timeout: float | None, error: Error = None) -> bool:
+        self._end(state, error)
         return True
 
-    def _restore(self, step: int | None) -> resume.Histories:
+    def _restore(self, step: int | None) -> Mapping[str, History]:
         """Continue from earlier attempts. Returns their points of the metrics that rules watch."""
         return {}
 
@@ -82,28 +90,36 @@ class OwnedRun(BaseRun):
         clock = self.writer.clock
         return clock() if clock else self.writer.step or 0
 
-    def _budget_used(self) -> Point:
-        """The step and the seconds of training, as a Point, for rules such as Budget."""
-        step = self._current_step() if self.writer.clock else self.writer.furthest_step()
-        return Point(step, self._earlier_seconds + time.monotonic() - self._began, time.time())
-
-    def _end(self, state: str | None) -> str:
+    def _end(self, state: str | None, error: BaseException | None) -> str:
         """Stop taking points, and return the final state. Safe to call again."""
         on_finish, self._on_finish = self._on_finish, None
+        with guard("ending a run"):
+            if error is not None:
+                self.fail(error)
+                # A SIGTERM handler that calls sys.exit() ends the run as terminated, not as failed.
+                if self.failure and not isinstance(error, SystemExit):
+                    state = state or self.failure.state
+            while self.on_end:
+                self.on_end.pop()()
         # A signal may have come in the middle of a step, or of a wait for a device.
         if on_finish and not self.got_sigterm():
             with guard("taking an adapter's last record"):
                 on_finish()
         if self.state is None:
             usual = "stopped" if self.stop_reason else "finished"
-            self.state = state or ("terminated" if self.got_sigterm() else usual)
+            usual = self.failure.state if self.failure else usual
+            state = state or ("terminated" if self.got_sigterm() else usual)
+            if state == "failed" and self.failure:
+                with guard("recording why a run has failed"):
+                    self.note_failure()
+            self.state = state
             self._close()
         return self.state
 
     def _close(self) -> None:
         self.writer.close()
-        if self._evaluator:
-            self._evaluator.close()
+        if self.evaluator:
+            self.evaluator.close()
 
 
 class RecordedRun(OwnedRun):
@@ -112,25 +128,27 @@ class RecordedRun(OwnedRun):
     def __init__(
         self,
         settings: Settings,
+        recipe: Recipe,
         evaluator: RuleEvaluator | None,
         sinks: list[BaseSink],
         sampler: Sampler | None,
-        *,
-        lenient: bool,
     ) -> None:
-        self.session = session = Session(settings, self._end, lenient=lenient)
-        super().__init__(settings, evaluator, session.address, session.journal.writer)
-        self._sinks, self._sampler = sinks, sampler
-        self._resumed = False
+        self.session = session = Session(settings, self._end, lenient=recipe.lenient)
+        super().__init__(settings, recipe, evaluator, session.address, session.journal.writer)
+        self.sinks, self.sampler = sinks, sampler
+        self.resumed = False
+        self.handed_on_rules = False  # to the runs of trials, or to a child process
+        self.shared_params: dict[str, Any] | None = None  # once children can read its template
+        self._rerun: Rerun | None = None
 
-    def begin(self, params: object, resume_step: int | None) -> None:
+    def begin(self, params: object) -> None:
         try:
-            if self._sinks:
-                self.session.attach(self._sinks)
-            super().begin(params, resume_step)
-            if self._sampler:
+            if self.sinks:
+                self.session.attach(self.sinks)
+            super().begin(params)
+            if self.sampler:
                 record = self.writer.log_background
-                self._sampler.start(lambda sample: record(sample, self._current_step()))
+                self.sampler.start(lambda sample: record(sample, self._current_step()))
         finally:
             self.session.start()  # Also after a failure, which its threads must record.
 
@@ -140,27 +158,19 @@ class RecordedRun(OwnedRun):
             self._once.warn("late", f"Run {self.address.run_id!r} {message}")
         return super().fallback_writer()
 
-    def drive(
-        self, clock: Clock | None, training: bool, on_finish: Callable[[], None] | None
-    ) -> None:
-        super().drive(clock, training, on_finish)
-        if clock and training and not self._resumed and self.state is None:
-            with guard("resuming a run"):
-                histories = self._restore(to_step(clock()), explicit=False)
-                if self._evaluator and self._observers and self.address.attempt > 1:
-                    self._evaluator.start(histories)
+    def journal_state(self) -> JournalState:
+        return self.session.journal.state
+
+    def resume_at(self, step: int) -> None:
+        if not self.resumed and self.state is None:
+            self._supersede(step)
 
     def apply_rules(self) -> None:
         super().apply_rules()
-        if self._evaluator and self.stop_reason is None:
-            writer, warner = self.writer, self._evaluator.missing_metric
+        if self.evaluator and self.stop_reason is None:
+            writer, warner = self.writer, self.evaluator.missing_metric
             if warner.missing:
                 warner.check(writer.known, writer.step_of, has_adapter=writer.clock is not None)
-
-    def stop(self, reason: str, kind: str = "") -> bool:
-        if first := super().stop(reason, kind):
-            self.session.journal.note("stop", reason=self.stop_reason, kind=kind)
-        return first
 
     def publish(self) -> None:
         if not self.session.current:
@@ -170,9 +180,9 @@ class RecordedRun(OwnedRun):
     def flush(self, timeout: float | None) -> bool:
         return self.session.flush(self._deadline(timeout))
 
-    def finish(self, state: str | None, timeout: float | None) -> bool:
+    def finish(self, state: str | None, timeout: float | None, error: Error = None) -> bool:
         deadline = self._deadline(timeout)
-        self.session.begin_finish(state, deadline)
+        self.session.begin_finish(state, deadline, error)
         return self.session.await_finish(deadline)
 
     def stats(self) -> Stats:
@@ -181,25 +191,38 @@ class RecordedRun(OwnedRun):
         return Stats(logged=logged, rejected=self.writer.rejected, sinks=sinks)
 
     def _deadline(self, timeout: float | None) -> float:
-        return time.monotonic() + (self._settings.exit_timeout if timeout is None else timeout)
+        return time.monotonic() + (self.settings.exit_timeout if timeout is None else timeout)
 
-    def _restore(self, step: int | None, *, explicit: bool = True) -> resume.Histories:
-        self._resumed = step is not None
-        journal = self.session.journal
-        if journal.attempt > 1:
-            past = run_in_thread(lambda: resume.read_past(journal, step, self._observers))
-            steps = {name: summary.step for name, summary in past.run.metrics.items()}
-            self.writer.continue_from(steps, set(past.run.params))
-            self._earlier_seconds = past.training_seconds
-            return past.histories
+    def _supersede(self, step: int) -> None:
+        histories = self._restore(step, explicit=False)
+        if self.evaluator and self._observers and self.address.attempt > 1:
+            self.evaluator.start(histories)
+
+    def _restore(self, step: int | None, *, explicit: bool = True) -> Mapping[str, History]:
+        self.resumed = step is not None
         # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
-        if step and (explicit or self._settings.id_source != "generated"):
-            resume.warn_of_missing_journal(self._settings, journal.run_id, step)
-        return {}
+        has_past = step and (explicit or self.settings.id_source != "generated")
+        if self.address.attempt == 1 and not has_past:
+            return {}
+        from mlmetrics._core import resume
+
+        state, writer = self.session.journal.state, self.writer
+        if self.address.attempt == 1:
+            resume.warn_of_missing_journal(self.settings, self.address.run_id, step or 0)
+            return {}
+        past = resume.read_past(state, self._observers, None if step is None else (step, self.note))
+        steps = {name: summary.step for name, summary in past.run.metrics.items()}
+        writer.continue_from(steps, set(past.run.params))
+        self.earlier_seconds = past.training_seconds
+        if self._rerun is None:
+            self._rerun = resume.Rerun(state, past, self, self._supersede)
+            writer.on_params, writer.on_first_point = self._rerun.on_params, self._rerun.on_step
+        self._rerun.watches_steps = step is None
+        return past.histories
 
     def _close(self) -> None:
-        if self._sampler:
-            self._sampler.stop()
+        if self.sampler:
+            self.sampler.stop()
         super()._close()
-        if self._evaluator and self.state != "failed":
-            self._evaluator.warn_of_idle_rules(self.state == "finished", self.writer.known)
+        if self.evaluator and self.state != "failed" and not self.handed_on_rules:
+            self.evaluator.warn_of_idle_rules(self.state == "finished", self.writer.known)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import Any, Protocol
@@ -26,6 +27,8 @@ from mlmetrics._util.log import WarnOnce, guard, short_repr
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
 _MAX_DEFAULT_PARAMS = MAX_PARAMS // 2
 
+Observers = Mapping[str, Callable[[Point], None]]
+
 
 class RecordOutput(Protocol):
     def append(self, records: bytes) -> Write | None: ...
@@ -36,6 +39,17 @@ class NullOutput:
 
     def append(self, records: bytes) -> Write | None:
         return len
+
+
+class RecentOutput:
+    """Keeps the latest records of another rank than 0, in case that rank turns out to be wrong."""
+
+    def __init__(self) -> None:
+        self.records: deque[bytes] = deque(maxlen=1000)
+
+    def append(self, records: bytes) -> Write | None:
+        self.records.append(records)
+        return self.records.append
 
 
 class _Name:
@@ -62,9 +76,9 @@ class PointWriter:
         output: RecordOutput,
         *,
         strict: bool = False,
-        observers: Mapping[str, Callable[[Point], None]] | None = None,
+        observers: Observers | None = None,
     ) -> None:
-        self._output: RecordOutput | None = output
+        self.output: RecordOutput | None = output
         self._write: Write = _full
         self._strict = strict
         self._observers = observers or {}
@@ -140,7 +154,7 @@ class PointWriter:
             else:
                 records[-1] = pack_point(now, value, step, entry.tag)
                 return self._append(b"".join(records))
-        if self._output is None:
+        if self.output is None:
             return True
         if not isinstance(values, Mapping):
             problem = Unusable(
@@ -162,7 +176,7 @@ class PointWriter:
         self._record(points)
 
     def log_params(self, params: Any, default: bool = False) -> bool | None:
-        if self._output is None:
+        if self.output is None:
             return True
         # Imported here, so that a run without params loads none of it.
         from mlmetrics._model.params import as_mapping, flatten
@@ -190,7 +204,7 @@ class PointWriter:
         return closed
 
     def describe(self, fields: Mapping[str, Any], params: Any, default: bool) -> bool | None:
-        if self._output is None:
+        if self.output is None:
             return True
         checked, problems = {}, []
         for key, value in fields.items():
@@ -217,7 +231,7 @@ class PointWriter:
         """Append to another file from now on, which must first learn the names' numbers."""
         for number, name in self.numbered().items():
             output.append(format.pack_note("name", number=number, name=name))
-        self._output, self._write = output, _full
+        self.output, self._write = output, _full
 
     def numbered(self) -> dict[int, str]:
         return {entry.tag & 0xFFFF: name for name, entry in list(self._names.items())}
@@ -240,7 +254,7 @@ class PointWriter:
         return max((entry.step for entry in list(self._names.values())), default=0)
 
     def close(self) -> None:
-        self._output, self._write, self._plain = None, _full, {}
+        self.output, self._write, self._plain = None, _full, {}
 
     def _measure(self, step: int) -> float:
         """The time of a point: that of the current measurement, if the step and second match."""
@@ -251,7 +265,7 @@ class PointWriter:
         return now
 
     def _append(self, records: bytes) -> bool | None:
-        output = self._output
+        output = self.output
         write = output.append(records) if output else None
         if write is None:
             return True
@@ -267,7 +281,7 @@ class PointWriter:
         return None
 
     def _log_checked(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
-        if self._output is None:
+        if self.output is None:
             return True
         if step is None and (clock := self.clock):
             with guard("asking an adapter for its step"):
@@ -320,7 +334,7 @@ class PointWriter:
         self._append(format.pack_note("name", number=number, name=name))
         new = _Name(name, format.tag(format.POINT, number), self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
-        if name not in self._observers and self._output:
+        if name not in self._observers and self.output:
             self._plain[name] = entry
         return entry
 

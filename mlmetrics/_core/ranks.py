@@ -22,7 +22,13 @@ class Group(NamedTuple):
     size: int = 1
 
 
+# What a framework has said of this process. It knows better than the environment.
+of_framework: Group | None = None
+
+
 def detect() -> Group:
+    if of_framework:
+        return of_framework
     # A process group is the best evidence: spawned ranks may all inherit their node's RANK.
     group = _from_torch() or _from_variables("RANK", "WORLD_SIZE") or _from_tf_config()
     if not group and os.environ.get("MASTER_ADDR"):

@@ -1,46 +1,63 @@
-"""What a new attempt takes over from a run's earlier ones."""
+"""What a new attempt takes over from a run's earlier ones. Only a run that resumes imports this."""
 
 from __future__ import annotations
 
+import json
 import time
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
+from mlmetrics._core.base_run import BaseRun
 from mlmetrics._core.config import Settings
-from mlmetrics._journal.journal import Journal
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
-from mlmetrics._util.log import logger
+from mlmetrics._util.log import guard, logger, short_repr
+from mlmetrics._util.threads import run_in_thread
 
-Histories = Mapping[str, History]
+Note = Callable[..., None]
+
+_MOST_NAMED = 10
 
 
 class Past(NamedTuple):
     run: RunInfo
-    histories: Histories
+    histories: Mapping[str, History]
+    default_params: frozenset[str]
 
     @property
     def training_seconds(self) -> float:
         return sum(attempt.end - attempt.start for attempt in self.run._attempts[:-1])
 
 
-def read_past(journal: Journal, step: int | None, names: Collection[str]) -> Past:
-    """The run so far, with the histories of `names`, after superseding what lies beyond `step`."""
-    state = journal.state
-    with state.lock:
-        before = _superseded(state)
-        if step is not None:
-            journal.note("resume", step=step, time=time.time())
-        count = _superseded(state) - before
-        run, offsets = state.info(), state.offsets()
-    if count:
-        logger.warning(
-            "Run %r resumes at step %d, which supersedes %d later point%s of earlier attempts. "
-            "history(name, superseded=True) still gives them.",
-            *(journal.run_id, step, count, "s" if count != 1 else ""),
-        )
-    return Past(run, state.histories(offsets, run._attempts, names))
+def read_past(
+    state: JournalState, names: Collection[str] = (), supersede: tuple[int, Note] | None = None
+) -> Past:
+    """The run so far, with the histories of `names`.
+
+    With `supersede`, a step and the function that writes a note, what earlier attempts logged
+    beyond that step is superseded first.
+    """
+
+    def read() -> Past:
+        with state.lock:
+            before = _superseded(state)
+            if supersede:
+                supersede[1]("resume", step=supersede[0], time=time.time())
+            count = _superseded(state) - before
+            run, offsets, defaults = state.info(), state.offsets(), frozenset(state.default_params)
+        if supersede and count > 0:
+            step = supersede[0]
+            logger.warning(
+                "Run %r %s, which supersedes %d %spoint%s of earlier attempts. "
+                "history(name, superseded=True) still gives them.",
+                run.run_id,
+                f"resumes at step {step}" if step >= 0 else "starts over",
+                *(count, "later " if step >= 0 else "", "s" if count != 1 else ""),
+            )
+        return Past(run, state.histories(offsets, run._attempts, names), defaults)
+
+    return run_in_thread(read)
 
 
 def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
@@ -50,6 +67,92 @@ def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
         "each time.",
         *(run_id, step, settings.root),
     )
+
+
+class Rerun:
+    """Notices that a resumed run is not the training that it was: params change or steps go back.
+
+    Where both happen, the earlier points from that step on are superseded.
+    """
+
+    def __init__(
+        self, state: JournalState, past: Past, owner: BaseRun, supersede: Callable[[int], object]
+    ) -> None:
+        self._state, self._run, self._owner, self._supersede = state, past.run, owner, supersede
+        self._attempt = owner.address.attempt - 1
+        self._defaults = past.default_params
+        self._unseen = dict(past.run.params)
+        # Only the first params can show an added one, as an attempt may have died before the rest.
+        self._may_add = bool(self._unseen.keys() - self._defaults)
+        self._changed = False
+        self._back_to: int | None = None
+        self.watches_steps = True  # until it is known where training resumes
+
+    def on_params(self, params: Mapping[str, Any], default: bool) -> None:
+        with guard("comparing params with an earlier attempt's"):
+            keys = [k for k in params if k in self._unseen and (k in self._defaults or not default)]
+            old = {key: self._unseen.pop(key) for key in keys}
+            old = {key: value for key, value in old.items() if not _same(value, params[key])}
+            changes = [f"{k} from {short_repr(old[k])} to {short_repr(params[k])}" for k in old]
+            if self._may_add and not default:
+                self._may_add = False
+                added = [key for key in params if key not in self._run.params]
+                changes += [f"{key} from unset to {short_repr(params[key])}" for key in added]
+            if old:
+                self._owner.note("replaced", attempt=self._attempt, params=old)
+            if changes and self._run.metrics:
+                self._changed = True
+                self._warn_of(changes)
+                if self._back_to is not None and self.watches_steps:
+                    self._go_back(self._back_to)
+
+    def on_step(self, name: str, step: int) -> None:
+        """Called before a name's first point."""
+        if self._owner.writer.clock:
+            return  # An adapter says where training resumes, and may evaluate before that.
+        with guard("comparing steps with an earlier attempt's"):
+            earlier = self._run.metrics.get(name)
+            if not self.watches_steps or not earlier or step > earlier.step:
+                return
+            # A script may log a constant at each start, such as the model's size at step 0.
+            furthest = max(summary.step for summary in self._run.metrics.values())
+            if earlier.count == 1 and earlier.step < furthest:
+                return
+            first, self._back_to = self._back_to is None, self._kept_step(name, step)
+            if self._changed:
+                self._go_back(self._back_to)
+            elif first and step < earlier.step:
+                logger.warning(
+                    "Run %r logs %r at step %d, but an earlier attempt had reached step %d. Both "
+                    "attempts' points count. To supersede the earlier ones, give init() the "
+                    "checkpoint's step as resume_step=; for another training, another run id.",
+                    *(self._run.run_id, name, step, earlier.step),
+                )
+
+    def _kept_step(self, name: str, step: int) -> int:
+        """The last step that a training which logs `name` at `step` shares with the earlier one."""
+        steps = read_past(self._state, [name]).histories.get(name, History()).steps
+        kept = step - 1 if step > min(steps, default=step) else min(step - 1, -1)
+        return kept if self._back_to is None else min(kept, self._back_to)
+
+    def _go_back(self, step: int) -> None:
+        self._supersede(step)
+        self.watches_steps = step >= 0
+
+    def _warn_of(self, changes: list[str]) -> None:
+        more = len(changes) - _MOST_NAMED
+        logger.warning(
+            "Run %r is used again with other params: %s%s. Earlier points count for the new params "
+            "unless training goes over their steps again; view.earlier_params has the old values. "
+            "Give another training another run id.",
+            self._run.run_id,
+            ", ".join(changes[:_MOST_NAMED]),
+            f" and {more} more" if more > 0 else "",
+        )
+
+
+def _same(a: object, b: object) -> bool:
+    return a == b or json.dumps(a) == json.dumps(b)  # as for NaN, or a tuple that was stored
 
 
 def _superseded(state: JournalState) -> int:

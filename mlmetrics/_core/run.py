@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, overload
 from mlmetrics._core import config
 from mlmetrics._core.base_run import BaseRun, Stats
 from mlmetrics._core.child_run import ChildRun, ReimportedRun
-from mlmetrics._core.owned_run import OwnedRun, RecordedRun
+from mlmetrics._core.config import Settings
+from mlmetrics._core.owned_run import OwnedRun, Recipe, RecordedRun
+from mlmetrics._core.point_writer import NullOutput, PointWriter
 from mlmetrics._core.ranks import Group
 from mlmetrics._model import ENDED
 from mlmetrics._model.scalars import Unusable, to_step
-from mlmetrics._process import children, context, lifecycle
+from mlmetrics._process import children, context
 from mlmetrics._util.env import env, parse_bool
 from mlmetrics._util.log import guard, short_repr
 
@@ -32,7 +34,11 @@ class Run:
 
     # Set for a run that `log()` starts: a bad setting then warns instead of raising.
     _lenient = False
+    # Set by `init()`, which opens the run only after it has finished the previous one.
+    _deferred = False
     _rules: tuple[Rule, ...] = ()
+    _impl: BaseRun
+    _writer: PointWriter
 
     def __init__(
         self,
@@ -77,45 +83,12 @@ class Run:
             raise problem.error(f"resume_step: {problem}") from None
         if captured := context.captured_to:
             settings = replace(settings, root=captured, disabled=False, signals=False)
-        # Stop rules, system metrics and sinks are imported only by a run that has them.
-        evaluator, sampler, outputs = None, None, []
-        if stop not in (None, (), []):
-            from mlmetrics.stop._evaluator import RuleEvaluator
-
-            evaluator = RuleEvaluator(stop, self)
-            self._rules = evaluator.rules
-        if children.is_importing_main():
-            self._bind(ReimportedRun(settings.address_without_journal(), settings.group))
-            return
-        if parse_bool(system or False, "system") and settings.records:
-            from mlmetrics.system._sampler import Sampler
-
-            sampler = Sampler(settings.interval)
-        from_env = env("MLMETRICS_SINKS") or env("MLMETRICS_PUSHGATEWAY")
-        if (
-            settings.records
-            and not captured
-            and (sinks != () or pushgateway is not None or from_env)
-        ):
-            from mlmetrics.sinks._registry import configured
-
-            outputs = configured(sinks, pushgateway, lenient=self._lenient)
-        if settings.records:
-            recorded = RecordedRun(settings, evaluator, outputs, sampler, lenient=self._lenient)
-            recorded.session.on_fork = self._become_child
-        owned = recorded if settings.records else OwnedRun(settings, evaluator)
-        try:
-            self._bind(owned)
-            owned.begin(params, resume_step)
-        except BaseException as error:
-            owned.finish(lifecycle.state_after(error), timeout=0)
-            raise
-
-    def _bind(self, impl: BaseRun) -> Self:
-        self._impl = impl
-        self._writer = impl.writer  # Saves log() a lookup. A run keeps one writer for life.
+        system = parse_bool(system or False, "system")
+        recipe = Recipe(rank, sinks, pushgateway, system, resume_step, self._lenient)
         self._tokens: list[Token[Run]] = []  # One for each `with` block that it is in.
-        return self
+        self._open = prepare(self, settings, recipe, stop, params)
+        if not self._deferred:
+            self.__dict__.pop("_open")()
 
     def _become_child(self) -> None:
         """In a forked child, where the parent's threads and journal file cannot be used."""
@@ -223,6 +196,24 @@ class Run:
             raise ValueError(f"state must be one of {', '.join(ENDED)}, not {short_repr(state)}")
         return self._impl.finish(state, timeout)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The run's summaries, training time and stop rules' state, to save with a checkpoint.
+
+        It is small and JSON-serialisable, and holds no history.
+        """
+        from mlmetrics._core import saved_state
+
+        return saved_state.save(self._impl)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on from `state_dict()`, even on an empty disk. Call it before logging.
+
+        Earlier attempts' points beyond the state's step are superseded, as by `resume_step`.
+        """
+        from mlmetrics._core import saved_state
+
+        saved_state.load(self._impl, saved_state.parse(state))
+
     def stats(self) -> Stats:
         """Points logged and rejected, and for each sink those delivered, pending and given up."""
         return self._impl.stats()
@@ -230,6 +221,7 @@ class Run:
     def __enter__(self) -> Self:
         self._tokens.append(context.entered.set(self))
         self._impl.publish()
+        context.enter_block(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -237,11 +229,8 @@ class Run:
         with suppress(ValueError):  # A fixture may leave in another context than it entered in.
             context.entered.reset(token)
         if not self._tokens:
-            state = lifecycle.state_after(error)
-            # A SIGTERM handler that calls sys.exit() ends the run as terminated, not as failed.
-            self.finish(
-                None if isinstance(error, SystemExit) and self._impl.got_sigterm() else state
-            )
+            context.leave_block(self)
+            self._impl.finish(None, None, error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return handle_on, (tuple(self._impl.address), tuple(self._impl.group))
@@ -258,13 +247,79 @@ class _ImplicitRun(Run):
     _lenient = True
 
 
-def implicit_run() -> Run:
+def implicit_run(labels: Mapping[str, str] | None = None) -> Run:
     """The run that `log()` starts. If even that fails, one that records nothing."""
     with guard("starting a run"):
-        return _ImplicitRun()
-    return Run.__new__(Run)._bind(OwnedRun(config.resolve(lenient=True), None))
+        return _ImplicitRun(labels=labels)
+    return _bare(OwnedRun(config.resolve(lenient=True), Recipe(), None))
+
+
+def checked_run(*arguments: Any, **options: Any) -> tuple[Run, Callable[[], BaseRun]]:
+    """A run whose arguments are good, and the function that opens it."""
+    run = Run.__new__(Run)
+    run._deferred = True
+    Run.__init__(run, *arguments, **options)
+    return run, run.__dict__.pop("_open")
 
 
 def handle_on(address: Iterable[Any], group: Iterable[int]) -> Run:
     """A handle on another process's run. Pickles name this function, so it must stay here."""
-    return Run.__new__(Run)._bind(ChildRun(children.Address(*address), Group(*group)))
+    return _bare(ChildRun(children.Address(*address), Group(*group)))
+
+
+def _bare(impl: BaseRun) -> Run:
+    run = Run.__new__(Run)
+    run._tokens = []
+    rebind(run, impl)
+    return run
+
+
+def implementation(run: Run) -> BaseRun:
+    return run._impl
+
+
+def rebind(run: Run, impl: BaseRun) -> None:
+    run._impl, run._writer = impl, impl.writer  # The second saves log() a lookup.
+    run._rules = impl.evaluator.rules if impl.evaluator else ()
+
+
+def prepare(
+    run: Run, settings: Settings, recipe: Recipe, rules: object, params: Any
+) -> Callable[[], BaseRun]:
+    """Make the run's parts, importing only those it has. The result opens it."""
+    evaluator, sampler, sinks = None, None, []
+    if rules not in (None, (), []):
+        from mlmetrics.stop._evaluator import RuleEvaluator
+
+        evaluator = RuleEvaluator(rules, run)
+    if children.is_importing_main():
+        rebind(run, ReimportedRun(settings.address_without_journal(), settings.group))
+        run._rules = evaluator.rules if evaluator else ()
+        return lambda: run._impl
+    if settings.strict and params is not None:
+        PointWriter(NullOutput(), strict=True).log_params(params)
+    if recipe.system and settings.records:
+        from mlmetrics.system._sampler import Sampler
+
+        sampler = Sampler(settings.interval)
+    given = recipe.sinks != () or recipe.pushgateway is not None
+    has_sinks = given or env("MLMETRICS_SINKS") or env("MLMETRICS_PUSHGATEWAY")
+    if has_sinks and settings.records and not context.captured_to:
+        from mlmetrics.sinks._registry import configured
+
+        sinks = configured(recipe.sinks, recipe.pushgateway, lenient=recipe.lenient)
+
+    def open_() -> BaseRun:
+        if settings.records:
+            recorded = RecordedRun(settings, recipe, evaluator, sinks, sampler)
+            recorded.session.on_fork = run._become_child
+        owned = recorded if settings.records else OwnedRun(settings, recipe, evaluator)
+        try:
+            rebind(run, owned)
+            owned.begin(params)
+        except BaseException as error:
+            owned.finish(None, 0, error)
+            raise
+        return owned
+
+    return open_

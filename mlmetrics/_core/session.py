@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from mlmetrics._delivery.sender import SinkSender
     from mlmetrics.sinks._base import BaseSink
 
+Ending = Callable[[str | None, BaseException | None], str]
+
 # How often each id from the environment has been used.
 _uses: Counter[tuple[str, str]] = Counter()
 
@@ -28,15 +30,14 @@ _uses: Counter[tuple[str, str]] = Counter()
 class Session:
     """A run's journal and sink threads. At the run's end, `ending` returns the state to record."""
 
-    def __init__(
-        self, settings: Settings, ending: Callable[[str | None], str], *, lenient: bool
-    ) -> None:
+    def __init__(self, settings: Settings, ending: Ending, *, lenient: bool) -> None:
         self._settings = settings
-        self._ending: Callable[[str | None], str] | None = ending
+        self._ending: Ending | None = ending
         self.exit_timeout = settings.exit_timeout
         self.current = False
         self.on_fork: Callable[[], None] | None = None
-        self.journal = journal = _open_journal(settings, lenient)
+        self.wanted_id, journal = _open_journal(settings, lenient)
+        self.journal = journal
         journal.note(
             "about",
             name=settings.name,
@@ -101,10 +102,12 @@ class Session:
         in_time = wait_until(settled, deadline)
         return in_time and self._all_delivered(tickets)
 
-    def begin_finish(self, state: str | None, deadline: float) -> None:
+    def begin_finish(
+        self, state: str | None, deadline: float, error: BaseException | None = None
+    ) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
         if (ending := self._ending) is not None:
-            state, ended = ending(state), time.time()
+            state, ended = ending(state, error), time.time()
             if self._provenance:
                 self._provenance.finish(deadline)
             self.journal.close(state, ended)
@@ -172,7 +175,8 @@ class Session:
         )
 
 
-def _open_journal(settings: Settings, lenient: bool) -> Journal:
+def _open_journal(settings: Settings, lenient: bool) -> tuple[str, Journal]:
+    """The id that the run should have, and its journal, which may have had to take another."""
     run_id, tree = settings.run_id, ""
     if settings.id_source == "environment":
         key = str(settings.root), run_id
@@ -198,8 +202,8 @@ def _open_journal(settings: Settings, lenient: bool) -> Journal:
         if not lenient:
             raise
         logger.warning("%s This attempt is recorded as a run of its own.", error)
-        return open_(fresh=True)
+        return run_id, open_(fresh=True)
     if journal.run_id != run_id and settings.id_source == "argument":
         message = "Run %r is open elsewhere, so this one is recorded as %r. Give each its own id."
         logger.warning(message, run_id, journal.run_id)
-    return journal
+    return run_id, journal

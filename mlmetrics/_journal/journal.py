@@ -15,11 +15,9 @@ from mlmetrics._journal.writer import Writer
 from mlmetrics._model import RunError, heartbeat_interval
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
-from mlmetrics._util.redaction import without_secrets
 from mlmetrics._util.threads import Worker, wait_until
 
 _SYNC_INTERVAL = 5.0
-_MAX_MESSAGE = 1_000
 
 
 class Journal:
@@ -95,14 +93,9 @@ class Journal:
 
     def note_error(self, error: RunError | None) -> None:
         """Record why the attempt fails, without secrets. None takes that back."""
-        if error is None:
-            self.note("error", exception=None)
-            return
-        # Secrets go before the last cut, which could leave a part that is not recognised.
-        text = without_secrets(error.message[: 10 * _MAX_MESSAGE]).strip()
-        text = text if len(text) <= _MAX_MESSAGE else text[: _MAX_MESSAGE - 1] + "…"
-        text = text.encode(errors="replace").decode()
-        self.note("error", exception=error.type, message=text, step=error.step)
+        from mlmetrics._journal.error_note import pack_error
+
+        self.writer.append(pack_error(error))
 
     def close(self, state: str, ended: float) -> None:
         """End the attempt. The threads do the I/O, so that a hung disk cannot block the caller."""

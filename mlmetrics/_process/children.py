@@ -47,17 +47,28 @@ def is_importing_main() -> bool:
 
 def publish(addresses: list[Address]) -> None:
     """List this process's open runs for its children, the current one last."""
+    content = json.dumps(addresses).encode() if addresses else None
+    write_private(os.getpid() if is_child() else 0, content)
+
+
+def write_private(purpose: object, content: bytes | None) -> None:
+    """Write a file that only this process tree knows the name of. None removes it."""
     with suppress(OSError):  # Without a temporary directory, forked children still have the run.
-        path = _list_path(os.getpid() if is_child() else 0)
-        if not addresses:
-            return os.unlink(path)
+        if content is None:
+            return os.unlink(_path(purpose))
         descriptor, temporary = tempfile.mkstemp(prefix="mlmetrics-")
         try:
-            with open(descriptor, "w") as file:
-                json.dump(addresses, file)
-            os.replace(temporary, path)
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(temporary, _path(purpose))
         except OSError:
             os.unlink(temporary)
+
+
+def read_private(purpose: object) -> bytes | None:
+    with suppress(OSError), open(_path(purpose), "rb", 0) as file:
+        return file.read()
+    return None
 
 
 def inherited() -> tuple[Address, ...]:
@@ -67,8 +78,8 @@ def inherited() -> tuple[Address, ...]:
     parent = multiprocessing.parent_process()
     # The root process is listed as 0, since a spawned grandchild cannot know its id.
     for pid in [*_ancestors[:1], *([parent.pid or 0] if parent else []), *_ancestors[1:], 0]:
-        with suppress(OSError, ValueError, TypeError), open(_list_path(pid), "rb", 0) as file:
-            return _parse(file.read())
+        with suppress(ValueError, TypeError):
+            return _parse(read_private(pid))
     return ()
 
 
@@ -82,9 +93,9 @@ def process_tree_id() -> str:
     return _digest(bytes(multiprocessing.current_process().authkey), "tree")
 
 
-def _list_path(pid: int) -> str:
+def _path(purpose: object) -> str:
     key = bytes(multiprocessing.current_process().authkey)
-    return f"{tempfile.gettempdir()}{os.sep}mlmetrics-{_digest(key, pid)}"
+    return f"{tempfile.gettempdir()}{os.sep}mlmetrics-{_digest(key, purpose)}"
 
 
 @lru_cache(maxsize=16)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -15,12 +16,28 @@ if TYPE_CHECKING:
 # The run of the innermost `with` block of this thread or task.
 entered: ContextVar[Run] = ContextVar("mlmetrics_run")
 
+# For each run that is in a `with` block: its thread, and the threads that were there before it.
+blocks: dict[Run, tuple[threading.Thread, list[threading.Thread]]] = {}
+this_thread = threading.local()
+on_change: Callable[[], None] = lambda: None  # noqa: E731
+
 # Inside `testing.capture()`: every run goes to this directory, and to no sink.
 captured_to: Path | None = None
 
 # Set once the process has finished its runs on the way out.
 exiting = False
 on_exit: Callable[[], None] | None = None
+
+
+def enter_block(run: Run) -> None:
+    blocks.setdefault(run, (threading.current_thread(), threading.enumerate()))
+    this_thread.has_had_block = True
+    on_change()
+
+
+def leave_block(run: Run) -> None:
+    blocks.pop(run, None)
+    on_change()
 
 
 def _exit() -> None:

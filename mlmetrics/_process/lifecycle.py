@@ -24,7 +24,9 @@ class OpenRun(Protocol):
 
     def flush_soon(self) -> None: ...
     def flush(self, deadline: float) -> bool: ...
-    def begin_finish(self, state: str | None, deadline: float) -> None: ...
+    def begin_finish(
+        self, state: str | None, deadline: float, error: BaseException | None = None
+    ) -> None: ...
     def await_finish(self, deadline: float) -> bool: ...
     def detach_after_fork(self) -> None: ...
 
@@ -81,19 +83,19 @@ def open_under(root: Path) -> list[OpenRun]:
     return [run for run in _open if Path(run.address.directory).is_relative_to(root)]
 
 
-def finish(runs: list[OpenRun], state: str | None) -> None:
+def finish(runs: list[OpenRun], state: str | None, error: BaseException | None = None) -> None:
     """Finish several runs within one deadline."""
     deadline = time.monotonic() + max((run.exit_timeout for run in runs), default=0)
     with guard("finishing at exit"):
         for run in runs:
-            run.begin_finish(state, deadline)
+            run.begin_finish(state, deadline, error)
         for run in runs:
             run.await_finish(deadline)
 
 
-def _finish_all(state: str | None) -> None:
+def _finish_all(state: str | None, error: BaseException | None = None) -> None:
     context.exiting = True
-    finish(list(_open), state)
+    finish(list(_open), state, error)
 
 
 def _at_exit() -> None:
@@ -101,7 +103,7 @@ def _at_exit() -> None:
     uncaught = getattr(sys, "last_value", None)
     if error is None and id(uncaught) != _stale_exception and not hasattr(sys, "ps1"):
         error = uncaught
-    _finish_all(state_after(error))
+    _finish_all(None, error)
 
 
 def _flush_all_soon() -> None:

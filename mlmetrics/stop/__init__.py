@@ -39,7 +39,7 @@ class Rule(Protocol):
     def check(self, point: Point) -> str | None:
         """The reason to stop, in words, or None to go on."""
 
-    if not TYPE_CHECKING:  # Both are optional, so a type checker must not require them.
+    if not TYPE_CHECKING:  # These are optional, so a type checker must not require them.
 
         def start(self) -> None:
             """Called on a run's copy before its first point, with that run as the current one."""
@@ -47,8 +47,24 @@ class Rule(Protocol):
         def close(self) -> None:
             """Called when the run ends, or replaces this copy because it resumes."""
 
+        def state_dict(self) -> dict[str, Any]:
+            """What the rule remembers of its points, as JSON, for `Run.state_dict()`."""
+
+        def load_state_dict(self, state: dict[str, Any]) -> None:
+            """Take that back, in place of what the rule remembers now."""
+
 
 class _BuiltinRule:
+    _memory: tuple[str, ...] = ()  # The attributes that change with the points.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._memory}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in self._memory:
+            value = state[name]
+            setattr(self, name, Point(*value) if isinstance(value, list) else value)
+
     def __repr__(self) -> str:
         given = (f"{k}={v!r}" for k, v in vars(self).items() if k[0] != "_" and v is not None)
         return f"{type(self).__name__}({', '.join(given)})"
@@ -60,6 +76,8 @@ class Plateau(_BuiltinRule):
     `mode` is "min" or "max". The first `warmup` points are ignored. A value that is not finite is
     no improvement, and is never taken for convergence: `Diverged` stops on those.
     """
+
+    _memory = ("_seen", "_waited", "_best")
 
     def __init__(
         self, metric: str, mode: str, patience: int, *, min_delta: float = 0.0, warmup: int = 0
@@ -105,6 +123,8 @@ class Plateau(_BuiltinRule):
 
 class Target(_BuiltinRule):
     """Stops once `hold` points in a row are at or past `value`. `mode` is "min" or "max"."""
+
+    _memory = ("_held",)
 
     def __init__(self, metric: str, mode: str, value: float, *, hold: int = 1) -> None:
         self.metric = _name(metric)
@@ -172,6 +192,8 @@ class MedianStop(_BuiltinRule):
     The runs are read in the background, so the loop never waits for them.
     """
 
+    _memory = ("_seen", "_best")
+
     def __init__(
         self,
         reader: Reader,
@@ -202,8 +224,16 @@ class MedianStop(_BuiltinRule):
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         # Copies share the reader and the cache, so a sweep in one process reads each history once.
         twin = copy.copy(self)
-        twin._others = self._new_others()
+        twin._cache = self._cache
+        twin._others = twin._new_others()
         return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_others", "_cache")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_cache": {}, **state})
+        self._others = self._new_others()
 
     def start(self) -> None:
         """Begin to read the current run's job in the background."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mlmetrics._model import Point
 from mlmetrics._process import context
 from mlmetrics._util.log import logger, short_repr
-from mlmetrics.stop import MedianStop
+from mlmetrics.stop import MedianStop, Plateau, Target
 from mlmetrics.stop._missing_metric import MissingMetricWarner
 from mlmetrics.stop._reason import Reason
 
@@ -47,6 +47,8 @@ class RuleEvaluator:
         self._unused_copies: _Copies | None = _copy(self.rules)
         self._active: list[Any] = []
         self._started: list[Any] = []
+        self._copies: list[Any] = []  # of `rules`, whether still active or not
+        self._reasons: dict[int, str] = {}  # by position in `rules`
         self._waiting: deque[tuple[str | None, Point]] = deque()
         self._lock = threading.RLock()
         self._busy = False
@@ -73,13 +75,63 @@ class RuleEvaluator:
                 _call_each(self._started, "start")
             finally:
                 context.entered.reset(token)
-            self._active = rules
+            self._active, self._copies, self._reasons = rules, list(rules), {}
             self._reason, self._reason_metric, self._logged_after_stop = None, None, False
             for rule in rules:
                 reason = None
                 for point in histories.get(rule.metric, ()):
                     reason = self._check(rule, point)
                 self._record(rule, reason)
+
+    def start_fold(self) -> bool:
+        """Start Plateau and Target afresh, for another model. Whether no reason is left."""
+        with self._lock:
+            self._drain(wait=True)
+            for index, rule in enumerate(self.rules):
+                if isinstance(rule, Plateau | Target):
+                    self._copies[index] = copy.deepcopy(rule)
+                    self._reasons.pop(index, None)
+            self._settle()
+            return self._reason is None
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        with self._lock:
+            self._drain(wait=True)
+            saved = []
+            for index, rule in enumerate(self._copies):
+                if callable(getattr(rule, "state_dict", None)):
+                    reason = self._reasons.get(index)
+                    # A reason holds only for a rule with the same settings.
+                    fired = reason and [repr(rule), reason, getattr(reason, "kind", "")]
+                    saved.append({"rule": _key(rule), "state": rule.state_dict(), "fired": fired})
+            return saved
+
+    def load_state_dict(self, saved: list[dict[str, Any]]) -> None:
+        """Rules that `saved` does not know stay as they are."""
+        left = list(saved)
+        with self._lock:
+            for index, rule in enumerate(self._copies):
+                if entry := next((e for e in left if e.get("rule") == _key(rule)), None):
+                    left.remove(entry)
+                    self._load(index, rule, entry)
+            self._settle()
+
+    def _load(self, index: int, rule: Any, entry: dict[str, Any]) -> None:
+        try:
+            rule.load_state_dict(entry["state"])
+            self._reasons.pop(index, None)
+            if entry["fired"] and entry["fired"][0] == repr(rule) and rule.metric:
+                self._reasons[index] = reason = Reason(entry["fired"][1])
+                reason.kind = entry["fired"][2]
+        except Exception as error:
+            logger.warning("The stop rule %s cannot load its state: %r", short_repr(rule), error)
+
+    def _settle(self) -> None:
+        """Bring the active rules and the reason in line with `_copies` and `_reasons`."""
+        self._active = [r for index, r in enumerate(self._copies) if index not in self._reasons]
+        index, self._reason = next(iter(self._reasons.items()), (0, None))
+        self._reason_metric = self._copies[index].metric if self._reason else None
+        self._logged_after_stop = False
 
     def close(self) -> None:
         started, self._started = self._started, []
@@ -142,12 +194,17 @@ class RuleEvaluator:
     def _record(self, rule: Any, reason: str | None) -> None:
         # The first reason counts. The other rules go on seeing points, as one may report them.
         if reason:
+            self._reasons[next(i for i, r in enumerate(self._copies) if r is rule)] = reason
             if not self._reason:
                 self._reason, self._reason_metric = reason, rule.metric
             self._deactivate(rule)
 
     def _deactivate(self, rule: Any) -> None:
         self._active = [other for other in self._active if other is not rule]
+
+
+def _key(rule: Any) -> list[Any]:
+    return [type(rule).__name__, rule.metric, getattr(rule, "mode", None)]
 
 
 def _copy(rules: tuple[Any, ...]) -> _Copies:

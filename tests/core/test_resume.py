@@ -66,7 +66,8 @@ def test_without_a_resume_step_nothing_is_superseded(warnings_):
         {"a": 1, "b": 2},
         {"team": "x"},
     )
-    assert not warnings_()
+    [warning] = warnings_()
+    assert "b from unset to 2" in warning
 
 
 def test_each_resume_supersedes_all_earlier_attempts():

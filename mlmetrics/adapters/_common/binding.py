@@ -7,9 +7,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import mlmetrics
+from mlmetrics._core import saved_state
+from mlmetrics._core.run import implementation
 from mlmetrics._util.log import WarnOnce, guard
+from mlmetrics.adapters._common import placement
+from mlmetrics.adapters._common.calls import Call
 from mlmetrics.adapters._common.names import Names
 from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.adapters._common.trainings import (
+    Restart,
+    Training,
+    relation,
+    trainings_of,
+    weakly,
+)
+from mlmetrics.adapters._common.trials import Trial, open_trial
 
 # The adapters bound to each run. The last one gives the run its step, until it is released: an
 # evaluation in the middle of training then hands back to the training.
@@ -23,7 +35,15 @@ def warn_once_per_run(run: mlmetrics.Run, message: str) -> None:
 
 
 class RunBinding:
-    """An adapter's step and run. Applies `rename`, `prefix`, `functions` and `skip_after_step`."""
+    """An adapter's step and run. Applies `rename`, `prefix`, `functions` and `skip_after_step`.
+
+    `step` is the framework's own count. The run's step is that plus `offset`.
+    """
+
+    offset = epoch_offset = 0
+    _training: Training | None = None
+    _trial: Trial | None = None  # one that ends with this training
+    _is_guess = False  # the step of an evaluation
 
     def __init__(self, options: TrackerConfig, on_finish: Callable[[], None]) -> None:
         self.options = options
@@ -45,13 +65,120 @@ class RunBinding:
 
     def choose_run(self) -> mlmetrics.Run:
         """The run in use, or the one that would be if training began now."""
-        return self.run if self.bound else self.options.run or mlmetrics.current_run()
+        if self.bound:
+            return self.run
+        if (trial := open_trial()) and self.options.run and self.options.run is trial.parent:
+            return trial.run
+        return self.options.run or mlmetrics.current_run()
+
+    def open_trial(self, params: Any) -> None:
+        """Give the training that begins next a run of its own."""
+        self._trial = Trial(self.options, params)
+
+    def begin_training(
+        self,
+        step: int,
+        epoch: int,
+        model: object,
+        restart: Restart | None,
+        within: str | None,
+        state: Any,
+    ) -> None:
+        """Bind to the run that this training belongs in. See `EpochTracker.start`."""
+        new = Training(weakly(model), Call.named(within) if within else None, step, step, epoch)
+        run, prefix = self.choose_run(), self.options.prefix
+        with self.guard:
+            if not implementation(run).is_owner:
+                from mlmetrics._core.delegated_run import delegate
+
+                delegate(run)
+            trainings_of(run).notice_failures(implementation(run), new.call)
+            if (previous := trainings_of(run).latest.get(prefix)) and (
+                model is not None or restart
+            ):
+                run = self._follow(run, new, previous, model, restart)
+        impl = implementation(run)
+        new.params = dict(impl.writer.params)
+        trainings_of(run).latest[prefix] = self._training = new
+        if saved := placement.parse_state(run, state):
+            _, new.offset, new.epoch_offset = saved
+        self.offset, self.epoch_offset, self._is_guess = new.offset, new.epoch_offset, False
+        with self.guard:
+            if saved and impl.address.attempt == 1:  # first, or it would warn of its empty disk
+                saved_state.load(impl, saved[0])
+        self._attach(run)
+        self.bind(step, training=True)
+        with self.guard:
+            if saved and impl.address.attempt > 1:
+                saved_state.load(impl, saved[0])
+
+    def begin_evaluation(self, step: int | None, model: object) -> None:
+        """Bind to evaluate the weights of `step`. With None, no value that is there is replaced."""
+        run = self.choose_run()
+        self._training, self._is_guess, self.offset = None, step is None, 0
+        with self.guard:
+            at = placement.evaluation_step(run, self.options.prefix, model, step)
+            self.offset = at - (step or 0)
+        self.bind(step or 0, training=False)
+
+    def _follow(
+        self,
+        run: mlmetrics.Run,
+        new: Training,
+        previous: Training,
+        model: object,
+        restart: Restart | None,
+    ) -> mlmetrics.Run:
+        implicit = not self.options.run and placement.is_implicit(run)
+        how = restart or relation(previous, model, new.first, implicit=implicit)
+        if previous.is_under_way(new.call):  # on another thread, or around this one
+            if implicit and how == "unrelated":
+                self.open_trial(None)
+                return mlmetrics.current_run()
+        elif implicit and how == "unrelated":
+            return placement.next_run(run, previous)
+        else:
+            placement.follow(run, new, previous, how)
+            if how == "unrelated" and previous.names and not trainings_of(run).has_folds:
+                warn_once_per_run(
+                    run,
+                    f"Run {run.run_id!r} trains another model, whose steps go on from "
+                    f"{previous.end}. Its best values are those of all its models. Give each a run "
+                    "of its own with mlmetrics.init(), or names of its own with prefix=.",
+                )
+        return run
+
+    def _attach(self, run: mlmetrics.Run) -> None:
+        if not self.bound or run is not self.last_run:
+            self.last_run, self.ended, self.bound = run, False, True
+            self.names = Names(self.options.rename, self.options.prefix, self.warn)
+
+    def fail(self, error: BaseException | None) -> None:
+        """An exception has ended the training or evaluation. None is one that nobody saw."""
+        with self.guard:
+            if self.bound and self._training:
+                self._training.fail(implementation(self.run), error)
+            elif self.bound and error is not None:
+                implementation(self.run).fail(error)
+
+    def note_progress(self, epochs: int | None = None) -> None:
+        if training := self._training:
+            training.last = self.step
+            training.epochs = training.epochs if epochs is None else epochs
+
+    def close(self, *, failed: bool) -> None:
+        """Release the run. A training that has not failed takes an earlier one's failure back."""
+        training, trial, self._trial = self._training, self._trial, None
+        if self.bound and training and not (failed or training.closed or training.has_raised):
+            with self.guard:
+                implementation(self.run).recover()
+        self.release()
+        if trial:
+            trial.end()
 
     def bind(self, step: int, *, training: bool) -> None:
-        if not self.bound:
-            self.last_run, self.ended = self.choose_run(), False
-            self.names = Names(self.options.rename, self.options.prefix, self.warn)
-        self.step, self.bound, self.training = step, True, training
+        self._attach(self.choose_run())
+        self.step, self.training = step, training
         self.drive(training=training)
 
     def drive(self, *, training: bool = False) -> None:
@@ -61,6 +188,10 @@ class RunBinding:
     def release(self) -> None:
         if self.bound:
             self.bound = False
+            self.note_progress()
+            if training := self._training:
+                training.closed, self._training = True, None
+                training.params = dict(implementation(self.run).writer.params)
             others = self._others()
             if self.training:
                 # One that is between epochs, or writes the same names, ended without a release.
@@ -85,7 +216,7 @@ class RunBinding:
                     binding.ended = True
                     binding.on_finish()
 
-        self.run.drive(lambda: driver.step, training=training, on_finish=on_finish)
+        self.run.drive(lambda: driver.step + driver.offset, training=training, on_finish=on_finish)
 
     @property
     def skipping(self) -> bool:
@@ -98,14 +229,22 @@ class RunBinding:
     def write(self, values: Mapping[str, Any]) -> None:
         """Log values from `named` as one measurement."""
         if values and not self.skipping:
+            step = self.step + self.offset
+            if self._training:
+                self._training.last = self.step
+                self._training.names.update(values)
+            elif self._is_guess:
+                values = placement.without_replacing(self.run, values, step)
             try:
-                self.run.log_many(values, self.step)
+                self.run.log_many(values, step)
             except Exception as error:
                 self.guard.intended = error
                 raise
 
     def describe(self, **fields: Any) -> None:
         """Give the run what the framework knows of it, as defaults. See `Run.describe`."""
+        if fields.get("total_steps") and isinstance(fields["total_steps"], int):
+            fields["total_steps"] += self.offset
         if self.options.describe:
             self.run.describe(**fields, default=True)
 

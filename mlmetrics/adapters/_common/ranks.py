@@ -1,4 +1,4 @@
-"""Communication between the ranks of `torch.distributed`."""
+"""A process's rank as its framework knows it, and communication in `torch.distributed`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from mlmetrics._util.log import logger
+from mlmetrics._api import current
+from mlmetrics._core import ranks, restart
+from mlmetrics._util.log import guard, logger
+from mlmetrics.adapters._common.options import TrackerConfig
 
 _TIMEOUT = datetime.timedelta(minutes=30)  # torch's own, for gloo
 
@@ -63,6 +66,14 @@ class Ranks:
 
 
 _ranks: Ranks | None = None
+
+
+def set_rank(options: TrackerConfig | None, rank: int, world_size: int) -> None:
+    """Take the framework's word for this process's global rank, also for a run that is open."""
+    with guard("correcting a run's rank"):
+        group = ranks.of_framework = ranks.Group(int(rank), int(world_size))
+        for run in filter(None, {options.run if options else None, current.existing()}):
+            restart.set_group(run, group)
 
 
 def torch_distributed() -> Any:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from typing_extensions import Unpack
 
@@ -13,6 +14,7 @@ from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.means import Batches, Sums, hold
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
+from mlmetrics.adapters._common.trainings import Restart
 
 
 @dataclass(frozen=True)
@@ -88,18 +90,35 @@ class EpochTracker:
 
     def start(
         self,
-        step: int = 0,
+        step: int | None = 0,
         *,
         training: bool = True,
         gather: Callable[[Any], list[Any]] | None = None,
         reduced: bool = False,
         advice: str = "",
+        model: object = None,
+        restart: Restart | None = None,
+        within: str | None = None,
+        trial: Any = None,
+        state: Mapping[str, Any] | None = None,
     ) -> None:
         """Bind to the run, with `step` updates completed. Evaluation alone is not `training`.
 
         On several ranks, either `gather(item)` returns every rank's item, or the framework reduces
         values and agrees on stopping (`reduced`). With neither, `advice` tells the user what to do.
+
+        Args:
+            step: The framework's own count. To evaluate, that of the weights, or None if unknown.
+            model: What is trained. It shows how this training relates to the run's previous one.
+            restart: Says so instead: it "continues", starts "over", or is "unrelated".
+            within: The name of the calling function that reaches `close()` unless it raises.
+            trial: The params of a search's trial, which gets a run of its own until `close()`.
+            state: What `state_dict()` gave for the checkpoint that training resumes from.
         """
+        if restart not in (None, *get_args(Restart)):
+            raise ValueError(f"restart must be one of {get_args(Restart)}, not {restart!r}.")
+        if trial is not None and not self.binding.bound:
+            self.binding.open_trial(trial)
         run = self.binding.choose_run()
         if run.world_size > 1 and gather is None and not reduced:
             if training and run.rules:
@@ -111,23 +130,56 @@ class EpochTracker:
                 self.binding.warn(
                     f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
                 )
-        self.binding.bind(step, training=training)
+        if self.binding.bound and (self.binding.training or not training):
+            self.binding.bind(step or 0, training=training)
+        elif training:
+            self.binding.begin_training(step or 0, self.epoch, model, restart, within, state)
+        else:
+            self.binding.begin_evaluation(step, model)
         self._gather = gather
         self._stopping = False
-        self._sync_every_step = bool(run.rules or self._options.every_n_secs)
-        self._advanced = self._recorded = step
+        self._sync_every_step = bool(self.binding.run.rules or self._options.every_n_secs)
+        self._advanced = self._recorded = self.step
         self._tokens += self._window.tokens
         self._window = Sums()
         self._since = self._paused = time.perf_counter()
         if training:  # after `bind`, when the rules no longer judge superseded points
             self.binding.warn_if_stopped()
 
-    def close(self, *, failed: bool = False) -> None:
-        """End the training, but not the run. An epoch that is still open was interrupted."""
+    def close(self, *, failed: bool = False, error: BaseException | None = None) -> None:
+        """End the training, but not the run. An epoch that is still open was interrupted.
+
+        With `error`, or `failed` for an exception that the adapter never saw, see `fail`.
+        """
+        if failed := failed or error is not None:
+            self.binding.fail(error)
         self._pass = None
         if not (failed and self._gather):  # the other ranks may never answer
             self.end_epoch(complete=False)
-        self.binding.release()
+        self.binding.note_progress(self.epoch)
+        self.binding.close(failed=failed)
+
+    def fail(self, error: BaseException) -> None:
+        """Make the run end `failed` by `error`, even if that is caught, unless it trains again."""
+        self.binding.fail(error)
+
+    @contextmanager
+    def failing(self) -> Iterator[None]:
+        """Around a call of the user's code: what it raises is given to `fail`, and raised on."""
+        try:
+            yield
+        except BaseException as error:
+            self.fail(error)
+            raise
+
+    def state_dict(self) -> dict[str, Any]:
+        """What to save with the framework's checkpoint, as JSON, and give back to `start`."""
+        binding = self.binding
+        with self.guard:
+            run = binding.last_run or binding.choose_run()
+            offsets = {"offset": binding.offset, "epoch_offset": binding.epoch_offset}
+            return {"run": run.state_dict(), **offsets}
+        return {}
 
     def begin_epoch(self, length: int | None = None, *, by_steps: bool = False) -> bool:
         """Begin an epoch. Returns whether all ranks gave the same `length`, in batches.
@@ -201,7 +253,9 @@ class EpochTracker:
             if complete and not self._by_steps:
                 self.epoch += 1
                 means = self.binding.named("train/", {**self._totals.means(), **(values or {})})
-                self.binding.write(means | self.binding.named("", {"epoch": self.epoch}))
+                epoch = self.epoch + self.binding.epoch_offset
+                self.binding.write(means | self.binding.named("", {"epoch": epoch}))
+                self.binding.note_progress(self.epoch)
             self._sync_stop()
         self._pause()
 

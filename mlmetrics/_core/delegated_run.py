@@ -1,0 +1,80 @@
+"""A training that a child process does for its parent's run, as under Lightning's `ddp_spawn`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mlmetrics._core import resume
+from mlmetrics._core.base_run import Clock, OnFinish
+from mlmetrics._core.child_run import ChildRun, child_writer
+from mlmetrics._core.point_writer import NullOutput
+from mlmetrics._core.run import Run, implementation, rebind
+from mlmetrics._core.template import template_of
+from mlmetrics._journal.state import JournalState
+from mlmetrics._model.scalars import to_step
+from mlmetrics._util.log import guard
+from mlmetrics.stop._evaluator import RuleEvaluator
+
+
+def delegate(run: Run) -> None:
+    """If `run` is a handle on another process's run, give it that run's stop rules."""
+    impl = implementation(run)
+    if isinstance(impl, ChildRun) and not isinstance(impl, DelegatedRun):
+        rebind(run, DelegatedRun(impl, run))
+
+
+class DelegatedRun(ChildRun):
+    """A handle that applies the stop rules, and tells the journal how its training has ended."""
+
+    def __init__(self, handle: ChildRun, run: Run) -> None:
+        address = handle.target()
+        rules = run.rules or template_of(run).rules
+        super().__init__(address, handle.group)
+        self.stop_reason = handle.stop_reason
+        self.evaluator = RuleEvaluator(rules, run) if rules else None
+        self.writer = child_writer(address, self.evaluator.observers if self.evaluator else {})
+        self._state: JournalState | None = None
+        self._resumed = False
+        if self.evaluator:
+            self.evaluator.start({})
+
+    def journal_state(self) -> JournalState | None:
+        if not isinstance(self.writer.output, NullOutput):
+            self._state = self._state or JournalState(Path(self.address.directory))
+        return self._state
+
+    def drive(self, clock: Clock | None, training: bool, on_finish: OnFinish) -> None:
+        self.writer.clock = clock
+        if clock and training:
+            with guard("resuming a run"):
+                self.resume_at(to_step(clock()))
+
+    def resume_at(self, step: int) -> None:
+        if self._resumed or not (state := self.journal_state()):
+            return
+        self._resumed = True
+        names = self.evaluator.observers if self.evaluator else ()
+        past = resume.read_past(state, names)
+        if past.run._attempts and past.run._attempts[-1].resume_step is None:
+            past = resume.read_past(state, names, (step, self.note))
+        self.earlier_seconds = past.training_seconds
+        if self.evaluator and self.address.attempt > 1:
+            self.evaluator.start(past.histories)
+
+    def stop(self, reason: str, kind: str = "") -> bool:
+        if first := super().stop(reason, kind):
+            self.note("outcome", state="stopped")
+        return first
+
+    def fail(self, error: BaseException | None) -> None:
+        super().fail(error)
+        if self.failure:
+            self._report(self.failure.state)
+
+    def recover(self) -> None:
+        super().recover()
+        self._report("stopped" if self.stop_reason else None)
+
+    def _report(self, state: str | None) -> None:
+        self.note_failure()
+        self.note("outcome", state=state)

@@ -1,0 +1,102 @@
+"""Puts a training or an evaluation that begins in the right run, at the right steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import mlmetrics
+from mlmetrics._api import current
+from mlmetrics._core import restart, resume, saved_state
+from mlmetrics._core.owned_run import OwnedRun
+from mlmetrics._core.run import implementation
+from mlmetrics._model.scalars import Unusable, to_value
+from mlmetrics._util.log import logger
+from mlmetrics.adapters._common.trainings import Restart, Training, trainings_of
+
+
+def is_implicit(run: mlmetrics.Run) -> bool:
+    """Whether a call of `log()` or an adapter started the run, rather than the user."""
+    impl = implementation(run)
+    return isinstance(impl, OwnedRun) and impl.recipe.lenient and current.is_latest(run)
+
+
+def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
+    """Finish an implicit run and start another, which gets the params that were logged since."""
+    params = dict(implementation(run).writer.params)
+    if overwritten := {k: v for k, v in previous.params.items() if params.get(k) != v}:
+        run.log_params(overwritten)
+    run.finish()
+    new = mlmetrics.current_run()
+    new.log_params(params)
+    return new
+
+
+def follow(run: mlmetrics.Run, new: Training, previous: Training, how: Restart) -> None:
+    """Set the offsets of `new`, which comes after `previous` in the same run."""
+    impl = implementation(run)
+    if how == "over" or (how == "continues" and new.first and new.first >= previous.last):
+        new.offset, new.epoch_offset = previous.offset, previous.epoch_offset
+    else:
+        new.offset = max(previous.end - new.first, 0)
+        new.epoch_offset = max(previous.epochs + previous.epoch_offset - new.epochs, 0)
+    if how != "unrelated":
+        new.names |= previous.names
+    if how == "over":
+        restart.start_over(run, new.first + new.offset, previous.began, previous.names)
+    elif how == "unrelated" and impl.evaluator:
+        if impl.evaluator.start_fold() and impl.stop_kind in ("Plateau", "Target"):
+            impl.stop_reason, impl.stop_kind = None, ""
+            impl.note("stop", reason=None, kind=None)
+
+
+def parse_state(run: mlmetrics.Run, state: Any) -> tuple[saved_state.SavedState, int, int] | None:
+    """The run's state and the offsets in a tracker's `state_dict()`, unless it is another run's."""
+    if not state:
+        return None
+    try:
+        saved = saved_state.parse(state["run"])
+        offsets = int(state["offset"]), int(state["epoch_offset"])
+    except (LookupError, TypeError, ValueError) as error:
+        logger.warning("The checkpoint's record of the run is ignored: %r", error)
+        return None
+    return (saved, *offsets) if (saved.job, saved.run_id) == (run.job, run.run_id) else None
+
+
+def evaluation_step(run: mlmetrics.Run, prefix: str, model: object, step: int | None) -> int:
+    """The run's step for weights at the framework's `step`, or for None the likeliest one."""
+    previous = trainings_of(run).latest.get(prefix)
+    if step is not None:
+        is_its = previous and (previous.trains(model) or previous.first < step <= previous.last)
+        return step + (previous.offset if previous and is_its else 0)
+    if previous:
+        return previous.end
+    state = implementation(run).journal_state()
+    metrics = resume.read_past(state).run.metrics if state else {}
+    return max((summary.step for summary in metrics.values()), default=0)
+
+
+def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) -> dict[str, Any]:
+    """`values`, each under another name if its own has a different value at `step`."""
+    if (state := implementation(run).journal_state()) is None:
+        return dict(values)
+    known = resume.read_past(state).run.metrics
+    later = [name for name in values if name in known and known[name].step > step]
+    there = {name: summary.last for name, summary in known.items() if summary.step == step}
+    for name, history in resume.read_past(state, later).histories.items() if later else ():
+        there.update((name, point.value) for point in history if point.step == step)
+    kept = {}
+    for name, value in values.items():
+        if name in there and _differs(value, there[name]):
+            scope, slash, metric = name.rpartition("/")
+            name = f"{scope}{slash}evaluated/{metric}"
+        kept[name] = value
+    return kept
+
+
+def _differs(value: Any, other: float) -> bool:
+    try:
+        return not math.isclose(to_value(value), other, rel_tol=1e-5)
+    except Unusable:
+        return False

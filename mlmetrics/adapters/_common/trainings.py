@@ -1,0 +1,105 @@
+"""How a training that begins relates to the one before it in the same run."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import mlmetrics
+from mlmetrics._core.base_run import BaseRun
+from mlmetrics._core.run import implementation
+from mlmetrics.adapters._common.calls import Call
+
+Restart = Literal["continues", "over", "unrelated"]
+
+
+@dataclass
+class Training:
+    """One call of a framework's `fit`. Steps and epochs are the framework's own, before offsets."""
+
+    model: Callable[[], object] | None
+    call: Call | None
+    first: int
+    last: int
+    epochs: int = 0
+    offset: int = 0
+    epoch_offset: int = 0
+    began: float = field(default_factory=time.time)
+    thread: threading.Thread = field(default_factory=threading.current_thread)
+    names: set[str] = field(default_factory=set)
+    params: dict[str, Any] = field(default_factory=dict)  # the user's, while it trained
+    closed: bool = False
+    has_raised: bool = False
+    failed: bool = False
+
+    @property
+    def end(self) -> int:
+        return self.last + self.offset
+
+    def trains(self, model: object) -> bool:
+        return model is not None and self.model is not None and self.model() is model
+
+    def is_under_way(self, newer: Call | None = None) -> bool:
+        if self.closed:
+            return False
+        if self.call:
+            return self.call.is_under_way(newer)
+        return self.thread is not threading.current_thread() and self.thread.is_alive()
+
+    def fail(self, run: BaseRun, error: BaseException | None) -> None:
+        run.fail(error)
+        self.call, self.has_raised = None, True
+        # After Ctrl-C the weights are as good as before, and training goes on from them.
+        self.failed = run.failure is not None and run.failure.state == "failed"
+
+
+@dataclass
+class Trainings:
+    """A run's latest training of each prefix."""
+
+    latest: dict[str, Training] = field(default_factory=dict)
+    has_folds: bool = False
+
+    def notice_failures(self, run: BaseRun, newer: Call | None = None) -> None:
+        """Fail the run for a training whose framework has left it without a word."""
+        for training in list(self.latest.values()):
+            if not training.closed and training.call and not training.is_under_way(newer):
+                training.fail(run, training.call.exception())
+                training.closed = True
+
+
+_of_run: weakref.WeakKeyDictionary[mlmetrics.Run, Trainings] = weakref.WeakKeyDictionary()
+
+
+def trainings_of(run: mlmetrics.Run) -> Trainings:
+    if (found := _of_run.get(run)) is None:
+        trainings = found = _of_run.setdefault(run, Trainings())
+        impl = implementation(run)
+        impl.on_end.append(lambda: trainings.notice_failures(impl))
+    return found
+
+
+def weakly(model: object) -> Callable[[], object] | None:
+    try:
+        return weakref.ref(model)
+    except TypeError:  # as for None
+        return None
+
+
+def relation(previous: Training, model: object, step: int, *, implicit: bool) -> Restart:
+    """What it means that `model` begins to train at `step`. `implicit`: nobody called init()."""
+    same = previous.trains(model)
+    if step and (step == previous.last or (same and step > previous.last)):
+        return "continues"
+    if previous.first < step < previous.last:
+        return "over"  # from a checkpoint
+    if previous.failed and step <= previous.first and (same or not implicit):
+        return "over"
+    if same:
+        return "over" if step else "continues"
+    # A failed training's last step is known only from its last record.
+    return "continues" if previous.failed and step > previous.last else "unrelated"
