@@ -23,6 +23,8 @@ forks.register("child writers", in_child=_writers.clear)
 class ChildRun(BaseRun):
     """A handle on another process's run. It can log, but cannot flush or finish the run."""
 
+    forked_from: BaseRun | None = None
+
     def __init__(self, address: Address, group: Group, writer: PointWriter | None = None) -> None:
         super().__init__(address, group, writer or PointWriter(NullOutput()))
         self.writer.close()  # So that every call goes to `fallback_writer`.

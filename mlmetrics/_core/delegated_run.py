@@ -30,7 +30,7 @@ class DelegatedRun(ChildRun):
         address = handle.target()
         rules = run.rules or template_of(run).rules
         super().__init__(address, handle.group)
-        self.stop_reason = handle.stop_reason
+        self.stop_reason, self.forked_from = handle.stop_reason, handle.forked_from
         self.evaluator = RuleEvaluator(rules, run) if rules else None
         self.writer = child_writer(address, self.evaluator.observers if self.evaluator else {})
         self._state: JournalState | None = None

@@ -11,6 +11,7 @@ from mlmetrics._core.child_run import child_writer
 from mlmetrics._core.config import Settings
 from mlmetrics._core.point_writer import NullOutput, PointWriter, RecentOutput, RecordOutput
 from mlmetrics._core.session import Session
+from mlmetrics._journal import files
 from mlmetrics._model.scalars import to_step
 from mlmetrics._process import context, lifecycle
 from mlmetrics._process.children import Address
@@ -224,5 +225,12 @@ class RecordedRun(OwnedRun):
         if self.sampler:
             self.sampler.stop()
         super()._close()
-        if self.evaluator and self.state != "failed" and not self.handed_on_rules:
+        if self.evaluator and self.state != "failed":
+            if self.evaluator.missing_metric.missing and self._has_trained_elsewhere():
+                self.evaluator.missing_metric.missing.clear()
             self.evaluator.warn_of_idle_rules(self.state == "finished", self.writer.known)
+
+    def _has_trained_elsewhere(self) -> bool:
+        directory, child = self.session.journal.directory, f"{self.address.attempt:04}-"
+        names = dict(files.journals(directory)) if directory else {}
+        return self.handed_on_rules or any(name.startswith(child) for name in names)

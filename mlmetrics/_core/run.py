@@ -93,7 +93,8 @@ class Run:
     def _become_child(self) -> None:
         """In a forked child, where the parent's threads and journal file cannot be used."""
         owned = self._impl
-        self._impl = ChildRun(owned.address, owned.group, owned.writer)
+        self._impl = child = ChildRun(owned.address, owned.group, owned.writer)
+        child.forked_from = owned
         self._impl.stop_reason, self._writer.rejected = owned.stop_reason, 0
 
     @property

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._core.child_run import ChildRun
 from mlmetrics._core.owned_run import OwnedRun, RecordedRun
 from mlmetrics._core.run import Run, implementation
 from mlmetrics._process import children
@@ -32,6 +33,9 @@ class Template:
 
 def template_of(run: Run) -> Template:
     impl = implementation(run)
+    if isinstance(impl, ChildRun):
+        impl.fallback_writer()  # Its file shows the parent that the rules were used elsewhere.
+        impl = impl.forked_from or impl
     if not isinstance(impl, OwnedRun):
         return _received(impl.address) or _from_address(run)
     settings, recorded = impl.settings, impl if isinstance(impl, RecordedRun) else None

@@ -45,10 +45,10 @@ def follow(run: mlmetrics.Run, new: Training, previous: Training, how: Restart) 
         new.names |= previous.names
     if how == "over":
         restart.start_over(run, new.first + new.offset, previous.began, previous.names)
-    elif how == "unrelated" and impl.evaluator:
-        if impl.evaluator.start_fold() and impl.stop_kind in ("Plateau", "Target"):
-            impl.stop_reason, impl.stop_kind = None, ""
-            impl.note("stop", reason=None, kind=None)
+    is_afresh = how == "unrelated" and impl.evaluator and impl.evaluator.start_fold()
+    if is_afresh and impl.stop_kind in ("Plateau", "Target"):
+        impl.stop_reason, impl.stop_kind = None, ""
+        impl.note("stop", reason=None, kind=None)
 
 
 def parse_state(run: mlmetrics.Run, state: Any) -> tuple[saved_state.SavedState, int, int] | None:
