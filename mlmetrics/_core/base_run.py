@@ -110,7 +110,7 @@ class BaseRun(ABC):
         from mlmetrics._journal.error_note import pack_error
 
         if output := self.writer.output:
-            output.append(pack_error(self.failure and self.failure.error))
+            output.append(pack_error(self.failure.error if self.failure else None))
 
     def publish(self) -> None:
         """Let child processes find the run."""

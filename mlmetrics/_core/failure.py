@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from mlmetrics._core.base_run import BaseRun
 from mlmetrics._model import RunError
@@ -13,10 +12,14 @@ from mlmetrics._process import lifecycle
 UNSEEN = RunError("Exception", "training ended by an exception that was caught elsewhere")
 
 
-class Failure(NamedTuple):
-    state: str  # "failed" or "terminated"
-    error: RunError | None
-    seen: bool = False  # whether `error` describes the exception itself
+class Failure:
+    """`state` is "failed" or "terminated". `seen`: `error` describes the exception itself.
+
+    Not a dataclass: making one at exit evaluates text, and Python then forgets a Ctrl-C.
+    """
+
+    def __init__(self, state: str, error: RunError | None, *, seen: bool = False) -> None:
+        self.state, self.error, self.seen = state, error, seen
 
 
 def is_pruning(error: BaseException | None) -> bool:
