@@ -10,6 +10,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_PARAMS
@@ -32,6 +33,7 @@ _MAX_TOTAL_SIZE, _SMALL = 500_000, 200
 _MAX_ENTRIES = 5 * MAX_PARAMS
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
+_CONFIG_NAME = re.compile(r"(?i)(cfg|config(uration)?|args|arguments|params|opt(ion)?s|settings)$")
 _once = WarnOnce()
 
 
@@ -53,7 +55,21 @@ def as_mapping(config: Any) -> Mapping[Any, Any] | None:
         return dict(config.items())
     if kind.__name__.endswith("Config") and hasattr(kind, "to_dict"):
         return dict(config.to_dict())
+    # A plain class, or its instance. Only the name says that it is not, say, a model.
+    owners = config.__mro__ if isinstance(config, type) else (config, *kind.__mro__)
+    if _CONFIG_NAME.search((config if isinstance(config, type) else kind).__name__):
+        return _attributes(owners) or None
     return None
+
+
+def _attributes(owners: Sequence[object]) -> dict[str, Any]:
+    """Public ones, without methods and properties. The first owner's win."""
+    found = {}
+    for owner in reversed(owners):
+        for key, value in getattr(owner, "__dict__", {}).items():
+            if not key.startswith("_") and not hasattr(type(value), "__get__"):
+                found[key] = value
+    return found
 
 
 def _field_names(kind: Any) -> list[str] | None:
@@ -85,16 +101,21 @@ def flatten(
 ) -> Iterator[tuple[str, Any]]:
     """The params of a mapping or config object, in its order. `refuse` is told of any left out."""
     converter = _Converter()
-    found: list[tuple[tuple[int, ...], str, Any]] = []
+    found: dict[str, tuple[tuple[int, ...], Any]] = {}
     for position, name, value, ancestors in _leaves(params, refuse):
         try:
             if len(found) == MAX_PARAMS:
                 refuse(name, too_many_params())
                 break
-            found.append((position, to_name(name), converter.convert(value, name, ancestors)))
+            plain = converter.convert(value, to_name(name), ancestors)
+            if name in found and found[name][1] != plain:
+                _once.warn(
+                    ("twice", name), f"The param {name!r} is given twice; the later is kept."
+                )
+            found[name] = max(found.get(name, ((), None)), (position, plain), key=itemgetter(0))
         except Unusable as problem:
             refuse(name, problem)
-    return ((name, value) for _, name, value in sorted(found, key=lambda row: row[0]))
+    return ((name, found[name][1]) for name in sorted(found, key=lambda name: found[name][0]))
 
 
 def too_many_params() -> OverLimit:
@@ -128,7 +149,8 @@ def _leaves(
 
 
 def _nested(value: Any) -> Mapping[Any, Any] | None:
-    if value is None or type(value) in (str, int, float, bool, list):
+    # A class within a config is a choice, as in `config_class=BertConfig`, and so is an enum.
+    if value is None or isinstance(value, str | int | float | list | type | enum.Enum):
         return None
     try:
         return as_mapping(value)
@@ -165,7 +187,12 @@ class _Converter:
 
     def convert(self, value: Any, name: str, ancestors: tuple[object, ...]) -> Any:
         self._left = self._allowed = max(min(MAX_SIZE, _MAX_TOTAL_SIZE - self._total), _SMALL)
-        return self._plain(value, secrecy(name), ancestors)
+        plain = self._plain(value, level := secrecy(name), ancestors)
+        is_word = isinstance(value, str) and len(value) <= 12 and value.isalpha()
+        if plain == REDACTED and level == Secrecy.LIKELY and is_word and name.lower() != "token":
+            advice = f"If it is no secret, name it otherwise, such as {name + '_text'!r}."
+            _once.warn(name, f"The param {name!r} is redacted, as its name ends in token. {advice}")
+        return plain
 
     def _require(self, size: int) -> None:
         if size <= self._left:

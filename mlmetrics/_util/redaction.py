@@ -30,8 +30,8 @@ _OWNER = (
     r"|databricks|kaggle|vault|bot|sas|security|refresh"
 )
 _SURE = re.compile(
-    r"(passw(or)?d|passphrase|passcode|secret|credential)s?\b|authorization|secretkey"
-    r"|\b(pwd|creds|jwt|webhook)\b|\b(auth|cookies?)$|^pass$"
+    r"(passw(or)?d|passphrase|passcode|secret|credential)s?\b|authorization|(secret|priv(ate)?) ?key"
+    r"|\b(pwd|creds|jwt|webhook)\b|\b(auth|cookies?)$|^(pass|pw)$"
     r"|\b(db|database|user|admin|root|smtp|mail|proxy|ftp|ssh|redis|mysql|pg) ?(pass|pw)\b"
     rf"|\b({_OWNER}) ?(key|token)s?\b|\b(key|token)s? ({_OWNER})\b|(api|access) ?(key|token)s?\b"
     r"|\b(signing|encryption|master|subscription|deploy|client|app) ?key\b|\b(session|id) token\b"
@@ -41,12 +41,14 @@ _VOCABULARY = re.compile(
     r"\b(pad|padding|eos|bos|sos|eot|eod|unk|unknown|oov|sep|cls|class|mask|blank|start|end|stop"
     r"|special|image|video|audio|vision|text|patch|register|dist|placeholder|initializer|instance"
     r"|prefix|suffix|middle|prompt|delimiter|lang|language|task|first|last|next|new|per|by|max"
-    r"|min|num|n) ?token$"
+    r"|min|num|n|think|thinking|pause|target|source|src|tgt|query|memory|latent|answer|question"
+    r"|yes|no|true|false|positive|negative|ignore|trigger|control|action|speaker|concept|summary"
+    r"|begin|go|null|empty|filler|sentinel|global|readout|fim|eol|space|newline) ?token$"
 )
 # A name that ends so says something about a secret, such as where it is.
 _ABOUT = re.compile(
     r" (path|file|dir|name|env|var|type|len|length|size|count|limit|budget|ttl|timeout|prob|rate"
-    r"|dim|weight|enabled|required)$|^(max|min|num|n|total) .*s$"
+    r"|dim|weight|enabled|required|ratio|fraction|scale|loss|bits|per \w+)$|^(max|min|num|n|total) .*s$"
 )
 _UNLIKELY = re.compile(r"token(?!i[sz])|\b(?<!cache )keys?\b")
 _RANDOM = re.compile(r"[A-Za-z0-9]{20,}")

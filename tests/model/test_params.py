@@ -199,3 +199,40 @@ def test_params_past_the_limit_are_refused_once(warnings_):
     params = mlmetrics.read().runs()[0].params
     assert (len(params), params["p0"]) == (1000, "changed")
     assert ["1,000 params" in warning for warning in warnings_()] == [True]
+
+
+def test_a_plain_class_that_is_named_as_a_config_gives_its_attributes():
+    class BaseCFG:
+        lr, folds, api_key, _private = 0.1, 5, "abc", 1
+
+    class CFG(BaseCFG):
+        lr = 0.2
+
+        def __init__(self):
+            self.seed = 3
+
+        @property
+        def costly(self):
+            raise AssertionError
+
+    expected = {"lr": 0.2, "folds": 5, "api_key": "[redacted]"}
+    assert dict(flatten(CFG)) == expected
+    assert dict(flatten(CFG())) == {**expected, "seed": 3}
+    nested = dict(flatten({"train": CFG(), "kind": CFG}))
+    assert (nested["train.seed"], nested["kind"]) == (3, str(CFG))
+
+
+def test_two_params_that_flatten_to_one_name_are_reported(warnings_):
+    assert dict(flatten({"opt": {"lr": 1, "b": 2}, "opt.lr": 3, "opt.b": 2})) == {
+        "opt.lr": 3,
+        "opt.b": 2,
+    }
+    assert ["'opt.lr' is given twice" in warning for warning in warnings_()] == [True]
+
+
+def test_a_word_that_may_or_may_not_be_a_secret_is_redacted_with_a_warning(warnings_):
+    kept = {"think_token": "wait", "secret_ratio": 0.5, "chess_token_text": "rook"}
+    hidden = {"chess_token": "rook", "our_token": "a1b2c3d4", "pw": 123456, "privkey": "x"}
+    assert dict(flatten(kept | hidden)) == kept | dict.fromkeys(hidden, "[redacted]")
+    [warning] = warnings_()
+    assert "'chess_token_text'" in warning and "rook" not in warning
