@@ -57,7 +57,8 @@ def as_mapping(config: Any) -> Mapping[Any, Any] | None:
         return dict(config.to_dict())
     # A plain class, or its instance. Only the name says that it is not, say, a model.
     owners = config.__mro__ if isinstance(config, type) else (config, *kind.__mro__)
-    if _CONFIG_NAME.search((config if isinstance(config, type) else kind).__name__):
+    name = (config if isinstance(config, type) else kind).__name__
+    if _CONFIG_NAME.search(name) and not _is_collection(config):
         return _attributes(owners) or None
     return None
 

@@ -30,7 +30,8 @@ _OWNER = (
     r"|databricks|kaggle|vault|bot|sas|security|refresh"
 )
 _SURE = re.compile(
-    r"(passw(or)?d|passphrase|passcode|secret|credential)s?\b|authorization|(secret|priv(ate)?) ?key"
+    r"(passw(or)?d|passphrase|passcode|secret|credential)s?\b|authorization"
+    r"|(secret|priv(ate)?) ?key"
     r"|\b(pwd|creds|jwt|webhook)\b|\b(auth|cookies?)$|^(pass|pw)$"
     r"|\b(db|database|user|admin|root|smtp|mail|proxy|ftp|ssh|redis|mysql|pg) ?(pass|pw)\b"
     rf"|\b({_OWNER}) ?(key|token)s?\b|\b(key|token)s? ({_OWNER})\b|(api|access) ?(key|token)s?\b"
@@ -48,7 +49,8 @@ _VOCABULARY = re.compile(
 # A name that ends so says something about a secret, such as where it is.
 _ABOUT = re.compile(
     r" (path|file|dir|name|env|var|type|len|length|size|count|limit|budget|ttl|timeout|prob|rate"
-    r"|dim|weight|enabled|required|ratio|fraction|scale|loss|bits|per \w+)$|^(max|min|num|n|total) .*s$"
+    r"|dim|weight|enabled|required|ratio|fraction|scale|loss|bits|tokens per \w+)$"
+    r"|^(max|min|num|n|total) .*s$"
 )
 _UNLIKELY = re.compile(r"token(?!i[sz])|\b(?<!cache )keys?\b")
 _RANDOM = re.compile(r"[A-Za-z0-9]{20,}")
