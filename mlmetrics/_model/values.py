@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -19,14 +19,50 @@ def param_key(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=repr)
 
 
-def differing_params(runs: Iterable[RunInfo]) -> list[str]:
-    """The params that vary, most distinct values first. Runs with no params yet do not count."""
-    known = [run.params for run in runs if run.params]
+def differing_params(runs: Iterable[RunInfo], prefer: Collection[str] = ()) -> list[str]:
+    """The params that vary, most distinct values first.
+
+    A run that has logged nothing may not have all of its params yet, so one that it lacks is no
+    difference. Of a param and an adapter's copy of it, such as `lr` and `optimizer.learning_rate`,
+    only the one in `prefer`, or else the shorter, is given.
+    """
+    known = [run for run in runs if run.params]
     spread = {
-        name: len({param_key(params[name]) if name in params else None for params in known})
-        for name in {name for params in known for name in params}
+        name: len(
+            {
+                param_key(run.params[name]) if name in run.params else None
+                for run in known
+                if name in run.params or run.metrics
+            }
+        )
+        for name in {name for run in known for name in run.params}
     }
-    return sorted((name for name in spread if spread[name] > 1), key=lambda n: (-spread[n], n))
+    varying = sorted(
+        (name for name in spread if spread[name] > 1), key=lambda n: (n not in prefer, len(n), n)
+    )
+    kept: list[str] = []
+    for name in varying:
+        if not any(_is_copy(name, other, known) for other in kept):
+            kept.append(name)
+    return sorted(kept, key=lambda name: (-spread[name], name))
+
+
+def _is_copy(name: str, original: str, runs: Iterable[RunInfo]) -> bool:
+    short, long = sorted((f"_{_stem(name)}", f"_{_stem(original)}"), key=len)
+    if not long.endswith(short):
+        return False
+    for run in runs:
+        if name in run.params and original in run.params:
+            a, b = run.params[name], run.params[original]
+            if not (_equal(a, b) if type(a) is type(b) is float else param_key(a) == param_key(b)):
+                return False
+        elif name in run.params or (original in run.params and run.metrics):
+            return False
+    return True
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[2].lower().replace("learning_rate", "lr")
 
 
 def as_number(value: Any) -> float | None:

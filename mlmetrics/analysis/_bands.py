@@ -10,7 +10,11 @@ from operator import itemgetter
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._curves import Curve, interpolated, slices
 
-BANDS = {"sd": "one standard deviation", "ci": "95% confidence interval", "range": "least to most"}
+BANDS = {
+    "sd": "+/- 1 standard deviation",
+    "ci": "95% confidence interval",
+    "range": "least to most",
+}
 
 # A longer curve is averaged in so many slices first.
 _POINTS = 1200

@@ -78,7 +78,8 @@ def group_runs(
 
     `group_by` names the params (or labels, or "job") that make a configuration outright.
     """
-    asked, differing = _names(over), differing_params(runs)
+    asked = _names(over)
+    differing = differing_params(runs, [*asked, *_names(group_by or ())])
     known = {name for run in runs for name in run.params}
     for name in asked:
         if name not in known and name != "seed":

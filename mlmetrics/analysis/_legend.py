@@ -15,20 +15,22 @@ from mlmetrics.readers import RunView
 
 # Up to so many runs, there is room for ids and params both.
 _FEW = 10
-_MOST_PARAMS, _MOST_CLASSES, _RANGES = 4, 10, 6
+_USUAL_PARAMS, _MOST_PARAMS = 3, 5
+_MOST_CLASSES, _RANGES = 10, 6
+_EMPTY_WORDS = ("", "name", "type", "id", "_target_")
 
 
 def run_labels(runs: Sequence[RunView]) -> list[str]:
     """For each run its name, else the params that tell it apart, with its id if that helps."""
     grouping = group_runs(runs)
-    held = [{"job": run.job, **run.params} for run in runs]
+    held = [run.params for run in runs]
     names = [n for n in (*grouping.by, *grouping.over) if any(n in run.params for run in runs)]
     params = param_labels(held, names)
     suffice = len(set(params)) == len(runs) and all(params)
     several_jobs = len({run.job for run in runs}) > 1
     labels = []
     for run, text in zip(runs, params, strict=True):
-        own = f"{run.job}/" * several_jobs + short_id(run.run_id)
+        own = f"{run.job}/{short_id(run.run_id)}" if several_jobs else short_id(run.run_id)
         if suffice and not several_jobs and (len(runs) > _FEW or is_generated(run.run_id)):
             own = ""
         elif len(runs) > _FEW and not suffice:
@@ -42,28 +44,34 @@ def run_labels(runs: Sequence[RunView]) -> list[str]:
 
 
 def param_labels(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[str]:
-    """`lr=0.01 seed=2` for each row, without the params that tell no more rows apart."""
-    columns = {name: _texts([row.get(name, ABSENT) for row in rows]) for name in names}
+    """`lr=0.01 seed=2` for each row. Of many params, those that tell the most rows apart."""
+    columns = {name: [row.get(name, ABSENT) for row in rows] for name in names}
+    exact = {name: _texts(column) for name, column in columns.items()}
 
-    def told_apart(chosen: Sequence[str]) -> int:
-        return len(set(zip(*(columns[name] for name in chosen), strict=True))) or 1
+    def told_apart(texts: Mapping[str, list[str]], chosen: Sequence[str]) -> int:
+        return len(set(zip(*(texts[name] for name in chosen), strict=True)))
 
     kept: list[str] = []
-    while columns and len(kept) < _MOST_PARAMS:
-        best = max(names, key=lambda name: (told_apart([*kept, name]), -len(name)))
-        if told_apart([*kept, best]) == told_apart(kept):
+    while len(kept) < _MOST_PARAMS and (rest := [name for name in names if name not in kept]):
+        best = max(rest, key=lambda n: (told_apart(exact, [*kept, n]), len(set(exact[n])), -len(n)))
+        if len(kept) >= _USUAL_PARAMS and told_apart(exact, [*kept, best]) == told_apart(
+            exact, kept
+        ):
             break
         kept.append(best)
     shown = [name for name in names if name in kept]
+    texts = {name: _texts(columns[name], rounded=True) for name in shown}
+    if told_apart(texts, shown) < told_apart(exact, shown):
+        texts = exact
     ends = [name.rpartition(".")[2] for name in shown]
     # `optimizer.lr` is `lr`, but `optimizer.name` says nothing as `name`.
-    short = [
-        end if ends.count(end) == 1 and end not in ("name", "type", "id", "_target_") else name
+    short = {
+        name: end if ends.count(end) == 1 and end not in _EMPTY_WORDS else name
         for name, end in zip(shown, ends, strict=True)
-    ]
+    }
     return [
-        " ".join(f"{s}={columns[n][i]}" for s, n in zip(short, shown, strict=True) if columns[n][i])
-        for i in range(len(rows))
+        " ".join(f"{short[name]}={texts[name][row]}" for name in shown if texts[name][row])
+        for row in range(len(rows))
     ]
 
 
@@ -87,15 +95,17 @@ def colour_classes(runs: Sequence[RunView], name: str) -> Classes:
     members: list[list[str]] = [[] for _ in range(count)]
     for value, text in zip(distinct, _texts(distinct), strict=True):
         members[index[param_key(value)]].append(text)
-    labels = [f"{name}={each[0]}" + f" to {each[-1]}" * (len(each) > 1) for each in members]
+    labels = [f"{name}={m[0]} to {m[-1]}" if m[1:] else f"{name}={m[0]}" for m in members]
     of_run = [count if value is ABSENT else index[param_key(value)] for value in values]
     if count in of_run:
         return Classes(of_run, [*labels, f"no {name}"], False)
     return Classes(of_run, labels, ordered)
 
 
-def _texts(values: Sequence[Any]) -> list[str]:
-    """Numbers get three digits, or as many as it takes to tell them apart."""
+def _texts(values: Sequence[Any], *, rounded: bool = False) -> list[str]:
+    """Numbers get three digits, or unless `rounded` as many as it takes to tell them apart."""
     floats = {value for value in values if isinstance(value, float) and math.isfinite(value)}
     digits = next(n for n in range(3, 18) if len({f"{v:.{n}g}" for v in floats}) == len(floats))
-    return ["" if value is ABSENT else param_value(value, digits) for value in values]
+    return [
+        "" if value is ABSENT else param_value(value, 3 if rounded else digits) for value in values
+    ]

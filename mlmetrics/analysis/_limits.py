@@ -22,16 +22,22 @@ _EXPLODED = 20
 def limits_without_spikes(
     curves: Sequence[Curve], *, log: bool = False, mode: str | None = None
 ) -> Limits:
-    """Where less is better, as `mode` says, a whole run may be left above the others."""
+    """Where less is better, as `mode` says, a run that has exploded is left above the others."""
     series = [finite for curve in curves if (finite := list(filter(math.isfinite, curve.ys)))]
     if not series:
         return None, None
     usual = [_usual_range(values) for values in series]
     if mode == "min":
         typical = statistics.median_low(max(map(abs, ends)) for ends in usual)
-        usual = [ends for ends in usual if ends[1] <= _EXPLODED * typical] if typical else usual
+        ceilings = (_EXPLODED * max(typical, abs(values[0])) for values in series)
+        usual = [ends for ends, ceiling in zip(usual, ceilings, strict=True) if ends[1] <= ceiling]
+    ends = [end for pair in usual for end in pair]
+    # Learning is fastest at first, so the start is far from the rest without being a spike.
+    start = statistics.median_low(values[0] for values in series)
+    if abs(start) <= _EXPLODED * max(map(abs, ends)):
+        ends.append(start)
     scale = math.log10 if log else float
-    low, high = scale(min(a for a, _ in usual)), scale(max(b for _, b in usual))
+    low, high = scale(min(ends)), scale(max(ends))
     if not 0 < (span := high - low) < math.inf:
         return None, None
     values = [y for each in series for y in each]
@@ -49,8 +55,4 @@ def limits_without_spikes(
 def _usual_range(values: list[float]) -> tuple[float, float]:
     ordered = sorted(values)
     cut = max(int(len(values) * _SHARE), 1) if len(values) >= 5 else 0
-    low, high = ordered[cut], ordered[-1 - cut]
-    # Learning is fastest at first, so a curve's start is far from the rest without being a spike.
-    if abs(values[0]) <= _EXPLODED * max(abs(low), abs(high)):
-        low, high = min(low, values[0]), max(high, values[0])
-    return low, high
+    return ordered[cut], ordered[-1 - cut]

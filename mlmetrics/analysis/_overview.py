@@ -19,6 +19,7 @@ from mlmetrics._model.objective import (
     split_mode,
 )
 from mlmetrics._model.ranking import Ranking
+from mlmetrics._model.values import differing_params
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import trials
 from mlmetrics.readers import RunView
@@ -55,6 +56,14 @@ def headline(runs: Sequence[RunView], most: int) -> list[str]:
     with suppress(NoObjective):
         first = first or [objective_of(runs).metric]
     return [name for name in dict.fromkeys([*first, *names]) if name in runs_with][:most]
+
+
+def telling_params(runs: Sequence[RunView]) -> list[str]:
+    """The params that differ: those of the configuration, then seeds, then mere names."""
+    grouping = group_runs(runs)
+    return sorted(
+        differing_params(runs), key=lambda name: (name in grouping.ignored, name in grouping.over)
+    )
 
 
 def step_of(run: RunView) -> int | None:

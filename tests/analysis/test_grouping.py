@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from mlmetrics.analysis import compare
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.readers import NotFound
 from tests.support.views import view
@@ -107,3 +108,23 @@ def test_group_by_names_the_params_outright():
     assert sizes(runs, group_by=["seed"]) == [2, 2, 2]
     with pytest.raises(LookupError, match="no run has a param, label or metric 'rl'"):
         group_runs(runs, group_by="rl")
+
+
+def test_an_adapters_copy_of_a_param_is_not_a_second_param():
+    def params(lr, seed, copy):
+        return {
+            "lr": lr,
+            "seed": seed,
+            "width": lr,
+            **({"opt.learning_rate": copy} if copy else {}),
+        }
+
+    in_float32 = {0.1: 0.10000000149011612, 0.5: 0.5}
+    runs = [view({"loss": 1}, params(lr, s, in_float32[lr])) for lr in in_float32 for s in (0, 1)]
+    # It crashed before the adapter had added anything.
+    runs.append(view({}, params(0.5, 2, None), state="failed"))
+    groups = compare(runs).groups
+    assert [(list(group.params), group.failed) for group in groups] == [
+        (["lr", "width"], 0),
+        (["lr", "width"], 1),
+    ]

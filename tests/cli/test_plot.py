@@ -140,3 +140,56 @@ def test_values_that_lie_close_together_are_written_out_on_the_axis():
     log([0.99991, 0.99995, 0.99999])
     cli("plot", "-o", "a.svg")
     assert "0.99995" in svg_texts("a.svg")
+
+
+def log_grid(**params):
+    for lr in range(1, 9):
+        for seed in range(3):
+            own = {name: f"{value}{lr}" for name, value in params.items()}
+            with mlmetrics.Run("job", params={"lr": lr / 1000, "seed": seed, **own}) as run:
+                for step in (1, 2):
+                    run.log_many({"loss": lr + seed / step, "tokens": step * 5e6}, step)
+
+
+def test_seeds_are_drawn_as_a_mean_and_a_band_in_every_format():
+    require("matplotlib")
+    log_grid()
+    options = "--over", "seed", "-x", "tokens"
+    first = curves(*options)[0]
+    assert [first[key] for key in ("x", "y", "low")] == [[5e6, 1e7], [2, 1.5], [1, 1]]
+    assert "Mean of 3 runs" in cli("plot", *options).out
+    cli("plot", *options, "--color-by", "lr", "-o", "a.svg")
+    assert {"lr=0.008", "tokens", "10M"} <= set(svg_texts("a.svg"))
+    cli("plot", *options, "-o", "a.pdf")
+    pdf = Path("a.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+
+
+@pytest.mark.parametrize("params", [{}, {"architecture": "a-long-name-of-a-model-" * 2}])
+def test_the_legend_of_24_runs_takes_under_a_quarter_of_the_picture(params):
+    require("matplotlib")
+    log_grid(**params)
+    cli("plot", "--top", "24", "-o", "a.svg")
+    root = ElementTree.parse("a.svg").getroot()
+    texts = root.findall(".//{*}g[@id='legend_1']//{*}text")
+    height = float(root.get("viewBox").split()[3])
+    assert len({text.text for text in texts}) >= 24
+    assert min(float(text.get("y")) - 10 for text in texts) > 0.75 * height
+
+
+def test_a_spike_is_named_and_leaves_the_axis_to_the_rest():
+    require("matplotlib")
+    log([5000 if step == 50 else 2 - step / 100 for step in range(100)])
+
+    def ticks(*options):
+        cli("plot", *options, "-o", "a.svg")
+        found = ElementTree.parse("a.svg").iterfind(".//{*}g[@id='matplotlib.axis_2']//{*}text")
+        return [float(text.text) for text in found]
+
+    assert max(ticks()) == 2 and "off the axis: up to 5000" in svg_texts("a.svg")
+    assert max(ticks("--ylim", "all", "all")) == 5000
+    assert ticks("--ylim", "0", "10") == [0, 2, 4, 6, 8, 10]
+    title, top, *_ = cli("plot", "--ylim", "auto", "3").out.splitlines()
+    assert title.endswith("up to 5000") and top.split()[0] == "3"
+    for wrong in ("--ylim 2 1", "--ylim 0 1 --log", "--ylim nan 1", "--band sd"):
+        cli("plot", *wrong.split(), status=2)

@@ -1,12 +1,15 @@
 import csv
 import io
 import math
+import time
 
 import pytest
 
 import mlmetrics
+from mlmetrics._model import RunError
 from mlmetrics._model.objective import mode_of
 from tests.support.cli import cli
+from tests.support.views import view
 
 
 def rows(out):
@@ -144,3 +147,91 @@ def test_user_text_in_csv_cannot_become_a_formula(text):
     assert not [cell for cell in texts if cell.lstrip()[0] in "=+-@＝" or not cell.isprintable()]
     assert row[header.index("param.n")] == -1
     assert row[-1] == 1
+
+
+def log(run_id, values, *, state=None, **options):
+    """Each metric's values at the steps from 1. None is not logged."""
+    run = mlmetrics.Run("job", run_id, **options)
+    for name, series in values.items():
+        for step, value in enumerate(series, 1):
+            if value is not None:
+                run.log(name, value, step)
+    run.finish(state)
+
+
+def test_the_objective_ranks_the_runs_and_only_a_guess_is_called_one():
+    for run_id, flux in (("low", 1), ("high", 2)):
+        log(run_id, {"val/loss": [flux], "flux": [flux, 0]}, objective=("flux", "MAX"))
+    out = cli("runs").out
+    assert "high has the highest flux: 2 at step 1" in out and "guess" not in out
+    assert ids("--sort", "flux") == ["high", "low"]
+    assert "is a guess" in cli("runs", "-m", "val/loss").out
+    assert [curve["metric"] for curve in cli("plot", "--json").json()] == ["flux"] * 2
+    assert "2 max" in cli("show").out
+    log("other", {"flux": [3]}, objective=("flux", "min"))
+    out = cli("runs").out
+    assert "different objectives" in out and "*" not in out
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "starred"),
+    [
+        ({"charts/episodic_return": 9, "losses/entropy": 2}, [1, 0], True),
+        ({"neg_log_loss": -0.1}, [-2], True),
+        ({"accuracy": 0.9, "0/f1-score": 0.5}, [0.8, 1], True),
+        ({"losses/value_loss": 2, "losses/entropy": 2}, [1, 1], False),
+    ],
+)
+def test_without_an_objective_only_a_sure_name_gives_a_star(good, bad, starred):
+    log("bad", {name: [value] for name, value in zip(good, bad, strict=True)})
+    log("good", {name: [value] for name, value in good.items()})
+    out = cli("runs").out
+    assert [line.split()[1] for line in out.splitlines() if line[0] == "*"] == ["good"] * starred
+    assert ("is a guess" if starred else "No run is marked as the best") in out
+
+
+def test_a_crashed_run_does_not_lead_and_its_error_is_printed(monkeypatch):
+    crash = {"state": "failed", "error": RunError("MemoryError", "CUDA \x1b[2J out of memory", 7)}
+    views = [view({"loss": 2}, run_id="sound")]
+    views += [view({"loss": 1}, run_id=run_id, **crash) for run_id in ("crashed", "again")]
+    log("stand-in", {})
+    monkeypatch.setattr(type(mlmetrics.read()), "find_runs", lambda *arguments: views)
+    out, error = cli("runs").out, r"MemoryError: CUDA \x1b[2J out of memory (at step 7)"
+    assert "\n*  sound " in out and "crashed would lead, but it failed." in out
+    assert f"crashed failed, and so did 1 more: {error}" in out
+    assert f"Error: {error}" in cli("show").out
+
+
+def test_seeds_point_to_compare(sweep):
+    assert "compare" not in cli("runs").out
+    log("twin", {"loss": [1]}, params={"seed": 1, "lr": 1})
+    log("other", {"loss": [2]}, params={"seed": 2, "lr": 1})
+    assert "`mlmetrics compare`" in cli("runs", "--job", "job").out
+
+
+def test_at_gives_the_values_of_the_selected_step_and_no_other():
+    log("a", {"val/loss": [3, 1, 2], "test/accuracy": [0.1, 0.5, 0.9], "rare": [7, None, 7]})
+    log("b", {"val/loss": [3, 3, 2], "test/accuracy": [0.1, 0.1, 0.6], "rare": [7, None, 8]})
+    assert rows(cli("runs", "--at", "val/loss").out)[1:] == [
+        ["a", "finished", "2", "1", "0.5000", "-"],
+        ["b", "finished", "3", "2", "0.6000", "8"],
+    ]
+    b, a = cli("runs", "--at", "val/loss", "--sort", "test/accuracy", "--json").json()
+    assert (b["run_id"], a["at"]["test/accuracy"]["value"], "rare" in a["at"]) == ("b", 0.5, False)
+    first = next(csv.DictReader(io.StringIO(cli("runs", "--at", "val/loss", "--csv").out)))
+    assert first["max.test/accuracy"] == "0.5"
+    assert "no metric 'loss'" in cli("runs", "--at", "loss", status=1).err
+
+
+def test_a_live_run_shows_its_progress_and_the_time_left(monkeypatch):
+    with mlmetrics.Run("job", "live", total_steps=1000, name="ours") as run:
+        now = time.time()
+        for step in (50, 250):
+            monkeypatch.setattr("mlmetrics._core.point_writer.time", lambda at=now + step: at)
+            run.log("loss", 1, step)
+        header, row = (line.split() for line in cli("runs").out.splitlines()[1:3])
+        assert header[:6] == ["run", "name", "state", "step", "done", "left"]
+        assert row[1:7] == ["live", "ours", "running", "250", "25%", "12m"]
+        assert "step 250 of 1000, 12m left" in cli("show").out
+        (found,) = cli("runs", "--json").json()
+        assert found["progress"]["seconds_left"] == pytest.approx(750, abs=1)

@@ -22,6 +22,7 @@ from mlmetrics._formats.tensorboard.file_state import (
     FileSnapshot,
 )
 from mlmetrics._formats.tensorboard.framing import Changed
+from mlmetrics._formats.tensorboard.layout import hparams_folders, separate_runs
 from mlmetrics._formats.tensorboard.liveness import Liveness
 from mlmetrics._formats.tensorboard.naming import Naming, TagKey, TagMapping
 from mlmetrics._formats.tensorboard.options import EventOptions
@@ -127,7 +128,9 @@ class Logdir:
             ]
             if not (files := [file for file in files if not file.other_kind]):
                 return None
-            self._naming.add((file.entry.folder, tag) for file in files for tag in file.tags)
+            own = hparams_folders(files, self.run_id)
+            self._naming.add(((file.entry.folder, t) for file in files for t in file.tags), own)
+            self._report_runs(separate_runs(files, own))
             if not running:
                 self._report_selection()
             clocks = self._clocks(files)
@@ -232,6 +235,17 @@ class Logdir:
             elif file.torn and tails:
                 cause = "truncated, damaged or still being written"
                 self._warn(file, "tail", f"is {cause} at byte {file.position.offset}. {rest}")
+
+    def _report_runs(self, names: list[str]) -> None:
+        if names:
+            shown = as_text(self.storage.shown(self.root))
+            some = ", ".join(names[:3]) + (", ..." if names[3:] else "")
+            cure = "name it as the location" if self.options.each else "add --each (each=True)"
+            self._once.warn(
+                "runs",
+                f"{shown} seems to hold {len(names):,} runs ({some}), but is read as one. "
+                f"To read each as a run, {cure}.",
+            )
 
     def _report_selection(self) -> None:
         if self._naming.known and not self._naming.selected:

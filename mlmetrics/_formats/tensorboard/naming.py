@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from mlmetrics._formats.tensorboard.dialects import Folder, Spelling, Steps, dialect_of
@@ -27,17 +27,30 @@ class Naming:
     def __init__(self, options: EventOptions, folder: Callable[[str], Folder]) -> None:
         self._options, self._folder = options, folder
         self.known: dict[TagKey, str] = {}
+        self._results: set[TagKey] = set()
         self.selected: Mapping[TagKey, TagMapping] = {}
 
-    def add(self, series: Iterable[TagKey]) -> None:
-        new = {each: posixpath.join(each[0], "") + each[1] for each in series}
-        new = {each: name for each, name in new.items() if each not in self.known}
+    def add(self, series: Iterable[TagKey], hparams_folders: Collection[str] = ()) -> None:
+        """The tags of `hparams_folders` are named as if they were in the folder above."""
+        new = {each: _joined(*each) for each in series if each not in self.known}
         if not new:
             return
+        self._results.update(each for each in new if each[0] in hparams_folders)
+        new = {each: name for each, name in new.items() if each not in self._results}
         mappings = {each: TagMapping(name, Steps.UPDATES) for each, name in new.items()}
         if self._options.canonical:
             mappings = self._canonical(new)
         self.known.update((each, mapping.name) for each, mapping in mappings.items())
+        curves = {name for each, name in self.known.items() if each not in self._results}
+        for each in self._results:
+            parent, tag = posixpath.dirname(each[0]), each[1]
+            # A result is at step 0, so it must not join a curve, even one that begins later.
+            name = _joined(parent, f"hparams/{tag}" if _joined(parent, tag) in curves else tag)
+            new[each], self.known[each], mappings[each] = (
+                name,
+                name,
+                TagMapping(name, Steps.UPDATES),
+            )
         chosen = {e: t for e, t in mappings.items() if self._options.selects(t.name, new[e], e[1])}
         self.selected = {**self.selected, **chosen}  # Snapshots hold on to the old one.
 
@@ -47,6 +60,10 @@ class Naming:
         wanted = {each: (new[each], spellings[each]) for each in new}
         names = canonical_names(wanted, set(self.known.values()))
         return {each: TagMapping(names[each], spellings[each].steps) for each in new}
+
+
+def _joined(folder: str, tag: str) -> str:
+    return posixpath.join(folder, "") + tag
 
 
 def canonical_names(

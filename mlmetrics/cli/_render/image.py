@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -126,7 +127,10 @@ def _add_legend(figure: Any, keys: Sequence[tuple[Any, str]], caption: str) -> f
             "The legend names only the first %d lines. --color-by and --over need fewer keys.",
             _MOST_KEYS,
         )
-    handles, labels = zip(*keys[:_MOST_KEYS], strict=True)
+    handles = [handle for handle, _ in keys[:_MOST_KEYS]]
+    labels = [label for _, label in keys[:_MOST_KEYS]]
+    title, labels = _factored(labels)
+    caption = "\n".join(filter(None, (caption, _short(title, 110))))
     size = 9.5 if len(keys) <= 10 else 8
     for rows in range(math.ceil(len(handles) / 8), len(handles) + 1):
         legend = figure.legend(
@@ -146,11 +150,23 @@ def _add_legend(figure: Any, keys: Sequence[tuple[Any, str]], caption: str) -> f
         # Set afterwards, because matplotlib leaves out a label that starts with an underscore.
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(_short(label, 70 if len(keys) <= 10 else 56))
+        for sample in legend.get_lines():
+            sample.set_linewidth(1.6)
         box = legend.get_window_extent()
         if box.width <= 0.98 * figure.bbox.width or rows == len(handles):
             break
         legend.remove()
     return float(box.height / figure.dpi)
+
+
+def _factored(labels: list[str]) -> tuple[str, list[str]]:
+    """A title and the labels. Where long labels list the same params, it names those once."""
+    parts = [re.split(r"(?:^| )([^ =]+)=", label) for label in labels]
+    names = parts[0][1::2]
+    alike = all(not each[0] and each[1::2] == names for each in parts)
+    if not (alike and len(labels) > 4 and max(map(len, labels)) > 28):
+        return "", labels
+    return ", ".join(names), [", ".join(each[2::2]) for each in parts]
 
 
 def _draw(axes: Any, line: Line, colour: Any, dashes: Any, *, crowded: bool) -> Any:
@@ -162,10 +178,11 @@ def _draw(axes: Any, line: Line, colour: Any, dashes: Any, *, crowded: bool) -> 
         if len(curve.xs) == 1:
             axes.vlines(curve.xs, low, high, color=colour, alpha=0.5)
         axes.fill_between(curve.xs, low, high, color=colour, alpha=0.18, lw=0, zorder=1.8)
-    if gaps := curve.gaps():
+    ys = curve.drawable()
+    edges = zip(curve.xs, pairwise([0.0, *ys]), strict=True)
+    if gaps := [x for x, (before, y) in edges if math.isnan(y) and not math.isnan(before)]:
         foot = axes.get_xaxis_transform()
         axes.plot(gaps, [0] * len(gaps), "x", color=colour, transform=foot, clip_on=False, zorder=3)
-    ys = curve.drawable()
     # A point with no neighbour has no line to show it.
     around = [math.nan, *ys, math.nan]
     alone = [n for n in range(len(ys)) if math.isnan(around[n]) and math.isnan(around[n + 2])]

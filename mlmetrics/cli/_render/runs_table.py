@@ -13,9 +13,15 @@ from functools import cached_property
 from mlmetrics._model import NotFound
 from mlmetrics._model.objective import check_logged, mode_of, split_mode
 from mlmetrics._model.ranking import Ranking, extreme
-from mlmetrics._model.values import differing_params
 from mlmetrics.analysis import Divergence, divergence, progress
-from mlmetrics.analysis._overview import headline, metric_names, repeats_seeds, standings, step_of
+from mlmetrics.analysis._overview import (
+    headline,
+    metric_names,
+    repeats_seeds,
+    standings,
+    step_of,
+    telling_params,
+)
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
@@ -87,7 +93,7 @@ class RunsTable:
         if args.param:
             self.params = _select.chosen("param", args.param, param_names(views), strict=False)
         else:
-            self.params = differing_params(views)
+            self.params = telling_params(views)
 
     def ranked(self) -> list[RunView]:
         return self.ranking.ranked(self.views) if self.ranking else list(self.views)
