@@ -43,7 +43,7 @@ class RunBinding:
     offset = epoch_offset = 0
     _training: Training | None = None
     _trial: Trial | None = None  # one that ends with this training
-    _is_guess = False  # the step of an evaluation
+    is_guess = False  # the step of an evaluation
 
     def __init__(self, options: TrackerConfig, on_finish: Callable[[], None]) -> None:
         self.options = options
@@ -70,6 +70,18 @@ class RunBinding:
         if (trial := open_trial()) and self.options.run and self.options.run is trial.parent:
             return trial.run
         return self.options.run or mlmetrics.current_run()
+
+    def run_for_new_training(self, model: object) -> mlmetrics.Run:
+        """The run that `model` will train in from step 0, for an adapter that must know early."""
+        run = self.choose_run()
+        with self.guard:
+            trainings_of(run).notice_failures(implementation(run))
+            previous = trainings_of(run).latest.get(self.options.prefix)
+            implicit = not self.options.run and placement.is_implicit(run)
+            ended = implicit and previous and previous.closed
+            if previous and ended and relation(previous, model, 0, implicit=True) == "unrelated":
+                return placement.next_run(run, previous)
+        return run
 
     def open_trial(self, params: Any) -> None:
         """Give the training that begins next a run of its own."""
@@ -102,7 +114,7 @@ class RunBinding:
         trainings_of(run).latest[prefix] = self._training = new
         if saved := placement.parse_state(run, state):
             _, new.offset, new.epoch_offset = saved
-        self.offset, self.epoch_offset, self._is_guess = new.offset, new.epoch_offset, False
+        self.offset, self.epoch_offset, self.is_guess = new.offset, new.epoch_offset, False
         with self.guard:
             if saved and impl.address.attempt == 1:  # first, or it would warn of its empty disk
                 saved_state.load(impl, saved[0])
@@ -115,7 +127,7 @@ class RunBinding:
     def begin_evaluation(self, step: int | None, model: object) -> None:
         """Bind to evaluate the weights of `step`. With None, no value that is there is replaced."""
         run = self.choose_run()
-        self._training, self._is_guess, self.offset = None, step is None, 0
+        self._training, self.is_guess, self.offset = None, step is None, 0
         with self.guard:
             at = placement.evaluation_step(run, self.options.prefix, model, step)
             self.offset = at - (step or 0)
@@ -147,6 +159,15 @@ class RunBinding:
                     "of its own with mlmetrics.init(), or names of its own with prefix=.",
                 )
         return run
+
+    def evaluates_weights(self, state: Any) -> None:
+        """After `begin_evaluation`, where other weights or data may have been put in unseen.
+
+        No value is replaced. `state` is that of the weights' checkpoint, if there is one.
+        """
+        self.is_guess = True
+        if saved := placement.parse_state(self.run, state):
+            self.offset = saved[1]
 
     def _attach(self, run: mlmetrics.Run) -> None:
         if not self.bound or run is not self.last_run:
@@ -233,7 +254,7 @@ class RunBinding:
             if self._training:
                 self._training.last = self.step
                 self._training.names.update(values)
-            elif self._is_guess:
+            elif self.is_guess:
                 values = placement.without_replacing(self.run, values, step)
             try:
                 self.run.log_many(values, step)

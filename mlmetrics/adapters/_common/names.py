@@ -29,6 +29,11 @@ class Names:
             for metric in metrics
         ]
 
+    def preview(self, scope: str, metric: str) -> str:
+        """The name that a metric has, or will have if no other competes for it."""
+        alone = Names(self._rename, self._prefix, self._warn)
+        return self._full.get((scope, metric)) or alone.resolve(scope, [metric])[0]
+
     def _assign(self, scope: str, metric: str, together: Collection[str]) -> str:
         if not isinstance(metric, str) or not metric:
             return metric  # the run explains what is wrong with it
