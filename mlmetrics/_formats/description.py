@@ -10,7 +10,10 @@ from typing import Any
 from mlmetrics._model import COMMIT, RunError, RunInfo
 from mlmetrics._model.description import checked_objective
 
-FIELDS = ("name", "note", "objective", "error", "error_step", "rank", "total_steps", "commit")
+FIELDS = (
+    *("name", "note", "objective", "error", "error_step"),
+    *("rank", "total_steps", "commit", "partial"),
+)
 
 
 def encode(run: RunInfo) -> dict[str, str | int]:
@@ -26,6 +29,7 @@ def encode(run: RunInfo) -> dict[str, str | int]:
         "rank": 0 if run.rank is None and rank_in_id(run.run_id) else run.rank,
         "total_steps": run.total_steps,
         "commit": (run.provenance or {}).get(COMMIT),
+        "partial": 1 if run.partial else None,
     }
     return {key: value for key, value in fields.items() if isinstance(value, str | int)}
 
@@ -48,6 +52,7 @@ def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
         "rank": rank_in_id(stored_id) if rank is None else rank,
         "total_steps": _whole(fields.get("total_steps")),
         "provenance": {COMMIT: texts["commit"]} if "commit" in texts else None,
+        "partial": _whole(fields.get("partial")) == 1,
     }
 
 

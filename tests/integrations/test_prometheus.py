@@ -13,7 +13,6 @@ import pytest
 import requests
 
 import mlmetrics
-from mlmetrics._model import RunError
 from mlmetrics.sinks import RemoteWrite
 from tests.support import ROOT, until
 from tests.support.dashboard import DASHBOARD, PANELS, answer, filled
@@ -122,8 +121,8 @@ def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_pa
     with monkeypatch.context() as patch:
         patch.setenv("MLMETRICS_LABELS", "team=vision,namespace=ml")
         run = mlmetrics.Run("job", "ours", objective="loss:min", pushgateway=gateway.url)
-    run._impl.session.journal.note_error(RunError("OSError", "{{ no }} token=hunter22", 3))
-    assert run.finish("failed", timeout=60)
+    with pytest.raises(OSError), run:
+        raise OSError("{{ no }} token=hunter22")
     record("nobodys", state="failed", pushgateway=gateway.url)
     record("well", labels={"team": "speech"}, pushgateway=gateway.url)
     with (

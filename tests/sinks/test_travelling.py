@@ -99,6 +99,17 @@ def test_it_survives_an_export_from_one_store_to_another(store):
     assert described(mlmetrics.read("again.jsonl").run("a")) == EXPECTED
 
 
+def test_a_run_that_went_on_from_a_checkpoint_alone_stays_partial(store):
+    sink, location = store
+    with mlmetrics.Run("partial", "a", dir="old disk") as run:
+        run.log("loss", 0.1, 1)
+        saved = run.state_dict()
+    with mlmetrics.Run("partial", "a", sinks=[sink]) as run:
+        run.load_state_dict(saved)
+        run.log("loss", 0.3, 2)
+    assert mlmetrics.read(location).run("a", "partial").partial
+
+
 def test_it_comes_back_from_event_files():
     fail(begin("job", "tensorboard=board"))
     assert described(mlmetrics.read("board/job/a").run("a")) == {**EXPECTED, "labels": {}}
