@@ -170,7 +170,7 @@ class Session:
             address.run_id,
             what,
             stats.name,
-            stats.last_error or "it did not answer in time",
+            sender.cause(),
             remedy,
         )
 

@@ -27,6 +27,8 @@ class Feed(Protocol):
     # Set by the sender before a commit: the sink's own state, and the run state it last got.
     sink_state: Any = None
     sent_state: str | None = None
+    # Set by the sender: whether a chunk of many names may exceed `max_points`, if no name does.
+    wide_chunks: bool = False
 
     def poll(self) -> RunInfo:
         """The run as it is now. `take` goes up to this moment."""

@@ -15,14 +15,14 @@ class Heartbeat:
     """The timing of one sender's batches. `interval` is the one that readers were last promised."""
 
     def __init__(self, sink: BaseSink, default_pause: float) -> None:
-        self._sink, self._shortest_pause = sink, sink.interval or default_pause
-        self.interval = heartbeat_interval(self._shortest_pause)
+        self._sink, self.shortest_pause = sink, sink.interval or default_pause
+        self.interval = heartbeat_interval(self.shortest_pause)
         self.sent_at, self.send_took = -math.inf, 0.0
 
     def pause(self) -> float:
         """The seconds between batches. It grows in steps that keep the promised interval."""
         adapted = min(_REST_FACTOR * self.send_took, self.interval)
-        return max(self._shortest_pause, adapted if self._sink.adaptive_interval else 0.0)
+        return max(self.shortest_pause, adapted if self._sink.adaptive_interval else 0.0)
 
     def is_due(self, run: RunInfo) -> bool:
         """Whether a heartbeat must go now, because after another pause it would be late."""

@@ -7,18 +7,31 @@ import math
 import time
 from dataclasses import replace
 
+from mlmetrics._delivery.backlog import Backlog
 from mlmetrics._delivery.feed import Busy, Chunk, Feed, Replaced
 from mlmetrics._delivery.heartbeat import Heartbeat
 from mlmetrics._delivery.retry import OutageReporter, RetryPolicy, jitter
 from mlmetrics._delivery.stats import SinkStats
 from mlmetrics._model import COMMIT, RunInfo
 from mlmetrics._process.fork_guard import apart_from_forks
+from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import Worker
-from mlmetrics.sinks._base import BaseSink, Batch, NotYet, PartlyRejected, Rejected, open_copy
+from mlmetrics.sinks._base import (
+    BaseSink,
+    Batch,
+    MoreToSend,
+    NotYet,
+    PartlyRejected,
+    Rejected,
+    SeriesSink,
+    open_copy,
+)
 from mlmetrics.sinks._registry import parse_spec
 
 SEND_TIMEOUT = 10.0
 _BUSY_PAUSE = 0.1
+# The final state goes ahead of the points unless this many times their estimated time is left.
+_MARGIN = 1.5
 
 
 class SinkSender:
@@ -55,6 +68,11 @@ class SinkSender:
         self._close_by: float | None = None
         self._abandoned = self._state_refused = False
         self._delivered = self._given_up = 0
+        self._backlog, self._once = Backlog(), WarnOnce()
+        feed.wide_chunks = isinstance(sink, SeriesSink)
+        # Whether the state may go ahead of the points, and whether the final one has to.
+        self._state_first, self._end_first = live and isinstance(sink, SeriesSink), False
+        self._polled_at, self._polled_closing = 0.0, False
 
     def request(self, deadline: float, *, close: bool = False) -> int:
         """Ask for all that is logged so far to be sent now. Returns a ticket for `settled`."""
@@ -87,6 +105,14 @@ class SinkSender:
             last_error=self._waiting or self._outages.last_error,
         )
 
+    def cause(self) -> str:
+        """Why the sink lacks something, as a clause."""
+        refused = self._given_up or self._state_refused
+        overload = None if refused or not self._feed.pending() else self._backlog.overload()
+        if known := self._waiting or overload or self._outages.last_error:
+            return known
+        return "it did not answer in time" if self.sending else "the journal was still being read"
+
     def tick(self) -> float | None:
         """Send what is due. Returns the seconds to rest, or None once the sender has closed."""
         goal, closing = self._requested, self._close_by is not None
@@ -111,6 +137,7 @@ class SinkSender:
             if not self._unanswered:
                 self._feed.release()
         self.retry.reset()
+        self._backlog.note_caught_up()
         if self._abandoned:
             return self._close()
         if not self._live and self.seen_state != "running":
@@ -124,15 +151,20 @@ class SinkSender:
     def _catch_up(self) -> None:
         self.sending = False
         if self._unanswered:
-            self._send(*self._unanswered)
+            batch, chunk = self._unanswered
+            if self._state_first:
+                chunk = chunk._replace(last=False)
+                batch = self._batch(self._poll(), chunk)
+            self._send(batch, chunk)
             self._heartbeat.sent_at = -math.inf  # Its heartbeat was as old as the batch.
         elif self._feed.claim():
             self._close_sink()  # It opens again with the state that the other sender saved.
-        run = self._feed.poll()
-        self.seen_state = run.state
+        run = self._poll()
         while not self._abandoned:
+            if self._live and self._is_outdated():
+                run = self._poll()
             chunk = self._feed.take(self.sink.max_batch_points)
-            changed = chunk.changed or run.state != self._feed.sent_state
+            changed = chunk.changed or run.state != self._feed.sent_state or self._end_first
             if _has_content(chunk) or (chunk.last and (changed or self._heartbeat.is_due(run))):
                 self._send(self._batch(run, chunk), chunk)
             else:
@@ -140,8 +172,33 @@ class SinkSender:
             if chunk.last:
                 return
 
+    def _poll(self) -> RunInfo:
+        self._polled_at, self._polled_closing = time.monotonic(), self._close_by is not None
+        run = self._feed.poll()
+        self.seen_state = run.state
+        if self._live and self._backlog.keeps_growing(pending := self._feed.pending()):
+            self._once.warn(
+                "behind",
+                f"The sink {self.sink} falls behind, by {pending:,} points so far "
+                f"({self.cause()}). They wait in the journal. Log fewer names, or less often.",
+            )
+        return run
+
+    def _is_outdated(self) -> bool:
+        """Whether a long backlog has made the state that goes with its batches an old one."""
+        began_closing = self._close_by is not None and not self._polled_closing
+        return began_closing or time.monotonic() - self._polled_at > self._heartbeat.shortest_pause
+
+    def _runs_out_of_time(self, chunk: Chunk) -> bool:
+        if not self._state_first or self._close_by is None:
+            return False
+        needed = self._backlog.seconds_for(self._feed.pending(), chunk.size)
+        return _MARGIN * needed > self._close_by - time.monotonic()
+
     def _batch(self, run: RunInfo, chunk: Chunk) -> Batch:
-        has_end = chunk.resent and run.state == self._feed.sent_state
+        if not chunk.last and run.state != "running" and self._runs_out_of_time(chunk):
+            self._end_first = True  # Or the run would seem lost, with an old state.
+        has_end = self._end_first or (chunk.resent and run.state == self._feed.sent_state)
         if not chunk.last and run.state != "running" and not has_end:
             # Whoever sees the run end must already have all of its points.
             run = replace(run, state="running", end_time=None)
@@ -168,13 +225,19 @@ class SinkSender:
                 if self._opened is None:
                     self._opened = open_copy(self.sink, self._feed.sink_state)
                 self._opened.send(batch, max(min(SEND_TIMEOUT, left), 0.05))
+        except NotYet as wait:
+            self._backlog.note_try(started, wait=wait.after)
+            raise
         except Rejected as error:
+            self._backlog.forget()
             taken = error.taken if isinstance(error, PartlyRejected) else 0
             self._outages.failed(error, self._consequence(len(chunk.points) - taken))
             self._state_refused = True
             if self._unanswered:
                 self._commit(chunk, refused=not 0 < taken == chunk.size, taken=taken)
         else:
+            self._backlog.note_try(started)
+            self._backlog.note_batch(len(chunk.points))
             self._heartbeat.sent_at = time.monotonic()
             self._heartbeat.send_took = self._heartbeat.sent_at - started
             self._feed.sent_state, self._state_refused = batch.run.state, False
@@ -203,8 +266,14 @@ class SinkSender:
 
     def _back_off(self, error: BaseException) -> float:
         if isinstance(error, NotYet):
-            self._waiting = str(error)
+            self._waiting = None if isinstance(error, MoreToSend) else str(error)
+            if self._state_first and self._unanswered and not self._end_first:
+                # Nothing may keep a request to close from waking it, to send the final state.
+                self.retry.reset()
+                self._end_first = self._runs_out_of_time(self._unanswered[1])
+                return 0.0 if self._end_first else error.after
         else:
+            self._backlog.forget()
             how = " in the background; nothing is lost" if self._live else ""
             self._outages.failed(error, f"It is tried again{how}.", reading=not self.sending)
         longest = self._heartbeat.interval if self._close_by is None else 1.0

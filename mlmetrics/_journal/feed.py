@@ -10,9 +10,10 @@ from typing import Any
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
 from mlmetrics._journal.histories import pairs_in
-from mlmetrics._journal.reader import Block
+from mlmetrics._journal.reader import POINTS_PER_NAME, Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Point, RunInfo
+from mlmetrics._model.history import Pairs
 
 # For each file, the offset reached and the number of points before it.
 Offsets = dict[str, list[int]]
@@ -68,9 +69,9 @@ class JournalFeed(PersistentFeed[Offsets]):
         position, span, parts, blocks, lost = dict(self._position), {}, [], [], 0
         for file in files:
             start, before = self._reached(file)
-            block = next(self._state.blocks(file, start, max(max_points // len(files), 1)))
+            block, part = self._next_block(file, start, max(max_points // len(files), 1))
             blocks.append(block)
-            parts.append(pairs_in(block, file.names))
+            parts.append(part)
             passed = before + len(parts[-1])
             if block.end >= file.offset:
                 lost, passed = lost + max(file.points - passed, 0), file.points
@@ -80,6 +81,18 @@ class JournalFeed(PersistentFeed[Offsets]):
         last = all(position.get(file.name, [0])[0] >= file.offset for file in ahead)
         chunk = Chunk(points, len(points), last, True, attempt, _resume_step(blocks), lost)
         return chunk, position, [span]
+
+    def _next_block(self, file: FileProgress, start: int, most: int) -> tuple[Block, Pairs]:
+        block = next(self._state.blocks(file, start, most))
+        points = pairs_in(block, file.names)
+        if self.wide_chunks and block.end < file.offset:
+            names = len(points.counts()) + sum(n["type"] == "name" for n in block.notes())
+            if POINTS_PER_NAME * names > 2 * most:
+                wide = next(self._state.blocks(file, start, POINTS_PER_NAME * names))
+                more = pairs_in(wide, file.names)
+                if max(more.counts().values(), default=0) <= most:
+                    return wide, more
+        return block, points
 
     def _read_again(self, span: Span) -> Chunk:
         blocks: list[Block] = []

@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import repeat
 from typing import Any, TypeVar, overload
 
@@ -85,6 +86,8 @@ class History(Sequence[Point]):
         self._extend(*map(_as_array, "qdd", other._columns()))
 
     def _rows(self, rows: Sequence[int]) -> History:
+        if isinstance(rows, range):
+            return self[rows.start : rows.stop : rows.step]
         return History._over(*map(taken, (self.steps, self.values, self.timestamps), repeat(rows)))
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
@@ -131,7 +134,14 @@ class Pairs(Sequence[tuple[str, Point]]):
         return cls([name for name, _ in pairs], History(point for _, point in pairs))
 
     def by_name(self) -> dict[str, History]:
-        return {name: self._points._rows(rows) for name, rows in rows_of(self._names)}
+        return {name: self._points._rows(rows) for name, rows in self._rows.items()}
+
+    def counts(self) -> dict[str, int]:
+        return {name: len(rows) for name, rows in self._rows.items()}
+
+    @cached_property
+    def _rows(self) -> dict[str, Sequence[int]]:
+        return dict(rows_of(self._names))
 
     def __len__(self) -> int:
         return len(self._names)

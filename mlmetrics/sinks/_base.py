@@ -59,6 +59,10 @@ class NotYet(RetryLater):
     """A wait that is no fault, so nobody is warned of it."""
 
 
+class MoreToSend(NotYet):
+    """A part of a large batch has arrived. The sender may look up before it asks for the rest."""
+
+
 @runtime_checkable
 class Sink(Protocol):
     """The type of any object with `send` and `close`. Each run calls it from one thread."""
@@ -124,6 +128,14 @@ class BaseSink:
 
     def __repr__(self) -> str:
         return f"<sink {self}>"
+
+
+class SeriesSink(BaseSink):
+    """A sink for a store that keeps a series for each name, and the run's state apart from them.
+
+    Its batches grow with the number of names in a step. A retry has the same `points` but the
+    latest state, and a batch with more to follow has the final state if time is running out.
+    """
 
 
 def open_copy(sink: BaseSink, state: Any) -> BaseSink:

@@ -37,6 +37,12 @@ def final_state(directory):
     return [sample for sample in samples if sample.family + "{" in QUERIES]
 
 
+def series(times, columns):
+    """Series that share their times, from the values under each one's identity."""
+    families = (([identity], values) for identity, values in columns.items())
+    return remote_write.series(times, [len(times)], *families)
+
+
 def states(state, identity, start, seconds, every):
     """The state, every so many seconds from the run's start. It is running, then finished."""
     times = range(start, start + seconds + 1, every)
@@ -53,7 +59,7 @@ def states(state, identity, start, seconds, every):
         else:
             values = [start if family == schema.START else value] * len(times)
         columns[remote_write.labels(family, {**labels, **identity})] = values
-    return remote_write.series([1000 * at for at in times], columns)
+    return series([1000 * at for at in times], columns)
 
 
 def written(state, identity, start, now):
@@ -65,7 +71,7 @@ def written(state, identity, start, now):
         for metric in METRICS
     }
     times = [1000 * (start + step * TRAINING // POINTS) for step in steps]
-    history = remote_write.series(times, columns)
+    history = series(times, columns)
     return [history, states(state, {**identity, "via": snapshot.VIA}, start, TRAINING, 15)]
 
 

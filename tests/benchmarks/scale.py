@@ -108,7 +108,7 @@ def encoder_rate(view):
     for _ in range(25):
         remote_write.request(
             [
-                remote_write.series(times, {b"values": values, b"steps": steps})
+                remote_write.series(times, [len(times)], ([b"values"], values), ([b"steps"], steps))
                 for _, times, steps, values in Timeline().assign(points, resent=False)
             ]
         )

@@ -319,10 +319,9 @@ def test_a_run_that_was_last_scraped_days_ago_is_found(prometheus, job):
     # What a scrape would have stored, a day after the run had ended.
     target = {"job": job, "run": run.run_id, "instance": "node-1:9400"}
     then = int((time.time() - 8 * DAY) * 1000)
-    series = [
-        remote_write.single(remote_write.labels(family, {**labels, **target}), then, value)
-        for family, labels, value in schema.encode(local)
-    ]
+    samples = list(schema.encode(local))
+    named = [remote_write.labels(family, {**labels, **target}) for family, labels, _ in samples]
+    series = remote_write.singles(named, then, [sample.value for sample in samples])
     requests.post(prometheus.write_url, remote_write.request(series), timeout=60).raise_for_status()
     assert_same_state(mlmetrics.read(prometheus.url).run(run.run_id), local)
 

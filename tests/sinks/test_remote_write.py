@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import struct
@@ -18,6 +19,7 @@ from tests.support.remote import (
     OUT_OF_ORDER,
     ago,
     assert_same,
+    assert_same_state,
     export,
     logged_ago,
     sink,
@@ -375,6 +377,82 @@ def test_a_params_old_value_leaves_instant_queries(prometheus):
     [series] = prometheus.query(f'mlmetrics_param_info{{run="{run.run_id}"}}')
     assert series["metric"]["value"] == "0.2"
     assert series["metric"]["via"] == "remote-write"
+
+
+def test_wide_steps_go_in_few_requests_and_read_back_equal(prometheus, proxy):
+    run = mlmetrics.Run(sinks=[RemoteWrite(proxy.url, interval=60)])
+    for step in range(1, 41):
+        run.log_many({f"layer{n}/norm": n / step for n in range(1500 - step % 7 // 6)}, step)
+    assert run.finish(timeout=120)
+    points = [body for body in writes(proxy) if b"history_value" in body]
+    # Each request repeats the labels of its series, so a name should be in few of them.
+    assert sum(b"layer7/norm" in body for body in points) <= 3
+    assert max(map(len, points)) < 1_000_000
+    assert_same(prometheus, run)
+
+
+def test_a_burst_after_a_wide_step_is_not_taken_for_a_wrong_clock(prometheus, warnings_):
+    run = mlmetrics.Run(sinks=[RemoteWrite(prometheus.url, interval=60)])
+    run.log_many({f"layer{n}/norm": n for n in range(3000)}, 1)
+    log(run, range(1, 90_000))
+    run.flush(0)
+    assert "a burst waits for the clock" in until(lambda: run.stats().sinks[0].last_error)
+    assert not warnings_() and not run.finish(timeout=0)
+
+
+@pytest.mark.parametrize("waiting", [False, True])
+def test_the_final_state_goes_ahead_of_a_burst_that_outlasts_the_timeout(
+    prometheus, warnings_, waiting
+):
+    run = mlmetrics.Run(sinks=[RemoteWrite(prometheus.url, interval=60)])
+    assert run.flush(60)
+    log(run, range(1, 30_001))
+    if waiting:
+        run.flush(0)
+        until(lambda: run.stats().sinks[0].last_error)
+    assert not run.finish(timeout=4)
+    view = mlmetrics.read(prometheus.url).run(run.run_id)
+    assert_same_state(view, mlmetrics.read().run(run.run_id))
+    assert len(view.history("loss")) < 30_000
+    assert "of these 30,000 points" in warnings_()[-1]
+
+
+def test_a_slow_server_gets_the_latest_and_the_final_state_before_its_backlog(
+    prometheus, proxy, warnings_, monkeypatch
+):
+    monkeypatch.setattr(RemoteWrite, "max_batch_points", 10)
+    monkeypatch.setattr("mlmetrics._delivery.backlog._GROWING_FOR", 0.5)
+    proxy.delay = 0.05
+    run = mlmetrics.Run(sinks=[RemoteWrite(proxy.url, interval=0.1)])
+    reader, steps = mlmetrics.read(prometheus.url), itertools.count(1)
+
+    def log_more():
+        with logged_ago(600):
+            log(run, [next(steps) for _ in range(1000)])
+
+    log_more()
+    until(lambda: run.stats().sinks[0].delivered)
+    until(lambda: log_more() or warnings_())
+    assert "falls behind" in warnings_()[0] and "logged faster" in warnings_()[0]
+    run.log("last", 1.0)
+    until(lambda: "last" in reader.run(run.run_id).metrics)
+    assert not run.finish(timeout=3)
+    assert_same_state(reader.run(run.run_id), mlmetrics.read().run(run.run_id))
+    assert "points a second, but they were logged faster" in warnings_()[1]
+    assert 0 < stored(prometheus, run) < run.stats().logged
+
+
+def test_a_batch_that_takes_longer_than_a_send_may_is_no_outage(
+    prometheus, proxy, warnings_, monkeypatch
+):
+    monkeypatch.setattr("mlmetrics.sinks._prometheus.remote_write_client._REQUEST_BYTES", 1)
+    monkeypatch.setattr("mlmetrics._delivery.sender.SEND_TIMEOUT", 2.0)
+    proxy.delay = 0.1
+    run = mlmetrics.Run(sinks=[RemoteWrite(proxy.url, interval=60)])
+    run.log_many({f"m{number}": number for number in range(25)}, 1)
+    assert run.flush(60) and run.finish(timeout=60)
+    assert_same(prometheus, run)
+    assert stored(prometheus, run) == 25 and not warnings_()
 
 
 def test_a_run_with_many_names_fits_a_proxys_request_limit(prometheus, proxy):

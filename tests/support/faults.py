@@ -12,6 +12,7 @@ class Proxy(ThreadingHTTPServer):
     """Passes requests on to `upstream`, unless `fault` is "trickle" or (status, headers, body)."""
 
     daemon_threads = True
+    delay = 0.0  # Seconds before each answer.
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -35,6 +36,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = self.server.fault
         self.server.seen.append(Seen(self))
+        time.sleep(self.server.delay)
         if fault == "trickle":
             return self._trickle()
         if fault is None:

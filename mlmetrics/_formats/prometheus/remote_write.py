@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
 
+from mlmetrics._model import MAX_NAMES
 from mlmetrics._util.protobuf import SIZED, key, sized, varint
 
 HEADERS = {
@@ -29,34 +31,50 @@ _LITERAL = 65536
 
 def labels(family: str, named: Mapping[str, str]) -> bytes:
     """What identifies a series. Receivers want the labels sorted, and none empty."""
+    return b"".join(starmap(_label, sorted({"__name__": family, **named}.items())))
+
+
+def identities(family: str, named: Mapping[str, str], metrics: Iterable[str]) -> list[bytes]:
+    """`labels` for each value of the label `metric`."""
     pairs = sorted({"__name__": family, **named}.items())
-    return b"".join(
-        sized(_FIRST, sized(_FIRST, name.encode()) + sized(_SECOND, text.encode(errors="replace")))
-        for name, text in pairs
-        if text
-    )
+    before = b"".join(_label(*pair) for pair in pairs if pair[0] < "metric")
+    after = b"".join(_label(*pair) for pair in pairs if pair[0] > "metric")
+    return [before + label + after for label in map(_metric_label, metrics)]
 
 
-def series(times: Sequence[int], columns: Mapping[bytes, Sequence[float]]) -> bytes:
-    """Series that share their times, from the values under each one's identity."""
-    samples, parts = _samples(times), []
-    for identity, values in columns.items():
-        if math.isnan(sum(values)):  # A logged NaN may have any bits, the end marker's among them.
-            values = [math.nan if math.isnan(value) else value for value in values]
-        doubles = struct.pack(f"<{len(values)}d", *values)
+def series(
+    times: Sequence[int],
+    counts: Sequence[int],
+    *families: tuple[Sequence[bytes], Sequence[float]],
+) -> bytes:
+    """Each family is the identities of some series and, one series after another, their values.
+
+    The families share the `counts` of samples in their series, and the samples' `times`.
+    """
+    samples, parts = _samples(times), list[bytes]()
+    edges = list(accumulate((count * len(_SAMPLE) for count in counts), initial=0))
+    for named, values in families:
+        doubles = struct.pack(f"<{len(values)}d", *_plain_nans(values))
         for byte in range(8):
             samples[_VALUE_AT + byte :: len(_SAMPLE)] = doubles[byte::8]
-        parts.append(sized(_FIRST, identity + samples))
+        packed = bytes(samples)
+        for identity, (start, stop) in zip(named, pairwise(edges), strict=True):
+            parts += (_series_head(len(identity) + stop - start), identity, packed[start:stop])
     return b"".join(parts)
 
 
-def single(identity: bytes, time: int, value: float) -> bytes:
-    """A series of one sample, at a fraction of the cost: a state can have thousands."""
-    return _single(identity, time, struct.pack("<d", math.nan if math.isnan(value) else value))
+def singles(named: Sequence[bytes], time: int, values: Sequence[float]) -> list[bytes]:
+    """Series of one sample each."""
+    pack = struct.Struct(f"<{_VALUE_AT}sd{len(_SAMPLE) - _VALUE_AT - 8}s").pack
+    before, after, size = _SAMPLE[:_VALUE_AT], _after_value(time), len(_SAMPLE)
+    return [
+        _series_head(len(identity) + size) + identity + pack(before, value, after)
+        for identity, value in zip(named, _plain_nans(values), strict=True)
+    ]
 
 
 def end_of_series(identity: bytes, time: int) -> bytes:
-    return _single(identity, time, _STALE)
+    return sized(_FIRST, identity, _SAMPLE[:_VALUE_AT], _STALE, _after_value(time))
 
 
 def request(parts: Sequence[bytes]) -> bytes:
@@ -69,8 +87,26 @@ def request(parts: Sequence[bytes]) -> bytes:
     return b"".join(body)
 
 
-def _single(identity: bytes, time: int, double: bytes) -> bytes:
-    return sized(_FIRST, identity + _SAMPLE[:_VALUE_AT] + double + _after_value(time))
+def _plain_nans(values: Sequence[float]) -> Sequence[float]:
+    """A logged NaN may have any bits, the end marker's among them."""
+    if not math.isnan(sum(values)):
+        return values
+    return [math.nan if math.isnan(value) else value for value in values]
+
+
+def _label(name: str, text: str) -> bytes:
+    pair = sized(_FIRST, name.encode()), sized(_SECOND, text.encode(errors="replace"))
+    return sized(_FIRST, *pair) if text else b""
+
+
+@lru_cache(maxsize=2 * MAX_NAMES)
+def _metric_label(name: str) -> bytes:
+    return _label("metric", name)
+
+
+@lru_cache(maxsize=4096)
+def _series_head(length: int) -> bytes:
+    return varint(_FIRST) + varint(length)
 
 
 @lru_cache(maxsize=16)

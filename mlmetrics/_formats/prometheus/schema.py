@@ -6,6 +6,7 @@ import json
 from base64 import urlsafe_b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._formats import description
@@ -22,6 +23,14 @@ class Sample(NamedTuple):
     family: str
     labels: Mapping[str, str]
     value: float
+
+
+class Column(NamedTuple):
+    """The samples of a family whose one label is `metric`."""
+
+    family: str
+    names: list[str]
+    values: list[float]
 
 
 # family: (the field of Summary, its type, help)
@@ -62,11 +71,25 @@ HELP = {
 
 
 def encode(run: RunInfo) -> Iterator[Sample]:
-    for name, summary in run.metrics.items():
-        labels = {"metric": name}
-        for family, (field, _, _) in _SUMMARY.items():
-            if (value := getattr(summary, field)) is not None:
-                yield Sample(family, labels, value)
+    for family, names, values in metric_columns(run):
+        for name, value in zip(names, values, strict=True):
+            yield Sample(family, {"metric": name}, value)
+    yield from run_samples(run)
+
+
+def metric_columns(run: RunInfo) -> Iterator[Column]:
+    """The samples of the summaries. They can be 80,000, so no object is made for each."""
+    for family, (field, _, _) in _SUMMARY.items():
+        names, values = list(run.metrics), list(map(attrgetter(field), run.metrics.values()))
+        if None in values:
+            names = [name for name, value in zip(names, values, strict=True) if value is not None]
+            values = [value for value in values if value is not None]
+        if names:
+            yield Column(family, names, values)
+
+
+def run_samples(run: RunInfo) -> Iterator[Sample]:
+    """The samples that are of no metric."""
     # Only an export says "lost". It is passed on as a heartbeat that has ceased.
     current = "running" if run.state == "lost" else run.state
     for state in STATES:

@@ -46,21 +46,22 @@ class Snapshot(NamedTuple):
 
 def encode(
     run: RunInfo, time: int, history_start: int | None, resumes: Mapping[str, int]
-) -> list[Sample]:
+) -> tuple[Sample, list[schema.Column], list[Sample]]:
     """The samples of a run's state. `resumes` has each attempt's resume step.
 
     The samples may go in several requests, so their number comes first, and what readers look for
     comes last.
     """
-    samples = list(schema.encode(run))
+    columns, samples = list(schema.metric_columns(run)), list(schema.run_samples(run))
     for attempt in run._attempts:
         samples.append(Sample(_ATTEMPT_START, {"attempt": str(attempt.number)}, attempt.start))
         samples.append(Sample(_ATTEMPT_END, {"attempt": str(attempt.number)}, attempt.end))
     samples += (Sample(_RESUME_STEP, {"attempt": number}, step) for number, step in resumes.items())
     if history_start is not None:
         samples.append(Sample(_HISTORY_START, {}, history_start))
-    count = sum(not math.isnan(sample.value) for sample in samples) + 2
-    return [Sample(_SERIES, {}, count), *samples, Sample(WRITTEN, {}, time)]
+    values = [[sample.value for sample in samples], *(column.values for column in columns)]
+    count = sum(len(each) - sum(map(math.isnan, each)) for each in values) + 2
+    return Sample(_SERIES, {}, count), columns, [*samples, Sample(WRITTEN, {}, time)]
 
 
 def decode(job: str, run_id: str, time: int, given: Iterable[Sample]) -> Snapshot | None:

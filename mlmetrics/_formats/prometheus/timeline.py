@@ -20,7 +20,8 @@ class MetricSamples(NamedTuple):
     values: Sequence[float]
 
     def since(self, time: int) -> MetricSamples:
-        first = bisect_left(self.times, time)
+        if not (first := bisect_left(self.times, time)):
+            return self
         return MetricSamples(self.name, self.times[first:], self.steps[first:], self.values[first:])
 
 
@@ -56,10 +57,14 @@ class Timeline:
 
     def assign(self, points: Sequence[tuple[str, Point]], *, resent: bool) -> list[MetricSamples]:
         """Choose the points' times. `commit` records them once the send has ended."""
-        columns = []
+        columns: list[MetricSamples] = []
+        previous = None
         for name, history in Pairs.of(points).by_name().items():
             stamps, last = history.timestamps, self._last.get(name, 0)
-            times = self._refill(name, stamps, last) if resent else _spread(stamps, last)
+            if resent:
+                times = self._refill(name, stamps, last)
+            elif (stamps, last) != previous:  # The names of a wide step share their times.
+                times, previous = _spread(stamps, last), (stamps, last)
             columns.append(MetricSamples(name, times, history.steps, history.values))
         return columns
 

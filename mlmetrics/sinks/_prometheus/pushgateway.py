@@ -57,4 +57,4 @@ class Pushgateway(HttpSink):
 
     def send(self, batch: Batch, timeout: float) -> None:
         path = schema.group_path(batch.run.job, batch.run.run_id)
-        self._write("PUT", path, self._render(schema.encode(batch.run)), self._headers, timeout)
+        self._write("PUT", path, self._render(batch.run, {}), self._headers, timeout)

@@ -7,8 +7,10 @@ a sample from the future makes Prometheus refuse everybody else's.
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -17,7 +19,15 @@ from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased
 from mlmetrics._net.endpoint import Http, variables_of
-from mlmetrics.sinks._base import Batch, Finding, NotYet, PartlyRejected, RetryLater
+from mlmetrics.sinks._base import (
+    Batch,
+    Finding,
+    MoreToSend,
+    NotYet,
+    PartlyRejected,
+    RetryLater,
+    SeriesSink,
+)
 from mlmetrics.sinks._checks import identify
 from mlmetrics.sinks._http_sink import HttpSink
 
@@ -28,13 +38,10 @@ if TYPE_CHECKING:
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
 # A full batch of one metric waits eight seconds for the clock, and its run must not seem lost.
 _LEAST_HEARTBEAT_INTERVAL = 5.0
-_STATE_BYTES = 500_000
-
-# A family and its labels.
-_Key = tuple[object, ...]
+_STATE_BYTES = 800_000
 
 
-class RemoteWrite(HttpSink):
+class RemoteWrite(HttpSink, SeriesSink):
     """A sink that sends every point, and the run's state, by Prometheus remote write.
 
     A `url` without a path gets `/api/v1/write`. `interval` is in seconds.
@@ -62,8 +69,12 @@ class RemoteWrite(HttpSink):
         self._timeline = Timeline(state.get("timeline"))
         self._resumes: dict[str, int] = dict(state.get("resumes", {}))
         self._state_time: int = state.get("state", 0)
-        self._identities: dict[_Key, bytes] = {}
-        self._batch: Batch | None = None
+        self._state_took = 0  # In milliseconds.
+        self._has_end = False  # Whether the final state has gone ahead of the points.
+        # The series of the last state: each family's metrics, and the others' identities.
+        self._names: dict[str, list[str]] = {}
+        self._identities: set[bytes] = set()
+        self._points: object = None  # Of the batch under way.
         self._columns: list[MetricSamples] = []
 
     def saved_state(self) -> Any:
@@ -81,20 +92,28 @@ class RemoteWrite(HttpSink):
                 self._writer.close()
 
     def _deliver(self, batch: Batch, deadline: float) -> None:
-        if batch is not self._batch:
-            self._batch = batch
+        if batch.points is not self._points:
+            self._points = batch.points
             self._columns = self._timeline.assign(batch.points, resent=batch._resent)
-            self._writer.begin(batch)
+            self._writer.begin(batch, self._columns)
         if batch.resume_step is not None:
             self._resumes[str(batch.attempt)] = batch.resume_step
-        columns, refused, refusal = self._columns, 0, None
-        if columns:
-            _wait_until(span(columns)[1])
-            refused, refusal = self._writer.write_points(columns, deadline)
+        if batch._more and batch.run.state != "running" and not (self._has_end or batch._resent):
+            self._has_end = not self._write_state(batch.run, 0, deadline)
+        columns = self._columns
+        newest = span(columns)[1] if columns else 0
+        _wait_until(newest)
+        try:
+            refused, refusal = self._writer.write_points(deadline)
+        except MoreToSend:
+            if batch._more and self._heartbeat_is_due(batch.run):
+                self._write_state(batch.run, newest, deadline)
+            raise
         # The state has its own request, after the points: if one is refused, the other arrives.
-        of_state = self._write_state(batch, deadline)
+        is_due = not batch._more or self._heartbeat_is_due(batch.run)
+        of_state = self._write_state(batch.run, newest, deadline) if is_due else None
         self._timeline.commit(columns, resent=batch._resent, refused=bool(refused))
-        self._batch, self._columns = None, []
+        self._points, self._columns = None, []
         if refusal := refusal or of_state:
             raise PartlyRejected(str(refusal), size(columns) - refused) from refusal.error
 
@@ -121,40 +140,42 @@ class RemoteWrite(HttpSink):
         fix = f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir."
         return Finding("problem", f"it does not take remote write: {said}", fix)
 
-    def _write_state(self, batch: Batch, deadline: float) -> Refusal | None:
-        run = batch.run
-        if run.state == "running":
-            interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
-            run = replace(run, _heartbeat_interval=interval)
-        # During a backlog the state is only a heartbeat: once a second, and none for an old run.
-        if batch._more and (_now() - self._state_time < 1000 or heartbeat_ceased(run, time.time())):
-            return None
-        # The state is timed now, even if the run ended long ago, so no server finds it too old.
-        earliest = max([self._state_time + 1, *(column.times[-1] for column in self._columns)])
-        _wait_until(earliest)
-        self._state_time = max(_now(), earliest)
-        identities, series = self._state_series(run, self._state_time)
-        refusals = [self._writer.write(body, deadline) for body in _requests(series)]
-        self._identities = identities
-        return next(filter(None, refusals), None)
+    def _heartbeat_is_due(self, run: RunInfo) -> bool:
+        """During a backlog: once a second, less often for a large state, never for an old run."""
+        rest = min(max(4 * self._state_took, 1000), 1000 * _LEAST_HEARTBEAT_INTERVAL)
+        is_recent = _now() - self._state_time - self._state_took < rest
+        return not (self._has_end or is_recent or heartbeat_ceased(_promising(run), time.time()))
 
-    def _state_series(self, run: RunInfo, now: int) -> tuple[dict[_Key, bytes], list[bytes]]:
+    def _write_state(self, run: RunInfo, newest_point: int, deadline: float) -> Refusal | None:
+        # The state is timed now, even if the run ended long ago, so no server finds it too old.
+        earliest = max(self._state_time + 1, newest_point)
+        _wait_until(earliest)
+        now = self._state_time = max(_now(), earliest)
         starts = [self._timeline.first, *(column.times[0] for column in self._columns)]
         first = min(filter(None, starts), default=None)
         common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
-        identities: dict[_Key, bytes] = {}
-        gone, series = dict(self._identities), []
-        for family, labels, value in snapshot.encode(run, now, first, self._resumes):
-            key = (family, *labels.items())
-            identities[key] = gone.pop(key, b"") or remote_write.labels(
-                family, {**labels, **common}
-            )
-            series.append(remote_write.single(identities[key], now, value))
+        head, columns, tail = snapshot.encode(_promising(run), now, first, self._resumes)
+        others = [remote_write.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
+        series = remote_write.singles(others, now, [sample.value for sample in (head, *tail)])
+        for family, metrics, values in reversed(columns):
+            named = remote_write.identities(family, common, metrics)
+            series[1:1] = remote_write.singles(named, now, values)
         # Otherwise a param's old value would show beside its new one for five minutes.
-        return identities, [
-            *(remote_write.end_of_series(each, now) for each in gone.values()),
-            *series,
-        ]
+        names, gone = {c.family: c.names for c in columns}, sorted(self._identities - {*others})
+        for family, before in self._names.items():
+            if before != (current := names.get(family, [])):
+                gone += remote_write.identities(family, common, sorted({*before} - {*current}))
+        series[:0] = [remote_write.end_of_series(each, now) for each in gone]
+        refusals = [self._writer.write(body, deadline) for body in _requests(series)]
+        self._names, self._identities, self._state_took = names, {*others}, max(_now() - now, 0)
+        return next(filter(None, refusals), None)
+
+
+def _promising(run: RunInfo) -> RunInfo:
+    """The run with the heartbeat interval that this sink can keep."""
+    if run.state != "running":
+        return run
+    return replace(run, _heartbeat_interval=max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL))
 
 
 def _now() -> int:
@@ -177,9 +198,8 @@ def _wait_until(millisecond: int) -> None:
 
 def _requests(series: list[bytes]) -> Iterator[bytes]:
     """Split the series among requests, since proxies limit a request's size."""
-    start = held = 0
-    for index, each in enumerate(series, 1):
-        held += len(each)
-        if held >= _STATE_BYTES or index == len(series):
-            yield remote_write.request(series[start:index])
-            start, held = index, 0
+    ends, start = list(accumulate(map(len, series), initial=0)), 0
+    while start < len(series):
+        stop = bisect_left(ends, ends[start] + _STATE_BYTES)
+        yield remote_write.request(series[start:stop])
+        start = stop

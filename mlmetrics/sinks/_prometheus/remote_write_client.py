@@ -9,7 +9,11 @@ from __future__ import annotations
 import enum
 import re
 import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from mlmetrics._formats.prometheus import query, remote_write
 from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
@@ -17,9 +21,12 @@ from mlmetrics._formats.prometheus.timeline import MetricSamples, size, span
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
-from mlmetrics.sinks._base import Batch, RetryLater
+from mlmetrics.sinks._base import Batch, MoreToSend, RetryLater
 
-_NAMES_IN_A_REQUEST = 1000
+# Proxies limit a request's size, by default to a megabyte. A point takes 36 bytes.
+_REQUEST_BYTES, _POINT_BYTES = 800_000, 36
+# The seconds after which a batch of several requests pauses, for the state to have its turn.
+_TURN = 1.0
 # Prometheus's own age limit is an hour. Other limits are searched for, to an eighth of a batch.
 _DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
 
@@ -64,13 +71,16 @@ class RemoteWriteClient:
         # Whether the last points were taken at the first try, so that the series end with them.
         self._in_sync = False
 
-    def begin(self, batch: Batch) -> None:
+    def begin(self, batch: Batch, columns: list[MetricSamples]) -> None:
         """A retry of a batch goes through the same requests, less those that were answered."""
         self._labels = {"job": batch.run.job, "run": batch.run.run_id}
         self._labels["attempt"] = str(batch.attempt)
         self._resent, self._began = batch._resent, int(time.time() * 1000)
         self._answers: dict[bytes, Refusal | None] = {}
         self._unanswered: set[bytes] = set()
+        self._groups = deque(self._split(columns))
+        self._refused, self._at_first_try = 0, True
+        self._reason: Refusal | None = None
 
     def write(self, body: bytes, deadline: float) -> Refusal | None:
         try:
@@ -85,22 +95,41 @@ class RemoteWriteClient:
             raise RetryLater(str(error), error.retry_after) from error
         return None
 
-    def write_points(
-        self, columns: list[MetricSamples], deadline: float
-    ) -> tuple[int, Refusal | None]:
-        """How many points were refused, and why."""
-        count, reason = 0, None
-        for start in range(0, len(columns), _NAMES_IN_A_REQUEST):
-            group = columns[start : start + _NAMES_IN_A_REQUEST]
+    def write_points(self, deadline: float) -> tuple[int, Refusal | None]:
+        """How many of the batch's points were refused, and why. May raise `MoreToSend`."""
+        now, had_points = time.monotonic(), bool(self._groups)
+        turn_ends = now + min(_TURN, (deadline - now) / 4)
+        while self._groups:
+            group = self._groups[0]
             taken, refusal = self._write_what_is_new_enough(group, deadline)
-            count, reason = count + size(group) - taken, reason or refusal
-        self._in_sync = not self._resent and not any(self._answers.values())
-        return count, reason
+            self._refused += size(group) - taken
+            self._reason = self._reason or refusal
+            self._at_first_try &= not any(self._answers.values())
+            self._groups.popleft()
+            self._answers.clear()
+            if self._groups and time.monotonic() > turn_ends:
+                raise MoreToSend("a part of the batch has arrived")
+        if had_points:
+            self._in_sync = not self._resent and self._at_first_try
+        return self._refused, self._reason
 
     def close(self) -> None:
         self._client.close()
         if self._query_client:
             self._query_client.close()
+
+    def _split(self, columns: list[MetricSamples]) -> Iterator[list[MetricSamples]]:
+        """The columns of each request."""
+        of_labels = len(remote_write.labels(HISTORY_VALUE, {**self._labels, "metric": " "}))
+        start = held = 0
+        for index, column in enumerate(columns):
+            cost = 2 * (of_labels + len(column.name.encode())) + _POINT_BYTES * len(column.times)
+            if held and held + cost > _REQUEST_BYTES:
+                yield columns[start:index]
+                start, held = index, 0
+            held += cost
+        if columns:
+            yield columns[start:]
 
     def _write_what_is_new_enough(
         self, columns: list[MetricSamples], deadline: float
@@ -170,14 +199,17 @@ class RemoteWriteClient:
         return missing
 
     def _encode(self, columns: list[MetricSamples], **more: str) -> bytes:
-        series = []
-        for name, times, steps, values in columns:
-            labels = {**self._labels, "metric": name, **more}
-            of_values, of_steps = (
-                remote_write.labels(f, labels) for f in (HISTORY_VALUE, HISTORY_STEP)
-            )
-            series.append(remote_write.series(times, {of_values: values, of_steps: steps}))
-        return remote_write.request(series)
+        names, times, steps, values = zip(*columns, strict=True)
+        families = [
+            (remote_write.identities(family, {**self._labels, **more}, names), _joined(parts))
+            for family, parts in ((HISTORY_VALUE, values), (HISTORY_STEP, steps))
+        ]
+        counts = list(map(len, times))
+        return remote_write.request([remote_write.series(_joined(times), counts, *families)])
+
+
+def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    return list(chain.from_iterable(parts))
 
 
 def _left(deadline: float) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from mlmetrics._formats.prometheus import exposition, schema
+from mlmetrics._formats.prometheus import exposition
 from mlmetrics._process import forks
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._prometheus.scrape_server import PortInUse, ScrapeServer
@@ -55,8 +55,7 @@ class Scrape(BaseSink):
         # Rendered here and only joined in a scrape, so scrapes take next to nothing from training.
         run = batch.run
         identity = {"job": run.job, "run": run.run_id}
-        samples = (s._replace(labels={**s.labels, **identity}) for s in schema.encode(run))
-        _, *parts = _FAMILY.split(exposition.render(samples))
+        _, *parts = _FAMILY.split(exposition.render(run, identity))
         self._run = run.job, run.run_id
         if self._pages:
             text = dict(zip(parts[::2], parts[1::2], strict=True))
