@@ -10,14 +10,14 @@ PROCESSES = tests/process tests/core/test_concurrency.py
 TESTS = tests
 BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
 
-.PHONY: demo test test-cluster quick lint docs coverage newest hooks bench servers alertmanager kubernetes full
+.PHONY: demo test test-cluster quick lint lint-js docs coverage newest hooks bench servers alertmanager chromium kubernetes full
 .NOTPARALLEL:
 
 demo:
 	@$(SETUP) env demo demo
 	@.venv/demo/bin/python integrations/examples/demo.py
 
-test: servers alertmanager full lint docs
+test: servers alertmanager chromium full lint docs
 	.venv/full/bin/python $(PYTEST)
 	$(call other,legacy,legacy,3.11,tests/legacy)
 	$(call other,lowest,lowest,3.10,$(CORE))
@@ -34,7 +34,7 @@ quick: servers
 	@$(SETUP) env quick minimal
 	.venv/quick/bin/python $(PYTEST) $(CORE)
 
-lint: full
+lint: full lint-js
 	.venv/full/bin/ruff check .
 	.venv/full/bin/ruff format --check .
 	.venv/full/bin/mypy
@@ -42,19 +42,27 @@ lint: full
 	@$(SETUP) actionlint
 	if [ -d .venv/actionlint ]; then .venv/actionlint/bin/actionlint; fi
 
+# `make lint-js FIX=--write` formats.
+lint-js:
+	@$(SETUP) javascript
+	if [ -d .venv/javascript ]; then \
+		export CONDA_PREFIX="$(CURDIR)/.venv/javascript" PATH="$(CURDIR)/.venv/javascript/bin:$$PATH"; \
+		biome check $(FIX) --error-on-warnings --config-path tests/ui mlmetrics/ui/static && tsc -p tests/ui; \
+	fi
+
 docs:
 	@$(SETUP) env docs docs
 	PATH="$(CURDIR)/.venv/docs/bin:$$PATH" python docs/site/build.py
 	@echo "Open .venv/site/html/index.html"
 
 # The report is made even if a test fails.
-coverage: servers alertmanager full
+coverage: servers alertmanager chromium full
 	rm -rf .venv/coverage
 	.venv/full/bin/coverage run $(PYTEST) $(TESTS); status=$$?; \
 	for step in "combine -q" report html; do .venv/full/bin/coverage $$step || exit 1; done; \
 	exit $$status
 
-newest: servers alertmanager
+newest: servers alertmanager chromium
 	@$(SETUP) newest
 	.venv/newest/bin/pip freeze
 	.venv/newest/bin/python $(PYTEST) $(TESTS)
@@ -62,11 +70,11 @@ newest: servers alertmanager
 hooks: full
 	.venv/full/bin/pre-commit install --config .ci/pre-commit.yaml
 
-bench: servers
+bench: servers chromium
 	@$(SETUP) env bench bench
 	@for name in $(BENCH); do echo "== $$name"; .venv/bench/bin/python -m tests.benchmarks.$$name || exit 1; done
 
-servers alertmanager kubernetes:
+servers alertmanager chromium kubernetes:
 	@$(SETUP) $@
 
 full:

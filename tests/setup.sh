@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Gets what the tests need, under .venv/ and without root.
+# Gets what the tests need, under .venv/ and without root unless it says so.
 #   setup.sh servers          the Pushgateway, Prometheus, promtool and VictoriaMetrics
 #   setup.sh env NAME LIST    an environment with the package and tests/requirements/LIST.txt;
 #                             a fourth argument is the Python version that it must have
 #   setup.sh newest           the environment "newest": full.txt without its versions, made anew
 #   setup.sh actionlint       the checker of .github/workflows, from conda-forge
-#   setup.sh alertmanager     Alertmanager; this alone needs root, to put two files in /usr/share
+#   setup.sh alertmanager     Alertmanager; this needs root, to put two files in /usr/share
+#   setup.sh javascript       Biome and TypeScript, which check the page's code, from conda-forge
+#   setup.sh chromium         Debian's Chromium, for the page's tests; this needs root
 #   setup.sh kubernetes       kube-apiserver, kubectl and etcd, from conda-forge
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -85,6 +87,31 @@ get_actionlint() {
   fi
 }
 
+get_javascript() {
+  if [ -x .venv/javascript/bin/biome ]; then
+    return
+  elif has micromamba; then
+    from_conda_forge javascript biome=2.4 typescript=5.9
+  else
+    echo "Biome and TypeScript are missing, so the JavaScript is not checked. Install micromamba." >&2
+    [ -z "${CI:-}" ]
+  fi
+}
+
+get_chromium() {
+  if has chromium || has chromium-browser || has google-chrome; then
+    return
+  elif has apt-get && [ -w /usr/share ]; then
+    # It needs dozens of libraries and a font, so it is installed and not unpacked.
+    apt-get -qq update || true
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium \
+      fonts-dejavu-core >/dev/null
+  else
+    echo "Chromium is missing, so the page's tests are skipped. Put it or google-chrome on PATH." >&2
+    [ -z "${CI:-}" ]
+  fi
+}
+
 installed_python() {
   local version=$1 candidate
   for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python \
@@ -146,5 +173,7 @@ kubernetes) kubernetes ;;
 env) environment "$2" "tests/requirements/$3.txt" "${4:-}" ;;
 newest) newest ;;
 actionlint) get_actionlint ;;
-*) sed -n '2,9s/^# //p' "$0" >&2 && exit 2 ;;
+javascript) get_javascript ;;
+chromium) get_chromium ;;
+*) sed -n '2,11s/^# //p' "$0" >&2 && exit 2 ;;
 esac

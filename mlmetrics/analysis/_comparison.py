@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlmetrics._model.ranking import Ranking
 from mlmetrics.readers import RunView
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,17 @@ class Comparison:
     groups: tuple[Group, ...]
     notes: tuple[str, ...] = ()
     verdict: str = ""
+
+    def plot(self) -> Figure:
+        """A Plotly figure of each configuration's runs and interval. It needs the ui extra."""
+        from mlmetrics.ui._figures import of_comparison
+
+        return of_comparison(self)
+
+    def _repr_html_(self) -> str:
+        from mlmetrics.ui._html import of_comparison
+
+        return of_comparison(self)
 
     def __str__(self) -> str:
         return self.verdict

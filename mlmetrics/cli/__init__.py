@@ -25,6 +25,8 @@ _COMMANDS: tuple[str, ...] = (
     "show",
     "watch",
     "plot",
+    "ui",
+    "report",
     "compare",
     "importance",
     "diff",

@@ -24,6 +24,7 @@ from mlmetrics.readers._view import RunView
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from plotly.graph_objects import Figure
 
     from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
@@ -171,6 +172,34 @@ class Reader(ABC):
         `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`.
         """
         return runs_frame(self.runs(job))
+
+    def plot(
+        self,
+        metrics: str | Iterable[str] | None = None,
+        job: str | None = None,
+        *,
+        where: str | Iterable[str] = (),
+        x: str = "step",
+        over: str | Iterable[str] | None = None,
+        color_by: str | None = None,
+        smooth: float = 0.0,
+        log: bool = False,
+        top: int | None = 8,
+    ) -> Figure:
+        """A Plotly figure of the `top` runs' curves, by default of their objective.
+
+        With `over="seed"`, a line is a configuration's mean, with a band. It needs the ui extra.
+        """
+        from mlmetrics.ui._figures import of_runs
+
+        runs = select(job_runs(self, job), parse(where))
+        style = {"x": x, "smooth": smooth, "log": log}
+        return of_runs(runs, metrics, over=over, color_by=color_by, top=top, **style)
+
+    def _repr_html_(self) -> str:
+        from mlmetrics.ui._html import of_reader
+
+        return of_reader(self)
 
     def __repr__(self) -> str:
         return f"Reader({self.location!r})"

@@ -33,6 +33,7 @@ from mlmetrics.readers._frames import points_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from plotly.graph_objects import Figure
 
 Histories = Mapping[str, History]
 # Takes the names wanted (None for all) and whether to add superseded points.
@@ -158,6 +159,24 @@ class RunView(RunInfo):
     def to_pandas(self, *, superseded: bool = False) -> DataFrame:
         """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
         return points_frame(self.histories(superseded=superseded))
+
+    def plot(
+        self,
+        metrics: str | Iterable[str] | None = None,
+        *,
+        x: str = "step",
+        smooth: float = 0.0,
+        log: bool = False,
+    ) -> Figure:
+        """A Plotly figure of these metrics, or of the main few. It needs the ui extra."""
+        from mlmetrics.ui._figures import of_runs
+
+        return of_runs([self], metrics, x=x, smooth=smooth, log=log)
+
+    def _repr_html_(self) -> str:
+        from mlmetrics.ui._html import of_run
+
+        return of_run(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:

@@ -42,7 +42,7 @@ def in_force(settings: config.Settings, faults: dict[str, str]) -> list[Setting]
     ]
     if settings.id_source == "environment" and not is_used("MLMETRICS_RUN_ID"):
         rows[1] = Setting(rows[1].variable, settings.run_id, "KATIB_TRIAL_NAME")
-    others = (*_SINK_LISTS, _IDLE, *_registry.variables())
+    others = (*_SINK_LISTS, _IDLE, "MLMETRICS_UI_TOKEN", *_registry.variables())
     return rows + [Setting(n, _shown(n), "environment") for n in others if env(n)]
 
 

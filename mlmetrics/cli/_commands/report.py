@@ -1,0 +1,54 @@
+"""Write the views of `mlmetrics ui` to one HTML file, which opens offline. It needs the ui extra.
+
+examples:
+  mlmetrics report -o report.html
+  mlmetrics report --job sweep --where 'lr<0.1' -m val/accuracy -o sweep.html
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from mlmetrics._model.objective import check_logged
+from mlmetrics._util.redaction import without_secrets
+from mlmetrics.cli import _options
+from mlmetrics.cli._commands import _deciding
+from mlmetrics.cli._errors import UsageError
+from mlmetrics.cli._render import format
+from mlmetrics.cli._render.output import note
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _deciding.add_sweep_options(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
+    about = "keep host names, command lines and locations, which are otherwise left out"
+    add("--full-provenance", action="store_true", help=about)
+    _options.add_event_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mlmetrics.ui._anonymous import anonymous
+    from mlmetrics.ui._catalog import Snapshot
+    from mlmetrics.ui._extra import require
+    from mlmetrics.ui._report import report
+    from mlmetrics.ui._scope import Query
+
+    if args.output.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--output must end in .html, not {args.output.name!r}")
+    if not args.output.parent.is_dir():
+        raise UsageError(f"there is no directory {args.output.parent} to write the report in")
+    require("A report", "plotly")
+    runs = _deciding.selected(args)
+    if args.metric:
+        check_logged(runs, args.metric)
+    if args.full_provenance:
+        snapshot = Snapshot(runs, list(map(without_secrets, args.location)))
+    else:
+        snapshot = Snapshot(anonymous(runs, args.location), [])
+    judged = {"metric": args.metric, "mode": args.mode, "by": args.by}
+    page = report(snapshot, Query.of({**judged, "over": _deciding.names(args.over)}))
+    args.output.write_text(page, "utf-8")
+    note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")
+    return 0

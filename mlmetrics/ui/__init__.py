@@ -1,0 +1,8 @@
+"""Runs to look at: the page of `mlmetrics ui`, reports, and tables and figures in a notebook.
+
+All of it shows what `mlmetrics.analysis` decides. Pages and figures need the ui extra.
+"""
+
+from mlmetrics.ui._live import live
+
+__all__ = ["live"]

@@ -1,0 +1,58 @@
+"""Answers the page's questions in JSON, for the server and for a report alike."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+
+from mlmetrics._util.plain import plain
+from mlmetrics._util.redaction import without_secrets
+from mlmetrics.ui import _details
+from mlmetrics.ui._catalog import Snapshot
+from mlmetrics.ui._curves import Curves
+from mlmetrics.ui._scope import Query, Scope
+from mlmetrics.ui._table import table
+
+QUESTIONS = ("runs", "curves", "compare", "importance", "run", "diff", "csv")
+_OTHER_NAMES = ("group_by", "stat", "at", "id")
+
+
+class Answers:
+    """Threads may share it."""
+
+    def __init__(self, curves: Curves) -> None:
+        self._curves = curves
+        self._scope = lru_cache(4)(Scope)
+        self._kept = lru_cache(8)(self._summary)
+
+    def json(self, snapshot: Snapshot, name: str, query: Query) -> str:
+        """A question that cannot be answered gives `{"error": why}`."""
+        try:
+            if name == "curves":
+                scope = self._scope(snapshot, query.only(*Scope.NAMES))
+                return _dumps(self._curves.answer(scope, query))
+            if name == "runs" and query.get("since") == snapshot.version:
+                return "null"
+            return self._kept(snapshot, name, query.only(*Scope.NAMES, *_OTHER_NAMES))
+        except (LookupError, ValueError, OSError, ImportError) as error:
+            if type(error) in (KeyError, IndexError):
+                raise  # a bug
+            return _dumps({"error": without_secrets(str(error))})
+
+    def _summary(self, snapshot: Snapshot, name: str, query: Query) -> str:
+        scope = self._scope(snapshot, query.only(*Scope.NAMES))
+        key = query.get("id") or ""
+        answers: dict[str, Callable[[], object]] = {
+            "runs": lambda: table(scope),
+            "compare": lambda: _details.comparison(scope, query),
+            "importance": lambda: _details.importance(scope),
+            "run": lambda: _details.run_detail(snapshot.run(key), snapshot.versions[key]),
+            "diff": lambda: _details.difference(snapshot, query),
+            "csv": lambda: _details.csv(scope),
+        }
+        return _dumps(plain(answers[name]()))
+
+
+def _dumps(answer: object) -> str:
+    return json.dumps(answer, allow_nan=False, separators=(",", ":"))

@@ -1,0 +1,140 @@
+"""The runs that a page shows: read again when it asks, and kept through an outage."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlmetrics._util.log import logger
+from mlmetrics._util.redaction import without_secrets
+from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._several import SeveralReader, parts
+
+_MOST_WARNINGS = 20
+# The runs are read at most once a second, and for at most a quarter of the time.
+_LEAST_PAUSE, _PAUSE_FACTOR = 1.0, 3
+
+
+def key_of(run: RunView) -> str:
+    """A run's name in a URL. Only the id may hold a slash, so no two runs have the same."""
+    return f"{run.job.replace('%', '%25').replace('/', '%2F')}/{run.run_id}"
+
+
+def version_of(run: RunView) -> str:
+    """Changes when anything that is shown of the run does."""
+    points = [(summary.count, summary.timestamp) for summary in run.metrics.values()]
+    about = run.state, run.start_time, run.name, run.note, run.objective, run.total_steps, run.error
+    texts = map(repr, (run.params, run.labels, run.provenance, run.stop_reason))
+    return digest((key_of(run), *points, *about, *texts))
+
+
+def digest(things: Iterable[object]) -> str:
+    return f"{hash(tuple(things)) % 2**48:x}"
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The runs at one moment, oldest first. `errors` say why a location could not be read."""
+
+    runs: Sequence[RunView]
+    locations: Sequence[str]
+    errors: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def by_key(self) -> dict[str, RunView]:
+        return {key_of(run): run for run in self.runs}
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return {key: version_of(run) for key, run in self.by_key.items()}
+
+    @cached_property
+    def version(self) -> str:
+        return digest((*self.versions.values(), *self.errors, *self.warnings))
+
+    def run(self, key: str) -> RunView:
+        if key not in self.by_key:
+            raise LookupError(f"there is no run {key!r} here; it may have been deleted")
+        return self.by_key[key]
+
+
+class Catalog:
+    """Gives snapshots of a reader's runs. Threads may share it."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._parts = [_Tolerant(part) for part in parts(reader)]
+        self._reader = SeveralReader(self._parts) if self._parts[1:] else self._parts[0]
+        self._warnings = _Warnings()
+        self._latest: Snapshot | None = None
+        self._due = 0.0
+        self._lock = threading.Lock()
+
+    def latest(self) -> Snapshot:
+        return self._latest or self.refreshed()
+
+    def refreshed(self) -> Snapshot:
+        """The same object as before, unless something has changed."""
+        # While one request reads, the others make do with what there is.
+        if self._lock.acquire(blocking=self._latest is None):
+            try:
+                if self._latest is None or time.monotonic() >= self._due:
+                    self._read()
+            finally:
+                self._lock.release()
+        assert self._latest
+        return self._latest
+
+    def _read(self) -> None:
+        began = time.monotonic()
+        outdated = len(self._warnings.texts) if self._latest and not self._latest.runs else 0
+        logger.addHandler(self._warnings)
+        try:
+            runs = self._reader.runs()
+        finally:
+            logger.removeHandler(self._warnings)
+        if runs:  # Why there were none is no longer of use.
+            del self._warnings.texts[:outdated]
+        snapshot = Snapshot(
+            runs,
+            [part.location for part in self._parts],
+            [part.error for part in self._parts if part.error],
+            list(self._warnings.texts),
+        )
+        if self._latest is None or snapshot.version != self._latest.version:
+            self._latest = snapshot
+        now = time.monotonic()
+        self._due = now + max(_LEAST_PAUSE, _PAUSE_FACTOR * (now - began))
+
+
+class _Tolerant(Reader):
+    """A location that cannot be read keeps the runs it had, and does not hide those of others."""
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(without_secrets(reader.location))
+        self._reader = reader
+        self._runs: list[RunView] = []
+        self.error = ""
+
+    def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
+        try:
+            self._runs, self.error = self._reader.runs(), ""
+        except (OSError, ValueError, LookupError, ImportError) as error:
+            kept = " The runs are shown as they last were." if self._runs else ""
+            self.error = f"{without_secrets(str(error)).rstrip('.')}.{kept}"
+        return self._runs
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = without_secrets(record.getMessage())
+        if text not in self.texts and len(self.texts) < _MOST_WARNINGS:
+            self.texts.append(text)

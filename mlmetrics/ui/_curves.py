@@ -1,0 +1,206 @@
+"""The lines of one chart, with no more points than it can show."""
+
+from __future__ import annotations
+
+import math
+import threading
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from operator import le
+
+from mlmetrics._model import training_time
+from mlmetrics._util.redaction import without_secrets
+from mlmetrics.analysis._chart import chart
+from mlmetrics.analysis._curves import AXES, Curve, curve_of, interpolated, smoothed, thinned
+from mlmetrics.analysis._limits import limits_without_spikes
+from mlmetrics.readers import NoHistory, RunView
+from mlmetrics.readers._curves import LiveCurves, downsample
+from mlmetrics.ui._catalog import key_of
+from mlmetrics.ui._scope import Query, Scope
+from mlmetrics.ui._table import ranking_of
+
+# About a slice to a pixel, of a chart that is not expanded.
+SLICES = 500
+MOST_RUNS = 100
+# Whole curves are kept up to this many points, so that a zoom need not read and smooth again.
+_KEPT_POINTS = 25_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    """static/types.d.ts describes the fields. Of `runs`, `n` count."""
+
+    runs: Sequence[str]
+    n: int = 1
+    curve: Curve
+    raw: Curve | None = None
+    band: tuple[Curve, Curve] | None = None
+    resumes: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Style:
+    """What is drawn. `span` is the part of the x axis that is in view."""
+
+    metric: str
+    x: str = "step"
+    smooth: float = 0.0
+    span: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, query: Query) -> Style:
+        smooth, start, stop = map(query.number, ("smooth", "start", "stop"))
+        if smooth and not 0 < smooth < 1:
+            raise ValueError(f"smoothing must be from 0 to below 1, not {smooth:g}")
+        span = None
+        if start is not None and stop is not None:
+            # With a margin, so that lines run to the edges.
+            span = start - (stop - start) / 4, stop + (stop - start) / 4
+        return cls(query.get("name") or "", query.get("x") or "step", smooth or 0.0, span)
+
+
+class Curves:
+    """Answers with lines, and keeps what makes the next answer quick. Threads may share it."""
+
+    def __init__(self, slices: int = SLICES, digits: int | None = None) -> None:
+        self._slices, self._digits = slices, digits
+        self._live = LiveCurves(slices)
+        self._whole: dict[Hashable, tuple[Hashable, Curve]] = {}  # The least recently used first.
+        self._lock = threading.Lock()
+
+    def answer(self, scope: Scope, query: Query) -> dict[str, object]:
+        style, keys = Style.of(query), query.all("run")
+        if len(keys) > MOST_RUNS:
+            raise ValueError(f"at most {MOST_RUNS} runs are drawn at once, not {len(keys):,}")
+        found = filter(None, map(scope.snapshot.by_key.get, keys))
+        runs = [run for run in found if _has(run, style)]
+        lines, no_history = [], None
+        if query.get("band"):
+            lines = list(self._means(scope, set(keys), style))
+        for run in () if query.get("band") else runs:
+            try:
+                lines.append(self._line(run, style))
+            except NoHistory as error:
+                no_history = without_secrets(str(error))
+                lines += _latest(run, style)
+        limits = None
+        if query.get("clip"):
+            ranking = ranking_of(style.metric, runs)
+            mode = ranking.mode if ranking.by == "best" else None
+            limits = limits_without_spikes([line.curve for line in lines], mode=mode)
+        return {"lines": list(map(self._plain, lines)), "limits": limits, "no_history": no_history}
+
+    def _line(self, run: RunView, style: Style) -> Line:
+        raw = self._thinned(run, replace(style, smooth=0.0))
+        line = Line(runs=[key_of(run)], curve=raw, resumes=self._resumes(run, style))
+        return replace(line, curve=self._thinned(run, style), raw=raw) if style.smooth else line
+
+    def _thinned(self, run: RunView, style: Style) -> Curve:
+        is_short = run.metrics[style.metric].count <= 4 * self._slices
+        span, name = None if is_short else style.span, style.metric
+        slices = self._slices * 3 // 2 if span else self._slices
+        if style.x != "step" or style.smooth:
+            curve = self._every_point(run, replace(style, span=None))
+            return thinned(_within(curve, *span) if span else curve, slices)
+        found = downsample(run, [name], slices, *span) if span else self._live.read(run, [name])
+        return Curve(found[name].steps, found[name].values) if found else Curve((), ())
+
+    def _every_point(self, run: RunView, style: Style) -> Curve:
+        key = key_of(run), style
+        version = run.start_time, *(repr(run.metrics.get(n)) for n in (style.metric, style.x))
+        with self._lock:
+            kept = self._whole.pop(key, None)
+        if kept and kept[0] == version:
+            curve = kept[1]
+        elif style.smooth:
+            curve = smoothed(self._every_point(run, replace(style, smooth=0.0)), style.smooth)
+        else:
+            curve = curve_of(run, style.metric, style.x)
+        with self._lock:
+            self._whole[key] = version, curve
+            # A curve costs something however short it is.
+            sizes = [max(len(each.xs), 10_000) for _, each in self._whole.values()]
+            while len(sizes) > 2 and sum(sizes) > _KEPT_POINTS:
+                del self._whole[next(iter(self._whole))], sizes[0]
+        return curve
+
+    def _resumes(self, run: RunView, style: Style) -> list[float]:
+        later = run._attempts[1:]
+        if style.x == "time" or not later:
+            return [training_time(run, run.start_time, attempt.start) for attempt in later]
+        name = style.metric if style.x == "step" else style.x
+        history = self._live.read(run, [name]).get(name) or ()
+        steps = [
+            max((p.step for p in history if p.timestamp < attempt.start), default=math.nan)
+            if attempt.resume_step is None
+            else attempt.resume_step
+            for attempt in later
+        ]
+        if style.x != "step":
+            along = run.history(style.x).by_step()
+            steps = interpolated(Curve(along.steps, along.values), steps)
+        return list(filter(math.isfinite, steps))
+
+    def _means(self, scope: Scope, keys: set[str], style: Style) -> Iterator[Line]:
+        """A line for each configuration that has a selected run, from all of its runs."""
+        for configuration in scope.grouping.configurations:
+            runs = [run for run in configuration.runs if _has(run, style)]
+            if not runs or keys.isdisjoint(map(key_of, configuration.runs)):
+                continue
+            line = Line(runs=list(map(key_of, configuration.runs)), n=0, curve=Curve((), ()))
+            try:
+                panels = chart(
+                    runs, style.metric, x=style.x, group_by=(), smooth=style.smooth
+                ).panels
+            except NoHistory:
+                raise
+            except LookupError:  # None of its runs counts.
+                panels = ()
+            for mean in panels[0].lines if panels else ():
+                edges = mean.band and tuple(thinned(edge, self._slices) for edge in mean.band)
+                curve = thinned(mean.curve, self._slices)
+                line = replace(line, n=len(mean.runs), curve=curve, band=edges)  # type: ignore[arg-type]
+            yield line
+
+    def _plain(self, line: Line) -> dict[str, object]:
+        return {
+            "runs": line.runs,
+            "n": line.n,
+            **self._points(line.curve),
+            "raw": line.raw and self._points(line.raw),
+            "band": line.band and list(map(self._points, line.band)),
+            "gaps": line.curve.gaps(),
+            "resumes": line.resumes,
+        }
+
+    def _points(self, curve: Curve) -> dict[str, object]:
+        xs, ys = list(curve.xs), curve.drawable()
+        if self._digits:
+            xs = [x if isinstance(x, int) else float(f"{x:.{self._digits}g}") for x in xs]
+            ys = [float(f"{y:.{self._digits}g}") for y in ys]
+        return {"x": xs, "y": [None if math.isnan(y) else y for y in ys]}
+
+
+def _has(run: RunView, style: Style) -> bool:
+    return style.metric in run.metrics and (style.x in AXES or style.x in run.metrics)
+
+
+def _latest(run: RunView, style: Style) -> list[Line]:
+    """All that a source without history has."""
+    summary = run.metrics[style.metric]
+    xs = {"step": summary.step, "time": training_time(run, run.start_time, summary.timestamp)}
+    if style.x not in xs:
+        return []
+    return [Line(runs=[key_of(run)], curve=Curve([xs[style.x]], [summary.last]))]
+
+
+def _within(curve: Curve, start: float, stop: float) -> Curve:
+    xs, ys = curve.xs, curve.ys
+    if all(map(le, xs, islice(xs, 1, None))):
+        rows = slice(bisect_left(xs, start), bisect_right(xs, stop))
+        return Curve(xs[rows], ys[rows])
+    # Where x turns back, the line leaves the view and returns. It is cut only at its ends.
+    inside = [index for index, x in enumerate(xs) if start <= x <= stop] or [0]
+    return Curve(xs[inside[0] : inside[-1] + 1], ys[inside[0] : inside[-1] + 1])

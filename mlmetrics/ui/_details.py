@@ -1,0 +1,112 @@
+"""What analysis says of a sweep, a run or two runs, in the form that the page shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mlmetrics._util import format
+from mlmetrics.analysis import Change, Comparison, compare, diff
+from mlmetrics.analysis._importance import assess
+from mlmetrics.analysis._overview import interest, metric_names
+from mlmetrics.analysis._verdict import lead
+from mlmetrics.readers import RunView
+from mlmetrics.readers._csv import csv_lines
+from mlmetrics.ui._catalog import Snapshot, key_of
+from mlmetrics.ui._scope import Query, Scope
+from mlmetrics.ui._table import param_texts, ranking_of, row
+
+# static/types.d.ts describes each of these.
+Answer = Mapping[str, Any]
+
+
+def comparison(scope: Scope, query: Query) -> Answer:
+    result = compare(
+        scope.runs,
+        scope.metric,
+        scope.mode,
+        over=scope.over,
+        group_by=query.all("group_by") or None,
+        by=scope.by,
+        stat=query.get("stat") or "mean",
+        at=query.get("at"),
+    )
+    groups = [
+        {**vars(group), "params": params, "runs": list(map(key_of, group.runs)), "others": None}
+        for group, params in zip(result.groups, group_params(result), strict=True)
+    ]
+    return {**vars(result), "groups": groups, "lead": lead(result)}
+
+
+def group_params(result: Comparison) -> list[list[str | None]]:
+    held = [group.params for group in result.groups]
+    columns = [param_texts(held, name) for name in result.group_by]
+    return [[column[index] for column in columns] for index in range(len(held))]
+
+
+def importance(scope: Scope) -> Answer:
+    result = assess(scope.runs, scope.metric, scope.mode, over=scope.over, by=scope.by)
+    return {
+        "shares": list(result.shares.items()),
+        "notes": [*result.warnings, *result.notes],
+        "verdict": result.verdict,
+    }
+
+
+def csv(scope: Scope) -> Answer:
+    header, *lines = csv_lines(scope.runs)
+    return {"header": header, "lines": list(zip(map(key_of, scope.runs), lines, strict=True))}
+
+
+def run_detail(run: RunView, version: str = "") -> Answer:
+    return {
+        "row": row(run, version),
+        "note": run.note,
+        "params": _pairs(run.params),
+        "labels": _pairs(run.labels),
+        "provenance": _pairs(run.provenance or {}),
+        "attempts": run._attempts,
+        "metrics": [_metric(run, name) for name in metric_names([run])],
+    }
+
+
+def _pairs(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(name, format.param(values[name], exact=True)) for name in sorted(values)]
+
+
+def _metric(run: RunView, name: str) -> Answer:
+    ranking, summary = ranking_of(name, [run]), run.metrics[name]
+    best, step = ranking.point(run) if ranking.by == "best" else (None, None)
+    last = {"name": name, "last": summary.last, "step": summary.step}
+    return {**last, "mode": ranking.mode, "best": best, "best_step": step}
+
+
+def difference(snapshot: Snapshot, query: Query) -> Answer:
+    if len(keys := query.all("id")) != 2:
+        raise ValueError("select two runs to see their difference")
+    runs = list(map(snapshot.run, keys))
+    result = diff(*runs, by=query.get("by") or "best")
+    sections = {
+        "Outcome": result.outcome,
+        "Params": result.params,
+        "Labels": result.labels,
+        "Provenance": result.provenance,
+    }
+    return {
+        "rows": [row(run, snapshot.versions[key_of(run)]) for run in runs],
+        "sections": [(title, _changes(changes)) for title, changes in sections.items() if changes],
+        "metrics": sorted(result.metrics, key=lambda each: interest(each.metric)),
+        "notes": result.notes,
+        "verdict": result.verdict,
+    }
+
+
+def _changes(changes: Sequence[Change]) -> list[tuple[str, str | None, str | None]]:
+    return [
+        (
+            change.name,
+            None if change.only_in == "b" else format.param(change.a, exact=True),
+            None if change.only_in == "a" else format.param(change.b, exact=True),
+        )
+        for change in changes
+    ]

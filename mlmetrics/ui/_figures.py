@@ -1,0 +1,120 @@
+"""Plotly figures of curves and of a comparison, for `.plot()`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from mlmetrics._util.format import printable
+from mlmetrics._util.log import logger
+from mlmetrics.analysis import Comparison
+from mlmetrics.analysis._chart import Chart, chart
+from mlmetrics.analysis._curves import Curve, Line
+from mlmetrics.analysis._overview import headline
+from mlmetrics.analysis._wording import configuration
+from mlmetrics.readers import RunView
+from mlmetrics.ui._extra import require
+from mlmetrics.ui._table import PALETTE
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_MOST_PANELS, _MOST_GROUPS = 24, 30
+_DASHES = ("solid", "dash", "dot", "dashdot")
+_LAYOUT = {"template": "plotly_white", "margin": {"l": 60, "r": 20, "t": 40, "b": 50}}
+
+
+def of_runs(runs: Iterable[RunView], metrics: str | Iterable[str] | None, **options: Any) -> Figure:
+    """`options` are those of `chart`. What it left out is a warning."""
+    require("plot()", "plotly")
+    views = list(runs)
+    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    if len(names) > _MOST_PANELS:
+        raise ValueError(f"a figure has at most {_MOST_PANELS} metrics, not {len(names):,}")
+    drawn = chart(views, names or headline(views, 1 if views[1:] else 4), **options)
+    for note in drawn.notes:
+        logger.warning("%s", note)
+    return of_chart(drawn)
+
+
+def of_chart(drawn: Chart) -> Figure:
+    from plotly.subplots import make_subplots
+
+    if not drawn.panels:
+        raise LookupError("these runs have no points to draw")
+    columns = min(len(drawn.panels), 2)
+    rows = math.ceil(len(drawn.panels) / columns)
+    titles = [_text(panel.metric) for panel in drawn.panels]
+    figure = make_subplots(rows, columns, subplot_titles=titles, vertical_spacing=0.35 / rows)
+    listed: set[int] = set()
+    for index, panel in enumerate(drawn.panels):
+        for line in panel.lines:
+            for trace in _traces(line, line.index not in listed):
+                figure.add_scatter(**trace, row=index // columns + 1, col=index % columns + 1)
+            listed.add(line.index)
+    figure.update_xaxes(title="training seconds" if drawn.x == "time" else _text(drawn.x))
+    figure.update_yaxes(type="log" if drawn.log else "linear", exponentformat="e")
+    figure.update_annotations(font_size=13)
+    legend = {"showlegend": len(listed) > 1, "legend_title": _text(drawn.caption)}
+    # `uirevision` keeps the zoom when a live figure is replaced.
+    layout = {"height": 100 + 280 * rows, "hovermode": "x unified", "uirevision": "kept"}
+    return figure.update_layout(**_LAYOUT, **layout, **legend, hoverlabel_namelength=-1)
+
+
+def _traces(line: Line, in_legend: bool) -> Iterator[dict[str, Any]]:
+    turn, place = divmod(line.index if line.colour is None else line.colour, len(PALETTE))
+    stroke = {"color": PALETTE[place], "dash": _DASHES[turn % len(_DASHES)], "width": 2}
+    shared = {"name": _text(line.label), "legendgroup": str(line.index), "mode": "lines"}
+    behind = {**shared, "showlegend": False, "hoverinfo": "skip"}
+    if line.raw:
+        yield {**behind, **_points(line.raw), "line": {**stroke, "width": 1}, "opacity": 0.2}
+    if line.band:
+        low, high = map(_points, line.band)
+        outline = {name: high[name] + low[name][::-1] for name in "xy"}
+        area = {"mode": "none", "fill": "toself", "fillcolor": stroke["color"], "opacity": 0.2}
+        yield {**behind, **outline, **area}
+    mode = "lines" if len(line.curve.xs) > 1 else "markers"
+    yield {**shared, **_points(line.curve), "mode": mode, "line": stroke, "showlegend": in_legend}
+    finite = [y for y in line.curve.drawable() if not math.isnan(y)]
+    if finite and (gaps := line.curve.gaps()):
+        marker = {"symbol": "x", "color": stroke["color"]}
+        marks = {"x": gaps, "y": [max(finite)] * len(gaps), "mode": "markers", "marker": marker}
+        yield {**shared, **marks, "showlegend": False, "hovertemplate": "NaN or infinite"}
+
+
+def _points(curve: Curve) -> dict[str, list[float]]:
+    return {"x": list(curve.xs), "y": curve.drawable()}
+
+
+def of_comparison(comparison: Comparison) -> Figure:
+    """Each configuration's centre and interval, and its runs' values, with the best at the top."""
+    require("plot()", "plotly")
+    from plotly.graph_objects import Figure
+
+    counted = [group for group in comparison.groups if group.n]
+    groups, figure = counted[:_MOST_GROUPS], Figure()
+    names = [_text(configuration(group.params) or "the rest") for group in groups]
+    for place, (group, name) in enumerate(zip(groups, names, strict=True)):
+        assert group.mean is not None
+        colour = PALETTE[0] if group.contender else PALETTE[-1]
+        low, high = group.interval or (group.mean, group.mean)
+        bar = {"array": [high - group.mean], "arrayminus": [group.mean - low], "color": colour}
+        shared = {"name": name, "mode": "markers", "marker_color": colour, "hoverinfo": "x+name"}
+        figure.add_scatter(x=[group.mean], y=[place], error_x=bar, marker_size=10, **shared)
+        figure.add_scatter(x=group.values, y=[place] * group.n, opacity=0.4, **shared)
+    better = "lower" if comparison.objective.mode == "min" else "higher"
+    title = f"{comparison.objective.metric}, {better} is better: {comparison.stat}"
+    title += f" and {100 * comparison.confidence:g}% interval. Blue could be the best."
+    if len(groups) < len(counted):
+        title += f" The first {len(groups)} of {len(counted):,}."
+    figure.update_xaxes(title=_text(title), exponentformat="e")
+    figure.update_yaxes(tickvals=list(range(len(groups))), ticktext=names, zeroline=False)
+    layout = {"height": 130 + 28 * len(groups), "yaxis_range": [len(groups) - 0.5, -0.5]}
+    return figure.update_layout(**_LAYOUT, **layout, showlegend=False, hoverlabel_namelength=-1)
+
+
+def _text(text: str) -> str:
+    """Plotly would read markup in it, and a formula between dollar signs."""
+    return escape(printable(text), quote=False).replace("$", "&#36;")

@@ -1,0 +1,114 @@
+"""A reader, a run and a comparison as HTML tables, for a notebook. This needs no extra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from mlmetrics._util import format
+from mlmetrics._util.redaction import without_secrets
+from mlmetrics.analysis import Comparison, Group
+from mlmetrics.readers import Reader, RunView
+from mlmetrics.ui._catalog import Snapshot
+from mlmetrics.ui._details import group_params, run_detail
+from mlmetrics.ui._scope import Query, Scope
+from mlmetrics.ui._table import Row, Table, table
+
+_MOST_ROWS, _MOST_PARAMS, _MOST_JOBS = 30, 10, 5
+_Cells = Sequence[object]
+
+
+def of_reader(reader: Reader) -> str:
+    """A table for each of the latest jobs, since jobs have their own params and metrics."""
+    try:
+        snapshot = Snapshot(reader.runs(), [reader.location])
+    except (OSError, ValueError) as error:
+        return _block(_text(f"{reader!r} cannot be read: {without_secrets(str(error))}"))
+    if not snapshot.runs:
+        return _block(_text(f"There are no runs at {reader.location}."))
+    jobs = list(Scope(snapshot, Query()).jobs)
+    tables = (table(Scope(snapshot, Query.of({"job": job}))) for job in jobs[:_MOST_JOBS])
+    return _block(*map(_of_job, tables), _more(len(jobs) - _MOST_JOBS, "earlier job"))
+
+
+def _of_job(runs: Table) -> str:
+    def cells(row: Row) -> _Cells:
+        values = map(_reading, runs.columns, row.values)
+        return row.label, _state(row), row.step, *row.params[:_MOST_PARAMS], *values
+
+    order = f", best first by {runs.objective.metric}" if runs.objective else ""
+    headers = "run", "state", "step", *runs.params[:_MOST_PARAMS], *runs.columns
+    title = _text(f": {format.count(len(runs.rows), 'run')}{order}", bold=runs.job)
+    notes = _more(len(runs.params) - _MOST_PARAMS, "more param"), *map(_text, runs.notes)
+    return "".join((title, _table(headers, list(map(cells, runs.rows))), *notes))
+
+
+def of_run(run: RunView) -> str:
+    detail = run_detail(run)
+    row = detail["row"]
+    metrics = [
+        (name, _reading(name, m["last"]), m["step"], _reading(name, m["best"]), m["best_step"])
+        for m in detail["metrics"]
+        if (name := m["name"])
+    ]
+    return _block(
+        _text(f" of job {run.job}: {_state(row)}", bold=row.label),
+        *map(_text, filter(None, (row.reason, run.note))),
+        _table(("metric", "last", "step", "best", "at step"), metrics),
+        _table(("param", "value"), detail["params"]),
+    )
+
+
+def of_comparison(comparison: Comparison) -> str:
+    def cells(group: Group, params: _Cells) -> _Cells:
+        mark = "" if not group.contender else "★" if group.n > 1 else "?"
+        interval = group.interval and " to ".join(map(format.number, group.interval))
+        counts = {"failed": group.failed, "diverged": group.diverged, "running": group.running}
+        others = ", ".join(f"{amount} {reason}" for reason, amount in counts.items() if amount)
+        center, spread = (_reading("", value) for value in (group.mean, group.sd))
+        return mark, *params, group.n, center, spread, interval, others
+
+    level = f"{100 * comparison.confidence:g}% interval"
+    headers = "", *comparison.group_by, "n", comparison.stat, "sd", level, "left out"
+    return _block(
+        _text("", bold=comparison.verdict),
+        _table(headers, list(map(cells, comparison.groups, group_params(comparison)))),
+        _text("★ cannot be ruled out as the best, and ? has a single run."),
+        *map(_text, comparison.notes),
+    )
+
+
+def _state(row: Row) -> str:
+    return f"{row.state}, diverged" if row.outcome == "diverged" else row.state
+
+
+def _reading(metric: str, value: float | None) -> str | None:
+    return None if value is None else format.reading(metric, value)
+
+
+def _block(*parts: str) -> str:
+    # Without these classes, Jupyter takes a name with dollar signs for a formula.
+    return f'<div class="mathjax_ignore tex2jax_ignore">{"".join(parts)}</div>'
+
+
+def _escaped(value: object) -> str:
+    return "-" if value is None else escape(format.printable(str(value)))
+
+
+def _text(text: str, bold: str = "") -> str:
+    return f"<p><b>{_escaped(bold)}</b>{_escaped(text)}</p>"
+
+
+def _more(amount: int, noun: str) -> str:
+    return _text(f"Not shown: {format.count(amount, noun)}.") if amount > 0 else ""
+
+
+def _table(headers: _Cells, rows: Sequence[_Cells]) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{_escaped(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    if not rows:
+        return ""
+    body = "".join(line("td", cells) for cells in rows[:_MOST_ROWS])
+    more = _more(len(rows) - _MOST_ROWS, "more row")
+    return f"<table><thead>{line('th', headers)}</thead><tbody>{body}</tbody></table>{more}"

@@ -1,0 +1,163 @@
+"""The page as one file. In place of a server it holds the answers to what its views can ask."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+from mlmetrics._model.measures import words
+from mlmetrics._util.format import count
+from mlmetrics.analysis._curves import AXES
+from mlmetrics.analysis._overview import metric_names
+from mlmetrics.readers import RunView
+from mlmetrics.ui._answers import Answers
+from mlmetrics.ui._catalog import Snapshot, key_of
+from mlmetrics.ui._curves import MOST_RUNS, SLICES, Curves
+from mlmetrics.ui._extra import STATIC, plotly_script
+from mlmetrics.ui._scope import ALL_JOBS, Query, Scope
+from mlmetrics.ui._table import table
+
+_WEIGHTS = (0, 0.6, 0.9, 0.99)
+_MOST_METRICS, _MOST_JOBS = 50, 20
+# What bounds the file's size, and the time to make it.
+_POINTS, _FEWEST_SLICES, _DIGITS = 1_500_000, 12, 7
+_DIFFERENCES, _POINTS_COMPARED = 1000, 5_000_000
+
+_Question = tuple[str, Mapping[str, str | Sequence[str]]]
+
+
+def report(snapshot: Snapshot, defaults: Query) -> str:
+    """`defaults` say what the runs are judged by."""
+    contents = _Contents.of(snapshot, defaults)
+    answers = Answers(Curves(contents.slices(), _DIGITS))
+    stored = []
+    for name, question in contents.questions():
+        asked = {**question, "run": contents.keys()} if name == "curves" else question
+        answer = answers.json(snapshot, name, Query(Query.of(asked).pairs + defaults.pairs))
+        stored.append(f'["{name}",{json.dumps(question)},{answer}]')
+    about = {
+        "made": time.time(),
+        "axes": contents.axes,
+        "weights": _WEIGHTS,
+        "notes": list(contents.notes()),
+    }
+    return _page(f'{json.dumps(about)[:-1]},"answers":[{",".join(stored)}]}}')
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """What a report has curves of. Its tables have every run and every metric."""
+
+    snapshot: Snapshot
+    jobs: Sequence[str]
+    runs: Sequence[RunView]
+    metrics: Sequence[str]
+    axes: Sequence[str]
+    # The two best runs of each job, which a run's page offers its difference from.
+    leaders: Sequence[RunView]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, defaults: Query) -> _Contents:
+        everything = Scope(snapshot, Query())
+        jobs = [*list(everything.jobs)[:_MOST_JOBS], ALL_JOBS] if len(everything.jobs) > 1 else []
+        jobs = jobs or [ALL_JOBS]
+        tables = [table(Scope(snapshot, Query((("job", job), *defaults.pairs)))) for job in jobs]
+        wanted = [key for each in tables for key in each.suggested]
+        wanted += [row.key for row in tables[-1].rows]
+        runs = list(map(snapshot.run, list(dict.fromkeys(wanted))[:MOST_RUNS]))
+        metrics = [name for each in tables for name in each.columns] + metric_names(runs)
+        counters = ("epoch", "tokens", "examples", "samples", "episodes", "timesteps")
+        axes = [name for name in metric_names(runs) if "".join(words(name)[-1:]) in counters]
+        leaders = [snapshot.run(row.key) for each in tables for row in each.rows[:2]]
+        metrics = list(dict.fromkeys(metrics))[:_MOST_METRICS]
+        return cls(snapshot, jobs, runs, metrics, [*AXES, *axes[:1]], leaders)
+
+    def keys(self) -> list[str]:
+        return list(map(key_of, self.runs))
+
+    def slices(self) -> int:
+        """As many as fit, and all that the page draws if the curves are short."""
+        counts = [r.metrics[n].count for r in self.runs for n in self.metrics if n in r.metrics]
+        # A smoothed line comes with its raw one.
+        forms, slices = len(self.axes) * (2 * len(_WEIGHTS) - 1), SLICES
+        while slices > _FEWEST_SLICES and forms * sum(min(n, 4 * slices) for n in counts) > _POINTS:
+            slices = slices * 4 // 5
+        return slices
+
+    def questions(self) -> Iterator[_Question]:
+        yield "runs", {}
+        for job, name in product(self.jobs, ("runs", "compare", "importance", "csv")):
+            yield name, {"job": job}
+        for key in self.snapshot.by_key:
+            yield "run", {"id": key}
+        for pair in self._pairs():
+            yield "diff", {"id": list(map(key_of, pair))}
+        for metric, x, weight in product(self.metrics, self.axes, _WEIGHTS):
+            style = {"name": metric, "x": "" if x == "step" else x, "smooth": str(weight or "")}
+            yield "curves", style
+            for job in self.jobs:
+                yield "curves", {**style, "band": "1", "job": job}
+
+    def _pairs(self) -> Iterator[tuple[RunView, RunView]]:
+        """Each run with the best, and then the other pairs, for as long as that is quick."""
+        size = {id(r): sum(s.count for s in r.metrics.values()) for r in self.snapshot.runs}
+        seen, points = set(), 0
+        for a, b in (*product(self.leaders, self.runs), *combinations(self.runs, 2)):
+            if a is not b and (pair := frozenset((id(a), id(b)))) not in seen:
+                seen.add(pair)
+                points += size[id(a)] + size[id(b)]
+                if len(seen) > _DIFFERENCES or (points > _POINTS_COMPARED and len(seen) > 1):
+                    return
+                yield a, b
+
+    def notes(self) -> Iterator[str]:
+        if len(self.runs) < (total := len(self.snapshot.runs)):
+            yield f"This report has curves of the best {len(self.runs)} of {count(total, 'run')}."
+        if len(self.metrics) < (total := len(metric_names(self.snapshot.runs))):
+            yield f"This report has curves of {len(self.metrics)} of {count(total, 'metric')}."
+
+
+def _page(stored: str) -> str:
+    # A module that is a data URL cannot import by a relative path, so each gets a bare name.
+    modules = {
+        f"ui/{path.name}": _data_url(path.read_text("utf-8").replace(' from "./', ' from "ui/'))
+        for path in sorted(STATIC.glob("*.js"))
+    }
+    imports = json.dumps({"imports": modules})
+    allowed = _base64(hashlib.sha256(imports.encode()).digest())
+    policy = (
+        f"default-src 'none'; script-src data: blob: 'sha256-{allowed}'; "
+        "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    styles = "".join(path.read_text("utf-8") for path in sorted(STATIC.glob("*.css")))
+    packed = {"answers": stored.encode(), "plotly": plotly_script().read_bytes()}
+    assets = [
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        f"<style>{styles}</style>",
+        f'<script type="importmap">{imports}</script>',
+        *(
+            f'<script type="application/gzip" id="stored-{name}">'
+            f"{_base64(gzip.compress(data, 6))}</script>"
+            for name, data in packed.items()
+        ),
+        f"""<script type="module" src="{_data_url('import "ui/main.js";')}"></script>""",
+    ]
+    page = (STATIC / "index.html").read_text("utf-8")
+    return re.sub(
+        "<!-- assets -->.*<!-- /assets -->", lambda _: "\n".join(assets), page, flags=re.S
+    )
+
+
+def _data_url(script: str) -> str:
+    return f"data:text/javascript;base64,{_base64(script.encode())}"
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,191 @@
+"""The table of runs, which every view of the page and a notebook's table start from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from mlmetrics._model import training_time
+from mlmetrics._model.identity import short_id
+from mlmetrics._model.objective import ConflictingObjectives, mode_of
+from mlmetrics._model.ranking import Ranking
+from mlmetrics._model.values import differing_params, param_key
+from mlmetrics._util import format
+from mlmetrics.analysis._legend import run_labels
+from mlmetrics.analysis._outcome import divergence, outcome
+from mlmetrics.analysis._overview import headline, metric_names, standings, step_of
+from mlmetrics.analysis._wording import configuration, param_value
+from mlmetrics.readers import RunView
+from mlmetrics.ui._catalog import digest, key_of
+from mlmetrics.ui._scope import Scope
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and two that are as visible
+# on a dark page as on a light one, in place of their black and yellow.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c62c9", "#8a8f98")
+
+_METRIC_COLUMNS = 4
+_LOST = "It stopped without a word, as when a process is killed or its machine goes down."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """A run. static/types.d.ts describes the fields."""
+
+    key: str
+    label: str
+    legend: str
+    id: str
+    job: str
+    state: str
+    outcome: str
+    reason: str | None
+    step: int | None
+    total_steps: int | None
+    started: float
+    duration: float
+    params: Sequence[str | None] = ()
+    values: Sequence[float | None] = ()
+    score: float | None = None
+    configuration: str = ""
+    version: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """The runs of a scope, best first. static/types.d.ts describes the fields."""
+
+    version: str
+    ended: str
+    locations: Sequence[str]
+    errors: Sequence[str]
+    warnings: Sequence[str]
+    total: int
+    jobs: Sequence[tuple[str, int]]
+    job: str
+    objective: Ranking | None
+    leader: str | None
+    notes: Sequence[str]
+    params: Sequence[str]
+    columns: Sequence[str]
+    metrics: Sequence[str]
+    suggested: Sequence[str]
+    palette: Sequence[str] = PALETTE
+    rows: Sequence[Row]
+
+
+def table(scope: Scope) -> Table:
+    runs, snapshot = scope.runs, scope.snapshot
+    order = standings(runs, scope.metric, scope.mode, by=scope.by)
+    ranking = order.ranking
+    first = [ranking.metric] if ranking else [scope.metric] if scope.metric else []
+    columns = list(dict.fromkeys([*first, *headline(runs, _METRIC_COLUMNS)]))[:_METRIC_COLUMNS]
+    rankings = [
+        ranking if ranking and ranking.metric == name else ranking_of(name, runs, scope.by)
+        for name in columns
+    ]
+    # Those of the whole job, so that a filter changes neither the columns nor a run's label.
+    params = differing_params(scope.of_job)
+    texts = [param_texts([run.params for run in scope.of_job], name) for name in params]
+    cells = {id(run): [column[i] for column in texts] for i, run in enumerate(scope.of_job)}
+    legends = dict(zip(map(id, scope.of_job), run_labels(scope.of_job), strict=True))
+    groups = {
+        id(run): configuration(each.params)
+        for each in scope.grouping.configurations
+        for run in each.runs
+    }
+    rows = [
+        row(
+            run,
+            snapshot.versions[key_of(run)],
+            ranking.metric if ranking else None,
+            legend=legends[id(run)],
+            params=cells[id(run)],
+            values=[_value(run, each) for each in rankings],
+            score=ranking and ranking.score(run),
+            configuration=groups[id(run)],
+        )
+        for run in (ranking.ranked(runs) if ranking else runs[::-1])
+    ]
+    metrics = metric_names(runs)
+    return Table(
+        version=snapshot.version,
+        ended=digest(each.version for each in rows if each.outcome != "running"),
+        locations=snapshot.locations,
+        errors=snapshot.errors,
+        warnings=snapshot.warnings,
+        total=len(snapshot.runs),
+        jobs=list(scope.jobs.items()),
+        job=scope.job,
+        objective=ranking,
+        leader=key_of(order.leader) if order.leader else None,
+        notes=order.notes,
+        params=params,
+        columns=columns,
+        metrics=sorted(metrics, key=lambda name: name not in first),
+        suggested=_suggested(rows),
+        rows=rows,
+    )
+
+
+def row(run: RunView, version: str, metric: str | None = None, **cells: Any) -> Row:
+    latest = max((summary.timestamp for summary in run.metrics.values()), default=run.start_time)
+    label = run.name or short_id(run.run_id)
+    return Row(
+        key=key_of(run),
+        label=label,
+        id=run.run_id,
+        job=run.job,
+        state=run.state,
+        outcome=outcome(run, metric),
+        reason=_reason(run, metric),
+        step=step_of(run),
+        total_steps=run.total_steps,
+        started=run.start_time,
+        duration=training_time(run, run.start_time, run.end_time or latest),
+        version=version,
+        **{"legend": label, **cells},
+    )
+
+
+def ranking_of(metric: str, runs: Sequence[RunView], by: str = "best") -> Ranking:
+    """By the last value, where nothing says which is the best."""
+    with suppress(ConflictingObjectives):
+        if mode := mode_of(metric, runs):
+            return Ranking(metric, mode, by)
+    return Ranking(metric, "min", "last")
+
+
+def param_texts(held: Sequence[Mapping[str, Any]], name: str) -> list[str | None]:
+    """A param in each of `held`, exactly if two values would otherwise look alike."""
+    texts = [param_value(params[name]) if name in params else None for params in held]
+    keys = {param_key(params[name]) if name in params else None for params in held}
+    if len(set(texts)) == len(keys):
+        return texts
+    return [format.param(params[name], exact=True) if name in params else None for params in held]
+
+
+def _value(run: RunView, ranking: Ranking) -> float | None:
+    score, summary = ranking.score(run), run.metrics.get(ranking.metric)
+    return summary.last if score is None and summary else score
+
+
+def _reason(run: RunView, metric: str | None) -> str | None:
+    if run.error:
+        return str(run.error)
+    if diverged := divergence(run, metric):
+        return f"{diverged.metric} {diverged}"
+    return run.stop_reason or (_LOST if run.state == "lost" else None)
+
+
+def _suggested(rows: Sequence[Row]) -> list[str]:
+    """The runs to draw until the user chooses: a colour each for the best, and for some live."""
+    most = len(PALETTE)
+    live = sorted((r for r in rows if r.outcome == "running"), key=lambda r: -r.started)
+    wanted = {each.key for each in live[: most // 2]}
+    # A run that diverged would flatten the other curves.
+    for each in sorted(rows, key=lambda r: r.outcome == "diverged"):
+        if len(wanted) < most:
+            wanted.add(each.key)
+    return [each.key for each in rows if each.key in wanted]

@@ -1,0 +1,195 @@
+// Parallel coordinates: a line for each run through its params and its objective.
+
+import { fill, h, svg } from "./dom.js";
+import { byValue, count, isNumeric, number } from "./format.js";
+import * as selection from "./selection.js";
+import * as state from "./state.js";
+
+const MOST_RUNS = 1000;
+const MOST_PARAMS = 12;
+const [TOP, BOTTOM, HEIGHT, SIDE] = [40, 330, 346, 76];
+
+/** @typedef {{name: string, shares: number[], ticks: [number, string][]}} Axis */
+
+/**
+ * To two digits of `size`.
+ * @param {number} value
+ * @param {number} size
+ */
+function rounded(value, size) {
+  const unit = 10 ** (Math.floor(Math.log10(size)) - 1);
+  return Math.round(value / unit) * unit;
+}
+
+/**
+ * An axis of numbers, on a log scale if they span orders of magnitude. Nothing is at the bottom.
+ * @param {string} name
+ * @param {(number | null)[]} values
+ * @param {string} absent
+ * @returns {Axis}
+ */
+function scale(name, values, absent) {
+  const known = values.flatMap((value) => value ?? []);
+  const [low, high] = [Math.min(...known), Math.max(...known)];
+  const isLog = low > 0 && high / low >= 20;
+  const [to, from] = isLog ? [Math.log, Math.exp] : [Number, Number];
+  const floor = known.length < values.length ? 0.1 : 0;
+  const share = (/** @type {number} */ value) =>
+    floor + (1 - floor) * (low < high ? (to(value) - to(low)) / (to(high) - to(low)) : 0.5);
+  const ticks = (low < high ? [0, 0.25, 0.5, 0.75, 1] : known.slice(0, 1).map(() => 0))
+    .map((part) => from(to(low) + part * (to(high) - to(low))))
+    .map((value, index) => (index % 4 ? rounded(value, isLog ? value : high - low) : value))
+    .map((value) => /** @type {[number, string]} */ ([share(value), number(value)]));
+  if (floor) ticks.push([0, absent]);
+  const shares = values.map((value) => (value === null ? 0 : share(value)));
+  return { name: isLog ? `${name} (log)` : name, shares, ticks };
+}
+
+/**
+ * @param {string} name
+ * @param {(string | null)[]} values
+ * @returns {Axis}
+ */
+function paramAxis(name, values) {
+  const known = [...new Set(values.flatMap((value) => value ?? []))].sort(byValue);
+  if (known.length > 8 && known.every(isNumeric)) {
+    return scale(
+      name,
+      values.map((value) => (value === null ? null : Number(value))),
+      "none",
+    );
+  }
+  const levels = values.includes(null) ? [null, ...known] : known;
+  const share = (/** @type {string | null} */ value) =>
+    levels.length > 1 ? levels.indexOf(value) / (levels.length - 1) : 0.5;
+  const labelled = levels.filter((_, index) => index % Math.ceil(levels.length / 16) === 0);
+  return { name, shares: values.map(share), ticks: labelled.map((v) => [share(v), v ?? "none"]) };
+}
+
+/**
+ * @param {string} text
+ * @param {number} most
+ */
+function shortened(text, most) {
+  return text.length > most ? `…${text.slice(1 - most)}` : text;
+}
+
+/** @param {number} share */
+const height = (share) => BOTTOM - share * (BOTTOM - TOP);
+
+export class Parallel {
+  #plot = h("div", { class: "scroll" });
+  #caption = h("p", { class: "muted" });
+  element = h("div", { class: "parallel" }, this.#plot, this.#caption);
+  /** The ranges that the user has dragged along axes, by name. @type {Map<string, Range2>} */
+  #brushes = new Map();
+  /** @type {{name: string, from: number} | null} */
+  #dragged = null;
+  #redraw = () => {};
+
+  constructor() {
+    new ResizeObserver(() => requestAnimationFrame(() => this.#redraw())).observe(this.#plot);
+    const share = (/** @type {PointerEvent} */ event) =>
+      (BOTTOM - (event.clientY - this.#plot.getBoundingClientRect().top)) / (BOTTOM - TOP);
+    this.#plot.addEventListener("pointerdown", (event) => {
+      const name = event.target instanceof Element && event.target.getAttribute("data-axis");
+      if (!name) return;
+      this.#plot.setPointerCapture(event.pointerId);
+      this.#dragged = { name, from: share(event) };
+      this.#brushes.delete(name);
+      this.#redraw();
+    });
+    this.#plot.addEventListener("pointermove", (event) => {
+      if (!this.#dragged || Math.abs(this.#dragged.from - share(event)) < 0.01) return;
+      const ends = [this.#dragged.from, share(event)];
+      this.#brushes.set(this.#dragged.name, [Math.min(...ends), Math.max(...ends)]);
+      this.#redraw();
+    });
+    this.#plot.addEventListener("lostpointercapture", () => {
+      this.#dragged = null;
+    });
+  }
+
+  /**
+   * @param {Table} table
+   * @param {string} metric
+   * @param {string[]} params
+   */
+  show(table, metric, params) {
+    this.#redraw = () => this.show(table, metric, params);
+    const ended = table.rows.filter((row) => row.outcome !== "running");
+    const rows = ended.filter((_, index) => index % Math.ceil(ended.length / MOST_RUNS) === 0);
+    const scores = rows.map((row) => (row.outcome === "completed" ? row.score : null));
+    const axes = params.slice(0, MOST_PARAMS).map((name) => {
+      const column = table.params.indexOf(name);
+      return paramAxis(
+        name,
+        rows.map((row) => row.params[column]),
+      );
+    });
+    axes.push(scale(metric, scores, "no result"));
+    const width = Math.max(this.#plot.clientWidth, 110 * axes.length);
+    const gap = (width - 2 * SIDE) / Math.max(axes.length - 1, 1);
+    const passes = (/** @type {number} */ index) =>
+      axes.every(({ name, shares }) => {
+        const [low, high] = this.#brushes.get(name) ?? [0, 1];
+        return low <= shares[index] && shares[index] <= high;
+      });
+    const scored = rows.filter((_, index) => scores[index] !== null);
+    const lines = rows.map((row, index) => {
+      const points = axes.map((axis, at) => `${SIDE + at * gap},${height(axis.shares[index])}`);
+      const rank = scored.indexOf(row) / Math.max(scored.length - 1, 1);
+      const kind = `${passes(index) ? "" : "out"} ${rank < 0 ? "none" : ""}`;
+      const stroke = rank >= 0 && selection.ramp(1 - rank);
+      return svg(
+        "a",
+        { href: state.link("run", { id: row.key }), tabindex: -1, class: kind },
+        svg("title", {}, `${row.label}: ${number(scores[index])}\n${row.configuration}`),
+        svg("polyline", { points: points.join(" "), stroke }),
+      );
+    });
+    const label = `Parallel coordinates of ${axes.map((axis) => axis.name).join(", ")}`;
+    fill(
+      this.#plot,
+      svg(
+        "svg",
+        { width, height: HEIGHT, role: "group", "aria-label": label },
+        svg("g", { class: "lines", "aria-hidden": "true" }, lines.reverse()),
+        axes.map((axis, index) => this.#axis(axis, SIDE + index * gap, gap, axis === axes.at(-1))),
+      ),
+    );
+    const kept = rows.filter((_, index) => passes(index)).map((row) => row.key);
+    const curves = { href: state.link("curves", selection.only(kept)) };
+    fill(
+      this.#caption,
+      "Yellow is best. Drag along an axis to narrow the runs, and click it to undo that. ",
+      rows.length < ended.length && `These are ${rows.length} of ${count(ended.length, "run")}. `,
+      params.length > MOST_PARAMS && `Only ${MOST_PARAMS} of ${params.length} params are drawn. `,
+      kept.length < rows.length &&
+        h("a", curves, `Show the curves of ${count(kept.length, "run")}`),
+    );
+  }
+
+  /**
+   * @param {Axis} axis
+   * @param {number} x
+   * @param {number} gap
+   * @param {boolean} isLast
+   */
+  #axis({ name, ticks }, x, gap, isLast) {
+    const brush = this.#brushes.get(name)?.map(height);
+    const most = Math.floor(Math.min(gap, 2 * SIDE) / 7);
+    return svg(
+      "g",
+      { class: isLast ? "axis last" : "axis", transform: `translate(${x})` },
+      svg("line", { y1: TOP, y2: BOTTOM }),
+      brush &&
+        svg("rect", { class: "brush", x: -7, width: 14, y: brush[1], height: brush[0] - brush[1] }),
+      svg("text", { class: "name", y: 16 }, shortened(name, most), svg("title", {}, name)),
+      ticks.map(([at, text]) =>
+        svg("text", { x: isLast ? 9 : -9, y: height(at) + 4 }, shortened(text, 10)),
+      ),
+      svg("rect", { "data-axis": name, x: -14, width: 28, y: TOP - 14, height: BOTTOM - TOP + 28 }),
+    );
+  }
+}

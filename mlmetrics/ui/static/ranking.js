@@ -1,0 +1,126 @@
+// A comparison's configurations as a table, each with its runs' values and its interval drawn.
+
+import { h, svg } from "./dom.js";
+import { deviation, NOTHING, number } from "./format.js";
+import * as selection from "./selection.js";
+import * as state from "./state.js";
+
+/** @param {Ranking} objective */
+export function direction({ mode }) {
+  return `${mode === "min" ? "lower" : "higher"} is better`;
+}
+
+/**
+ * What the drawings span. One configuration that blew up must not squeeze the rest into a point, so
+ * the span ends at several times the distance from the best to the median.
+ * @param {Group[]} groups
+ * @returns {Range2}
+ */
+function span(groups) {
+  const means = groups.flatMap((group) => group.mean ?? []);
+  const reach = 8 * Math.abs(means[Math.floor(means.length / 2)] - means[0]) || Infinity;
+  const near = groups.filter(({ mean }) => mean !== null && Math.abs(mean - means[0]) <= reach);
+  const values = near.flatMap((group) => [...group.values, ...(group.interval ?? [])]);
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = values.reduce((a, b) => Math.max(a, b));
+  return low < high ? [low, high] : [low - 1, high + 1];
+}
+
+/**
+ * @param {Group} group
+ * @param {Range2} range
+ */
+function drawing({ mean, interval, values, contender }, [low, high]) {
+  if (mean === null) return null;
+  const at = (/** @type {number} */ value) =>
+    `${3 + 94 * Math.min(Math.max((value - low) / (high - low), 0), 1)}%`;
+  const inside = (/** @type {number} */ value) => low <= value && value <= high;
+  const [x1, x2] = interval?.map(at) ?? [];
+  return svg(
+    "svg",
+    { class: contender ? "interval contender" : "interval", "aria-hidden": "true" },
+    interval && svg("line", { x1, x2, y1: 10, y2: 10 }),
+    values
+      .filter(inside)
+      .slice(0, 50)
+      .map((value) => svg("circle", { cx: at(value), cy: 10, r: 2 })),
+    inside(mean)
+      ? svg("line", { class: "mean", x1: at(mean), x2: at(mean), y1: 3, y2: 17 })
+      : svg("text", { x: at(mean), y: 14, "text-anchor": "middle" }, mean > high ? "›" : "‹"),
+  );
+}
+
+/** @param {Group} group */
+function mark({ contender, n }) {
+  if (!contender) return null;
+  const [text, title] =
+    n > 1 ? ["★", "Cannot be ruled out as the best"] : ["?", "One run, so its noise is unknown"];
+  return h("span", { class: "mark", role: "img", title, "aria-label": title }, text);
+}
+
+/** @param {Group} group */
+function leftOut(group) {
+  const reasons = /** @type {const} */ (["failed", "diverged", "running"]);
+  return reasons
+    .filter((reason) => group[reason])
+    .map((reason) => h("span", { class: `state ${reason}` }, `${group[reason]} ${reason}`));
+}
+
+/**
+ * @param {Comparison} comparison
+ * @param {Group[]} groups Those to show, from the first.
+ * @param {{brief?: boolean}} [options]
+ */
+export function ranking(comparison, groups, { brief = false } = {}) {
+  const range = span(groups);
+  const params = comparison.group_by.slice(0, brief ? 2 : undefined);
+  const more = params.length < comparison.group_by.length;
+  const numeric = { class: "number" };
+  const spread = groups.some((group) => group.sd !== null) && !brief;
+  const head = h(
+    "tr",
+    {},
+    h("th", numeric, "#"),
+    h("th", { "aria-label": "Could be the best" }),
+    params.map((name) => h("th", { class: "clip", title: name }, name)),
+    more && h("th", { "aria-label": "Further params" }),
+    h("th", numeric, "runs"),
+    h("th", numeric, comparison.stat),
+    spread && [
+      h("th", numeric, "sd"),
+      h("th", numeric, `${100 * comparison.confidence}% interval`),
+    ],
+    h("th", { class: "drawing" }, direction(comparison.objective)),
+    !brief && h("th", { "aria-label": "Runs that do not count" }),
+  );
+  const rows = groups.map((group, index) => {
+    const href = state.link("curves", selection.only(group.runs));
+    const link = { href, title: "Show these runs' curves", "data-key": `group ${group.runs[0]}` };
+    const ends = group.interval?.map((end) => number(end, group.sd));
+    return h(
+      "tr",
+      {},
+      h("td", { class: "number muted" }, group.mean === null ? NOTHING : index + 1),
+      h("td", {}, mark(group)),
+      group.params
+        .slice(0, params.length)
+        .map((text) => h("td", { class: "clip", title: text }, text ?? NOTHING)),
+      more &&
+        h(
+          "td",
+          { title: group.params.map((text, i) => `${comparison.group_by[i]}=${text}`).join("\n") },
+          "…",
+        ),
+      h("td", numeric, h("a", link, group.n)),
+      h("td", { class: "number strong" }, number(group.mean, group.sd)),
+      spread && [
+        h("td", numeric, deviation(group.sd)),
+        h("td", numeric, ends?.join(" to ") ?? NOTHING),
+      ],
+      h("td", { class: "drawing" }, drawing(group, range)),
+      !brief && h("td", {}, leftOut(group)),
+    );
+  });
+  const table = h("table", { class: "ranking" }, h("thead", {}, head), h("tbody", {}, rows));
+  return h("div", { class: "scroll" }, table);
+}

@@ -1,0 +1,115 @@
+// Curves in Plotly's terms. Plotly reads markup in text, so it is given no name of any kind.
+
+import { duration } from "./format.js";
+
+export const MARGIN = { l: 58, r: 14, t: 12, b: 26 };
+
+export const CONFIG = { displayModeBar: false, doubleClick: "autosize", showTips: false };
+
+const GRID = "rgba(128, 138, 150, 0.18)";
+const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
+
+/**
+ * @param {Line} line
+ * @param {Look} look
+ * @param {boolean} log
+ * @returns {object[][]} What is drawn behind all the lines, and the line.
+ */
+export function traces(line, look, log) {
+  // On a log scale, what is 0 or less is a gap.
+  const drawable = (/** @type {(number | null)[]} */ values) =>
+    log ? values.map((y) => (y !== null && y > 0 ? y : null)) : values;
+  const stroke = { color: look.colour, dash: look.dash, width: 1.75 };
+  const behind = [];
+  if (line.raw) {
+    const faint = { mode: "lines", line: { ...stroke, width: 1 }, opacity: 0.2 };
+    behind.push({ x: line.raw.x, y: drawable(line.raw.y), ...faint });
+  }
+  if (line.band) {
+    const [low, high] = line.band;
+    const xs = [...high.x, ...low.x.toReversed()];
+    const ys = [...high.y, ...low.y.toReversed()];
+    const known = [...ys.keys()].filter((index) => ys[index] !== null);
+    const floor = log ? Math.min(...ys.flatMap((y) => (y && y > 0 ? y : []))) : -Infinity;
+    const outline = {
+      x: known.map((i) => xs[i]),
+      y: known.map((i) => Math.max(ys[i] ?? 0, floor)),
+    };
+    behind.push({ ...outline, mode: "none", fill: "toself", fillcolor: `${look.colour}2e` });
+  }
+  const y = drawable(line.y);
+  /** @type {object[]} */
+  const front = [{ x: line.x, y, mode: "lines", line: stroke }];
+  // A point with no neighbour makes no line.
+  const alone = [...y.keys()].filter((i) => y[i] !== null && y[i - 1] == null && y[i + 1] == null);
+  /** @type {[number[], (number | null)[], object, string][]} */
+  const marks = [
+    [alone.map((i) => line.x[i]), alone.map((i) => y[i]), { size: 7 }, "y"],
+    [line.gaps, line.gaps.map(() => 1), { symbol: "x", size: 8 }, "y2"],
+    [line.resumes, line.resumes.map(() => 0), { symbol: "triangle-up", size: 10 }, "y2"],
+  ];
+  for (const [x, heights, shape, yaxis] of marks.filter(([at]) => at.length)) {
+    const marker = { color: look.colour, ...shape };
+    front.push({ x, y: heights, yaxis, mode: "markers", marker, cliponaxis: false });
+  }
+  return [behind, front];
+}
+
+/**
+ * @param {Range2} range In seconds.
+ * @param {number} width
+ */
+function timeTicks([start, stop], width) {
+  const least = ((stop - start) * 90) / width;
+  if (least < 0.5) return { ticksuffix: "s" };
+  const step = TIME_STEPS.find((each) => each >= least) ?? Math.ceil(least / 86400) * 86400;
+  const tickvals = [];
+  for (let at = Math.max(Math.ceil(start / step), 0) * step; at <= stop; at += step)
+    tickvals.push(at);
+  return { tickvals, ticktext: tickvals.map(duration) };
+}
+
+/**
+ * @param {Line[]} lines
+ * @param {Curves["limits"] | undefined} limits
+ * @param {{width: number, height: number, log: boolean, isTime: boolean, isBytes: boolean,
+ *   x: Range2 | null, y: Range2 | null}} options `x` and `y` are the zoom.
+ */
+export function layout(lines, limits, { width, height, log, isTime, isBytes, x, y }) {
+  const axis = { gridcolor: GRID, zeroline: false, showline: false };
+  const ends = lines.flatMap((line) => [line.x[0] ?? 0, line.x.at(-1) ?? 0]);
+  /** @param {number} side */
+  const limit = (side) => {
+    const value = limits?.[side] ?? null;
+    if (!log || value === null) return value;
+    return value > 0 ? Math.log10(value) : null;
+  };
+  return {
+    width,
+    height,
+    margin: { ...MARGIN, pad: 4 },
+    showlegend: false,
+    hovermode: false,
+    paper_bgcolor: "rgba(0, 0, 0, 0)",
+    plot_bgcolor: "rgba(0, 0, 0, 0)",
+    font: { family: "inherit", size: 11 },
+    xaxis: {
+      ...axis,
+      type: "linear",
+      exponentformat: "SI",
+      ...(isTime && timeTicks(x ?? [Math.min(...ends), Math.max(...ends)], width)),
+      ...(x ? { range: [...x] } : { autorange: true }),
+    },
+    yaxis: {
+      ...axis,
+      type: log ? "log" : "linear",
+      exponentformat: isBytes ? "SI" : "e",
+      minorloglabels: "complete",
+      nticks: 7,
+      autorangeoptions: { clipmin: limit(0), clipmax: limit(1) },
+      ...(y ? { range: [...y] } : { autorange: true }),
+    },
+    // For the marks along the top and the bottom.
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+  };
+}

@@ -1,0 +1,187 @@
+// What the Python side answers. A number that JSON lacks is "NaN", "Infinity" or "-Infinity".
+
+type Value = number | string | null;
+type Query = Record<string, string | string[] | undefined>;
+type Range2 = [number, number];
+
+interface Ranking {
+  metric: string;
+  mode: "min" | "max";
+  by: "best" | "last";
+}
+
+interface Row {
+  key: string;
+  /** Its name or id, and that with the params that tell it from other runs. */
+  label: string;
+  legend: string;
+  id: string;
+  job: string;
+  state: string;
+  /** Why it failed, diverged or stopped. */
+  reason: string | null;
+  outcome: "completed" | "running" | "failed" | "diverged";
+  step: number | null;
+  total_steps: number | null;
+  started: number;
+  duration: number;
+  /** One for each of the table's `params`, and for each of its `columns`. */
+  params: (string | null)[];
+  values: Value[];
+  score: number | null;
+  configuration: string;
+  /** Changes when the run logs or changes its state. */
+  version: string;
+}
+
+interface Table {
+  version: string;
+  /** Changes when a run ends. */
+  ended: string;
+  locations: string[];
+  /** Why a location could not be read, and what the readers warned of. */
+  errors: string[];
+  warnings: string[];
+  total: number;
+  jobs: [string, number][];
+  job: string;
+  objective: Ranking | null;
+  /** The key of the best single run that has not failed. */
+  leader: string | null;
+  notes: string[];
+  params: string[];
+  columns: string[];
+  metrics: string[];
+  suggested: string[];
+  palette: string[];
+  rows: Row[];
+}
+
+interface Points {
+  x: number[];
+  y: (number | null)[];
+}
+
+/** One run's curve, or the mean of a configuration's `runs` with its band. */
+interface Line extends Points {
+  runs: string[];
+  raw: Points | null;
+  /** How many of `runs` count. */
+  n: number;
+  band: [Points, Points] | null;
+  gaps: number[];
+  resumes: number[];
+}
+
+interface Curves {
+  lines: Line[];
+  /** Where to end the y axis, so that spikes do not flatten the rest. */
+  limits: [number | null, number | null] | null;
+  no_history: string | null;
+}
+
+interface Look {
+  label: string;
+  colour: string;
+  dash: string;
+}
+
+interface Group {
+  params: (string | null)[];
+  runs: string[];
+  values: number[];
+  n: number;
+  mean: number | null;
+  sd: number | null;
+  interval: Range2 | null;
+  contender: boolean | null;
+  failed: number;
+  diverged: number;
+  running: number;
+}
+
+interface Comparison {
+  objective: Ranking;
+  stat: string;
+  confidence: number;
+  group_by: string[];
+  over: string[];
+  groups: Group[];
+  lead: "clear" | "noise" | "unknown" | "alone";
+  notes: string[];
+  verdict: string;
+}
+
+interface Importances {
+  shares: [string, number][];
+  notes: string[];
+  verdict: string;
+}
+
+interface RunDetail {
+  row: Row;
+  note: string | null;
+  params: [string, string][];
+  labels: [string, string][];
+  provenance: [string, string][];
+  attempts: { number: number; start: number; end: number; resume_step: number | null }[];
+  metrics: {
+    name: string;
+    last: Value;
+    step: number;
+    mode: string | null;
+    best: number | null;
+    best_step: number | null;
+  }[];
+}
+
+interface Difference {
+  rows: [Row, Row];
+  sections: [string, [string, string | null, string | null][]][];
+  metrics: {
+    metric: string;
+    mode: string | null;
+    a: Value;
+    b: Value;
+    shared_steps: number | null;
+    parting: { step: number } | null;
+  }[];
+  notes: string[];
+  verdict: string;
+}
+
+interface Answers {
+  runs: Table | null;
+  curves: Curves;
+  compare: Comparison;
+  importance: Importances;
+  run: RunDetail;
+  diff: Difference;
+  csv: { header: string; lines: [string, string][] };
+}
+
+/** What a report holds in place of a server. */
+interface Stored {
+  made: number;
+  axes: string[];
+  weights: number[];
+  notes: string[];
+  answers: [string, Query, unknown][];
+}
+
+interface View {
+  element: HTMLElement;
+  update(table: Table): void;
+}
+
+interface PlotElement extends HTMLElement {
+  layout?: { xaxis: { range: Range2 }; yaxis: { range: Range2 } };
+  on(event: string, listener: (change: Record<string, unknown>) => void): void;
+}
+
+interface PlotlyApi {
+  react(element: HTMLElement, traces: object[], layout: object, config: object): Promise<unknown>;
+  purge(element: HTMLElement): void;
+}
+
+declare var Plotly: PlotlyApi;

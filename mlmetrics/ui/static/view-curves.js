@@ -1,0 +1,100 @@
+// The curves of the selected runs, beside the list that they are selected from.
+
+import { Controls } from "./controls.js";
+import { fill, h } from "./dom.js";
+import { Grid } from "./grid.js";
+import * as parts from "./parts.js";
+import * as selection from "./selection.js";
+import * as state from "./state.js";
+import { found } from "./view-runs.js";
+import { VirtualTable } from "./virtual.js";
+
+/** The list of runs, which is also the legend. */
+function picker() {
+  /** @type {VirtualTable<Row>} */
+  const list = new VirtualTable("Runs");
+  const search = parts.search("Search runs", "search");
+  const status = h("span", { class: "muted" });
+  /** @type {Row[]} */
+  let rows = [];
+  /** @type {(text: string, change: () => Query) => HTMLElement} */
+  const button = (text, change) =>
+    h("button", { type: "button", class: "quiet", onclick: () => state.set(change()) }, text);
+  const buttons = [
+    button("Best", () => ({ run: [] })),
+    button("All", () => selection.only(rows.map((row) => row.key))),
+    button("None", () => selection.only([])),
+  ];
+  const top = [search.element, h("div", { class: "row" }, status, h("span", {}, buttons))];
+  return {
+    element: h("aside", { class: "card picker", "aria-label": "Selection" }, top, list.element),
+    /**
+     * @param {Table} table
+     * @param {Map<string, Look>} looks
+     */
+    update(table, looks) {
+      const chosen = new Set(selection.keys());
+      rows = found(table);
+      search.update();
+      const most = chosen.size >= selection.MOST ? " (the most)" : "";
+      fill(status, `${looks.size} of ${table.rows.length.toLocaleString("en")}${most}`);
+      list.show(rows, (row) => [
+        h(
+          "td",
+          { class: "pick" },
+          parts.runCheckbox(row, chosen),
+          parts.swatch(looks.get(row.key)),
+        ),
+        h(
+          "td",
+          { class: "name" },
+          h(
+            "div",
+            { class: "row" },
+            parts.runLink(row, row.legend),
+            parts.status(row) !== "finished" && parts.stateBadge(row),
+          ),
+        ),
+      ]);
+    },
+  };
+}
+
+/** @returns {View} */
+export function curves() {
+  const [runs, controls, grid] = [picker(), new Controls(), new Grid()];
+  const [legend, empty] = [h("div"), h("p", { class: "empty" })];
+  const main = h("div", {}, controls.element, legend, empty, grid.element);
+  return {
+    element: h("div", { class: "curves" }, runs.element, main),
+    update(table) {
+      const { metrics, query, log } = controls.update(
+        table.metrics,
+        parts.menu("Colour", "colour", [["", "by run"], ...table.params]),
+        parts.toggle("Mean over seeds", "band"),
+      );
+      const [band, param] = [state.get("band"), state.get("colour")];
+      const own = band ? selection.looksByConfiguration(table) : selection.looks(table);
+      const coloured = table.params.includes(param) && selection.colouredBy(table, param, own);
+      const looks = coloured ? coloured.looks : own;
+      runs.update(table, looks);
+      fill(
+        legend,
+        (coloured || band) && parts.legend(coloured ? coloured.legend : looks.values()),
+        band && parts.notes([BAND]),
+      );
+      const nothing = table.metrics.length ? "No metric matches the search." : "No metrics yet.";
+      fill(empty, !looks.size ? "Select runs to see their curves." : !metrics.length && nothing);
+      grid.show(looks.size ? metrics : [], {
+        looks,
+        log,
+        query: band ? { ...query, ...state.scope(), band } : query,
+        version: band ? table.version : selection.version(selection.rows(table)),
+      });
+    },
+  };
+}
+
+const BAND =
+  "A line is the mean of a configuration's runs that ended well, selected or not, as far as all " +
+  "of them go. Its band is one standard deviation either side";

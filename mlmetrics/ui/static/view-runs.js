@@ -1,0 +1,198 @@
+// The table of runs: sort, search, select and download.
+
+import { fill, h } from "./dom.js";
+import * as format from "./format.js";
+import * as parts from "./parts.js";
+import * as selection from "./selection.js";
+import { ask } from "./source.js";
+import * as state from "./state.js";
+import { VirtualTable } from "./virtual.js";
+
+const MOST_PARAMS = 40;
+const STATES = ["running", "failed", "lost", "terminated", "diverged", "stopped", "finished"];
+
+/**
+ * @typedef {object} Column
+ * @property {string} key Its name in the URL.
+ * @property {string} title
+ * @property {(row: Row) => Value} value What it is sorted by.
+ * @property {(row: Row) => import("./dom.js").Child} [cell]
+ * @property {string} [kind]
+ */
+
+/**
+ * @param {Table} table
+ * @returns {Column[]}
+ */
+function columns(table) {
+  /** @type {Column[]} */
+  const params = table.params.slice(0, MOST_PARAMS).map((name, index) => ({
+    key: `param.${name}`,
+    title: name,
+    value: (row) => row.params[index],
+    kind: table.rows.every((row) => format.isNumeric(row.params[index] ?? 0)) ? "number" : "",
+  }));
+  /** @type {Column[]} */
+  const metrics = table.columns.map((name, index) => ({
+    key: `metric.${name}`,
+    title: name,
+    value: (row) => (format.isNumeric(row.values[index]) ? row.values[index] : null),
+    cell: (row) => format.reading(name, row.values[index]),
+    kind: name === table.objective?.metric ? "number strong" : "number",
+  }));
+  /** @type {Column[]} */
+  const job = [{ key: "job", title: "job", value: (row) => row.job }];
+  const status = (/** @type {Row} */ row) => STATES.indexOf(parts.status(row));
+  return [
+    { key: "run", title: "run", value: (row) => row.label, cell: parts.runLink },
+    ...(table.rows.some((row) => row.job !== table.rows[0].job) ? job : []),
+    { key: "state", title: "state", value: status, cell: parts.stateBadge },
+    { key: "step", title: "step", value: (row) => row.step, cell: parts.progress, kind: "number" },
+    ...metrics.slice(0, 1),
+    ...params,
+    ...metrics.slice(1),
+    {
+      key: "duration",
+      title: "duration",
+      value: (row) => row.duration,
+      cell: (row) => (row.duration ? format.duration(row.duration) : null),
+      kind: "number muted",
+    },
+    {
+      key: "started",
+      title: "started",
+      value: (row) => row.started,
+      cell: (row) => format.date(row.started),
+      kind: "muted",
+    },
+  ];
+}
+
+/**
+ * The rows that the search finds.
+ * @param {Table} table
+ */
+export function found(table) {
+  const matches = format.matcher(state.get("search"));
+  return table.rows.filter((row) => {
+    const params = row.params.map((text, i) => (text === null ? "" : `${table.params[i]}=${text}`));
+    return matches([row.label, row.legend, row.key, row.state, row.reason, ...params].join(" "));
+  });
+}
+
+/**
+ * Runs without a value come last, in either direction.
+ * @param {Row[]} rows
+ * @param {Column | undefined} column
+ */
+function sorted(rows, column) {
+  if (!column) return rows;
+  const sign = state.get("order") === "descending" ? -1 : 1;
+  return rows.toSorted((first, second) => {
+    const [a, b] = [column.value(first), column.value(second)];
+    return a === null || b === null
+      ? Number(a === null) - Number(b === null)
+      : sign * format.byValue(a, b);
+  });
+}
+
+/**
+ * @param {Table} table
+ * @param {Column} column
+ */
+function header({ objective }, { key, title, kind }) {
+  const ranks = !state.get("sort") && objective && key === `metric.${objective.metric}`;
+  const byRank = ranks && (objective.mode === "min" ? "ascending" : "descending");
+  const order = state.get("sort") === key ? state.get("order") || "ascending" : byRank;
+  const onclick = () => state.set({ sort: key, order: order === "ascending" ? "descending" : "" });
+  const button = h("button", { type: "button", "data-key": key, title, onclick }, title);
+  return h("th", { class: kind?.includes("number") && "number", "aria-sort": order }, button);
+}
+
+/** @param {Row[]} rows */
+async function download(rows) {
+  const { header: first, lines } = await ask("csv", state.scope());
+  const byKey = new Map(lines);
+  const file = new Blob([first, ...rows.map((row) => byKey.get(row.key) ?? "")], {
+    type: "text/csv",
+  });
+  const href = URL.createObjectURL(file);
+  h("a", { href, download: "runs.csv" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** @returns {View} */
+export function runs() {
+  /** @type {VirtualTable<Row>} */
+  const list = new VirtualTable("Runs");
+  const search = parts.search("Search runs", "search");
+  const [actions, status] = [h("span", { class: "actions" }), h("span", { class: "muted" })];
+  /** @type {Row[]} */
+  let rows = [];
+  const save = () => download(rows).catch((error) => fill(status, format.sentence(error.message)));
+  const toggleAll = (/** @type {{target: HTMLInputElement}} */ { target }) =>
+    state.set(selection.only(target.checked ? rows.map((row) => row.key) : []));
+  const bar = h("div", { class: "controls" }, search.element, status, actions);
+  const notes = h("div");
+
+  return {
+    element: h(
+      "div",
+      { class: "runs" },
+      bar,
+      h("div", { class: "card flush" }, list.element),
+      notes,
+    ),
+    update(table) {
+      const all = columns(table);
+      rows = sorted(
+        found(table),
+        all.find((column) => column.key === state.get("sort")),
+      );
+      const [looks, chosen] = [selection.looks(table), new Set(selection.keys())];
+      search.update();
+      fill(notes, parts.notes(table.notes));
+      const most = chosen.size >= selection.MOST ? ", which is the most" : "";
+      const hidden = table.params.length - MOST_PARAMS;
+      fill(
+        status,
+        `${format.count(rows.length, "run")}, ${looks.size} selected${most}`,
+        hidden > 0 && `. The CSV has ${format.count(hidden, "more param")}.`,
+      );
+      const pair = state.link("diff", { id: [...looks.keys()] });
+      fill(
+        actions,
+        looks.size === 2
+          ? h("a", { class: "button", href: pair }, "Difference")
+          : h("button", { type: "button", disabled: true, title: "Select two runs" }, "Difference"),
+        h("button", { type: "button", "data-key": "csv", onclick: save }, "Download CSV"),
+      );
+      const box = h("input", {
+        type: "checkbox",
+        "aria-label": "Select all",
+        "data-key": "all",
+        "data-selected": looks.size,
+        checked: looks.size > 0,
+        onchange: toggleAll,
+      });
+      box.indeterminate = looks.size > 0 && looks.size < rows.length;
+      const heads = all.map((column) => header(table, column));
+      fill(list.head, h("tr", {}, h("th", { class: "pick" }, box), heads));
+      list.show(rows, (row) => [
+        h(
+          "td",
+          { class: "pick" },
+          parts.runCheckbox(row, chosen),
+          parts.swatch(looks.get(row.key)),
+        ),
+        ...all.map(({ kind, cell, value }) =>
+          h(
+            "td",
+            { class: kind, title: !cell && value(row) },
+            (cell ?? value)(row) ?? format.NOTHING,
+          ),
+        ),
+      ]);
+    },
+  };
+}
