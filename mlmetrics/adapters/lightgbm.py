@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.boosting import BoostingCallback
+from mlmetrics.adapters._common.boosting import BoostingCallback, Result, Rounds
+from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
+from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("lightgbm", "lightgbm", __name__):
     import lightgbm
 
 __all__ = ["MetricsCallback"]
+
+warn_if_old(lightgbm)
 
 _RATE_NAMES = ("learning_rate", "shrinkage_rate", "eta")
 _DEFAULT_RATE = 0.1
@@ -31,14 +38,63 @@ class MetricsCallback(BoostingCallback):
 
     def __call__(self, env: Any) -> None:
         # LightGBM calls it after each round, and has no event for the start or the end.
-        step, results, rounds = env.iteration + 1, env.evaluation_result_list or [], self._training
-        if rounds is None or env.iteration == env.begin_iteration:
-            rounds = self._begin(env.iteration, timed_from=step)
+        training = self._thread.training
+        if training is None or training.model() is not env.model:
+            training = self._thread.training = _Training(self._new_rounds(), env, self)
+        training.end_round(env)
+        if training.rounds.tracker.should_stop():
+            training.close()
+            results = env.evaluation_result_list or []
+            raise lightgbm.callback.EarlyStopException(env.iteration, results)
+        if env.iteration + 1 == env.end_iteration:
+            training.close()
+
+
+class _Training:
+    """One call of `train` or `cv`, from the end of its first round."""
+
+    def __init__(self, rounds: Rounds, env: Any, callback: MetricsCallback) -> None:
+        self.rounds, self.model = rounds, weakref.ref(env.model)
+        self._step = env.iteration
+        # Another callback may end training by raising, which is seen only by wrapping it.
+        callbacks = caller_locals("lightgbm", "train", "cv").get("callbacks_after_iter") or []
+        for index, other in enumerate(callbacks):
+            if other is not callback:
+                callbacks[index] = partial(self._call_other, other)
+        function = "cv" if isinstance(env.model, lightgbm.CVBooster) else "train"
+        rounds.start(
+            env.model,
+            env.params,
+            range(env.iteration, env.end_iteration),
+            timed_from=env.iteration + 1,
+            within=function if callbacks else None,
+        )
+
+    def end_round(self, env: Any) -> None:
+        self._step = env.iteration + 1
         given = (env.params[name] for name in _RATE_NAMES if env.params.get(name) is not None)
         if (rate := to_float(next(given, _DEFAULT_RATE))) is not None:
-            rounds.rates["learning_rate"] = rate
-        stop = rounds.finish_round(step, (result[:3] for result in results))
-        if stop or step == env.end_iteration:
-            self._close()
-        if stop:
-            raise lightgbm.callback.EarlyStopException(env.iteration, results)
+            self.rounds.rates["learning_rate"] = rate
+        self.rounds.record(self._step, map(_result, env.evaluation_result_list or []))
+
+    def close(self, error: BaseException | None = None) -> None:
+        if self.rounds.tracker.binding.bound:
+            self.rounds.close(error)
+        elif error:
+            self.rounds.tracker.fail(error)
+
+    def _call_other(self, callback: Callable[[Any], None], env: Any) -> None:
+        try:
+            callback(env)
+        except BaseException as error:
+            if self._step <= env.iteration:  # it comes before this package's
+                self.end_round(env)
+            self.close(None if isinstance(error, lightgbm.callback.EarlyStopException) else error)
+            raise
+
+
+def _result(result: Sequence[Any]) -> Result:
+    data, metric = result[:2]
+    if data == "cv_agg":  # before LightGBM 4.6, with the data set in the metric's name
+        data, metric = metric.split(" ", 1) if " " in metric else ("valid", metric)
+    return Result(data, metric, result[2], *result[4:5])

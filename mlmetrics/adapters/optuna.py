@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import mlmetrics
-from mlmetrics._util.log import needs
+from mlmetrics._model.measures import mode_from_name
+from mlmetrics._util.log import WarnOnce, needs
+from mlmetrics.adapters._common.trials import expect_folds
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("optuna", "optuna", __name__):
@@ -17,6 +19,8 @@ with needs("optuna", "optuna", __name__):
 __all__ = ["trial_run"]
 
 warn_if_old(optuna)
+
+_once = WarnOnce()
 
 
 @contextmanager
@@ -47,6 +51,9 @@ def trial_run(
 
     with mlmetrics.Run(**_with_run_identity(trial, study, init_arguments), stop=rules) as run:
         reporter.run = run
+        expect_folds(run)
+        if study and metric is not None:
+            run.describe(objective=_objective(study, metric), default=True)
         trial.set_user_attr("mlmetrics_job", run.job)
         trial.set_user_attr("mlmetrics_run_id", run.run_id)
         reporter.record_params()
@@ -59,10 +66,23 @@ def trial_run(
         finally:
             reporter.record_params()
         # A loop that asks before each epoch has not asked since its last point.
-        if reporter.reason and run.should_stop() and run.stop_reason == reporter.reason:
+        if reporter.reason and (not run.should_stop() or run.stop_reason == reporter.reason):
+            run.stop(reporter.reason)  # if it was a search in the block that reported
             pruned = pruned or optuna.TrialPruned(reporter.reason)
     if pruned:
         raise pruned
+
+
+def _objective(study: Any, metric: str) -> tuple[str, str] | None:
+    mode = "max" if study.direction == optuna.study.StudyDirection.MAXIMIZE else "min"
+    if mode_from_name(metric) in (mode, None):
+        return metric, mode
+    _once.warn(
+        (study.study_name, metric),
+        f"The study's direction is {mode}imize, so its pruner keeps the trials whose {metric} is "
+        "worst. Give trial_run a metric that goes the way of the study's value.",
+    )
+    return None
 
 
 def _with_run_identity(trial: Any, study: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +114,9 @@ class _Reporter:
 
     def __deepcopy__(self, memo: object) -> _Reporter:
         return self  # A copy would report to a copy of the trial.
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("only the process that runs a trial can report to it")
 
     def __repr__(self) -> str:
         return f"trial_run({self.metric!r})"

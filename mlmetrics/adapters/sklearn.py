@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import mlmetrics
+from mlmetrics._api import current
+from mlmetrics._core.template import Template, template_of
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._model.params import flatten
 from mlmetrics.adapters._common.searches import estimator_params
@@ -39,7 +41,8 @@ def log_search(
 
     `search` is a fitted search such as `GridSearchCV`, its `cv_results_`, or what `cross_validate`
     or `cross_val_score` returned. Those do not say what was fitted, so give `estimator` or
-    `params`. The other arguments are those of `mlmetrics.init`, and apply to every run.
+    `params`. The other arguments are those of `mlmetrics.init`, and apply to every run. The
+    job, directory, labels, sinks and params default to the current run's.
     """
     if "run_id" in init_arguments:
         raise TypeError("log_search makes a run for each fit, so it takes no run_id.")
@@ -52,7 +55,10 @@ def log_search(
         )
     if estimator is None:
         estimator = getattr(search, "estimator", next(iter(table.get("estimator", ())), None))
-    given, name = dict(flatten(init_arguments.pop("params", None))), init_arguments.get("name")
+    outer = template_of(run) if (run := current.existing()) else Template()
+    arguments: dict[str, Any] = {key: outer.arguments.get(key) for key in ("job", "dir", "labels")}
+    arguments |= {"sinks": outer.sinks, **init_arguments, **({"job": job} if job else {})}
+    given, name = dict(flatten(arguments.pop("params", None))), arguments.get("name")
     tag = os.urandom(3).hex()
     if estimator is None and not given and "params" not in table:
         given = {"estimator": name or f"unnamed-{tag}"}  # or two results would be one group
@@ -64,8 +70,8 @@ def log_search(
     last, ids = max(max(fit.scores) for fit in fits), []
     for fit in fits:
         ids.append(f"search-{tag}-{fit.candidate}-fold-{fit.fold}")
-        params = {**given, **fit.params, "fold": fit.fold}
-        with mlmetrics.Run(job, ids[-1], params=params, **init_arguments) as run:
+        params = {**outer.params, **given, **fit.params, "fold": fit.fold}
+        with mlmetrics.Run(run_id=ids[-1], params=params, **arguments) as run:
             defaults = None if estimator is None else estimator_params(estimator, fit.params)
             run.describe(objective=(goal, mode), params=defaults, default=True)
             _record(run, fit, names, last)

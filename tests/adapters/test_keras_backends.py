@@ -24,6 +24,7 @@ def test_the_keras_tests_pass_on_the_other_backends(backend):
             chosen,
             "-pno:cacheprovider",
             "tests/adapters/test_keras.py",
+            "tests/adapters/test_keras_scripts.py",
         ],
         cwd=ROOT,
         env={**os.environ, "KERAS_BACKEND": backend},

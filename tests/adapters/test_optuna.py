@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -173,3 +174,32 @@ def test_every_fold_reaches_the_pruner(steps, reported):
 
     (trial,) = optimize(objective)
     assert (trial.state, list(trial.intermediate_values)) == (State.PRUNED, list(reported))
+
+
+def test_a_thread_that_a_trial_starts_logs_to_it():
+    def objective(trial):
+        with trial_run(trial, "loss"), ThreadPoolExecutor(1) as helper:
+            helper.submit(mlmetrics.log, "loss", trial.number, 1).result()
+        return 0
+
+    with mlmetrics.init("outer"):
+        trials = optimize(objective, 2)
+    assert [trial.intermediate_values for trial in trials] == [{1: 0}, {1: 1}]
+    assert [view_of(trial).metrics["loss"].last for trial in trials] == [0, 1]
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_the_studys_direction_gives_the_objective_unless_one_is_given(direction):
+    def objective(trial):
+        with trial_run(trial, "goal" if trial.number else None, **given[trial.number]):
+            return 0
+
+    given = [{}, {}, {"objective": ("other", "min")}]
+    found = [view_of(trial).objective for trial in optimize(objective, 3, direction=direction)]
+    assert found == [None, ("goal", direction[:3]), ("other", "min")]
+
+
+def test_a_metric_that_goes_against_the_study_gives_a_warning_and_no_objective(warnings_):
+    trials = optimize(log_and_return(1), 2, direction="maximize")
+    (warning,) = warnings_()
+    assert "maximize" in warning and view_of(trials[0]).objective is None

@@ -98,3 +98,13 @@ def test_bare_scores_and_a_frame_of_results_are_taken_too():
 def test_what_is_no_result_is_refused(given, message):
     with pytest.raises((TypeError, ValueError), match=message):
         log_search(given)
+
+
+def test_inside_a_run_the_fits_go_where_it_goes():
+    with mlmetrics.init("outer", dir="elsewhere", params={"data": 1}, sinks=["jsonl=all.jsonl"]):
+        ids = log_search([0.5, 0.25])
+        mlmetrics.log("afterwards", 1)
+    for reader in map(mlmetrics.read, ("elsewhere", "all.jsonl")):
+        views = [reader.run(each, "outer") for each in ids]
+        assert [view.metrics["val/score"].last for view in views] == [0.5, 0.25]
+        assert (len(reader.runs()), views[0].params["data"]) == (3, 1)

@@ -1,7 +1,10 @@
 """MetricsHook and LoggingMetricHook in monitored sessions. tests/legacy has Estimator."""
 
+import copy
 import logging
+import pickle
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -342,3 +345,36 @@ def test_hooks_pickled_by_the_last_release_keep_their_settings(graph):
             sess.run(graph.train, {graph.x: [loss]})
     assert pairs(view.history("old/train/batch_loss")) == [(2, 2), (3, 8)]
     assert pairs(view.history("old/loss")) == [(1, 1), (3, 8)]
+
+
+def test_hooks_are_copied_before_during_and_after_training(graph):
+    hook = MetricsHook({"loss": graph.loss}, train_op=[graph.train], batch_size=tf.size(graph.x))
+    both, copies = [hook, LoggingMetricHook([graph.step], every_n_iter=1, name="raw")], []
+
+    def take():
+        copies.extend([pickle.loads(pickle.dumps(both)), copy.deepcopy(both)])
+
+    take()
+    with capture(), session(*both) as sess:
+        sess.run(graph.train, {graph.x: [9]})
+        take()
+    take()
+    for each in copies:
+        tf.compat.v1.get_default_graph()._unsafe_unfinalize()
+        with capture() as view, session(*each) as sess:
+            sess.run(graph.train, {graph.x: [2]})
+        assert pairs(view.history("train/batch_loss")) == [(1, 2)]
+        assert values(view, "raw/global_step:0") == [1]
+
+
+def test_sessions_are_runs_of_their_own_and_one_that_an_exception_ends_is_failed(graph):
+    for rate in (0.5, 0, 0.25):
+        tf.compat.v1.get_default_graph()._unsafe_unfinalize()
+        hook = MetricsHook({"loss": graph.loss}, learning_rate=rate)
+        with suppress(ZeroDivisionError), session(hook) as sess:
+            sess.run(graph.train, {graph.x: [1]})
+            sess.run(graph.train, {graph.x: [1 / rate]})
+    mlmetrics.finish()
+    views = {view.params["optimizer.learning_rate"]: view for view in mlmetrics.read().runs()}
+    assert [views[rate].state for rate in (0.5, 0, 0.25)] == ["finished", "failed", "finished"]
+    assert (views[0].error.type, views[0].error.step) == ("ZeroDivisionError", 1)

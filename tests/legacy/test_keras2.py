@@ -2,6 +2,7 @@
 
 from tests.adapters.test_keras import *  # noqa: F403
 from tests.adapters.test_keras import KERAS_3, MetricsCallback, capture, echo, fit, keras, values
+from tests.adapters.test_keras_scripts import *  # noqa: F403
 
 # Keras 2 has no gradient accumulation, counts a skipped update, and leaves no sign of `evaluate`.
 del test_an_evaluation_in_mid_epoch_stays_out_of_the_training_values  # noqa: F821

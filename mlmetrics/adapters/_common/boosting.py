@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig, checked_mapping
 from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.searches import NOT_HYPERPARAMETERS, join_search
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 _ALIASES = {
@@ -23,10 +26,21 @@ _ALIASES = {
 NUMBERED = re.compile(r"valid(ation)?_\d+")
 
 
-class BoostingCallback(PicklableCallback):
-    """The base of the XGBoost and LightGBM callbacks."""
+class Result(NamedTuple):
+    """One metric on one data set. Cross-validation gives the folds' mean and their deviation."""
 
-    _training: Rounds | None
+    data: str
+    metric: str
+    value: Any
+    deviation: Any = None
+
+
+class _PerThread(threading.local):
+    training: Any = None
+
+
+class BoostingCallback(PicklableCallback):
+    """The base of the XGBoost and LightGBM callbacks. Several threads may train with one."""
 
     def __init__(
         self, *, sets: Mapping[str, str] | None = None, **options: Unpack[AdapterOptions]
@@ -34,57 +48,90 @@ class BoostingCallback(PicklableCallback):
         super().__init__(**options)
         self._sets = checked_mapping("sets", sets)
 
-    def _begin(self, step: int, *, timed_from: int) -> Rounds:
-        if self._training:  # the previous training ended without an event
-            self._training.tracker.binding.release()
-        self._training = Rounds(self._options, self._sets, step, timed_from)
-        return self._training
+    @property
+    def _thread(self) -> Any:
+        """Its `training` is this thread's."""
+        return vars(self).setdefault("_training", _PerThread())
+
+    def _new_rounds(self) -> Rounds:
+        earlier, self._thread.training = self._thread.training, None
+        if earlier:
+            earlier.rounds.abandon()
+        join_search(self._options)
+        return Rounds(self._options, self._sets)
 
 
 class Rounds:
-    """One training, which begins with `step` rounds done. Speed counts from `timed_from`."""
+    """One training. `sets` are the new names of data sets."""
 
-    def __init__(
-        self, options: TrackerConfig, sets: Mapping[str, str], step: int, timed_from: int
-    ) -> None:
+    def __init__(self, options: TrackerConfig, sets: Mapping[str, str]) -> None:
         self.rates: dict[str, float] = {}
-        self.sets = dict(sets)  # new names of data sets
-        self._scopes: dict[str, str] = {}
+        self.sets = dict(sets)
         self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
-        self.tracker.start(step)  # supersedes an earlier attempt's later rounds
-        self.tracker.start(timed_from)
-        self.tracker.binding.names.aliases.update(_ALIASES)
-        self.tracker.begin_epoch()
-        # Training may end without an event, and a record at the run's end would be far too slow.
-        self.tracker.binding.in_epoch = False
+        self._scopes: dict[str, str] = {}
+        self._within: str | None = None
 
-    def finish_round(self, step: int, results: Iterable[tuple[str, str, float]]) -> bool:
-        """`results` are (data set, metric, value). Returns whether training should stop."""
-        tracker = self.tracker
+    def start(
+        self,
+        model: Any,
+        params: Mapping[str, Any],
+        rounds: range,
+        *,
+        timed_from: int,
+        within: str | None,
+        reduced: bool = False,
+    ) -> None:
+        """Begin to add `rounds` to the model. Speed counts from the step `timed_from`."""
+        tracker, self._within = self.tracker, within
+        # This supersedes an earlier attempt's later rounds.
+        tracker.start(rounds.start, model=model, within=within, reduced=reduced)
+        tracker.start(timed_from, reduced=reduced)
+        given = {k: v for k, v in params.items() if v is not None and k not in NOT_HYPERPARAMETERS}
+        tracker.binding.describe(params=given, total_steps=rounds.stop or None)
+        tracker.binding.names.aliases.update(_ALIASES)
+        tracker.begin_epoch()
+        # Training may end without an event, and a record at the run's end would be far too slow.
+        tracker.binding.in_epoch = False
+
+    def record(self, step: int, results: Iterable[Result]) -> None:
+        """Record the results of the round `step`. More may follow for the same round."""
+        tracker, binding = self.tracker, self.tracker.binding
         with tracker.guard:
             tracker.advance(step)
-            by_set: dict[str, dict[str, float]] = {}
-            for name, metric, value in results:
-                by_set.setdefault(name, {})[metric] = value
-            if by_set.keys() != self._scopes.keys():
-                self._scopes = _scopes({name: self.sets.get(name, name) for name in by_set})
+            by_set: dict[str, list[Result]] = {}
+            for result in results:
+                by_set.setdefault(result.data, []).append(result)
+            if by_set.keys() - self._scopes.keys():
+                names = {name: self.sets.get(name, name) for name in [*self._scopes, *by_set]}
+                self._scopes = _scopes(names, self._scopes)
             values = {}
-            for name, metrics in by_set.items():
-                values.update(tracker.binding.named(self._scopes[name], metrics))
-            tracker.binding.write(values)
-        return tracker.should_stop()
+            for name, found in by_set.items():
+                full = binding.names.resolve(self._scopes[name], [each.metric for each in found])
+                for metric, each in zip(full, found, strict=True):
+                    values[metric] = each.value
+                    if each.deviation is not None:
+                        values[f"{metric}_std"] = each.deviation
+            binding.write(values)
 
-    def close(self, *, failed: bool) -> None:
-        self.tracker.binding.in_epoch = True
-        self.tracker.close(failed=failed)
+    def close(self, error: BaseException | None = None) -> None:
+        self.tracker.binding.in_epoch = self.tracker.binding.bound
+        self.tracker.close(error=error)
+
+    def abandon(self) -> None:
+        """End a training that had no last event."""
+        if self._within and self.tracker.binding.bound and not self.tracker.binding.ended:
+            self.tracker.close(failed=True)
+        else:
+            self.tracker.binding.release()
 
 
-def _scopes(names: Mapping[str, str]) -> dict[str, str]:
+def _scopes(names: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
     """A distinct scope for each data set. `names` maps the library's names to the chosen ones."""
-    scopes: dict[str, str] = {}
+    scopes = dict(known)
     validation = [name for name in names.values() if PHASES.get(name.lower(), "val") == "val"]
     for original, name in names.items():
-        alone = validation == [name] and NUMBERED.fullmatch(name)
-        scope = "val/" if alone else PHASES.get(name.lower(), f"val/{name}") + "/"
-        scopes[original] = f"{scope}{original}/" if scope in scopes.values() else scope
+        if original not in scopes:
+            alone = validation == [name] and NUMBERED.fullmatch(name)
+            scope = "val/" if alone else PHASES.get(name.lower(), f"val/{name}") + "/"
+            scopes[original] = f"{scope}{original}/" if scope in scopes.values() else scope
     return scopes

@@ -82,7 +82,7 @@ def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) 
     if (state := implementation(run).journal_state()) is None:
         return dict(values)
     known = resume.read_past(state).run.metrics
-    later = [name for name in values if name in known and known[name].step > step]
+    later = [name for name in values if name in known and known[name].step != step]
     there = {name: summary.last for name, summary in known.items() if summary.step == step}
     for name, history in resume.read_past(state, later).histories.items() if later else ():
         there.update((name, point.value) for point in history if point.step == step)

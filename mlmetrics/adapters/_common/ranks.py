@@ -8,10 +8,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from mlmetrics import Run
 from mlmetrics._api import current
 from mlmetrics._core import ranks, restart
 from mlmetrics._util.log import guard, logger
 from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.stop import Budget, MedianStop
 
 _TIMEOUT = datetime.timedelta(minutes=30)  # torch's own, for gloo
 
@@ -74,6 +76,18 @@ def set_rank(options: TrackerConfig | None, rank: int, world_size: int) -> None:
         group = ranks.of_framework = ranks.Group(int(rank), int(world_size))
         for run in filter(None, {options.run if options else None, current.existing()}):
             restart.set_group(run, group)
+
+
+def refuse_timed_decisions(framework: str, run: Run, options: TrackerConfig) -> None:
+    """For a framework that reduces values over its ranks, but cannot exchange anything else."""
+    rules = [r for r in run.rules if not (isinstance(r, Budget) and r.seconds is None)]
+    timed = any(rule.metric is None or isinstance(rule, MedianStop) for rule in rules)
+    if run.world_size > 1 and (timed or options.every_n_secs):
+        raise ValueError(
+            f"{framework} cannot make {run.world_size} ranks agree on every_n_secs, "
+            "Budget(seconds=) or MedianStop, as each rank reads the clock and the other runs at "
+            "its own time. Use every_n_steps, and rules on this run's metrics or steps."
+        )
 
 
 def torch_distributed() -> Any:

@@ -223,7 +223,8 @@ class EpochTracker:
             return
         # Crossing a multiple counts, as a framework may take several steps at once.
         every, seconds = self._options.every_n_steps, self._options.every_n_secs
-        due = every is not None and step // every != previous // every
+        offset = self.binding.offset
+        due = every is not None and (step + offset) // every != (previous + offset) // every
         if seconds and not due:
             due = time.perf_counter() - self._since >= seconds
         with self.guard:

@@ -65,6 +65,7 @@ class RunningMeans:
 
     def __init__(self, model: Any, logs: Mapping[str, Any]) -> None:
         self.stock = is_stock(model, "train_step")
+        self.keys = frozenset(logs)
         self._means: list[RunningMean] = []
         self.plain: list[str] = []
         self.others: list[str] = []

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 
-from mlmetrics import Run
 from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters._common.ranks import torch_distributed
 from mlmetrics.adapters.keras._bytecode import step_names_optimizer
@@ -50,20 +47,6 @@ def flat_logs(logs: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-@dataclass
-class Progress:
-    """How far a run's training has come, for the next `fit` to continue from."""
-
-    model: weakref.ref[Any]
-    callback: weakref.ref[Any]
-    offset: int = 0  # steps that the optimizer does not know of
-    step: int = 0
-    epoch: int = 0
-
-
-progress_by_run: weakref.WeakKeyDictionary[Run, list[Progress]] = weakref.WeakKeyDictionary()
-
-
 class Optimizers:
     """Counts a model's updates: those of its optimizer, or its batches if that is unused."""
 
@@ -88,6 +71,11 @@ class Optimizers:
         if self.used:
             return self._applied // self.batches_per_step
         return self._at_start // self.batches_per_step + self._batches
+
+    def named(self) -> dict[str, Any]:
+        """Each optimizer by its attribute. Beside others, a custom step's own may be a default."""
+        own = self.own is not None and (self.used or not self._others)
+        return {**({"optimizer": self._inner} if own else {}), **self._others}
 
     def count(self, batches: int, *, single: bool, sync: Callable[[], object]) -> None:
         """Note that `batches` were run. `sync` makes the optimizer's variables readable."""

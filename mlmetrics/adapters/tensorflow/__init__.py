@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions, step_count
 from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("tensorflow", "tensorflow", __name__):
     import tensorflow as tf
@@ -23,6 +24,8 @@ with needs("tensorflow", "tensorflow", __name__):
     from mlmetrics.adapters.tensorflow._sampling import LoggingMetricHook, logging_hook_factory
 
 __all__ = ["LoggingMetricHook", "MetricsHook", "logging_hook_factory"]
+
+warn_if_old(tf)
 
 # Keys beside the metrics' names, which are text.
 _SIZE, _RATE = 0, 1
@@ -60,7 +63,6 @@ class MetricsHook(Hook):
         self._train_op = train_op
         self._steps_per_epoch = step_count(steps_per_epoch, "steps_per_epoch")
         self._phase, self._name = phase, name
-        self._evaluating = self._in_block = False
         self._used: list[Any] | None = None  # the keys of what the current run fetches
 
     def val(self, name: str | None = None) -> AbstractContextManager[None]:
@@ -154,7 +156,10 @@ class MetricsHook(Hook):
     def _begin_step(self) -> None:
         tracker = self._tracker
         if not self._training:
-            tracker.start(self._read_step())
+            self._start(training=True)
+            rate, size = self._constants.get(_RATE), self._constants.get(_SIZE)
+            known = {"optimizer.learning_rate": rate, "batch_size": size}
+            tracker.binding.describe(params={k: v for k, v in known.items() if v is not None})
             self._training = True
         self._refuse_if_stopped()
         if not tracker.in_epoch and not self._evaluating:
@@ -162,7 +167,7 @@ class MetricsHook(Hook):
 
     def _begin_pass(self, phase: str, name: str | None) -> None:
         if not self._training:
-            self._tracker.start(self._read_step(), training=False)
+            self._start(training=False)
         self._tracker.begin_pass(phase, name)
         self._evaluating = True
 

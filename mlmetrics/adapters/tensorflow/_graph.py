@@ -126,6 +126,17 @@ def leaves(structure: Any) -> list[Any]:
     return list(tf.nest.flatten(structure, expand_composites=True))
 
 
+def as_names(given: Any) -> Any:
+    """`given` with each tensor, op and variable replaced by its name, which can be pickled."""
+    if isinstance(given, Mapping):
+        return {key: as_names(each) for key, each in given.items()}
+    if isinstance(given, (list, tuple)):
+        return [as_names(each) for each in given]
+    if isinstance(given, (tf.Tensor, tf.Operation, tf.Variable)) and hasattr(given, "graph"):
+        return given.graph.as_graph_element(given).name
+    return given
+
+
 def scalar_summaries() -> dict[str, Any]:
     """The value of each `tf.compat.v1.summary.scalar` of the default graph, by its tag."""
     found = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,16 @@ from typing import Any
 import tensorflow as tf
 
 from mlmetrics._moved.adapters import LoadsOldPickles
+from mlmetrics.adapters._common.method_patch import MethodPatch
+from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.adapters._common.ranks import set_rank
+from mlmetrics.adapters._common.strategies import rank_in_strategy
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.adapters.tensorflow._graph import Call, Graph, leaves
+from mlmetrics.adapters.tensorflow._graph import Call, Graph, as_names, leaves
 
 _MAX_PLANS = 256
+# What belongs to one graph or session, and so not to a copy of a hook.
+_OF_SESSION = ("_graph", "_tensors", "_stacked", "_plans", "_plan", "_session", "_coordinator")
 _RunArgs = tf.compat.v1.train.SessionRunArgs
 
 
@@ -37,7 +44,20 @@ class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
         self._plan: Plan | None = None
         self._session: Any = None
         self._coordinator: Any = None
-        self._training = False
+        self._training = self._evaluating = self._in_block = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _OF_SESSION}
+        named = {name: as_names(state[name]) for name in state.keys() & {"_given", "_train_op"}}
+        return {**state, **named, "_tracker": self._tracker.binding.options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(options := state.get("_tracker"), TrackerConfig):
+            Hook.__init__(self, EpochTracker(rates=self._rates, **vars(options)))
+
+    def _rates(self) -> dict[str, Any]:
+        return {}
 
     def _before(self, plan: Plan) -> Any:
         """What to fetch with the run that is about to be made: a list of tensors, or a vector."""
@@ -52,6 +72,19 @@ class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
         self._plans.clear()
         self._tracker.close()
         self._training = False
+        if rank := rank_in_strategy(tf.distribute.get_strategy()):
+            set_rank(self._tracker.binding.options, *rank)
+        if coord is not None:
+            MethodPatch(coord, "join", self._after_close, compiled=False)
+
+    def _after_close(self, *_: object, **__: object) -> None:
+        """A session that an exception ends skips `end`, but still waits for its threads."""
+        if self._tracker.binding.bound and (error := sys.exc_info()[1]):
+            self._tracker.close(error=error)
+
+    def _start(self, *, training: bool) -> None:
+        # A new session has new weights, unless it has restored them and their step.
+        self._tracker.start(self._read_step(), training=training, model=self._session)
 
     def before_run(self, run_context: Any) -> Any:
         self._plan = None

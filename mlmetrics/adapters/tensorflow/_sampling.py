@@ -101,7 +101,7 @@ class LoggingMetricHook(Hook):
 
     def _bind(self, *, training: bool) -> None:
         if not self._tracker.binding.bound or (training and not self._training):
-            self._tracker.start(self._read_step(), training=training)
+            self._start(training=training)
             self._training = training
 
     def _before(self, plan: Plan) -> list[Any]:

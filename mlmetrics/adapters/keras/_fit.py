@@ -1,0 +1,268 @@
+"""One call of `fit`."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
+from mlmetrics.adapters._common.searches import join_search
+from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters._common.trainings import Restart
+from mlmetrics.adapters.keras._callbacks import CallbackWatch
+from mlmetrics.adapters.keras._evaluation import Evaluation
+from mlmetrics.adapters.keras._isolation import isolate_next_batch
+from mlmetrics.adapters.keras._logs import EpochLogs, per_class
+from mlmetrics.adapters.keras._means import RunningMeans, aliases
+from mlmetrics.adapters.keras._model import Optimizers, flat_logs, take_evaluated_flag
+from mlmetrics.adapters.keras._progress import Progress, progress_of, remember_weights
+from mlmetrics.adapters.keras._settings import chosen_name, fit_params, global_rank
+from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper, ends_data, show_jax_state, unwrap
+from mlmetrics.adapters.keras._tuner import tuner_trial
+
+
+class Fit:
+    """Follows a `fit`. `synced()` gives the model, and on JAX copies its state back each time."""
+
+    def __init__(
+        self,
+        synced: Callable[[], Any],
+        options: TrackerConfig,
+        validation_set: str | None,
+        params: Mapping[str, Any],
+    ) -> None:
+        self._synced, self._options, self._validation_set = synced, options, validation_set
+        self._model = model = synced()
+        self.tracker = EpochTracker(rates=self._rates, collect=self._collect, **vars(options))
+        self._length: int | None = params.get("steps")
+        self._epochs: int | None = params.get("epochs")
+        self._history = getattr(model, "history", None)
+        self._means: RunningMeans | None = None
+        self._state: Sequence[Any] | None = None  # JAX's, just after a step
+        self._batches = self._previous_batches = 0
+        self._added = EpochLogs(self.tracker, validation_set)
+        self._epoch_logs: Mapping[str, Any] | None = None  # until all callbacks have had them
+        unwrap(model)
+        for progress in progress_of.get(model, ()):
+            if interrupted := progress.open_fit():
+                interrupted.close(failed=True)  # while the running means are still its own
+        if rank := global_rank(model):
+            set_rank(options, *rank)
+        join_search(options)
+        self._trial = tuner_trial(options)
+        refuse_timed_decisions("Keras", self.tracker.binding.choose_run(), options)
+        self._watch = CallbackWatch(self._after_callbacks, self._fail)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self._after_callbacks()
+        with self.tracker.guard:
+            if not self.tracker.binding.bound:  # not earlier: a callback may restore a backup
+                self._start(epoch)
+            self._previous_batches, self._batches, self._collected = self._batches, 0, 0
+            self._logs: Mapping[str, Any] = {}
+            self._in_batch = self._remembered = False
+            if self._means:
+                self._means.reset()
+            self.tracker.begin_epoch()
+            self._stop_if_due()
+
+    def begin_batch(self, batch: int) -> None:
+        if ON_JAX and self._in_batch:
+            unwrap(self._model)
+            self.tracker.binding.warn(
+                "MetricsCallback missed a batch that did not go through model.train_function. For "
+                "a JAX loop of your own, use mlmetrics.adapters.loop.Loop."
+            )
+        self._in_batch, self._first = True, batch
+        with self.tracker.guard:
+            evaluated = take_evaluated_flag(self._model)
+            if self._means:
+                self._note_further_keys(self._means)
+                if evaluated and self._batches:  # in mid-epoch, from another callback
+                    self._sync()
+                    self._means.skip()
+                if self._means.can_isolate and self._means.imprecise:
+                    isolate_next_batch(self._model, self._means)
+            StepWrapper(self._model, self._run_step)
+
+    def end_batch(self, batch: int, logs: Mapping[str, Any]) -> None:
+        tracker = self.tracker
+        with tracker.guard:
+            self._in_batch, self._logs = False, logs
+            # With steps_per_execution, the last index may be past the end.
+            done = min(batch + 1, self._length or sys.maxsize)
+            batches, self._batches = done - self._batches, done
+            self._optimizers.count(batches, single=batch == self._first, sync=self._sync)
+            if self._means is None:
+                self._means = self._classify_logs()
+            if self._means.plain:
+                tracker.add(self._pick(self._means.plain), batches)
+            updates = self._progress.updates = self._optimizers.updates
+            tracker.advance(self._progress.skipped + updates)
+            if done == self._length:  # now, before another callback changes the learning rate
+                self._end_training_pass()
+            self._stop_if_due()
+
+    def begin_validation(self) -> Evaluation:
+        with self.tracker.guard:
+            # Clear the flag, or the next batch would take this for a mid-epoch evaluate().
+            take_evaluated_flag(self._model)
+            self._end_training_pass()
+            self._remember_weights()
+            self._watch.begin_validation(self._model)
+        return Evaluation(self.tracker, "val", self._validation_set)
+
+    def end_validation(self, logs: Mapping[str, Any]) -> None:
+        with self.tracker.guard:
+            self._watch.end_validation()
+            self._added.from_model(logs, "val_")
+            self._stop_if_due()
+
+    def end_epoch(self, logs: Mapping[str, Any]) -> None:
+        with self.tracker.guard:
+            self._end_training_pass()
+            self._remember_weights()
+            if means := self._means:
+                self._note_further_keys(means)
+                # For a custom step, Keras may give the epoch other values than its last batch.
+                own = self._logs if means.stock else logs
+                self._added.from_model({key: own.get(key) for key in means.keys})
+            self._epoch_logs = logs
+            self._stop_if_due()
+
+    def close(self, *, failed: bool) -> None:
+        self._watch.remove()
+        if not failed:
+            unwrap(self._model)
+        self._after_callbacks()
+        self.tracker.close(failed=failed and not self.tracker.binding.ended)
+
+    def _start(self, epoch: int) -> None:
+        model, tracker, prefix = self._synced(), self.tracker, self._options.prefix
+        optimizers = self._optimizers = Optimizers(model, tracker.binding.warn)
+        run, known = tracker.binding.choose_run(), progress_of.setdefault(model, [])
+        mine = (p for p in known if p.run is run and p.prefix == prefix and not p.open_fit())
+        earlier, skipped, tracker.epoch = next(mine, None), 0, epoch
+        if earlier and optimizers.updates:
+            skipped = earlier.skipped
+            if optimizers.updates >= earlier.updates:
+                tracker.epoch = max(epoch, earlier.epochs)
+        elif not (earlier or optimizers.updates) and self._length:
+            # Resumed with initial_epoch, from weights alone or with an optimizer that is unused.
+            skipped = epoch * self._length // optimizers.batches_per_step
+        step = skipped + optimizers.updates
+        # A recompile begins a new count, and a GAN never has one.
+        restart: Restart | None = "continues" if earlier and not optimizers.updates else None
+        tracker.start(step, reduced=True, model=model, restart=restart, within="fit")
+        self._progress = Progress(tracker.binding.run, prefix, weakref.ref(self), skipped)
+        known[:] = [*(p for p in known if p.prefix != prefix or p.open_fit()), self._progress]
+        if self._length and self._epochs:
+            steps = (self._epochs - epoch) * self._length // optimizers.batches_per_step
+            tracker.binding.describe(total_steps=step + steps or None)
+        if not earlier and self._options.describe:  # a later fit made only part of the curve
+            params = fit_params(model, optimizers.named(), self._epochs, fresh=not step)
+            tracker.binding.describe(name=chosen_name(model), params=params)
+
+    def _run_step(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            result = step(*arguments)  # arrays that JAX may still be computing
+        except BaseException as error:
+            if not ends_data(error):
+                self._fail(error)
+            raise
+        if ON_JAX:
+            try:
+                with self.tracker.guard:
+                    (logs, self._state), self._shown = result, False
+                    last = self._first + self._model.steps_per_execution - 1
+                    self.end_batch(last, flat_logs(logs or {}))
+            finally:
+                self._state = None
+        return result
+
+    def _fail(self, error: BaseException) -> None:
+        self._watch.end_validation()
+        self._after_callbacks()
+        self.tracker.fail(error)
+
+    def _after_callbacks(self) -> None:
+        logs, self._epoch_logs = self._epoch_logs, None
+        if logs is not None:
+            with self.tracker.guard:
+                self._added.record(logs)
+                if self._trial:
+                    self._trial.saw_epoch(logs, self._added.name_of, self.tracker.binding)
+                self._stop_if_due()
+
+    def _note_further_keys(self, means: RunningMeans) -> None:
+        if len(self._logs) > len(means.keys):
+            self._added.from_batch({k: v for k, v in self._logs.items() if k not in means.keys})
+
+    def _classify_logs(self) -> RunningMeans:
+        model, names = self._sync(), self.tracker.binding.names
+        names.aliases.update(aliases(model, list(self._logs)))
+        names.resolve("train/", self._logs)  # all together, to see clashes
+        return RunningMeans(model, self._logs)
+
+    def _sync(self) -> Any:
+        """The model, with readable variables. On JAX they are empty during an epoch."""
+        if self._state is None:
+            return self._synced()  # which fills them from the last step that Keras has seen
+        if not self._shown:
+            self._shown = True
+            show_jax_state(self._model, self._state, weights=bool(self._options.functions))
+        return self._model
+
+    def _collect(self) -> None:
+        batches, self._collected = self._batches - self._collected, self._batches
+        if not self._means or not batches:
+            return
+        self._sync()
+        if take_evaluated_flag(self._model) or not self._is_latest_fit():
+            self._means.skip()
+        for key, mean, weight in self._means.take(self._logs, batches):
+            self.tracker.add({key: mean}, weight)
+            if key == "loss" and self._means.stock:  # its weight is the number of samples
+                ranks = self.tracker.binding.run.world_size if self._means.local else 1
+                self.tracker.count_samples(weight * ranks)
+        if self._means.imprecise and not self._means.can_isolate:
+            self.tracker.binding.warn(
+                "Keras's float32 running means no longer show single batches exactly, so "
+                "train/batch_ values are approximate until the epoch ends. Shorter epochs "
+                "(steps_per_epoch) avoid that."
+            )
+
+    def _is_latest_fit(self) -> bool:
+        """False if an exception ended this `fit`, and the model has trained since."""
+        history = getattr(self._model, "history", None)
+        return history is self._history or not getattr(history, "epoch", None)
+
+    def _rates(self) -> dict[str, float]:
+        self._sync()
+        return self._optimizers.rates()
+
+    def _pick(self, keys: list[str]) -> dict[str, Any]:
+        return {key: self._logs[key] for key in keys if key in self._logs}
+
+    def _end_training_pass(self) -> None:
+        if not self.tracker.in_epoch:
+            return
+        # stop_training may be EarlyStopping's, set after an epoch of unknown length had ended.
+        expected = self._length or self._previous_batches
+        ran_out = self._in_batch or not self._model.stop_training
+        complete = self._batches > 0 and (ran_out or self._batches == expected)
+        others = self._pick(self._means.others) if self._means else {}
+        self.tracker.end_epoch(per_class(others), complete=complete)
+        self._progress.epochs = self.tracker.epoch
+
+    def _remember_weights(self) -> None:
+        if not self._remembered:  # once, before a callback can restore others
+            self._remembered = True
+            remember_weights(self.tracker, self._synced())
+
+    def _stop_if_due(self) -> None:
+        if self.tracker.should_stop():
+            self._model.stop_training = True
