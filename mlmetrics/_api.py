@@ -268,7 +268,7 @@ def init(
         if not _is_open(previous) or previous._tokens:
             open_()
             return current.set(run)
-    previous.finish()  # Without the lock, as this may wait for sinks.
+    previous._impl.finish(None, None)  # Without the lock, as this may wait for sinks.
     with current.starting():
         open_()
         return current.set(run)

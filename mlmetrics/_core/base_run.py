@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -53,6 +54,7 @@ class BaseRun(ABC):
         self.stop_kind = ""
         self.evaluator: RuleEvaluator | None = None
         self.failure: Failure | None = None  # how the run ends, unless it trains again
+        self.handled_at_start = id(sys.exc_info()[1])  # as when a run starts in an `except` block
         self.on_end: list[Callable[[], object]] = []
         self.earlier_seconds, self.began = 0.0, time.monotonic()
         self._sigterms_at_start = lifecycle.sigterms()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -50,6 +51,17 @@ def take(run: BaseRun, error: BaseException | None) -> None:
         # A status says less than the exception that led to it.
         if not (isinstance(error, SystemExit) and known and known.seen):
             run.failure = Failure(state, described if state == "failed" else None, seen=True)
+
+
+def being_handled(run: BaseRun) -> BaseException | None:
+    """The exception that a `finally` or `except` block is handling, if it means a failure."""
+    error = sys.exc_info()[1]
+    # By convention only errors are named so. StopIteration and EarlyStop steer a loop.
+    is_error = any(kind.__name__.endswith("Error") for kind in type(error).__mro__)
+    steers = isinstance(error, Exception) and not (is_error or type(error) is Exception)
+    if id(error) == run.handled_at_start or (steers and not is_pruning(error)):
+        return None
+    return error
 
 
 def _step(run: BaseRun) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,6 +66,10 @@ class OwnedRun(BaseRun):
             self.writer.log_params(params)
         if self.evaluator:
             self.evaluator.start(histories)
+        if "IPython" in sys.modules:
+            from mlmetrics._core.notebook import watch_cells
+
+            watch_cells(self)
 
     def fallback_writer(self) -> PointWriter:
         if context.exiting:

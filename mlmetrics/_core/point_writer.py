@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time as clocks
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from time import time
@@ -97,7 +98,8 @@ class PointWriter:
         self._once = WarnOnce()
         # The step and time of the current measurement. Its points share that time.
         self.step: int | None = None
-        self._stamp = 0.0
+        self._stamp = time()
+        self._epoch = clocks.time() - clocks.monotonic()
         self.clock: Callable[[], int] | None = None
         self.rejected = 0
 
@@ -126,6 +128,8 @@ class PointWriter:
         else:
             return self._log_checked([(name, value)], step)
         now = time()
+        if now < self._stamp:
+            now = self._now()
         if step != self.step:
             self.step = step
             self._stamp = now
@@ -166,7 +170,7 @@ class PointWriter:
 
     def log_background(self, values: Mapping[str, float], step: int) -> None:
         """Record a background sample, without changing the current measurement."""
-        now = time()
+        now = self._now()
         points = []
         for name, value in values.items():
             try:
@@ -256,9 +260,18 @@ class PointWriter:
     def close(self) -> None:
         self.output, self._write, self._plain = None, _full, {}
 
+    def measurement(self) -> tuple[int | None, float]:
+        return self.step, self._stamp
+
+    def _now(self) -> float:
+        """The time, as it would be if the clock had not been set back since the run began."""
+        behind = self._epoch + clocks.monotonic() - clocks.time()
+        return time() + behind if behind > 0.1 else time()
+
     def _measure(self, step: int) -> float:
         """The time of a point: that of the current measurement, if the step and second match."""
-        now = time()
+        if (now := time()) < self._stamp:
+            now = self._now()
         if step == self.step and 0.0 <= now - self._stamp <= 1.0:
             return self._stamp
         self.step, self._stamp = step, now

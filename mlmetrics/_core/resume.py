@@ -114,11 +114,16 @@ class Rerun:
             earlier = self._run.metrics.get(name)
             if not self.watches_steps or not earlier or step > earlier.step:
                 return
+            if self._back_to is not None and step > self._back_to:
+                return  # The journal is read only for a name that may show more.
             # A script may log a constant at each start, such as the model's size at step 0.
-            furthest = max(summary.step for summary in self._run.metrics.values())
-            if earlier.count == 1 and earlier.step < furthest:
+            steps = read_past(self._state, [name]).histories.get(name, History()).steps
+            begun = min(steps, default=step)
+            if begun == earlier.step < max(each.step for each in self._run.metrics.values()):
                 return
-            first, self._back_to = self._back_to is None, self._kept_step(name, step)
+            kept = step - 1 if step > begun else min(step - 1, -1)
+            first = self._back_to is None
+            self._back_to = kept if self._back_to is None else min(kept, self._back_to)
             if self._changed:
                 self._go_back(self._back_to)
             elif first and step < earlier.step:
@@ -128,12 +133,6 @@ class Rerun:
                     "checkpoint's step as resume_step=; for another training, another run id.",
                     *(self._run.run_id, name, step, earlier.step),
                 )
-
-    def _kept_step(self, name: str, step: int) -> int:
-        """The last step that a training which logs `name` at `step` shares with the earlier one."""
-        steps = read_past(self._state, [name]).histories.get(name, History()).steps
-        kept = step - 1 if step > min(steps, default=step) else min(step - 1, -1)
-        return kept if self._back_to is None else min(kept, self._back_to)
 
     def _go_back(self, step: int) -> None:
         self._supersede(step)

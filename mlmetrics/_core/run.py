@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import Token
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 
     from mlmetrics.sinks import Sink
     from mlmetrics.stop import Rule
+
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    from mlmetrics._core import free_threading
+
+    free_threading.install()
 
 
 class Run:
@@ -192,9 +198,16 @@ class Run:
         return self._impl.flush(timeout)
 
     def finish(self, state: str | None = None, *, timeout: float | None = None) -> bool:
-        """End the run. True if every sink has all of it. In a child process this does nothing."""
+        """End the run. True if every sink has all of it. In a child process this does nothing.
+
+        Without `state`, a call in `finally` or `except` while an error is raised fails the run.
+        """
         if state is not None and state not in ENDED:
             raise ValueError(f"state must be one of {', '.join(ENDED)}, not {short_repr(state)}")
+        if state is None and sys.exc_info()[1] is not None:
+            from mlmetrics._core.failure import being_handled
+
+            return self._impl.finish(state, timeout, being_handled(self._impl))
         return self._impl.finish(state, timeout)
 
     def state_dict(self) -> dict[str, Any]:

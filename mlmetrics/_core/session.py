@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from mlmetrics._core.config import Settings
 from mlmetrics._core.provenance import Provenance
+from mlmetrics._journal import files
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.journal import Journal
 from mlmetrics._process import children, lifecycle
@@ -37,7 +38,7 @@ class Session:
         self.current = False
         self.on_fork: Callable[[], None] | None = None
         self.wanted_id, journal = _open_journal(settings, lenient)
-        self.journal = journal
+        self.journal, self._epoch = journal, time.time() - time.monotonic()
         journal.note(
             "about",
             name=settings.name,
@@ -85,6 +86,14 @@ class Session:
         journal.state.update()
         return sum(f.points for f in journal.state.offsets() if f.attempt == journal.attempt)
 
+    def expect_exit_status(self) -> None:
+        """The process is ending with a status that Python does not show."""
+        from mlmetrics._process import late_status
+
+        journal = self.journal
+        if journal.directory and late_status.record_in(journal.directory / files.EXIT_STATUS):
+            journal.note("exiting")
+
     def flush_soon(self) -> None:
         for sender in self.senders:
             sender.request(time.monotonic() + self.exit_timeout)
@@ -107,7 +116,8 @@ class Session:
     ) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
         if (ending := self._ending) is not None:
-            state, ended = ending(state, error), time.time()
+            # The second is later if the clock has been set back.
+            state, ended = ending(state, error), max(time.time(), self._epoch + time.monotonic())
             if self._provenance:
                 self._provenance.finish(deadline)
             self.journal.close(state, ended)

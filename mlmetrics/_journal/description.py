@@ -23,6 +23,7 @@ class Description:
     provenance: dict[str, str] | None = None
     # How a training that a child process did for the run has ended, if not as "finished".
     outcome: str | None = None
+    exiting: bool = False  # Whether the attempt's exit status is in a file of its own.
     carried: dict[str, Any] | None = None  # The latest note of that type.
     replaced_params: list[list[Any]] = field(default_factory=list)  # attempt, key, value
 
@@ -30,6 +31,9 @@ class Description:
         kind = note["type"]
         if kind == "begin":
             self.error = self.provenance = self.outcome = None
+            self.exiting = False
+        elif kind == "exiting":
+            self.exiting = True
         elif kind == "outcome":
             self.outcome = note["state"]
         elif kind == "carried":

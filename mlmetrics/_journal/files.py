@@ -15,6 +15,7 @@ from mlmetrics._util.files import Descriptor, component, try_lock
 
 CHECKPOINT = "run.json"
 LOCK = "lock"
+EXIT_STATUS = "status"
 
 _JOURNAL = re.compile(r"(\d{4,})(-[0-9a-f-]+)?\.journal")
 # Blocks reserved on these stay reserved. Copy-on-write and network file systems can fail a store

@@ -13,7 +13,7 @@ from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import RunError, heartbeat_interval
-from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
+from mlmetrics._util.files import Descriptor, try_lock, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import Worker, wait_until
 
@@ -119,6 +119,10 @@ class Journal:
     def _unlock(self) -> None:
         lock, self._lock = self._lock, None
         if lock:
+            if try_lock(lock) is None:
+                from mlmetrics._journal import claim
+
+                claim.release(self._locked)
             unlock(lock)
 
     def _claim(self, timeout: float, fresh: bool, tree: bytes) -> None:
@@ -132,6 +136,7 @@ class Journal:
                     raise
                 continue
             self._lock = lock = _take_lock(directory, timeout)
+            self._locked = directory
             if lock and not (tree and lock.read(0, len(tree)) == tree):
                 with suppress(OSError):
                     lock.write(0, tree)
@@ -187,7 +192,7 @@ def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | 
     try:
         lock = Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
         deadline = time.monotonic() + timeout + 1
-        while not wait_for_lock(lock):
+        while not (wait_for_lock(lock) and _claim_without_locks(lock, directory)):
             # A run that has ended stays locked while its sinks take the rest.
             holder = JournalState(directory)
             holder.update()
@@ -200,6 +205,14 @@ def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | 
         directory.mkdir(parents=True, exist_ok=True)
         return _take_lock(directory, timeout, tries - 1)
     return lock
+
+
+def _claim_without_locks(lock: Descriptor, directory: Path) -> bool:
+    if try_lock(lock) is not None:
+        return True
+    from mlmetrics._journal import claim
+
+    return wait_until(lambda: claim.take(directory), time.monotonic() + 0.25)
 
 
 def _variants(run_id: str) -> Iterator[str]:

@@ -103,17 +103,31 @@ class JournalState:
             if self._superseding:
                 self._summarize_again()
                 self._superseding = False
+            if (
+                self.description.exiting
+                and self.directory
+                and self.state in ("finished", "stopped")
+            ):
+                from mlmetrics._process import late_status
+
+                if status := late_status.read(self.directory / files.EXIT_STATUS):
+                    step = max((each.last.step for each in self.summaries.values()), default=None)
+                    self.state = "failed"
+                    self.description.error = ["SystemExit", f"exit status {status}", step]
 
     def info(self) -> RunInfo:
         with self.lock:
             attempts = tuple(self.attempts[number] for number in sorted(self.attempts))
             alive = attempts[-1].end if attempts else 0.0
+            end = alive
+            if attempts and alive < attempts[0].start:  # The clock went back between attempts.
+                end = attempts[0].start + sum(each.end - each.start for each in attempts)
             return RunInfo(
                 job=self.job,
                 run_id=self.run_id,
                 state=(self.state == "finished" and self.description.outcome) or self.state,
                 start_time=attempts[0].start if attempts else 0.0,
-                end_time=None if self.state == "running" else alive,
+                end_time=None if self.state == "running" else end,
                 stop_reason=self.stop_reason,
                 params=dict(self.params),
                 metrics=Metrics({name: t.summary() for name, t in self.summaries.items()}),

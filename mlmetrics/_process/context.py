@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
+
+from mlmetrics._process import exit_status
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -50,3 +53,6 @@ def _exit() -> None:
 # Handlers run last to first. Registering now, not with the first run, lets the application's own
 # handlers log into a run that is still open.
 atexit.register(_exit)
+# `sys.exit(main())` looks the function up before `main` can start a run.
+if os.environ.get("MLMETRICS_DISABLED", "0") == "0":
+    exit_status.watch(if_named=True)

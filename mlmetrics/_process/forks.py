@@ -9,6 +9,7 @@ from contextlib import ExitStack
 # After a fork the hooks run in this order, and before it in reverse. In the child they:
 _ORDER = (
     "background work",  # clear imports that a sink had under way, as a later hook may import;
+    "free threading",  # replace the locks of the hot path, on Python without the GIL;
     "current run",  # replace the lock that is held while a run starts;
     "ancestors",  # note the parent's process id;
     "child writers",  # drop the parent's files for runs that it does not own;

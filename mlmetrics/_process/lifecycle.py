@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from mlmetrics._process import children, context, forks
+from mlmetrics._process import children, context, exit_status, forks
 from mlmetrics._process.sigterm import SigtermWatch
 from mlmetrics._util.log import guard
 
@@ -22,6 +22,7 @@ class OpenRun(Protocol):
     # Whether `mlmetrics.log()` in a child process may join it.
     current: bool
 
+    def expect_exit_status(self) -> None: ...
     def flush_soon(self) -> None: ...
     def flush(self, deadline: float) -> bool: ...
     def begin_finish(
@@ -48,6 +49,8 @@ def register(run: OpenRun, *, signals: bool) -> None:
             from mlmetrics._process.child_exit import ChildExit
 
             _child_exit = ChildExit(_at_exit)
+        if not _child_exit:
+            exit_status.watch()
         if signals:
             _watch.start()
 
@@ -101,8 +104,15 @@ def _finish_all(state: str | None, error: BaseException | None = None) -> None:
 def _at_exit() -> None:
     error = _child_exit.error() if _child_exit else None
     uncaught = getattr(sys, "last_value", None)
-    if error is None and id(uncaught) != _stale_exception and not hasattr(sys, "ps1"):
-        error = uncaught
+    if error is None and not hasattr(sys, "ps1"):
+        ended_by = False if _child_exit else exit_status.outcome()
+        if isinstance(ended_by, SystemExit):
+            error = ended_by
+        elif uncaught is not None and id(uncaught) != _stale_exception:
+            error = uncaught
+        elif ended_by:
+            for run in _open:
+                run.expect_exit_status()
     _finish_all(None, error)
 
 

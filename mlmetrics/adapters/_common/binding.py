@@ -104,7 +104,7 @@ class RunBinding:
                 from mlmetrics._core.delegated_run import delegate
 
                 delegate(run)
-            trainings_of(run).notice_failures(implementation(run), new.call)
+            trainings_of(run).notice_failures(implementation(run), new)
             if (previous := trainings_of(run).latest.get(prefix)) and (
                 model is not None or restart
             ):
@@ -125,9 +125,10 @@ class RunBinding:
                 saved_state.load(impl, saved[0])
 
     def begin_evaluation(self, step: int | None, model: object) -> None:
-        """Bind to evaluate the weights of `step`. With None, no value that is there is replaced."""
+        """Bind to evaluate the weights of `step`. See `placement.without_replacing`."""
         run = self.choose_run()
-        self._training, self.is_guess, self.offset = None, step is None, 0
+        self._training, self.offset = None, 0
+        self.is_guess = step is None or model is not None
         with self.guard:
             at = placement.evaluation_step(run, self.options.prefix, model, step)
             self.offset = at - (step or 0)
@@ -178,7 +179,8 @@ class RunBinding:
         """An exception has ended the training or evaluation. None is one that nobody saw."""
         with self.guard:
             if self.bound and self._training:
-                self._training.fail(implementation(self.run), error)
+                if not self._training.closed:  # or it is known, and may have been made good since
+                    self._training.fail(implementation(self.run), error)
             elif self.bound and error is not None:
                 implementation(self.run).fail(error)
 

@@ -27,7 +27,7 @@ def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
     params = dict(implementation(run).writer.params)
     if overwritten := {k: v for k, v in previous.params.items() if params.get(k) != v}:
         run.log_params(overwritten)
-    run.finish()
+    implementation(run).finish(None, None)
     new = mlmetrics.current_run()
     new.log_params(params)
     return new

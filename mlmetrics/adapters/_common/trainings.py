@@ -64,9 +64,12 @@ class Trainings:
     latest: dict[str, Training] = field(default_factory=dict)
     has_folds: bool = False
 
-    def notice_failures(self, run: BaseRun, newer: Call | None = None) -> None:
+    def notice_failures(self, run: BaseRun, new: Training | None = None) -> None:
         """Fail the run for a training whose framework has left it without a word."""
+        newer, model = new and new.call, new and new.model and new.model()
         for training in list(self.latest.values()):
+            if training.trains(model) and training.last == training.first and not training.names:
+                continue  # Another callback of the same call has just begun it.
             if not training.closed and training.call and not training.is_under_way(newer):
                 training.fail(run, training.call.exception())
                 training.closed = True

@@ -1,0 +1,155 @@
+"""A crash is `failed`, however the program ends, and the run keeps its error."""
+
+import contextlib
+import platform
+
+import pytest
+
+import mlmetrics
+from tests.support import need, run_script
+
+START = """
+import sys, mlmetrics
+def main(status=None):
+    mlmetrics.log("m", 1.0, 7)
+    return status
+"""
+WITH_SINK = {"MLMETRICS_SINKS": "jsonl=out.jsonl"}
+
+
+def outcome(location=None):
+    [view] = mlmetrics.read(location).runs()
+    return view.state, view.error and str(view.error)
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "error"),
+    [
+        ("main(); sys.exit(3)", 3, "SystemExit: exit status 3"),
+        ("main(); exit('no data')", 1, "SystemExit: no data"),
+        ("sys.exit(main(2))", 2, "SystemExit: exit status 2"),
+        ("main()\ntry: sys.exit(2)\nfinally: print()", 2, "SystemExit: exit status 2"),
+        ("main()\ntry: {}['k']\nexcept Exception: sys.exit(1)", 1, "KeyError: 'k'"),
+        ("main(); raise OSError('token=hunter22')", 1, "OSError: token=[redacted]"),
+        ("sys.exit(main(0))", 0, None),
+        ("main()\ntry: sys.exit(2)\nexcept SystemExit: pass", 0, None),
+        ("main()\ntry: sys.exit(2)\nexcept SystemExit: pass\nraise SystemExit", 0, None),
+        ("main(); import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
+    ],
+)
+def test_the_exit_status_decides_in_the_journal_and_in_sinks(ending, status, error):
+    run_script(START + ending, status=status, env=WITH_SINK)
+    expected = ("failed", f"{error} (at step 7)") if error else ("finished", None)
+    assert outcome() == outcome("out.jsonl") == expected
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs on_exit")
+def test_a_status_that_python_hides_reaches_the_journal(monkeypatch):
+    monkeypatch.setenv("MLMETRICS_RUN_ID", "r")
+    run_script(START + "raise SystemExit(main(4))", status=4)
+    assert outcome() == ("failed", "SystemExit: exit status 4 (at step 7)")
+    run_script(START + "raise SystemExit(main(0))")
+    assert outcome() == ("finished", None)
+
+
+def test_importing_leaves_exit_alone_unless_the_script_may_end_by_it():
+    script = "import sys, mlmetrics\nprint(type(vars(sys)['ex' + 'it'.lower()]).__name__)"
+    assert run_script(script).stdout == "builtin_function_or_method\n"
+    disabled = run_script(script + "\nsys.exit()", env={"MLMETRICS_DISABLED": "1"})
+    assert disabled.stdout == "builtin_function_or_method\n"
+
+
+def test_the_wrapped_exit_pickles_and_binds_as_the_original():
+    script = """
+        import pickle, sys, mlmetrics
+        class Program:
+            leave = pickle.loads(pickle.dumps(sys.exit))
+        Program().leave(5)
+    """
+    run_script(script, status=5)
+
+
+def test_hydra_turns_an_exception_into_a_status_and_the_run_keeps_the_exception():
+    need("hydra")
+    script = """
+        import hydra, mlmetrics
+
+        @hydra.main(version_base=None)
+        def main(config):
+            mlmetrics.init()
+            mlmetrics.log("loss", 0.1, 3)
+            raise RuntimeError("out of memory")
+
+        main()
+    """
+    run_script(script, status=1)
+    assert outcome() == ("failed", "RuntimeError: out of memory (at step 3)")
+
+
+class EarlyStop(Exception):
+    pass
+
+
+class Unprintable(ValueError):
+    def __str__(self):
+        raise TypeError
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (ValueError("nan"), ("failed", "ValueError: nan")),
+        (Unprintable(), ("failed", "Unprintable")),
+        (KeyboardInterrupt(), ("terminated", None)),
+        (EarlyStop(), ("finished", None)),
+        (SystemExit(0), ("finished", None)),
+    ],
+)
+def test_finish_in_a_finally_block_knows_of_the_exception(error, expected):
+    mlmetrics.init()
+    with contextlib.suppress(BaseException):
+        try:
+            raise error
+        finally:
+            mlmetrics.finish()
+    assert outcome() == expected
+
+
+def test_an_exception_that_is_no_part_of_a_run_does_not_fail_it():
+    mlmetrics.init("job", "before")
+    try:
+        raise FileNotFoundError("no checkpoint")
+    except OSError:
+        mlmetrics.init("job", "inside")
+        mlmetrics.finish()
+    assert [view.state for view in mlmetrics.read().runs()] == ["finished", "finished"]
+
+
+def test_a_notebook_cell_fails_the_run_that_it_logged_to():
+    need("IPython")
+    script = """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        for cell in [
+            "import mlmetrics; from mlmetrics import init, log",
+            "init('nb', 'crashed'); log('m', 0.1, 4); 1 / 0",
+            "print('looking into it')",
+            "init('nb', 'typo later'); log('m', 0.5)",
+            "plot()",
+            "init('nb', 'retried')",
+            "log('m', 0.5); 1 / 0",
+            "log('m', 0.4)",
+            "init('nb', 'left open')",
+            "log('m', 0.1); 1 / 0",
+        ]:
+            InteractiveShell.instance().run_cell(cell)
+    """
+    run_script(script, env={"IPYTHONDIR": "ipython"})
+    views = {view.run_id: view for view in mlmetrics.read().runs()}
+    assert {name: view.state for name, view in views.items()} == {
+        "crashed": "failed",
+        "typo later": "finished",
+        "retried": "finished",
+        "left open": "failed",
+    }
+    assert str(views["crashed"].error) == "ZeroDivisionError: division by zero (at step 4)"
