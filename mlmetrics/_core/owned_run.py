@@ -145,7 +145,7 @@ class RecordedRun(OwnedRun):
         self.resumed = False
         self.handed_on_rules = False  # to the runs of trials, or to a child process
         self.shared_params: dict[str, Any] | None = None  # once children can read its template
-        self._rerun: Rerun | None = None
+        self.rerun: Rerun | None = None
 
     def begin(self, params: object) -> None:
         try:
@@ -169,7 +169,7 @@ class RecordedRun(OwnedRun):
 
     def resume_at(self, step: int) -> None:
         if not self.resumed and self.state is None:
-            self._supersede(step)
+            self.supersede(step)
 
     def apply_rules(self) -> None:
         super().apply_rules()
@@ -199,7 +199,7 @@ class RecordedRun(OwnedRun):
     def _deadline(self, timeout: float | None) -> float:
         return time.monotonic() + (self.settings.exit_timeout if timeout is None else timeout)
 
-    def _supersede(self, step: int) -> None:
+    def supersede(self, step: int) -> None:
         histories = self._restore(step, explicit=False)
         if self.evaluator and self._observers and self.address.attempt > 1:
             self.evaluator.start(histories)
@@ -212,19 +212,7 @@ class RecordedRun(OwnedRun):
             return {}
         from mlmetrics._core import resume
 
-        state, writer = self.session.journal.state, self.writer
-        if self.address.attempt == 1:
-            resume.warn_of_missing_journal(self.settings, self.address.run_id, step or 0)
-            return {}
-        past = resume.read_past(state, self._observers, None if step is None else (step, self.note))
-        steps = {name: summary.step for name, summary in past.run.metrics.items()}
-        writer.continue_from(steps, set(past.run.params))
-        self.earlier_seconds = past.training_seconds
-        if self._rerun is None:
-            self._rerun = resume.Rerun(state, past, self, self._supersede)
-            writer.on_params, writer.on_first_point = self._rerun.on_params, self._rerun.on_step
-        self._rerun.watches_steps = step is None
-        return past.histories
+        return resume.restore(self, step)
 
     def _close(self) -> None:
         if self.sampler:

@@ -12,8 +12,7 @@ from typing import Any, Protocol
 from mlmetrics._journal import format
 from mlmetrics._journal.format import pack_point
 from mlmetrics._journal.writer import Write
-from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
-from mlmetrics._model.description import CHECKS
+from mlmetrics._model import MAX_NAMES, MAX_STEP, Point
 from mlmetrics._model.scalars import (
     QUICK,
     OverLimit,
@@ -26,7 +25,6 @@ from mlmetrics._model.scalars import (
 from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 _MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
-_MAX_DEFAULT_PARAMS = MAX_PARAMS // 2
 
 Observers = Mapping[str, Callable[[Point], None]]
 
@@ -61,7 +59,7 @@ class _Name:
 
 
 def _full(records: bytes) -> None:
-    """Fails as a full segment does, which sends the record through `_append`."""
+    """Fails as a full segment does, which sends the record through `append`."""
     raise ValueError
 
 
@@ -89,12 +87,12 @@ class PointWriter:
         self._earlier_steps: Mapping[str, int] = {}
         self.known: set[str] = set()
         self._numbers = itertools.count()
-        self._param_keys: set[str] = set()
+        self.param_keys: set[str] = set()
         self.params: dict[str, Any] = {}  # The user's own, of this process.
         # Told of each batch of params before it is written, and of each name's first step.
         self.on_params: Callable[[Mapping[str, Any], bool], None] | None = None
         self.on_first_point: Callable[[str, int], None] | None = None
-        self._default_keys: set[str] = set()
+        self.default_keys: set[str] = set()
         self._once = WarnOnce()
         # The step and time of the current measurement. Its points share that time.
         self.step: int | None = None
@@ -142,7 +140,7 @@ class PointWriter:
         try:
             write(record)
         except ValueError:
-            return self._append(record)
+            return self.append(record)
         return None
 
     def log_many(self, values: Any, step: Any) -> bool | None:
@@ -157,14 +155,14 @@ class PointWriter:
                 records.append(pack_point(now, value, step, entry.tag + _MORE))
             else:
                 records[-1] = pack_point(now, value, step, entry.tag)
-                return self._append(b"".join(records))
+                return self.append(b"".join(records))
         if self.output is None:
             return True
         if not isinstance(values, Mapping):
             problem = Unusable(
                 "mapping", "log_many() takes a mapping of names to values", TypeError
             )
-            self._reject("values", f"A {type(values).__name__}", problem)
+            self.reject("values", f"A {type(values).__name__}", problem)
             return None
         return self._log_checked(list(flatten_values(values)), step)
 
@@ -180,54 +178,20 @@ class PointWriter:
         self._record(points)
 
     def log_params(self, params: Any, default: bool = False) -> bool | None:
-        if self.output is None:
-            return True
-        # Imported here, so that a run without params loads none of it.
-        from mlmetrics._model.params import as_mapping, flatten
+        from mlmetrics._core.param_notes import log_params
 
-        notes, taken, problems, is_config = [], {}, [], True
-        with guard("reading params"):
-            is_config = as_mapping(params) is not None
-            for key, value in flatten(params, lambda *refused: problems.append(refused)):
-                try:
-                    notes.append(self._param_note(key, value, default))
-                    taken[key] = value
-                except Unusable as problem:
-                    problems.append((key, problem))
-        if not is_config:
-            message = "log_params() takes a mapping or a config object, such as a dataclass"
-            fault = Unusable("mapping", message, TypeError)
-            self._reject("params", f"A {type(params).__name__}", fault, 0, lenient=default)
-        if not default:
-            self.params.update(taken)
-        if self.on_params:
-            self.on_params(taken, default)
-        closed = self._append(b"".join(notes)) if notes else None
-        for key, fault in problems:
-            self._reject(key, f"The param {short_repr(key)}", fault, 0, lenient=default)
-        return closed
+        return log_params(self, params, default) if self.output else True
 
     def describe(self, fields: Mapping[str, Any], params: Any, default: bool) -> bool | None:
-        if self.output is None:
-            return True
-        checked, problems = {}, []
-        for key, value in fields.items():
-            try:
-                if value is not None:
-                    checked[key] = CHECKS[key](value, "it")
-            except (TypeError, ValueError) as error:
-                problems.append((key, Unusable("description", str(error), type(error))))
-        if checked and self._append(format.pack_note("about", **checked, default=default)):
-            return True
-        for key, fault in problems:
-            self._reject(key, f"The run's {key}", fault, 0, lenient=default)
-        return None if params is None else self.log_params(params, default)
+        from mlmetrics._core.param_notes import describe
+
+        return describe(self, fields, params, default) if self.output else True
 
     def continue_from(self, steps: Mapping[str, int], param_keys: set[str]) -> None:
         """Take over each name's last step, and the params, from the run so far."""
         self._earlier_steps = steps
         self.known.update(steps)
-        self._param_keys |= param_keys
+        self.param_keys |= param_keys
         for name, entry in list(self._names.items()):
             entry.step = steps.get(name, 0)
 
@@ -277,7 +241,7 @@ class PointWriter:
         self.step, self._stamp = step, now
         return now
 
-    def _append(self, records: bytes) -> bool | None:
+    def append(self, records: bytes) -> bool | None:
         output = self.output
         write = output.append(records) if output else None
         if write is None:
@@ -290,7 +254,7 @@ class PointWriter:
         if second is ... or step is None:
             return self.log_many(values, step if second is ... else second)
         problem = Unusable("arguments", "log(values, step) takes no third argument", TypeError)
-        self._reject("values", "A mapping", problem, points=len(values))
+        self.reject("values", "A mapping", problem, points=len(values))
         return None
 
     def _log_checked(self, pairs: list[tuple[Any, Any]], step: Any) -> bool | None:
@@ -319,7 +283,7 @@ class PointWriter:
             return True
         self.rejected += len(problems)
         for name, fault in problems:
-            self._reject(short_repr(name, 300), f"A point of {short_repr(name)}", fault, points=0)
+            self.reject(short_repr(name, 300), f"A point of {short_repr(name)}", fault, points=0)
         return None
 
     def _record(self, points: list[tuple[_Name, Point]]) -> bool | None:
@@ -328,7 +292,7 @@ class PointWriter:
             pack_point(point.timestamp, point.value, point.step, entry.tag + _MORE * (index < last))
             for index, (entry, point) in enumerate(points)
         )
-        if records and self._append(records):
+        if records and self.append(records):
             return True
         for entry, point in points if self._observers else ():
             if observer := self._observers.get(entry.name):
@@ -344,25 +308,14 @@ class PointWriter:
         self.known.add(name)
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
-        self._append(format.pack_note("name", number=number, name=name))
+        self.append(format.pack_note("name", number=number, name=name))
         new = _Name(name, format.tag(format.POINT, number), self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
         if name not in self._observers and self.output:
             self._plain[name] = entry
         return entry
 
-    def _param_note(self, key: str, value: Any, default: bool) -> bytes:
-        # Defaults are counted apart, so that they leave room for the user's own.
-        keys = self._default_keys if default else self._param_keys
-        most = _MAX_DEFAULT_PARAMS if default else MAX_PARAMS
-        if key not in keys and len(keys) >= most:
-            whose = " from frameworks" if default else ""
-            raise OverLimit(f"params{whose}", f"a run holds at most {most:,} params{whose}")
-        keys.add(key)
-        marks = {"default": True} if default else {}
-        return format.pack_note("param", key=key, value=value, **marks)
-
-    def _reject(
+    def reject(
         self, key: str, subject: str, problem: Unusable, points: int = 1, *, lenient: bool = False
     ) -> None:
         self.rejected += points

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from mlmetrics._core.base_run import BaseRun
 from mlmetrics._core.config import Settings
+from mlmetrics._core.owned_run import RecordedRun
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
@@ -60,7 +60,25 @@ def read_past(
     return run_in_thread(read)
 
 
-def warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
+def restore(run: RecordedRun, step: int | None) -> Mapping[str, History]:
+    """Carry on from earlier attempts, at `step` if known. Returns the points that rules watch."""
+    if run.address.attempt == 1:
+        _warn_of_missing_journal(run.settings, run.address.run_id, step or 0)
+        return {}
+    state, writer = run.journal_state(), run.writer
+    watched = run.evaluator.observers if run.evaluator else ()
+    past = read_past(state, watched, None if step is None else (step, run.note))
+    steps = {name: summary.step for name, summary in past.run.metrics.items()}
+    writer.continue_from(steps, set(past.run.params))
+    run.earlier_seconds = past.training_seconds
+    if run.rerun is None:
+        run.rerun = Rerun(run, past)
+        writer.on_params, writer.on_first_point = run.rerun.on_params, run.rerun.on_step
+    run.rerun.watches_steps = step is None
+    return past.histories
+
+
+def _warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
     logger.warning(
         "Run %r resumes at step %d, but %s has no journal of it, so its history and summaries "
         "start here. Keep MLMETRICS_DIR beside the checkpoints, and give the same job and run id "
@@ -75,10 +93,8 @@ class Rerun:
     Where both happen, the earlier points from that step on are superseded.
     """
 
-    def __init__(
-        self, state: JournalState, past: Past, owner: BaseRun, supersede: Callable[[int], object]
-    ) -> None:
-        self._state, self._run, self._owner, self._supersede = state, past.run, owner, supersede
+    def __init__(self, owner: RecordedRun, past: Past) -> None:
+        self._owner, self._state, self._run = owner, owner.journal_state(), past.run
         self._attempt = owner.address.attempt - 1
         self._defaults = past.default_params
         self._unseen = dict(past.run.params)
@@ -135,7 +151,7 @@ class Rerun:
                 )
 
     def _go_back(self, step: int) -> None:
-        self._supersede(step)
+        self._owner.supersede(step)
         self.watches_steps = step >= 0
 
     def _warn_of(self, changes: list[str]) -> None:

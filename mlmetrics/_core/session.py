@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -154,7 +153,9 @@ class Session:
         for sender, ticket in zip(self.senders, self._tickets, strict=False):
             sender.abandon()
             if not sender.has_all(ticket):
-                self._report_undelivered(sender)
+                from mlmetrics._core.undelivered import report_undelivered
+
+                report_undelivered(sender, self.address, self._settings.root)
         # Local work is brief, so it gets a moment even when the sinks were given none.
         if wait_until(lambda: all(worker.done for worker in self.workers), time.monotonic() + 0.25):
             self.journal.release()
@@ -162,27 +163,6 @@ class Session:
             worker.join()
         self.on_fork = None
         lifecycle.unregister(self)
-
-    def _report_undelivered(self, sender: SinkSender) -> None:
-        stats, address = sender.stats(), self.address
-        count = stats.pending + stats.given_up
-        what = f"{count:,} point{'' if count == 1 else 's'}" if count else "the final state"
-        if not address.directory:
-            remedy = "There is no journal on disk to send it from later."
-        elif not sender.sink.spec:
-            remedy = f"mlmetrics.read({str(self._settings.root)!r}) still has everything."
-        else:
-            command = ["mlmetrics", "export", str(self._settings.root), f"--job={address.job}"]
-            command += [f"--run={address.run_id}", "--to", stats.name]
-            remedy = f"To send the rest later: {shlex.join(command)}"
-        logger.warning(
-            "Run %r ended without delivering %s to the sink %s (%s). %s",
-            address.run_id,
-            what,
-            stats.name,
-            sender.cause(),
-            remedy,
-        )
 
 
 def _open_journal(settings: Settings, lenient: bool) -> tuple[str, Journal]:
