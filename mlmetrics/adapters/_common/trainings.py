@@ -66,7 +66,7 @@ class Trainings:
 
     def notice_failures(self, run: BaseRun, new: Training | None = None) -> None:
         """Fail the run for a training whose framework has left it without a word."""
-        newer, model = new and new.call, new and new.model and new.model()
+        newer, model = new.call if new else None, new and new.model and new.model()
         for training in list(self.latest.values()):
             if training.trains(model) and training.last == training.first and not training.names:
                 continue  # Another callback of the same call has just begun it.
