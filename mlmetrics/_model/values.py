@@ -11,12 +11,16 @@ from typing import Any
 
 from mlmetrics._model import RunInfo
 
+_JSON = json.JSONEncoder(sort_keys=True, default=repr)
+
 
 def param_key(value: Any) -> str:
     """Text that is equal for equal params. 1 equals 1.0 and NaN itself, but True is not 1."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return json.dumps(value, sort_keys=True, default=repr)
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return repr(value)  # As JSON has it, in a tenth of the time.
+    return _JSON.encode(value)
 
 
 def differing_params(runs: Iterable[RunInfo], prefer: Collection[str] = ()) -> list[str]:

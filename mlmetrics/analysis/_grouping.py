@@ -41,6 +41,8 @@ _STAMP = re.compile(
 )
 _DEVICE = re.compile(r"(cuda|gpu|xpu|npu):\d+")
 _SEED_IN_TEXT = re.compile(r"(?i)[-_/. ]?(?<![a-z])(seed|s|fold|rep)[-_=]?(\d+)(?![\d.]*\d)")
+# Stable-Baselines3's `PPO_1`, and CleanRL's `env__ppo__1__1700000000`.
+_COUNTED = re.compile(r"(.*?[^_-])[_-]{1,2}(\d{1,4})(?:[_-]{1,2}\d{9,10})?")
 
 
 @dataclass(frozen=True)
@@ -139,11 +141,11 @@ def _defining(
             kept[name] = _without_seeds(kept[name]) or kept[name]
         elif _looks_like_a_name(name, kept[name], runs) or (is_grid and _all_differ(kept[name])):
             del kept[name]
-    if not kept:
+    if runs and not kept:
         # As with event files that hold no params, only a name such as ours_seed1 tells them apart.
         texts = {**columns, "run": [run.run_id for run in runs]}
         for name, column in texts.items():
-            stems = _without_seeds(column)
+            stems = _without_seeds(column) or (_without_counters(column) if name == "run" else None)
             if stems and 1 < len(set(stems)) < len(stems):
                 return {name: stems}
     return kept
@@ -196,6 +198,20 @@ def _without_seeds(column: _Column) -> list[str] | None:
     """Texts such as `ours_seed1` without the seed, if each has one."""
     if all(isinstance(value, str) and _SEED_IN_TEXT.search(value) for value in column):
         return [_SEED_IN_TEXT.sub("", value) for value in column]
+    return None
+
+
+def _without_counters(column: _Column) -> list[str] | None:
+    """Texts such as `PPO_1` without the last number, if that counts up alike for each of them."""
+    found = [_COUNTED.fullmatch(value) if isinstance(value, str) else None for value in column]
+    numbers = defaultdict(set)
+    for match in found:
+        if match is None:
+            return None
+        numbers[match[1]].add(int(match[2]))
+    first = min(map(min, numbers.values()))
+    if all(each == set(range(first, first + len(each))) for each in numbers.values()):
+        return [match[1] for match in found if match]
     return None
 
 

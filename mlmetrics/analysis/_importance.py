@@ -90,8 +90,9 @@ def assess(
         raise LookupError(f"no param matters, since that value is the same in {usable}")
     # Ranks, so that one loss that exploded does not decide everything.
     ranks = [float(rank) for rank in rankdata([badness for _, badness in scored])]
+    tied = _drop_followers(columns)
     shares = _fanova(columns, ranks)
-    warnings = tuple(_doubts(columns, ranks))
+    warnings = tuple(_doubts(columns, ranks, tied))
     first, share = next(iter(shares.items()))
     claim = f"{first} matters most to {objective.metric}, with a share of {share:.0%}"
     return Importances(
@@ -180,7 +181,19 @@ def _ranks_by(indexes: Iterable[int], ranks: Sequence[float]) -> Mapping[int, li
     return held
 
 
-def _doubts(columns: Mapping[str, _Levels], ranks: Sequence[float]) -> Iterator[str]:
+def _drop_followers(columns: dict[str, _Levels]) -> list[str]:
+    """Of params that only change together, keep one: a share split in two would rank too low."""
+    tied = []
+    for a, b in combinations(sorted(columns, key=len), 2):
+        if a in columns and b in columns and _move_together(columns[a], columns[b]):
+            del columns[b]
+            tied.append(f"{a} with {b}")
+    return tied
+
+
+def _doubts(
+    columns: Mapping[str, _Levels], ranks: Sequence[float], tied: Sequence[str]
+) -> Iterator[str]:
     wanted = max(_FEWEST_RUNS, _RUNS_PER_PARAM * len(columns))
     if len(ranks) < wanted:
         yield (
@@ -191,13 +204,11 @@ def _doubts(columns: Mapping[str, _Levels], ranks: Sequence[float]) -> Iterator[
         yield "No param's effect stands out from the noise, so these shares may be chance."
     if sparse := [n for n, c in columns.items() if not c.ordered and 2 * c.count > len(ranks)]:
         yield f"There are too few runs for each value of {joined(sparse)} to tell its importance."
-    tied = [
-        f"{a} with {b}"
-        for (a, first), (b, second) in combinations(columns.items(), 2)
-        if _move_together(first, second)
-    ]
     if tied:
-        yield f"Some params only change together, so either may be the cause: {joined(tied)}."
+        yield (
+            f"Some params only change together, so either may be the cause: {joined(tied)}. "
+            "The first has the share of both."
+        )
 
 
 def _p_value(column: _Levels, ranks: Sequence[float]) -> float:

@@ -61,9 +61,8 @@ def headline(runs: Sequence[RunView], most: int) -> list[str]:
 def telling_params(runs: Sequence[RunView]) -> list[str]:
     """The params that differ: those of the configuration, then seeds, then mere names."""
     grouping = group_runs(runs)
-    return sorted(
-        differing_params(runs), key=lambda name: (name in grouping.ignored, name in grouping.over)
-    )
+    names = differing_params(runs)
+    return sorted(names, key=lambda name: (name in grouping.ignored, name in grouping.over))
 
 
 def step_of(run: RunView) -> int | None:

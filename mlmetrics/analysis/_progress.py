@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mlmetrics._model import Attempt, Summary
 from mlmetrics.readers import NoHistory, RunView
+from mlmetrics.readers._curves import chunks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +48,9 @@ def _seconds_a_step(run: RunView, metrics: dict[str, Summary]) -> float | None:
     first_step = attempt.resume_step if attempt.number > 1 else attempt.resume_step or 0
     first_time = attempt.start
     with suppress(NoHistory, ConnectionError):
-        if history := run.history(max(current, key=lambda name: current[name].count)):
-            first = next((p for p in history if p.timestamp >= attempt.start), history[-1])
+        name = max(current, key=lambda name: current[name].count)
+        points = (point for chunk in chunks(run, [name]) for point in chunk.get(name, ()))
+        if first := next((point for point in points if point.timestamp >= attempt.start), None):
             first_step, first_time = first.step, first.timestamp
     if first_step is None or last.step <= first_step or last.timestamp <= first_time:
         return None

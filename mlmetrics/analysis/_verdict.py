@@ -88,6 +88,8 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
         )
     if len(groups) == 1 and len(groups[0].runs) > 1 and not comparison.over and not pooled:
         yield "No param tells these runs apart, so they count as repeats. Record params in init()."
+    if comparison.group_by == ("run",) and any(len(group.runs) > 1 for group in groups):
+        yield "No param tells these runs apart, so they are grouped by their ids, less the number."
     if duplicates := sum(group.duplicates for group in groups):
         yield f"Left out for repeating another's seed and result: {count(duplicates, 'run')}."
     if running := sum(group.running for group in groups):

@@ -128,3 +128,18 @@ def test_an_adapters_copy_of_a_param_is_not_a_second_param():
         (["lr", "width"], 0),
         (["lr", "width"], 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("ids", "stems"),
+    [
+        ("PPO_1 PPO_2 PPO_3 A2C_1 A2C_2", "PPO A2C"),
+        ("Ant-v4__ppo__1__1700000009 Ant-v4__ppo__2__1700000001 Ant-v4__sac__1__1700000005", None),
+        ("resnet_18 resnet_50 resnext_18 resnext_50", ""),
+        ("version_0 version_1 version_2", ""),
+    ],
+)
+def test_runs_without_params_are_grouped_by_ids_that_count_repeats(ids, stems):
+    groups = group_runs([view({"loss": 1}, run_id=each) for each in ids.split()]).configurations
+    found = " ".join(group.params.get("run", "") for group in groups)
+    assert found == ("Ant-v4__ppo Ant-v4__sac" if stems is None else stems)

@@ -87,3 +87,12 @@ def test_there_must_be_something_to_explain(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ImportError, match=r"mlmetrics-sdk\[stats\]"):
         importance([])
+
+
+def test_a_param_that_follows_another_does_not_take_half_of_its_share():
+    runs = [
+        view({"val/loss": 1.3 * a + b}, {"batch": 2**a, "steps_per_epoch": 64 // 2**a, "decay": b})
+        for a in range(5)
+        for b in range(5)
+    ]
+    assert list(importance(runs)) == ["batch", "decay"]

@@ -6,10 +6,8 @@ import time
 import pytest
 
 import mlmetrics
-from mlmetrics._model import RunError
 from mlmetrics._model.objective import mode_of
 from tests.support.cli import cli
-from tests.support.views import view
 
 
 def rows(out):
@@ -190,12 +188,12 @@ def test_without_an_objective_only_a_sure_name_gives_a_star(good, bad, starred):
     assert ("is a guess" if starred else "No run is marked as the best") in out
 
 
-def test_a_crashed_run_does_not_lead_and_its_error_is_printed(monkeypatch):
-    crash = {"state": "failed", "error": RunError("MemoryError", "CUDA \x1b[2J out of memory", 7)}
-    views = [view({"loss": 2}, run_id="sound")]
-    views += [view({"loss": 1}, run_id=run_id, **crash) for run_id in ("crashed", "again")]
-    log("stand-in", {})
-    monkeypatch.setattr(type(mlmetrics.read()), "find_runs", lambda *arguments: views)
+def test_a_crashed_run_does_not_lead_and_its_error_is_printed():
+    log("sound", {"loss": [2]})
+    for run_id in ("crashed", "again"):
+        with pytest.raises(MemoryError), mlmetrics.Run("job", run_id) as run:
+            run.log("loss", 1, 7)
+            raise MemoryError("CUDA \x1b[2J out of memory")
     out, error = cli("runs").out, r"MemoryError: CUDA \x1b[2J out of memory (at step 7)"
     assert "\n*  sound " in out and "crashed would lead, but it failed." in out
     assert f"crashed failed, and so did 1 more: {error}" in out

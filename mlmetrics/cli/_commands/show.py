@@ -70,7 +70,8 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     title = f"{view.name} ({view.run_id})" if view.name else view.run_id
     yield f"{terminal.paint(safe(title), BOLD)} of job {safe(view.job)}: {state}"
     if view.error:
-        yield terminal.paint(f"Error: {safe(view.error)}", RED)
+        lines = f"Error: {view.error}".split("\n")
+        yield "\n  ".join(terminal.paint(safe(line), RED) for line in lines)
     if diverged := divergence(view):
         yield terminal.paint(safe(f"Its {diverged.metric} {diverged}"), RED)
     if view.note:

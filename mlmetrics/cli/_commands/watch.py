@@ -19,6 +19,7 @@ from mlmetrics._model import listing
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger
 from mlmetrics.analysis._curves import Line, Panel, positive
+from mlmetrics.analysis._limits import limits_without_spikes
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._render import chart, format, runs_data, runs_table
@@ -121,7 +122,11 @@ class _Watch:
         if drawn:
             scaled = [positive(c) if self._args.log else c for c in curves]
             title = table.metrics[0] + (" since this watch began" if self._curves.sampled else "")
-            panel = Panel(title, [Line(index, "", scaled[n]) for index, n in enumerate(drawn)])
+            mode = table.ranking.mode if table.ranking else None
+            limits = limits_without_spikes(
+                [scaled[n] for n in drawn], log=self._args.log, mode=mode
+            )
+            panel = Panel(title, [Line(i, "", scaled[n]) for i, n in enumerate(drawn)], limits)
             size = terminal.columns or 80, int(min(height - len(lines) - 1, 30))
             lines += ["", *chart.chart(terminal, panel, size, x_name="step", log=self._args.log)]
         return lines

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from mlmetrics._model import NotFound
@@ -152,7 +153,9 @@ class RunsTable:
         lines = []
         for first, *others in alike.values():
             more = f", and so did {len(others):,} more" if others else ""
-            lines.append(f"{first.name or first.run_id} {first.state}{more}: {first.error}")
+            assert first.error
+            error = replace(first.error, message=_brief(first.error.message))
+            lines.append(f"{first.name or first.run_id} {first.state}{more}: {error}")
         if len(lines) > _MOST_ERRORS:
             hidden = format.count(len(lines) - _MOST_ERRORS + 1, "more error")
             lines[_MOST_ERRORS - 1 :] = [f"{hidden}; --json has them all"]
@@ -227,6 +230,12 @@ class RunsTable:
         value = summary.last if best is None else best
         style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
         return Cell(format.reading(name, value), style if math.isfinite(value) else RED)
+
+
+def _brief(message: str) -> str:
+    """One short line. `show` has all of it."""
+    line = " ".join(message.split())
+    return line if len(line) <= 160 else f"{line[:157]}..."
 
 
 def _progress_columns(rows: Sequence[RunView]) -> Iterator[Column]:
