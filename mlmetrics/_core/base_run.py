@@ -46,6 +46,7 @@ class BaseRun(ABC):
 
     # Whether this process started the run, and so is the one to finish it.
     is_owner = False
+    is_retry = False  # A launcher restarts it, so steps that are logged again supersede.
 
     def __init__(self, address: Address, group: Group, writer: PointWriter) -> None:
         self.address, self.group, self.writer = address, group, writer

@@ -140,7 +140,7 @@ class Rerun:
             kept = step - 1 if step > begun else min(step - 1, -1)
             first = self._back_to is None
             self._back_to = kept if self._back_to is None else min(kept, self._back_to)
-            if self._changed:
+            if self._changed or self._owner.is_retry:
                 self._go_back(self._back_to)
             elif first and step < earlier.step:
                 logger.warning(

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import mlmetrics
+from mlmetrics._core.run import implementation
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._util.env import default_root, env
 from mlmetrics._util.log import needs, short_repr
@@ -24,7 +25,7 @@ warn_if_old(ray)
 __all__ = ["trial_run"]
 
 # In a checkpoint's metadata.
-_STEP = "mlmetrics_step"
+_STATE = "mlmetrics"
 # How long a trial that Ray has stopped may take to leave the block and finish its run.
 _SECONDS_TO_END = 60.0
 
@@ -53,15 +54,13 @@ def trial_run(
     # A trainable that is called directly, to try it out, has no trial.
     in_trial = context.get_trial_id() is not None
     if in_trial:
-        arguments = {key: value for key, value in init_arguments.items() if value is not None}
-        init_arguments = {**_defaults(context), **arguments}
-        # Ray runs a trial in a temporary directory.
-        start = env("TUNE_ORIG_WORKING_DIR") or ""
-        init_arguments["dir"] = os.path.join(start, os.path.expanduser(init_arguments["dir"]))
+        init_arguments = _with_run_identity(context, init_arguments)
         rules += [reporter] if metric else []
 
     with _delaying_teardown(), mlmetrics.Run(params=config, stop=rules, **init_arguments) as run:
-        reporter.is_live = True
+        if in_trial:
+            _resume(run)
+        reporter.run = run
         mode = metric and mode_from_name(metric)
         run.describe(objective=(metric, mode) if metric and mode else None, default=True)
         if params is not None:
@@ -76,15 +75,26 @@ def trial_run(
             raise failed.error from None
 
 
-def _defaults(context: Any) -> dict[str, Any]:
-    checkpoint = tune.get_checkpoint()
-    return {
+def _with_run_identity(context: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    arguments = {
         "job": env("MLMETRICS_JOB") or context.get_experiment_name(),
         "run_id": context.get_trial_id(),
         "name": context.get_trial_name(),
         "dir": default_root(),
-        "resume_step": checkpoint.get_metadata().get(_STEP) if checkpoint else None,
+        **{key: value for key, value in arguments.items() if value is not None},
     }
+    # Ray runs a trial in a temporary directory.
+    start = env("TUNE_ORIG_WORKING_DIR") or ""
+    return {**arguments, "dir": os.path.join(start, os.path.expanduser(arguments["dir"]))}
+
+
+def _resume(run: mlmetrics.Run) -> None:
+    implementation(run).is_retry = True
+    checkpoint = tune.get_checkpoint()
+    state = checkpoint.get_metadata().get(_STATE) if checkpoint else None
+    # Population-based training hands a trial the checkpoints of others.
+    if state and (state["job"], state["run_id"]) == (run.job, run.run_id):
+        run.load_state_dict(state)
 
 
 @contextmanager
@@ -121,7 +131,8 @@ class _Reporter:
 
     def __init__(self, metric: str | None, save: Callable[[str], object] | None) -> None:
         self.metric, self._save = metric, save
-        self.is_live, self.where = False, ""
+        self.run: mlmetrics.Run | None = None
+        self.where = ""
         # A resumed run shows its rules the earlier points, and again when an adapter begins.
         self._earlier: set[tuple[int, float]] = set()
 
@@ -132,21 +143,21 @@ class _Reporter:
         return f"trial_run({self.metric!r})"
 
     def check(self, point: mlmetrics.Point) -> None:
-        if not self.is_live:
+        if self.run is None:
             self._earlier.add((point.step, point.timestamp))
         elif (point.step, point.timestamp) not in self._earlier:
             self.where = f" at step {point.step}, where {self.metric} is {point.value:g}"
             try:
-                self._report({"step": point.step, self.metric: point.value}, point.step)
+                self._report({"step": point.step, self.metric: point.value}, self.run)
             except Exception as error:
                 raise _ReportFailed(error) from error
 
-    def _report(self, result: dict[Any, float], step: int) -> None:
+    def _report(self, result: dict[Any, float], run: mlmetrics.Run) -> None:
         if self._save is None:
             tune.report(result)
             return
         with tempfile.TemporaryDirectory() as directory:
             self._save(directory)
             checkpoint = tune.Checkpoint.from_directory(directory)
-            checkpoint.update_metadata({_STEP: step})
+            checkpoint.update_metadata({_STATE: run.state_dict()})
             tune.report(result, checkpoint=checkpoint)

@@ -46,35 +46,35 @@ def on_a_node(config):
 
 
 def interrupted(config):
-    """Its first attempt ends after step 3, and its only checkpoint is of step 2 at most."""
+    """Its first attempt ends at step 3, and its latest checkpoint, if it has one, is of step 2."""
     how, step, mark = config["how"], 0, HERE / f"began-{config['how']}"
     attempt = 2 if mark.exists() else 1
-    mark.touch()
+    earlier = mlmetrics.read(HERE / ".mlmetrics").runs("restarts")
+    mark.write_text("".join(f"{v.state} {v.error}" for v in earlier if v.params["how"] == how))
     if checkpoint := tune.get_checkpoint():
         with checkpoint.as_directory() as directory:
             step = int(Path(directory, "step").read_text())
 
     def save(directory):
-        if (attempt, step) == (1, 3) and how == "save":
-            os.kill(os.getpid(), signal.SIGKILL)
+        if (attempt, step) == (1, 3):
+            if how == "moved":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise OSError("the disk is full")
         Path(directory, "step").write_text(str(step))
 
-    with trial_run(config, "loss", save=save if how == "save" else None):
+    options = {} if how == "reported" else {"save": save}
+    if how == "moved" and attempt == 1:
+        options["dir"] = HERE / "lost-node"
+    with trial_run(config, "loss", **options):
         while step < 4:
             step += 1
             mlmetrics.log("loss", attempt, step)
             if (attempt, step) == (1, 3):
                 raise MemoryError("out of memory")
-            if how == "own report" and step == 2:
+            if how == "reported" and step == 2:
                 with tempfile.TemporaryDirectory() as directory:
                     save(directory)
                     tune.report({}, checkpoint=tune.Checkpoint.from_directory(directory))
-
-
-def broken(config):
-    with trial_run(config, "loss", save=lambda directory: 1 / 0):
-        mlmetrics.log("loss", 1, 1)
-        mlmetrics.log("loss", 1, 2)
 
 
 def search(name, trainable, space, *, failures=0, **options):
@@ -121,9 +121,8 @@ def main(gateway):
     seen["nodes"] = search("nodes", placed, space, scheduler=asha("loss", grace_period=2))
     seen["gateway"] = mlmetrics.read(gateway.url).runs()
 
-    space = {"how": tune.grid_search(["no checkpoint", "own report", "save"])}
+    space = {"how": tune.grid_search(["saved", "reported", "moved"])}
     seen["restarts"] = search("restarts", interrupted, space, failures=1, reuse_actors=True)
-    seen["broken"] = search("broken", broken, {})
     Path("seen.pickle").write_bytes(pickle.dumps(seen))
     runpy.run_path(str(ROOT / "integrations/examples/ray/tune_digits.py"))["main"](["--trials=1"])
 

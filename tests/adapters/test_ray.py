@@ -73,21 +73,29 @@ def test_trials_on_two_nodes_reach_one_store_even_if_ray_kills_them(searched):
     assert found == [("nodes", "first", "finished", 4), ("nodes", "second", "stopped", 2)]
 
 
-@pytest.mark.parametrize(("how", "kept"), [("save", 2)])
-def test_a_trial_that_ray_restarts_resumes_its_run(searched, how, kept):
+def restarted(searched, how):
     [view] = [view for view in runs(searched, "restarts") if view.params["how"] == how]
-    again = [(step, 2) for step in range(kept + 1, 5)]
-    assert pairs(view.history("loss")) == [(step, 1) for step in range(1, kept + 1)] + again
+    return view
+
+
+@pytest.mark.parametrize(
+    ("how", "error", "reports"),
+    [("saved", "OSError: the disk is full", 2), ("reported", "MemoryError: out of memory", 3)],
+)
+def test_a_trial_that_ray_restarts_resumes_its_run(searched, how, error, reports):
+    view = restarted(searched, how)
+    assert (searched[1] / f"began-{how}").read_text() == f"failed {error} (at step 3)"
+    assert pairs(view.history("loss")) == [(1, 1), (2, 1), (3, 2), (4, 2)]
     assert (view.state, view.error) == ("finished", None)
     # The first attempt's points are not reported a second time.
-    first = [(1, 1), (2, 1), (3, 1)][: 2 if how == "save" else 3]
-    assert searched[0]["restarts"][view.run_id][0] == first + again
+    first = [(step + 1, 1) for step in range(reports)]
+    assert searched[0]["restarts"][view.run_id][0] == [*first, (3, 2), (4, 2)]
 
 
-def test_an_error_in_saving_fails_the_trial_and_its_run(searched):
-    [view], [(_, error)] = runs(searched, "broken"), searched[0]["broken"].values()
-    assert (view.state, view.metrics["loss"].step) == ("failed", 1)
-    assert "ZeroDivisionError" in error
+def test_a_trial_that_restarts_on_an_empty_disk_keeps_its_best_value(searched):
+    view = restarted(searched, "moved")
+    assert pairs(view.history("loss")) == [(3, 2), (4, 2)]
+    assert (view.state, view.metrics["loss"].min, view.metrics["loss"].count) == ("finished", 1, 4)
 
 
 def test_the_example_runs(searched):

@@ -1,0 +1,144 @@
+"""Metrics from Stable-Baselines3's `learn`. The step counts environment steps."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from typing_extensions import Unpack
+
+from mlmetrics._util.log import needs
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters._common.versions import warn_if_old
+
+with needs("stable_baselines3", "stable-baselines3", __name__):
+    import stable_baselines3
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.logger import Figure, HParam, Image, KVWriter, Video
+
+warn_if_old(stable_baselines3)
+
+__all__ = ["MetricsCallback"]
+
+_NOT_PARAMS = ("env", "verbose", "tensorboard_log", "device")
+
+
+class MetricsCallback(PicklableCallback, BaseCallback):
+    """Records all that the model's logger dumps, with `eval/<m>` as `val/<m>`.
+
+    docs/metrics.md describes the options that all adapters share. Here `every_n_steps` is 1,000
+    by default, and times only `perf/steps_per_second` and `functions`.
+    """
+
+    _training: _Writer | None
+
+    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
+        if options.get("every_n_secs") is None:
+            options.setdefault("every_n_steps", 1000)
+        super().__init__(**options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.update(locals={}, globals={}, parent=None)
+        state.pop("model", None)  # Every learn() sets these anew.
+        return state
+
+    def _on_training_start(self) -> None:
+        model, outputs = self.model, self.model.logger.output_formats
+        tracker = EpochTracker(**vars(self._options))
+        tracker.start(model.num_timesteps, model=model, within="learn")
+        tracker.begin_epoch()
+        self._training = _Writer(tracker, model)
+        with tracker.guard:
+            # A logger of the user's own outlasts a learn() that raised.
+            outputs[:] = [o for o in outputs if not isinstance(o, _Writer) or o.is_for(model)]
+            outputs.append(self._training)
+            total = int(self.locals["total_timesteps"])
+            tracker.binding.describe(params=_params(model), total_steps=total or None)
+
+    def _on_step(self) -> bool:
+        if self._training is None:
+            return True
+        self._training.tracker.advance(self.model.num_timesteps)
+        return not self._training.tracker.should_stop()
+
+    def _on_training_end(self) -> None:
+        training, self._training = self._training, None
+        if training:
+            with training.tracker.guard:
+                training.end(self.model)
+            training.tracker.close()
+
+
+class _Writer(KVWriter):
+    """One of the logger's outputs, for the length of a `learn`."""
+
+    def __init__(self, tracker: EpochTracker, model: Any) -> None:
+        self.tracker, self._model, self._began = tracker, weakref.ref(model), model.start_time
+        self._steps: dict[str, int] = {}  # each key's latest
+
+    def is_for(self, model: Any) -> bool:
+        """Whether it belongs to this model's latest `learn`."""
+        return bool(model.start_time == self._began) and model is self._model()
+
+    def write(self, values: Mapping[str, Any], excluded: object, step: int = 0) -> None:
+        tracker, model = self.tracker, self._model()
+        if model is None or not self.is_for(model) or tracker.binding.ended:
+            return
+        with tracker.guard:
+            # Not `step`, which is 0 unless given. A callback before ours may dump at a new step.
+            tracker.advance(model.num_timesteps)
+            scopes: dict[str, dict[str, Any]] = {}
+            for key, value in values.items():
+                self._steps[key] = model.num_timesteps
+                if isinstance(value, HParam):
+                    tracker.binding.describe(params=value.hparam_dict)
+                elif isinstance(value, Figure | Image | Video):
+                    tracker.binding.warn(f"{key!r} is not recorded, as it is not a number.")
+                elif key != "time/total_timesteps":
+                    scope, name = _spelling(key)
+                    scopes.setdefault(scope, {})[name] = value
+            named = (tracker.binding.named(*each).items() for each in scopes.items())
+            tracker.binding.write({name: value for items in named for name, value in items})
+
+    def end(self, model: Any) -> None:
+        """Record what has not been dumped yet, unless it would be a second value at this step."""
+        pending, outputs = model.logger.name_to_value.items(), model.logger.output_formats
+        self.write({k: v for k, v in pending if self._steps.get(k) != model.num_timesteps}, None)
+        outputs[:] = [each for each in outputs if each is not self]
+
+    def close(self) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object, ()  # A copy of the model has an output that the logger passes over.
+
+
+def _spelling(key: Any) -> tuple[str, Any]:
+    if key == "train/learning_rate":
+        return "", "learning_rate"
+    if isinstance(key, str) and key.startswith("eval/"):
+        return "val/", key.removeprefix("eval/")
+    return "", key
+
+
+def _params(model: Any) -> dict[str, Any]:
+    """The arguments of the algorithm's constructors, as the model holds them now."""
+    params = {"algorithm": type(model).__name__, "n_envs": model.n_envs}
+    for kind in type(model).__mro__:
+        constructor = vars(kind).get("__init__")
+        for name in inspect.signature(constructor).parameters if constructor else ():
+            value = vars(model).get(name)
+            if value is not None and name not in _NOT_PARAMS and not name.startswith("_"):
+                # A schedule gives its first value.
+                is_schedule = callable(value) and name.startswith(("learning_rate", "clip_range"))
+                params[name] = value(1.0) if is_schedule else value
+    # Environments in other processes are not asked: one that cannot answer would die of it.
+    with suppress(AttributeError):
+        params["env"] = model.env.unwrapped.envs[0].spec.id
+    return {**params, "policy": model.policy_class.__name__}
