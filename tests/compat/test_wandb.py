@@ -165,6 +165,20 @@ def test_define_metric_gives_the_objective_where_it_leaves_no_doubt(definitions,
     assert mlmetrics.read().run("a").objective == objective
 
 
+def test_an_exit_code_is_the_runs_error_unless_an_exception_says_more():
+    wandb.init(id="a").log({"loss": 1}, step=7)
+    wandb.finish(exit_code=3)
+    wandb.init(id="b")
+    try:
+        raise MemoryError("no room")
+    except MemoryError:
+        wandb.finish(exit_code=1)
+    assert [(view.state, str(view.error)) for view in mlmetrics.read().runs()] == [
+        ("failed", "SystemExit: exit status 3 (at step 7)"),
+        ("failed", "MemoryError: no room"),
+    ]
+
+
 def test_a_resumed_run_goes_on_with_its_steps_config_and_summary():
     with wandb.init(project="p", id="a", resume="allow", config={"model": {"depth": 2}}) as run:
         assert not run.resumed

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
+from mlmetrics._core.run import implementation
 from mlmetrics._model import Objective
 from mlmetrics.compat.wandb._config import Values
 from mlmetrics.compat.wandb._history import Metric, Rows
@@ -140,8 +142,13 @@ class Run:
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         """End the run. An `exit_code` other than 0 makes it `failed`."""
-        if self._close() and self._run:
-            self._run.finish("failed" if exit_code else None)
+        if not (self._close() and self._run):
+            return
+        if exit_code:
+            error = SystemExit(exit_code)
+            error.__context__ = sys.exc_info()[1]  # In an `except` block, that says more.
+            implementation(self._run).fail(error)
+        self._run.finish("failed" if exit_code else None)
 
     join = finish
 
