@@ -138,7 +138,13 @@ def _other_directory(location: Location) -> Reader | None:
 
 def _event_file(location: Location) -> Reader | None:
     """Raises ValueError for a file of another kind, so it comes after all other kinds of file."""
-    return _events(location) if location.storage.kind(location.root) == "file" else None
+    try:
+        return _events(location) if location.storage.kind(location.root) == "file" else None
+    except ValueError as error:
+        if not location.root.lower().endswith((".log", ".txt", ".json")):
+            raise
+        advice = "A log of another tool must be CSV or JSON lines, with a column of steps or epochs"
+        raise ValueError(f"{error}. {advice}") from None
 
 
 def _journal_directory(location: Location) -> Reader | None:

@@ -11,6 +11,7 @@ import pytest
 import mlmetrics
 from mlmetrics.stop import Budget, Target
 from tests.support import ROOT, pairs, require
+from tests.support.logs import curves
 
 sb3 = require("stable_baselines3")
 
@@ -82,6 +83,9 @@ def test_the_run_has_all_of_sb3s_own_log_at_environment_steps(make, order, warni
             [256],
         )
         assert len({step for step, _ in found}) == len(found)
+    logged = curves("log/progress.csv", canonical=True)
+    assert logged["learning_rate"] == expected["learning_rate"]
+    assert logged["val/mean_reward"] == expected["val/mean_reward"]
     assert steps(view, "perf/steps_per_second") == [100, 200, 256]
     assert (view.state, len(model.logger.output_formats), warnings_()) == ("finished", 1, [])
 

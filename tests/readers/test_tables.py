@@ -150,6 +150,8 @@ def test_a_wandb_download_has_a_run_for_each_line_of_the_chart(warnings_):
     found = {v.run_id: pairs(v.history("val/loss")) for v in mlmetrics.read(path).runs()}
     assert found == {"a - 1": [(0, 2.5), (5, 1)], "b": [(5, 3)]}
     assert not warnings_()
+    write(path, "Step,a - loss,b - loss\n0,1,2\n")
+    assert [list(view.metrics) for view in mlmetrics.read(path).runs()] == [["loss"]] * 2
     write(path, '"Name","State","epoch","loss"\n"a","finished","9","0.5"\n')
     with pytest.raises(ValueError, match="a row for each run and no curves"):
         mlmetrics.read(path)

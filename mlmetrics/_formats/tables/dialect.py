@@ -53,7 +53,7 @@ class Log:
 
 def usual_spelling(name: str, scope: str = "") -> Spelling:
     """The parts of a name such as `val_loss` or `Loss/train`. One with no phase is in `scope`."""
-    if name in ("lr", "learning_rate"):
+    if re.fullmatch(r"(train[_/])?(lr|learning_rate)", name):
         return Spelling("", "learning_rate")
     if match := _PHASED.fullmatch(name):
         phase, metric = match[1] or match[4], match[2] or match[3]
@@ -130,8 +130,10 @@ class Dialect:
                 problem = f"has {table.shown(name, line)}, which is no number and is left out"
                 table.report(f"text {name}", problem + count)
         if stepless := {line for line in values if line not in self.steps}:
-            problem = f"has no {self.step_column!r} in line {min(stepless)}"
-            table.report("stepless", f"{problem}; rows without one are left out")
+            line, step = min(stepless), self.step_column
+            has_text = line in table.columns[step]
+            found = table.shown(step, line) if has_text else f"no {step!r} in line {line}"
+            table.report("stepless", f"has {found}; rows without a number there are left out")
             return {line: value for line, value in values.items() if line not in stepless}
         return values
 
@@ -218,7 +220,8 @@ class Dialect:
         if len({steps[line] for line in lines}) == len(lines):
             return sorted(lines, key=steps.__getitem__)
         problem = f"repeats steps of {name!r}, from line {back}, and all are read as one run"
-        self.table.report("repeats", f"{problem}; if they are several, add a column `run`")
+        advice = "if they are several, add a column `run`, else one `global_step` that counts on"
+        self.table.report("repeats", f"{problem}; {advice}")
         return lines
 
 

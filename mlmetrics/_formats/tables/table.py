@@ -17,6 +17,7 @@ from mlmetrics._util.log import short_repr
 # The columns that can be a table's steps. Of several, the first here is.
 STEP_COLUMNS = (
     *("training_iteration", "global_step", "trainer/global_step", "train/global_step"),
+    "time/total_timesteps",
     *("step", "_step", "iteration", "iter", "steps", "iterations", "epoch", "epochs"),
 )
 

@@ -92,7 +92,10 @@ class Wandb(Dialect):
     @classmethod
     def matches(cls, table: Table) -> bool:
         lines = [name for name in table.columns if key_of(name) not in STEP_COLUMNS]
-        return any(key_of(name).endswith("__min") and " - " in name for name in lines)
+        if any(key_of(name).endswith("__min") and " - " in name for name in lines):
+            return True
+        is_named_so = table.path.name.lower().startswith("wandb_export")
+        return is_named_so and all(" - " in name for name in lines)
 
     def runs(self) -> Mapping[RunKey, dict[str, Numbers]]:
         runs: dict[RunKey, dict[str, Numbers]] = defaultdict(dict)

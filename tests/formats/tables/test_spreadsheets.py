@@ -71,6 +71,11 @@ def test_a_table_that_could_be_misread_is_refused(text, cause):
         mlmetrics.read(write("log.csv", text))
 
 
+def test_text_that_is_no_table_is_told_what_a_log_is():
+    with pytest.raises(ValueError, match="A log of another tool must be CSV"):
+        mlmetrics.read(write("log.txt", "epoch loss\n1 0.5\n"))
+
+
 def test_a_file_past_a_limit_is_refused(monkeypatch):
     with open("huge.csv", "wb") as file:
         file.truncate(parse.MAX_BYTES + 1)
@@ -92,7 +97,8 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
         ("2,tensor(0.25)\n", "'tensor(0.25)' in line 3, column 'loss', which is no number"),
         ("2,1.234.567\n", "'1.234.567' in line 3"),
         ("2,1_0\n", "'1_0' in line 3"),
-        ("Mean,0.5\n", "no 'step' in line 3"),
+        ("2/10,0.5\n", "'2/10' in line 3, column 'step'"),
+        (",0.5\n", "no 'step' in line 3"),
         ('2,"0.25\n3,0.125\n', "a quote in line 3 that never closes"),
         ("2", "ends within line 3"),
     ],
