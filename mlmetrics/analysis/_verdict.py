@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from mlmetrics._model import COMMIT
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics.analysis._comparison import Comparison, Group
@@ -90,6 +91,9 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
         yield "No param tells these runs apart, so they count as repeats. Record params in init()."
     if comparison.group_by == ("run",) and any(len(group.runs) > 1 for group in groups):
         yield "No param tells these runs apart, so they are grouped by their ids, less the number."
+    commits = {(run.provenance or {}).get(COMMIT) for group in groups for run in group.runs}
+    if len(commits := commits - {None}) > 1 and COMMIT not in comparison.group_by:
+        yield f"The runs come from {len(commits):,} commits, so their code may differ too."
     if duplicates := sum(group.duplicates for group in groups):
         yield f"Left out for repeating another's seed and result: {count(duplicates, 'run')}."
     if running := sum(group.running for group in groups):

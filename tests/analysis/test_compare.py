@@ -176,3 +176,15 @@ def test_the_base_install_gives_means_and_asks_for_the_extra(monkeypatch):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises((ValueError, LookupError), match=message):
         compare(seeds([0.5]), **options)
+
+
+def test_runs_of_different_commits_are_pointed_out_and_can_be_compared():
+    runs = [
+        view({"loss": loss + seed / 8}, {"seed": seed}, provenance={"git.commit": commit})
+        for commit, loss in (("old", 9), ("new", 1))
+        for seed in range(3)
+    ]
+    assert any("2 commits" in note for note in compare(runs).notes)
+    comparison = compare(runs, group_by="git.commit")
+    assert comparison.groups[0].params == {"git.commit": "new"}
+    assert not any("commits" in note for note in comparison.notes)
