@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
+from mlmetrics._model.measures import is_timing
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
@@ -42,7 +43,7 @@ def compare(
     (`by="last"`), or that at the step where the metric `at` was best. `group_by` names the params
     that make a configuration. `stat` is "mean" or "iqm", the interquartile mean.
     """
-    views, stat = trials(runs), one_of(stat, "stat", STATS)
+    views, stat = _without_parents(trials(runs)), one_of(stat, "stat", STATS)
     if not 0.5 <= (confidence := finite(confidence, "confidence")) < 1:
         raise ValueError(
             f"confidence must be from 0.5 to below 1, such as 0.95, not {confidence:g}"
@@ -83,6 +84,16 @@ def compare(
         notes=tuple(_verdict.notes(comparison, pooled=group_by is not None)),
         verdict=_verdict.verdict(comparison),
     )
+
+
+def _without_parents(runs: Sequence[RunView]) -> list[RunView]:
+    """The run around a search, which logs no result of its own, is no configuration."""
+    parents = {(run.job, run.labels.get("parent")) for run in runs}
+    return [
+        run
+        for run in runs
+        if (run.job, run.run_id) not in parents or not all(map(is_timing, run.metrics))
+    ]
 
 
 @dataclass

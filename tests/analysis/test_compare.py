@@ -188,3 +188,9 @@ def test_runs_of_different_commits_are_pointed_out_and_can_be_compared():
     comparison = compare(runs, group_by="git.commit")
     assert comparison.groups[0].params == {"git.commit": "new"}
     assert not any("commits" in note for note in comparison.notes)
+
+
+def test_the_run_around_a_search_is_no_configuration():
+    runs = [view({"system/cpu": 1}, {"epochs": 3}, run_id="search")]
+    runs += [view({"loss": n}, {"epochs": 3, "lr": n}, labels={"parent": "search"}) for n in (1, 2)]
+    assert [group.params for group in compare(runs).groups] == [{"lr": 1}, {"lr": 2}]
