@@ -8,7 +8,7 @@ CORE = $(addprefix tests/,core delivery journal model process testing util reade
 PROCESSES = tests/process tests/core/test_concurrency.py
 # What `make coverage` and `make newest` run.
 TESTS = tests
-BENCH = $(basename $(notdir $(filter-out %/__init__.py,$(wildcard tests/benchmarks/*.py))))
+BENCH = $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py)))
 
 .PHONY: demo test test-cluster quick lint lint-js docs coverage newest hooks bench servers alertmanager chromium kubernetes full
 .NOTPARALLEL:

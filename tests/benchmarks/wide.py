@@ -8,7 +8,7 @@ from functools import partial
 
 import mlmetrics
 from tests.benchmarks import report
-from tests.support.measuring import SMALL, TREE, apart, command, least, workspace
+from tests.benchmarks._measuring import SMALL, TREE, apart, command, least, workspace
 
 NARROW, WIDE = 20, 5000
 POINTS = 200_000 if SMALL else 1_000_000
