@@ -72,6 +72,7 @@ class SinkSender:
         feed.wide_chunks = isinstance(sink, SeriesSink)
         # Whether the state may go ahead of the points, and whether the final one has to.
         self._state_first, self._end_first = live and isinstance(sink, SeriesSink), False
+        self._run: RunInfo | None = None  # As it was last polled.
         self._polled_at, self._polled_closing = 0.0, False
 
     def request(self, deadline: float, *, close: bool = False) -> int:
@@ -154,15 +155,14 @@ class SinkSender:
             batch, chunk = self._unanswered
             if self._state_first:
                 chunk = chunk._replace(last=False)
-                batch = self._batch(self._poll(), chunk)
+                batch = self._batch(self._latest(), chunk)
             self._send(batch, chunk)
             self._heartbeat.sent_at = -math.inf  # Its heartbeat was as old as the batch.
         elif self._feed.claim():
             self._close_sink()  # It opens again with the state that the other sender saved.
         run = self._poll()
         while not self._abandoned:
-            if self._live and self._is_outdated():
-                run = self._poll()
+            run = self._latest() if self._live else run
             chunk = self._feed.take(self.sink.max_batch_points)
             changed = chunk.changed or run.state != self._feed.sent_state or self._end_first
             if _has_content(chunk) or (chunk.last and (changed or self._heartbeat.is_due(run))):
@@ -175,6 +175,7 @@ class SinkSender:
     def _poll(self) -> RunInfo:
         self._polled_at, self._polled_closing = time.monotonic(), self._close_by is not None
         run = self._feed.poll()
+        self._run = run if self._live else None
         self.seen_state = run.state
         if self._live and self._backlog.keeps_growing(pending := self._feed.pending()):
             self._once.warn(
@@ -184,10 +185,11 @@ class SinkSender:
             )
         return run
 
-    def _is_outdated(self) -> bool:
-        """Whether a long backlog has made the state that goes with its batches an old one."""
+    def _latest(self) -> RunInfo:
+        """The state for the next batch. A long backlog makes that of the last poll an old one."""
         began_closing = self._close_by is not None and not self._polled_closing
-        return began_closing or time.monotonic() - self._polled_at > self._heartbeat.shortest_pause
+        is_old = time.monotonic() - self._polled_at > self._heartbeat.shortest_pause
+        return self._poll() if self._run is None or began_closing or is_old else self._run
 
     def _runs_out_of_time(self, chunk: Chunk) -> bool:
         if not self._state_first or self._close_by is None:

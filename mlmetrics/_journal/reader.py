@@ -12,7 +12,7 @@ ReadAt = Callable[[int, int], bytes]
 
 BLOCK = 8192
 # Each name in a block costs as much as dozens of points, so a block should hold that many of each.
-POINTS_PER_NAME = 32
+POINTS_PER_NAME = 48
 _AFTER_DAMAGE = 64 * format.SIZE
 
 
@@ -35,7 +35,11 @@ def scan(
     Only damage ends one inside a measurement or a note. Without `stop`, reading ends before a tail
     that may still be being written.
     """
-    size = max_records * format.SIZE
+
+    def usual() -> int:
+        return max(max_records, POINTS_PER_NAME * len(names)) * format.SIZE
+
+    size, after_damage = usual(), False
     while stop is None or start < stop:
         data = read(start, size if stop is None else min(size, stop - start))
         intact, repair = _intact(data)
@@ -43,7 +47,7 @@ def scan(
             repair = None if repair is None or repair >= length else start + repair
             start += length
             yield Block(intact[:length], start, repair)
-            size = min(size * 4, max(max_records, POINTS_PER_NAME * len(names)) * format.SIZE)
+            size = min(size * 4, usual()) if after_damage else usual()
             continue
         if len(intact) == size:
             size *= 2
@@ -54,7 +58,7 @@ def scan(
             continue  # A live writer got there meanwhile.
         if following is not None or stop is not None:
             # A small block next, or each of many faults would cost a large one.
-            start, size = following or stop or 0, min(size, _AFTER_DAMAGE)
+            start, size, after_damage = following or stop or 0, min(size, _AFTER_DAMAGE), True
             yield Block(intact, start, broken)
             continue
         if data[len(intact) :].strip(b"\0"):

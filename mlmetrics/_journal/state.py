@@ -264,7 +264,8 @@ class JournalState:
             file.offset = block.end
             if writer := self._local.get(file.name):
                 writer.folded = block.end
-                writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE
+                # Less than a block, so that what comes meanwhile needs no second one.
+                writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE * 3 // 4
 
     def _apply(self, number: int, note: Mapping[str, Any]) -> None:
         kind, attempt = note["type"], self.attempts.get(number)
@@ -308,8 +309,7 @@ class JournalState:
         values = format.column(points, "d", 8)
 
         def point(row: int) -> Point:
-            time, value, step = format.unpack_point(points, row * format.SIZE)
-            return tuple.__new__(Point, (step, value, time))
+            return tuple.__new__(Point, format.unpack_point(points, row * format.SIZE)[::-1])
 
         for number, rows in rows_of(format.column(points, "H", 24)):
             if (name := file.names.get(number)) is None:  # Damage has taken its note.
@@ -327,7 +327,8 @@ class JournalState:
             ):
                 summary.last, self._last_from[name] = last, file.name
             summary.add_values(taken(values, rows).tolist(), rows, point)
-            latest = max(latest, last.timestamp)
+            if last.timestamp > latest:
+                latest = last.timestamp
         return count, latest
 
     def _summarize_again(self) -> None:

@@ -133,8 +133,11 @@ class Pairs(Sequence[tuple[str, Point]]):
             return pairs
         return cls([name for name, _ in pairs], History(point for _, point in pairs))
 
-    def by_name(self) -> dict[str, History]:
-        return {name: self._points._rows(rows) for name, rows in self._rows.items()}
+    def by_name(self) -> Iterator[tuple[str, array[int], array[float], array[float]]]:
+        """Each name's steps, values and timestamps."""
+        steps, values, times = self._points.steps, self._points.values, self._points.timestamps
+        for name, rows in self._rows.items():
+            yield name, taken(steps, rows), taken(values, rows), taken(times, rows)
 
     def counts(self) -> dict[str, int]:
         return {name: len(rows) for name, rows in self._rows.items()}
@@ -238,13 +241,16 @@ class RunningSummary:
 
     def summary(self) -> Summary:
         last, low, high = self.last, self.low, self.high
-        return Summary(
+        # Three times as fast as the constructor of a frozen dataclass, and a run has thousands.
+        summary = object.__new__(Summary)
+        vars(summary).update(
             last=last.value,
             step=last.step,
             timestamp=last.timestamp,
             count=self.count,
-            min=low.value if low else None,
-            max=high.value if high else None,
-            min_step=low.step if low else None,
-            max_step=high.step if high else None,
+            min=low and low.value,
+            max=high and high.value,
+            min_step=low and low.step,
+            max_step=high and high.step,
         )
+        return summary

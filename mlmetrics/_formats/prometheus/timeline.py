@@ -59,13 +59,13 @@ class Timeline:
         """Choose the points' times. `commit` records them once the send has ended."""
         columns: list[MetricSamples] = []
         previous = None
-        for name, history in Pairs.of(points).by_name().items():
-            stamps, last = history.timestamps, self._last.get(name, 0)
+        for name, steps, values, stamps in Pairs.of(points).by_name():
+            last = self._last.get(name, 0)
             if resent:
                 times = self._refill(name, stamps, last)
             elif (stamps, last) != previous:  # The names of a wide step share their times.
                 times, previous = _spread(stamps, last), (stamps, last)
-            columns.append(MetricSamples(name, times, history.steps, history.values))
+            columns.append(MetricSamples(name, times, steps, values))
         return columns
 
     def commit(self, columns: Sequence[MetricSamples], *, resent: bool, refused: bool) -> None:
