@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 from mlmetrics._util.env import env
 
 _Path = str | os.PathLike[str]
+SIGV4_REGION = "MLMETRICS_REMOTE_WRITE_SIGV4_REGION"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -109,6 +110,12 @@ def _from_variables(kind: str) -> Http:
         SimpleNamespace(**given),
         {k: prefix + ("USERNAME" if k == "auth" else k.upper()) for k in given},
     )
+    if kind == "remote-write" and (region := env(SIGV4_REGION)):
+        from mlmetrics._net.sigv4 import SigV4
+
+        if given["auth"] or given["token"]:
+            raise ValueError(f"{SIGV4_REGION} cannot be used with {prefix}TOKEN or _USERNAME")
+        given["auth"] = SigV4(region, SIGV4_REGION)
     return Http(**given)
 
 

@@ -96,6 +96,8 @@ class Client:
             raise self._no_answer(error, timeout) from None
         if answer.status_code >= 300:
             body = " ".join(answer.content[:10_000].decode(errors="replace").split())
+            if token := answer.request.headers.get("X-Amz-Security-Token"):
+                body = body.replace(token, "***")  # AWS repeats it when a signature is wrong.
             failure = HttpError(self._explain(answer, body), answer.status_code)
             failure.retry_after, failure.body = _retry_after(answer), body
             raise failure

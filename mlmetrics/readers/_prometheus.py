@@ -22,8 +22,8 @@ from mlmetrics.readers._base import Reader
 from mlmetrics.readers._view import RunView, view_of
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
-# How far back runs are looked for: everywhere, or for a month where queries may not be longer.
-_LOOKBACKS = 3650 * _DAY, 30 * _DAY
+# How far back runs are looked for: everywhere, or with so many queries if those have a limit.
+_LOOKBACK, _MOST_PARTS = 3650 * _DAY, 14
 # Runs whose states are this close in time are fetched together, within these limits.
 _CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
 # How far VictoriaMetrics may round a time in seconds.
@@ -51,7 +51,8 @@ class PrometheusReader(Reader):
         super().__init__(client.url)
         self._api = query.Api(client)
         self._lock = threading.Lock()
-        self._lookback = _LOOKBACKS[0]
+        # Under a limit, the past is listed once: by selector, where to go on, and what was found.
+        self._listed: dict[str, tuple[int, dict[_Copy, float]]] = {}
         # A cache. An entry holds while its written time, or an ended run's heartbeat, is the same.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
         self._once = WarnOnce()
@@ -97,24 +98,27 @@ class PrometheusReader(Reader):
                     self._known[copy] = written.get(copy, fetched.run._heartbeat), fetched
         return found, scraped_now
 
+    @property
+    def _lookback(self) -> int:
+        return _MOST_PARTS * self._api.longest if self._api.longest else _LOOKBACK
+
     def _last(self, selected: str) -> dict[_Copy, float]:
+        now = _now()
         # A day ahead, in case this host's clock is behind.
-        expression = f"last_over_time({selected}[{self._lookback // _DAY}d])"
-        try:
-            found = self._api.instant(expression, _now() + _DAY, timeout=TIMEOUT)
-        except HttpError as error:
-            if error.status not in (400, 422) or self._lookback == _LOOKBACKS[-1]:
-                raise
-            self._lookback = _LOOKBACKS[-1]
-            self._once.warn("lookback", _SHORTER.format(self.location, error))
-            return self._last(selected)
-        return {_Copy.of(labels): value for labels, value in found if "run" in labels}
+        first, found = self._listed.get(selected, (now + _DAY - _LOOKBACK, {}))
+        latest = self._api.latest(selected, first, now + _DAY, parts=_MOST_PARTS, timeout=TIMEOUT)
+        found = found | {_Copy.of(labels): value for labels, value in latest if "run" in labels}
+        if self._api.longest:
+            self._listed[selected] = now - _DAY, found
+            days = (self._lookback - _DAY) // _DAY
+            self._once.warn(("lookback", days), _SHORTER.format(self.location, days))
+        return found
 
     def _search(self, copy: _Copy, heartbeat: float) -> int | None:
         """The time of the last scrape of a target that has gone, usually just after `heartbeat`."""
         selected = query.selector([schema.HEARTBEAT], *query.equal(**dict(copy.labels)))
         around, reach = int(heartbeat * 1000), 10 * _MINUTE
-        while reach < 16 * _LOOKBACKS[0]:
+        while reach < 16 * _LOOKBACK:
             first = max(around - reach, _now() + _DAY - self._lookback)
             last = min(around + reach, _now() + _DAY)
             found = self._api.raw(selected, first, last, timeout=TIMEOUT) if first < last else []
@@ -157,6 +161,8 @@ class PrometheusReader(Reader):
         if not chosen.whole and _now() - chosen.time < _MINUTE:
             # VictoriaMetrics shows new series late. A run shows as ended only once it is whole.
             run, alive = replace(run, state="running", end_time=None), True
+        elif not chosen.whole:
+            self._once.warn(("whole", copy), _NOT_WHOLE.format(self.location, run.run_id))
         if newest and not run._attempts:
             run = replace(run, _attempts=newest.run._attempts)
 
@@ -164,7 +170,9 @@ class PrometheusReader(Reader):
             if newest is None:
                 raise NoHistory(_SCRAPED.format(self.location, run.run_id))
             # An id used again without its journal starts over. What came before is superseded.
-            first = max(newest.time + _DAY - self._lookback, 0) if superseded else _start(newest)
+            first = _start(newest)
+            if superseded:
+                first = min(first, max(newest.time + _DAY - self._lookback, 0))
             with self._querying():
                 found = pages.histories(
                     self._api, newest.run, names, first, newest.time, superseded=superseded
@@ -249,7 +257,11 @@ _RENAMED = (
     "{} has renamed the job of the runs that it scrapes to {!r}, so they are left out. Set "
     "honor_labels: true in that scrape configuration."
 )
-_SHORTER = "{} refused to look far back ({}), so only the runs of the last 29 days are shown."
+_SHORTER = "{} limits the length of a query, so only the runs of the last {} days are shown."
+_NOT_WHOLE = (
+    "{} lacks some series of run {!r}, so metrics, params or labels may be missing. The run's "
+    "output says if the server refused them."
+)
 _SCRAPED = (
     "{} only scrapes run {!r}, which gives summaries but no history. Read the run's MLMETRICS_DIR, "
     "or send it there with the remote-write sink or `mlmetrics export`."

@@ -35,7 +35,7 @@ def endpoints(url: str, http: Http | None) -> tuple[Endpoint, Endpoint]:
     gateway, written = (
         endpoint(url, http, kind if _applies(kind, plain, sent_to) else None) for kind in _KINDS
     )
-    return gateway, replace(written, url=plain.removesuffix(query.WRITE_PATH))
+    return gateway, replace(written, url=query.read_url(plain) or plain)
 
 
 def _detect(gateway: Endpoint, prometheus: Endpoint) -> Reader:

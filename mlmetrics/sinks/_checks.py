@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from mlmetrics._net.endpoint import Endpoint
+from mlmetrics._net.endpoint import SIGV4_REGION, Endpoint
 from mlmetrics.sinks._base import Finding
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ def http_fault(error: HttpError, prefix: str) -> Finding | None:
     text = str(error)
     if error.status in (401, 403):
         fix = f"Check {prefix}_TOKEN, or {prefix}_USERNAME and _PASSWORD, or {prefix}_HEADERS."
+        if SIGV4_REGION.startswith(prefix):
+            fix += f" Amazon's service needs {SIGV4_REGION}."
         return Finding("problem", f"it is not authorised: {text}", fix)
     if wants_https(error):
         return Finding("problem", "it speaks HTTPS, and the URL says http", "Write https://.")

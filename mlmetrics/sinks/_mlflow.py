@@ -138,7 +138,7 @@ class MLflow(BaseSink):
         client = self._client
         experiment, name = self._experiment
         if experiment is None:
-            name = name or distinct(run.job, run.job.strip(), 256)
+            name = name or self._experiment_name(run.job)
             known = client.get_experiment_by_name(name)
             experiment = known.experiment_id if known else client.create_experiment(name)
         # A creation that timed out may have happened. A digest needs no quoting in the filter.
@@ -148,6 +148,12 @@ class MLflow(BaseSink):
         return client.create_run(
             experiment, _milliseconds(run.start_time), {"mlmetrics.key": key}, run.run_id[:_KEY]
         )
+
+    def _experiment_name(self, job: str) -> str:
+        if re.match(r"databricks(://|$)", self._uri):
+            # It takes only a path in the workspace, in a folder that exists.
+            return job if job.startswith("/") else f"/Shared/{_legal_file(job)}"
+        return distinct(job, job.strip(), 256)
 
     def _send_points(self, batch: Batch) -> None:
         if batch is not self._batch:
@@ -255,6 +261,10 @@ def _legal(name: str) -> str:
     legal = re.sub(r"[^\w. /-]", "_", name)
     legal = "/".join(re.sub(r"^\.\.|^\.?$", "_", part) for part in legal.split("/"))
     return distinct(name, legal, _KEY)
+
+
+def _legal_file(name: str) -> str:
+    return distinct(name, re.sub(r"[^\w. -]|^\.", "_", name).strip(), 200)
 
 
 def _text(value: object) -> str:

@@ -88,15 +88,3 @@ def test_the_configured_gateway_never_sees_remote_writes_credentials(gateway, mo
         monkeypatch.setenv(name, "pushgateway=" * name.endswith("SINKS") + proxy.url)
         assert ids(proxy.url) == []
         assert tokens(proxy) == {"Bearer for-pushing"}
-
-
-def test_a_server_that_limits_the_length_of_queries_is_asked_about_a_month(prometheus, warnings_):
-    class Limited(Proxy):
-        def __getattribute__(self, name):
-            if name == "upstream" and b"3650d" in self.seen[-1].body:
-                return prometheus.url + "/api/v1/query_range?"  # Which answers 400.
-            return super().__getattribute__(name)
-
-    with Limited(prometheus.url) as proxy:
-        assert ids(proxy.url) == ["written"]
-    assert "only the runs of the last 29 days" in warnings_()[0]

@@ -15,6 +15,8 @@ def server_kind(
     """Raises `HttpError` if it is neither. Pass `gateway` if a gateway has other credentials."""
     try:
         query.Api(client).instant("vector(1)", timeout=timeout)
+    except query.PartialAnswer:
+        return "prometheus"
     except query.NotPrometheus:
         fault = None
     except HttpError as error:

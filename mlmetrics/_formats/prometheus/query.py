@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlmetrics._util.errors import ServerError
+from mlmetrics._util.log import without_credentials
 
 if TYPE_CHECKING:
     from mlmetrics._net.http import Client
 
 PATH = "/api/v1/query"
 WRITE_PATH = "/api/v1/write"
+# The end of each store's write URL, and what stands in its place before `PATH`.
+_READ_PATHS = {
+    WRITE_PATH: "",
+    "/api/v1/push": "/prometheus",  # Mimir and Cortex
+    "/api/prom/push": "/api/prom",  # Grafana Cloud
+    "/api/v1/remote_write": "",  # Amazon
+    "/api/v1/receive": None,  # Thanos, which is queried at another address
+}
+HOSTED_WRITE_PATHS = tuple(path for path in _READ_PATHS if path != WRITE_PATH)
+
+# The lengths of time that a query is cut to, in turn, while a server refuses it. Each is an hour
+# short of a usual limit.
+_HOUR = 3_600_000
+_SPANS = tuple((24 * days - 1) * _HOUR for days in (30, 7, 1))
+# Thanos and a VictoriaMetrics cluster answer without the stores that are down, unless told not to.
+# Without `nocache`, VictoriaMetrics hides the last 30 seconds. Other servers ignore all three.
+_OPTIONS = {"partial_response": "false", "deny_partial_response": "1", "nocache": "1"}
 
 
 class NotPrometheus(ServerError):
@@ -21,10 +39,22 @@ class NotPrometheus(ServerError):
     permanent = True
 
 
+class PartialAnswer(ServerError):
+    """The server could not read all of its data."""
+
+
 class Series(NamedTuple):
     labels: dict[str, str]
     times: list[int]  # In milliseconds.
     values: list[float]
+
+
+def read_url(write_url: str) -> str | None:
+    """The URL under which the store that receives at `write_url` is queried, if it is known."""
+    for written, read in _READ_PATHS.items():
+        if write_url.endswith(written) and read is not None:
+            return write_url.removesuffix(written) + read
+    return None
 
 
 def equal(**labels: str | None) -> list[str]:
@@ -55,6 +85,8 @@ class Api:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        #: The milliseconds that a query is cut to, once the server has refused a longer one.
+        self.longest: int | None = None
 
     def instant(
         self, expression: str, time: int | None = None, *, timeout: float
@@ -65,29 +97,75 @@ class Api:
 
     def raw(self, selected: str, first: int, last: int, *, timeout: float) -> list[Series]:
         """The samples as they were stored, from the millisecond `first` to `last`."""
+        # By time, because VictoriaMetrics keeps a sample as often as it was sent.
+        found: dict[frozenset[tuple[str, str]], dict[int, str]] = {}
+        for series in self._over_time(lambda ranged: ranged, selected, first, last, timeout):
+            samples = found.setdefault(frozenset(series["metric"].items()), {})
+            samples.update({round(seconds * 1000): text for seconds, text in series["values"]})
         result = []
-        for series in self._query(_over(selected, first, last), last + 1, timeout):
-            # A dict, because VictoriaMetrics keeps a sample as often as it was sent.
-            samples = {round(seconds * 1000): text for seconds, text in series["values"]}
+        for labels, samples in found.items():
             if times := sorted(time for time in samples if first <= time <= last):
-                result.append(Series(series["metric"], times, [float(samples[t]) for t in times]))
+                result.append(Series(dict(labels), times, [float(samples[t]) for t in times]))
         return result
 
     def count(self, selected: str, first: int, last: int, *, timeout: float) -> int:
         """At least the number of samples that `raw` would give."""
-        expression = f"sum(count_over_time({_over(selected, first, last)}))"
-        return int(sum(count for _, count in self.instant(expression, last + 1, timeout=timeout)))
+        found = self._over_time("sum(count_over_time({}))".format, selected, first, last, timeout)
+        return int(sum(float(series["value"][1]) for series in found))
+
+    def latest(
+        self, selected: str, first: int, last: int, *, parts: int, timeout: float
+    ) -> list[tuple[dict[str, str], float]]:
+        """The last value of each series, looking back at most `parts` times `longest`.
+
+        If a series comes more than once, the later is the newer.
+        """
+        found = self._over_time("last_over_time({})".format, selected, first, last, timeout, parts)
+        return [(series["metric"], float(series["value"][1])) for series in found]
+
+    def _over_time(
+        self,
+        expression: Callable[[str], str],
+        selected: str,
+        first: int,
+        last: int,
+        timeout: float,
+        parts: int | None = None,
+    ) -> list[Any]:
+        """The results for consecutive parts of the time, each as long as the server allows."""
+        span, first = self.longest, max(first, 0)
+        while True:
+            length = span or max(last - first + 1, 1)
+            try:
+                found: list[Any] = []
+                for end in range(last, first - 1, -length)[:parts]:
+                    ranged = _over(selected, max(end - length + 1, first), end)
+                    found[:0] = self._query(expression(ranged), end + 1, timeout)
+            except ServerError as error:
+                # The statuses of a limit. Its text may quote labels, and differs between servers.
+                shorter = [each for each in _SPANS if each < min(length, last - first + 1)]
+                if error.status not in (400, 422) or not shorter:
+                    raise
+                span = shorter[0]
+            else:
+                self.longest = span
+                return found
 
     def _query(self, expression: str, time: int | None, timeout: float) -> list[Any]:
-        # Without `nocache`, VictoriaMetrics hides the last 30 seconds. Others ignore it.
-        form = {"query": expression, "nocache": "1"}
+        form = {"query": expression, **_OPTIONS}
         if time is not None:
             form["time"] = f"{time / 1000:.3f}"
-        answer = self._client.request("POST", PATH, data=form, timeout=timeout)
+        response = self._client.request("POST", PATH, data=form, timeout=timeout)
         try:
-            return list(answer.json()["data"]["result"] or ())
+            answer = response.json()
+            result = list(answer["data"]["result"] or ())
         except (ValueError, KeyError, TypeError):
             raise NotPrometheus("it did not answer as Prometheus does") from None
+        # These queries give no cause for a warning but a store that could not be read.
+        if answer.get("warnings") or answer.get("isPartial"):
+            said = without_credentials(f"{answer.get('warnings') or 'isPartial'!r:.500}")
+            raise PartialAnswer(f"its answer lacks data that it could not read: {said}")
+        return result
 
 
 def _over(selected: str, first: int, last: int) -> str:

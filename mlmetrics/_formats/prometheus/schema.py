@@ -173,6 +173,12 @@ def _cut(text: str) -> str:
 def _param_text(value: Any) -> str:
     """Always JSON: a value that is too long becomes a string of its beginning."""
     text = json.dumps(value, ensure_ascii=False)
+    kept = value if isinstance(value, str) else text
     if len(text) > LONGEST_LABEL + 2:
-        text = json.dumps(_cut(value if isinstance(value, str) else text), ensure_ascii=False)
+        text = json.dumps(_cut(kept), ensure_ascii=False)
+    length = min(len(kept), LONGEST_LABEL)
+    # A character takes up to six bytes here, so no step cuts more than it must.
+    while (excess := len(text.encode(errors="replace")) - _LABEL_BYTES) > 0:
+        length -= max(excess // 6, 1)
+        text = json.dumps(kept[:length] + "…", ensure_ascii=False)
     return text.encode(errors="replace").decode()

@@ -20,9 +20,12 @@ class MetricSamples(NamedTuple):
     values: Sequence[float]
 
     def since(self, time: int) -> MetricSamples:
-        if not (first := bisect_left(self.times, time)):
-            return self
-        return MetricSamples(self.name, self.times[first:], self.steps[first:], self.values[first:])
+        first = bisect_left(self.times, time)
+        return self.part(first, len(self.times)) if first else self
+
+    def part(self, start: int, stop: int) -> MetricSamples:
+        rows = slice(start, stop)
+        return MetricSamples(self.name, self.times[rows], self.steps[rows], self.values[rows])
 
 
 def size(columns: Iterable[MetricSamples]) -> int:

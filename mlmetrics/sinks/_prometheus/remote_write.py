@@ -7,10 +7,7 @@ a sample from the future makes Prometheus refuse everybody else's.
 from __future__ import annotations
 
 import time
-from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -18,7 +15,7 @@ from mlmetrics._formats.prometheus import remote_write, snapshot
 from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased
-from mlmetrics._net.endpoint import Http, variables_of
+from mlmetrics._net.endpoint import SIGV4_REGION, Http, variables_of
 from mlmetrics.sinks._base import (
     Batch,
     Finding,
@@ -32,13 +29,12 @@ from mlmetrics.sinks._checks import identify
 from mlmetrics.sinks._http_sink import HttpSink
 
 if TYPE_CHECKING:
-    from mlmetrics.sinks._prometheus.remote_write_client import Refusal
+    from mlmetrics.sinks._prometheus.refusal import Refusal
 
 # Waits for the clock, in seconds. A short one is slept. A long one means that a clock is wrong.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
 # A full batch of one metric waits eight seconds for the clock, and its run must not seem lost.
 _LEAST_HEARTBEAT_INTERVAL = 5.0
-_STATE_BYTES = 800_000
 
 
 class RemoteWrite(HttpSink, SeriesSink):
@@ -48,7 +44,7 @@ class RemoteWrite(HttpSink, SeriesSink):
     """
 
     _kind = "remote-write"
-    _variables = variables_of(_kind)
+    _variables = (*variables_of(_kind), SIGV4_REGION)
     needs_heartbeat = adaptive_interval = True
     max_batch_points = 8192  # A request costs as much as some 3,000 points.
 
@@ -137,7 +133,10 @@ class RemoteWrite(HttpSink, SeriesSink):
         if kind and url + WRITE_PATH != self._endpoint.url:
             return Finding("problem", "the URL's path is wrong", f"Use {url}{WRITE_PATH}")
         said = "it answers with a web page" if status < 300 else text
-        fix = f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir."
+        fix = (
+            f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir, /api/prom/push "
+            "for Grafana Cloud, /api/v1/receive for Thanos, /api/v1/remote_write for Amazon."
+        )
         return Finding("problem", f"it does not take remote write: {said}", fix)
 
     def _heartbeat_is_due(self, run: RunInfo) -> bool:
@@ -166,9 +165,9 @@ class RemoteWrite(HttpSink, SeriesSink):
             if before != (current := names.get(family, [])):
                 gone += remote_write.identities(family, common, sorted({*before} - {*current}))
         series[:0] = [remote_write.end_of_series(each, now) for each in gone]
-        refusals = [self._writer.write(body, deadline) for body in _requests(series)]
+        refusal = self._writer.write_state(series, deadline)
         self._names, self._identities, self._state_took = names, {*others}, max(_now() - now, 0)
-        return next(filter(None, refusals), None)
+        return refusal
 
 
 def _promising(run: RunInfo) -> RunInfo:
@@ -194,12 +193,3 @@ def _wait_until(millisecond: int) -> None:
         raise NotYet("a metric takes one point a millisecond, so a burst waits for the clock", wait)
     if wait > 0:
         time.sleep(wait)
-
-
-def _requests(series: list[bytes]) -> Iterator[bytes]:
-    """Split the series among requests, since proxies limit a request's size."""
-    ends, start = list(accumulate(map(len, series), initial=0)), 0
-    while start < len(series):
-        stop = bisect_left(ends, ends[start] + _STATE_BYTES)
-        yield remote_write.request(series[start:stop])
-        start = stop

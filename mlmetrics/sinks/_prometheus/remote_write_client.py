@@ -2,17 +2,17 @@
 
 Prometheus refuses a whole request for one sample that is too old or is not its series' newest,
 even if that sample is already there. So a refusal is followed up here with smaller requests.
+Mimir, Cortex and Thanos keep the valid samples of a request that they refuse, so those are counted.
 """
 
 from __future__ import annotations
 
-import enum
-import re
 import time
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Any
 
 from mlmetrics._formats.prometheus import query, remote_write
@@ -22,42 +22,14 @@ from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
 from mlmetrics.sinks._base import Batch, MoreToSend, RetryLater
+from mlmetrics.sinks._prometheus.refusal import Cause, Refusal, cause_of
 
 # Proxies limit a request's size, by default to a megabyte. A point takes 36 bytes.
-_REQUEST_BYTES, _POINT_BYTES = 800_000, 36
+_REQUEST_BYTES, _STATE_BYTES, _POINT_BYTES = 800_000, 800_000, 36
 # The seconds after which a batch of several requests pauses, for the state to have its turn.
 _TURN = 1.0
 # Prometheus's own age limit is an hour. Other limits are searched for, to an eighth of a batch.
 _DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
-
-
-class Cause(enum.Enum):
-    """Why the server refused a write. Each value is the advice shown to the user."""
-
-    TOO_OLD = (
-        "they are older than the server accepts; set storage.tsdb.out_of_order_time_window in its "
-        "configuration to more than their age, then send them with `mlmetrics export`"
-    )
-    CONFLICT = (
-        "the server has later samples of this run; see that no other process uses its job and run "
-        "id, or set storage.tsdb.out_of_order_time_window, then use `mlmetrics export`"
-    )
-    NO_RECEIVER = (
-        "nothing receives remote write there; check the URL's path, and start Prometheus with "
-        "--web.enable-remote-write-receiver"
-    )
-    OTHER = ""
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """A write that the server would refuse again."""
-
-    cause: Cause
-    error: HttpError
-
-    def __str__(self) -> str:
-        return f"{self.error} ({self.cause.value})" if self.cause.value else str(self.error)
 
 
 class RemoteWriteClient:
@@ -65,8 +37,11 @@ class RemoteWriteClient:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._client = Client(endpoint)
-        base = endpoint.url.removesuffix(query.WRITE_PATH)
-        self._query_client = Client(replace(endpoint, url=base)) if base != endpoint.url else None
+        base = query.read_url(endpoint.url)
+        self._query_client = Client(replace(endpoint, url=base)) if base else None
+        self._keeps_valid_samples = endpoint.url.endswith(query.HOSTED_WRITE_PATHS)
+        # Halved by each 413, which does not say whether the limit is on bytes, series or samples.
+        self._point_request_bytes, self._state_request_bytes = _REQUEST_BYTES, _STATE_BYTES
         self._resent_label = {"resent": str(time.time_ns() // 1000)}
         # Whether the last points were taken at the first try, so that the series end with them.
         self._in_sync = False
@@ -82,13 +57,31 @@ class RemoteWriteClient:
         self._refused, self._at_first_try = 0, True
         self._reason: Refusal | None = None
 
-    def write(self, body: bytes, deadline: float) -> Refusal | None:
+    def write_state(self, series: list[bytes], deadline: float) -> Refusal | None:
+        """Write the series in their order, in as many requests as the server's limit needs."""
+        ends, start, reason = list(accumulate(map(len, series), initial=0)), 0, None
+        # For each request. A state cannot be taken up again, so one of many parts would never end.
+        timeout = _left(deadline)
+        while start < len(series):
+            stop = max(bisect_right(ends, ends[start] + self._state_request_bytes) - 1, start + 1)
+            body = remote_write.request(series[start:stop])
+            refusal = self._write(body, time.monotonic() + timeout)
+            if not _is(refusal, Cause.TOO_LARGE):
+                start, reason = stop, reason or refusal
+            elif stop - start > 1:
+                self._state_request_bytes = (ends[stop] - ends[start]) // 2
+            else:
+                self._state_request_bytes = _STATE_BYTES
+                return refusal
+        return reason
+
+    def _write(self, body: bytes, deadline: float) -> Refusal | None:
         try:
             self._client.request(
                 "POST", data=body, headers=remote_write.HEADERS, timeout=_left(deadline)
             )
         except HttpError as error:
-            cause = _cause(error)
+            cause = cause_of(error)
             # Before 2.50, Prometheus answers 500 to a sample past its out-of-order window.
             if error.permanent or (error.status == 500 and cause is Cause.TOO_OLD):
                 return Refusal(cause, error)
@@ -101,7 +94,18 @@ class RemoteWriteClient:
         turn_ends = now + min(_TURN, (deadline - now) / 4)
         while self._groups:
             group = self._groups[0]
-            taken, refusal = self._write_what_is_new_enough(group, deadline)
+            if self._keeps_valid_samples:
+                taken, refusal = self._write_and_count(group, deadline)
+            else:
+                taken, refusal = self._write_what_is_new_enough(group, deadline)
+            if _is(refusal, Cause.TOO_LARGE):
+                self._answers.clear()
+                if self._split_further():
+                    continue
+                self._refused += sum(map(size, self._groups))
+                self._groups.clear()
+                self._reason, self._at_first_try = refusal, False
+                break
             self._refused += size(group) - taken
             self._reason = self._reason or refusal
             self._at_first_try &= not any(self._answers.values())
@@ -119,17 +123,61 @@ class RemoteWriteClient:
             self._query_client.close()
 
     def _split(self, columns: list[MetricSamples]) -> Iterator[list[MetricSamples]]:
-        """The columns of each request."""
-        of_labels = len(remote_write.labels(HISTORY_VALUE, {**self._labels, "metric": " "}))
-        start = held = 0
-        for index, column in enumerate(columns):
-            cost = 2 * (of_labels + len(column.name.encode())) + _POINT_BYTES * len(column.times)
-            if held and held + cost > _REQUEST_BYTES:
-                yield columns[start:index]
-                start, held = index, 0
-            held += cost
-        if columns:
-            yield columns[start:]
+        """The columns of each request. One that is too long for a request is cut in parts."""
+        group: list[MetricSamples] = []
+        held, room = 0, self._point_request_bytes
+        for column, of_labels in zip(columns, self._label_bytes(columns), strict=True):
+            most = max((room - of_labels) // _POINT_BYTES, 1)
+            for start in range(0, len(column.times), most):
+                part = column.part(start, start + most) if most < len(column.times) else column
+                cost = of_labels + _POINT_BYTES * len(part.times)
+                if group and held + cost > room:
+                    yield group
+                    group, held = [], 0
+                group.append(part)
+                held += cost
+        if group:
+            yield group
+
+    def _label_bytes(self, columns: list[MetricSamples]) -> list[int]:
+        common = len(remote_write.labels(HISTORY_VALUE, {**self._labels, "metric": " "}))
+        return [2 * (common + len(column.name.encode())) for column in columns]
+
+    def _split_further(self) -> bool:
+        """Halve the requests after a 413 to the first. False if that was a single point."""
+        first = self._groups[0]
+        if size(first) == 1:
+            self._point_request_bytes = _REQUEST_BYTES
+            return False
+        self._point_request_bytes = (
+            sum(self._label_bytes(first)) + _POINT_BYTES * size(first)
+        ) // 2
+        self._groups = deque(chain.from_iterable(map(self._split, self._groups)))
+        return True
+
+    def _write_and_count(
+        self, columns: list[MetricSamples], deadline: float
+    ) -> tuple[int, Refusal | None]:
+        """For a server that stores what it can of a refused request."""
+        refusal = self._write_once(columns, deadline)
+        if refusal is None:
+            return size(columns), None
+        if refusal.cause in (Cause.TOO_LARGE, Cause.NO_RECEIVER):
+            return 0, refusal
+        if (missing := self._missing(columns, deadline)) is not None:
+            return size(columns) - size(missing), refusal if missing else None
+        if refusal.cause is not Cause.TOO_OLD:
+            return 0, refusal
+        # The age limit is searched for by repeating single points, which stores nothing new.
+        at = {time: column for column in columns for time in column.times}
+
+        def is_stored(time: int) -> bool:
+            answer = self._answer(self._encode([at[time].since(time).part(0, 1)]), deadline)
+            return answer is None or answer.cause is Cause.CONFLICT
+
+        times = sorted(at)
+        stored = times[bisect_left(times, True, key=is_stored) :]
+        return size(column.since(stored[0]) for column in columns) if stored else 0, refusal
 
     def _write_what_is_new_enough(
         self, columns: list[MetricSamples], deadline: float
@@ -150,7 +198,7 @@ class RemoteWriteClient:
 
     def _write_once(self, columns: list[MetricSamples], deadline: float) -> Refusal | None:
         body = self._encode(columns)
-        if not _is_conflict(refusal := self._answer(body, deadline)):
+        if not _is(refusal := self._answer(body, deadline), Cause.CONFLICT):
             return refusal
         # An earlier try got through, perhaps a shorter one by a process that was killed since.
         if (missing := self._missing(columns, deadline)) is not None:
@@ -158,17 +206,17 @@ class RemoteWriteClient:
             refusal = self._answer(self._encode(columns), deadline) if columns else None
         elif body in self._unanswered and self._in_sync and not self._resent:
             return None
-        if not _is_conflict(refusal):
+        if not _is(refusal, Cause.CONFLICT):
             return refusal
         # Later samples are in the way. A series of its own takes these, and readers merge the two.
         body = self._encode(columns, **self._resent_label)
         refusal = self._answer(body, deadline)
-        return None if _is_conflict(refusal) and body in self._unanswered else refusal
+        return None if _is(refusal, Cause.CONFLICT) and body in self._unanswered else refusal
 
     def _answer(self, body: bytes, deadline: float) -> Refusal | None:
         if body not in self._answers:
             try:
-                self._answers[body] = self.write(body, deadline)
+                self._answers[body] = self._write(body, deadline)
             except RetryLater:
                 self._unanswered.add(body)
                 raise
@@ -184,7 +232,8 @@ class RemoteWriteClient:
                 selected, *span(columns), timeout=_left(deadline)
             )
         except ServerError as error:
-            if error.permanent or error.status in (500, 501):
+            # A hosted store's query path is a guess, so its failure must not hold up the writes.
+            if error.permanent or error.status in (500, 501) or self._keeps_valid_samples:
                 return None
             raise RetryLater(str(error)) from error
         there = {
@@ -216,17 +265,5 @@ def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.05)
 
 
-def _is_conflict(refusal: Refusal | None) -> bool:
-    return refusal is not None and refusal.cause is Cause.CONFLICT
-
-
-def _cause(error: HttpError) -> Cause:
-    # The protocol has no code for these causes, so the server's own words must tell them apart.
-    text = error.body.lower()
-    if error.status in (404, 405):
-        return Cause.NO_RECEIVER
-    if re.search(r"out of bounds|too[ -]old", text) and "future" not in text:
-        return Cause.TOO_OLD
-    if error.status == 409 or re.search(r"out.of.order|duplicate.(sample|timestamp)", text):
-        return Cause.CONFLICT
-    return Cause.OTHER
+def _is(refusal: Refusal | None, cause: Cause) -> bool:
+    return refusal is not None and refusal.cause is cause

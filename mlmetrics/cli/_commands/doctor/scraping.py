@@ -25,6 +25,8 @@ def check(url: str, specs: Collection[str], timeout: float) -> Iterator[Finding]
     with closing(Client(endpoints(url, None)[1])) as client:
         try:
             yield from _findings(client, specs, timeout)
+        except query.PartialAnswer as error:
+            yield Finding("problem", str(error), "See which of its stores is down.")
         except (HttpError, query.NotPrometheus) as error:
             fault = isinstance(error, HttpError) and http_fault(error, prefix_of("remote-write"))
             fix = "Give the URL of Prometheus itself, which is usually at port 9090."
