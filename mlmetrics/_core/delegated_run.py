@@ -7,6 +7,7 @@ from pathlib import Path
 from mlmetrics._core import resume
 from mlmetrics._core.base_run import Clock, OnFinish
 from mlmetrics._core.child_run import ChildRun, child_writer
+from mlmetrics._core.owned_run import RecordedRun
 from mlmetrics._core.point_writer import NullOutput
 from mlmetrics._core.run import Run, implementation, rebind
 from mlmetrics._core.template import template_of
@@ -14,13 +15,24 @@ from mlmetrics._journal.state import JournalState
 from mlmetrics._model.scalars import to_step
 from mlmetrics._util.log import guard
 from mlmetrics.stop._evaluator import RuleEvaluator
+from mlmetrics.stop._reason import kind_of
 
 
-def delegate(run: Run) -> None:
-    """If `run` is a handle on another process's run, give it that run's stop rules."""
+def delegate(run: Run) -> DelegatedRun | None:
+    """If `run` is a mere handle on another process's run, give it that run's stop rules."""
     impl = implementation(run)
     if isinstance(impl, ChildRun) and not isinstance(impl, DelegatedRun):
-        rebind(run, DelegatedRun(impl, run))
+        rebind(run, delegated := DelegatedRun(impl, run))
+        return delegated
+    return None
+
+
+def take_childs_stop(parent: RecordedRun) -> None:
+    """Stop `parent` if a rule has fired in a child process that trained for it."""
+    if parent.has_child_files():
+        run = resume.read_past(parent.journal_state()).run
+        if run.stop_reason:
+            parent.stop(run.stop_reason, kind_of(run))
 
 
 class DelegatedRun(ChildRun):
@@ -60,6 +72,16 @@ class DelegatedRun(ChildRun):
         self.earlier_seconds = past.training_seconds
         if self.evaluator and self.address.attempt > 1:
             self.evaluator.start(past.histories)
+
+    def reached(self, prefix: str) -> tuple[int, int]:
+        """The step and epoch of an earlier training in this attempt, which another child did."""
+        state = self.journal_state()
+        run = resume.read_past(state).run if state else None
+        if not run or not run._attempts or run._attempts[-1].resume_step is None:
+            return 0, 0
+        steps = (s.step for name, s in run.metrics.items() if name.startswith(prefix + "train/"))
+        epoch = run.metrics.get(prefix + "epoch")
+        return max(steps, default=0), int(epoch.last) if epoch else 0
 
     def stop(self, reason: str, kind: str = "") -> bool:
         if first := super().stop(reason, kind):

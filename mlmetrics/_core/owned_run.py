@@ -70,6 +70,10 @@ class OwnedRun(BaseRun):
             from mlmetrics._core.notebook import watch_cells
 
             watch_cells(self)
+        if "hydra" in sys.modules:
+            from mlmetrics._core.hydra_jobs import end_with_job
+
+            end_with_job(self)
 
     def fallback_writer(self) -> PointWriter:
         if context.exiting:
@@ -173,6 +177,10 @@ class RecordedRun(OwnedRun):
 
     def apply_rules(self) -> None:
         super().apply_rules()
+        if self.shared_params is not None and not self.writer.clock:
+            from mlmetrics._core.delegated_run import take_childs_stop
+
+            take_childs_stop(self)
         if self.evaluator and self.stop_reason is None:
             writer, warner = self.writer, self.evaluator.missing_metric
             if warner.missing:
@@ -219,11 +227,13 @@ class RecordedRun(OwnedRun):
             self.sampler.stop()
         super()._close()
         if self.evaluator and self.state != "failed":
-            if self.evaluator.missing_metric.missing and self._has_trained_elsewhere():
+            if self.evaluator.missing_metric.missing and (
+                self.handed_on_rules or self.has_child_files()
+            ):
                 self.evaluator.missing_metric.missing.clear()
             self.evaluator.warn_of_idle_rules(self.state == "finished", self.writer.known)
 
-    def _has_trained_elsewhere(self) -> bool:
+    def has_child_files(self) -> bool:
         directory, child = self.session.journal.directory, f"{self.address.attempt:04}-"
         names = dict(files.journals(directory)) if directory else {}
-        return self.handed_on_rules or any(name.startswith(child) for name in names)
+        return any(name.startswith(child) for name in names)

@@ -82,7 +82,7 @@ def _warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None
     logger.warning(
         "Run %r resumes at step %d, but %s has no journal of it, so its history and summaries "
         "start here. Keep MLMETRICS_DIR beside the checkpoints, and give the same job and run id "
-        "each time.",
+        "each time; or leave resume_step= out, and call run.load_state_dict().",
         *(run_id, step, settings.root),
     )
 

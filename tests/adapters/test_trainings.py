@@ -220,6 +220,41 @@ def test_a_child_process_trains_with_its_parents_rules(method):
     assert parent.state == "finished"
 
 
+def test_trainings_in_one_child_after_another_make_one_curve():
+    script = """
+        import multiprocessing, mlmetrics
+        from mlmetrics.adapters._common.options import TrackerConfig
+        from mlmetrics.stop import Target
+        from tests.adapters.test_trainings import Model, fit
+
+        def train(options, losses):
+            fit(Model(), losses)
+
+        if __name__ == "__main__":
+            mlmetrics.init(stop=[Target("train/loss", "min", 1)])
+            for losses in ([4, 3], [2, 1, 0]):
+                context = multiprocessing.get_context("spawn")
+                child = context.Process(target=train, args=(TrackerConfig({}), losses))
+                child.start(), child.join()
+                print(mlmetrics.should_stop())
+    """
+    assert run_script(script).stdout.split() == ["False", "True"]
+    [view] = views()
+    assert curve(view) == [(1, 4), (2, 3), (3, 2), (4, 1)]
+    assert view.metrics["epoch"].last == 4
+
+
+def test_two_callbacks_of_one_call_do_not_fail_each_other():
+    def fit(model):
+        trackers = [EpochTracker(prefix=prefix) for prefix in "ab"]
+        for tracker in trackers:
+            tracker.start(model=model, within="fit")
+        mlmetrics.finish()
+
+    fit(Model())
+    assert views()[0].state == "finished"
+
+
 def test_an_evaluation_replaces_no_other_steps_value():
     model = Model()
     fit(model, [4, 3])

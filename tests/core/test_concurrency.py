@@ -117,6 +117,32 @@ def test_threads_never_get_the_same_omitted_step():
     assert sorted(point.step for point in view.history("m")) == list(range(1, 200_001))
 
 
+def test_the_locks_for_python_without_the_gil_lose_nothing_and_survive_a_fork():
+    script = """
+        import os, sys, threading
+        sys._is_gil_enabled = lambda: False
+        import mlmetrics
+
+        run = mlmetrics.init("job", "r")
+        def work():
+            for _ in range(5000):
+                run.log("m", 1.0)
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for _ in range(5):
+            if not (pid := os.fork()):
+                run.log("child", 1.0)
+                os._exit(0)
+            os.waitpid(pid, 0)
+        assert "mlmetrics._core.free_threading" in sys.modules
+    """
+    run_script(script, timeout=60)
+    view = mlmetrics.read().run("r")
+    assert sorted(view.history("m").steps) == list(range(1, 20_001))
+    assert view.metrics["child"].count == 5
+
+
 def test_reading_a_run_that_is_being_written_raises_no_alarm(warnings_):
     script = """
         import mlmetrics

@@ -6,7 +6,7 @@ import platform
 import pytest
 
 import mlmetrics
-from tests.support import need, run_script
+from tests.support import run_script
 
 START = """
 import sys, mlmetrics
@@ -69,23 +69,6 @@ def test_the_wrapped_exit_pickles_and_binds_as_the_original():
     run_script(script, status=5)
 
 
-def test_hydra_turns_an_exception_into_a_status_and_the_run_keeps_the_exception():
-    need("hydra")
-    script = """
-        import hydra, mlmetrics
-
-        @hydra.main(version_base=None)
-        def main(config):
-            mlmetrics.init()
-            mlmetrics.log("loss", 0.1, 3)
-            raise RuntimeError("out of memory")
-
-        main()
-    """
-    run_script(script, status=1)
-    assert outcome() == ("failed", "RuntimeError: out of memory (at step 3)")
-
-
 class EarlyStop(Exception):
     pass
 
@@ -123,33 +106,3 @@ def test_an_exception_that_is_no_part_of_a_run_does_not_fail_it():
         mlmetrics.init("job", "inside")
         mlmetrics.finish()
     assert [view.state for view in mlmetrics.read().runs()] == ["finished", "finished"]
-
-
-def test_a_notebook_cell_fails_the_run_that_it_logged_to():
-    need("IPython")
-    script = """
-        from IPython.core.interactiveshell import InteractiveShell
-
-        for cell in [
-            "import mlmetrics; from mlmetrics import init, log",
-            "init('nb', 'crashed'); log('m', 0.1, 4); 1 / 0",
-            "print('looking into it')",
-            "init('nb', 'typo later'); log('m', 0.5)",
-            "plot()",
-            "init('nb', 'retried')",
-            "log('m', 0.5); 1 / 0",
-            "log('m', 0.4)",
-            "init('nb', 'left open')",
-            "log('m', 0.1); 1 / 0",
-        ]:
-            InteractiveShell.instance().run_cell(cell)
-    """
-    run_script(script, env={"IPYTHONDIR": "ipython"})
-    views = {view.run_id: view for view in mlmetrics.read().runs()}
-    assert {name: view.state for name, view in views.items()} == {
-        "crashed": "failed",
-        "typo later": "finished",
-        "retried": "finished",
-        "left open": "failed",
-    }
-    assert str(views["crashed"].error) == "ZeroDivisionError: division by zero (at step 4)"

@@ -103,7 +103,8 @@ class RunBinding:
             if not implementation(run).is_owner:
                 from mlmetrics._core.delegated_run import delegate
 
-                delegate(run)
+                if (child := delegate(run)) and step == 0:
+                    new.offset, new.epoch_offset = child.reached(prefix)
             trainings_of(run).notice_failures(implementation(run), new)
             if (previous := trainings_of(run).latest.get(prefix)) and (
                 model is not None or restart
