@@ -43,9 +43,9 @@ def take(run: BaseRun, error: BaseException | None) -> None:
     elif error is None:
         # Tuners and Ray end a training that they have stopped by raising.
         if not known and not run.stop_reason:
-            run.failure = Failure("failed", replace(UNSEEN, step=_step(run)))
+            run.failure = Failure("failed", replace(UNSEEN, step=step_reached(run)))
     elif state := lifecycle.state_after(error):
-        described = RunError(type(error).__name__, _message(error), _step(run))
+        described = RunError(type(error).__name__, _message(error), step_reached(run))
         if known and known.error and known.error.step is not None and not run.writer.clock:
             described = replace(described, step=known.error.step)  # The adapter knew better.
         # A status says less than the exception that led to it.
@@ -64,7 +64,7 @@ def being_handled(run: BaseRun) -> BaseException | None:
     return error
 
 
-def _step(run: BaseRun) -> int | None:
+def step_reached(run: BaseRun) -> int | None:
     with suppress(Exception):
         if run.writer.clock or run.writer.step is not None:
             return int(run.budget_used().step)

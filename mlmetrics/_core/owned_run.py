@@ -66,14 +66,10 @@ class OwnedRun(BaseRun):
             self.writer.log_params(params)
         if self.evaluator:
             self.evaluator.start(histories)
-        if "IPython" in sys.modules:
-            from mlmetrics._core.notebook import watch_cells
+        if sys.modules.keys() & {"IPython", "hydra", "optuna"}:
+            from mlmetrics._core import hosts
 
-            watch_cells(self)
-        if "hydra" in sys.modules:
-            from mlmetrics._core.hydra_jobs import end_with_job
-
-            end_with_job(self)
+            hosts.watch(self, implicit=self.recipe.lenient)
 
     def fallback_writer(self) -> PointWriter:
         if context.exiting:

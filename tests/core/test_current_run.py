@@ -1,6 +1,7 @@
 """Which run a call goes to, and what a run survives: a bad init(), no locks, a clock set back."""
 
 import errno
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ def test_a_thread_that_a_block_starts_logs_to_its_run(outer, warnings_):
     assert not warnings_()
 
 
+@pytest.mark.skipif(getattr(sys.flags, "thread_inherit_context", 0), reason="Python knows then")
 def test_a_thread_that_may_be_of_several_blocks_is_warned(warnings_, monkeypatch):
     monkeypatch.setattr(helper_threads, "_once", WarnOnce())
     both = threading.Barrier(2, timeout=30)

@@ -1,10 +1,10 @@
-"""A run's state under programs that catch its exception: Hydra and IPython."""
+"""A run's state under programs that catch its exception: Hydra, Optuna and IPython."""
 
 import pytest
 
 import mlmetrics
 from tests.process.test_failures import outcome
-from tests.support import need, run_script
+from tests.support import need, require, run_script
 
 
 def test_hydra_turns_an_exception_into_a_status_and_the_run_keeps_the_exception():
@@ -43,6 +43,25 @@ def test_each_job_of_a_hydra_multirun_is_a_run_with_its_own_state(start):
     ends = [(view.state, view.error and view.error.type) for view in reader.runs()]
     assert ends == [("finished", None), ("failed", "ZeroDivisionError"), ("finished", None)]
     assert reader.best("loss", "min").metrics["loss"].min == 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_run_that_an_optuna_objective_leaves_open_gets_the_trials_state(threads):
+    optuna = require("optuna")
+    endings = [ValueError(), optuna.TrialPruned(), None]
+    runs = []
+
+    def objective(trial):
+        runs.append(mlmetrics.init("job", str(trial.number)))
+        if endings[trial.number]:
+            raise endings[trial.number]
+        return 1
+
+    optuna.create_study().optimize(objective, 3, n_jobs=threads, catch=ValueError)
+    for run in runs:
+        run.finish()
+    states = [mlmetrics.read().run(number).state for number in "012"]
+    assert states == ["failed", "stopped", "finished"]
 
 
 def test_a_notebook_cell_fails_the_run_that_it_logged_to():
