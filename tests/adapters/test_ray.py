@@ -29,8 +29,9 @@ def searched(tmp_path_factory):
         missing("a network namespace (unshare -rn, and ip)")
     folder = tmp_path_factory.mktemp("ray")
     env = {name: text for name, text in os.environ.items() if not name.startswith("MLMETRICS_")}
+    path = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
     env.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    env.update(HOME=str(folder), PYTHONPATH=str(ROOT), RAY_memory_monitor_refresh_ms="0")
+    env.update(HOME=str(folder), PYTHONPATH=path, RAY_memory_monitor_refresh_ms="0")
     command = [*ISOLATED, sys.executable, ROOT / "tests/adapters/ray_searches.py"]
     options = {"cwd": folder, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with tempfile.TemporaryDirectory() as short:  # The path of a socket has at most 107 bytes.
