@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import pickle
+import signal
 import struct
 import subprocess
 import sys
@@ -251,6 +252,22 @@ def test_an_uncommitted_value_is_the_one_that_was_logged():
     array[0] = 5
     mlmetrics.finish()
     assert history("a") == [(1, 1)]
+
+
+def test_sigterm_commits_the_open_row_and_a_forked_child_does_not():
+    script = """
+        import os, signal, sys
+        from mlmetrics.compat import wandb
+        wandb.init(id="a")
+        wandb.log({"loss": 0.5}, step=3)
+        if not os.fork():
+            sys.exit()
+        os.wait()
+        os.kill(os.getpid(), signal.SIGTERM)
+        signal.pause()
+    """
+    run_script(script, status=-signal.SIGTERM)
+    assert (history("a"), mlmetrics.read().run("a").state) == ([(3, 0.5)], "terminated")
 
 
 def test_a_step_metric_that_is_not_whole_gives_way_to_wandbs_steps(warnings_):

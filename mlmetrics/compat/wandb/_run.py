@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -69,9 +67,7 @@ class Run:
         self.summary = Values(self._rows.summary, self._rows.set_summary)
         self._describe()
         if run:
-            self._pid = os.getpid()
-            run.drive(None, on_finish=self._flush)
-            atexit.register(self._flush)  # An adapter may take over `drive`.
+            implementation(run).on_end.append(self._rows.flush)
 
     @property
     def name(self) -> str:
@@ -186,16 +182,11 @@ class Run:
         if self._run:
             self._run.describe(objective=objective, default=True)
 
-    def _flush(self) -> None:
-        if self._pid == os.getpid():  # A forked child has a copy of its parent's row.
-            self._rows.flush()
-
     def _close(self) -> bool:
         if self._finished:
             return False
         self._finished = True
         self._rows.flush()
-        atexit.unregister(self._flush)
         self._on_finish(self)
         return True
 
