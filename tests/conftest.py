@@ -23,7 +23,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # `make test-cluster` runs these.
 collect_ignore = ["cluster"]
 
-_SETTINGS = ("MLMETRICS_", "KATIB_", "KUBEFLOW_", "SLURM_", "OMPI_", "PMI_", "TF_CONFIG")
+_SETTINGS = ("MLMETRICS_", "KATIB_", "KUBEFLOW_", "SLURM_", "OMPI_", "OTEL_", "PMI_", "TF_CONFIG")
 
 
 @pytest.fixture(autouse=True)

@@ -65,15 +65,13 @@ def endpoint(url: object, http: Http | None, kind: str | None) -> Endpoint:
         )
     chosen = _from_variables(kind) if kind else Http()
     if parts.username is not None:
-        chosen = _merged(
-            chosen, Http(auth=(unquote(parts.username), unquote(parts.password or "")))
-        )
+        chosen = merged(chosen, Http(auth=(unquote(parts.username), unquote(parts.password or ""))))
     address = parts.netloc.rpartition("@")[2]
     plain = urlunsplit((parts.scheme, address, parts.path.rstrip("/"), "", ""))
-    return Endpoint(plain, parts.query, _merged(chosen, http) if http else chosen)
+    return Endpoint(plain, parts.query, merged(chosen, http) if http else chosen)
 
 
-def _merged(base: Http, top: Http) -> Http:
+def merged(base: Http, top: Http) -> Http:
     login = top if top.auth is not None or top.token is not None else base
     return replace(
         login,
@@ -102,24 +100,27 @@ def _from_variables(kind: str) -> Http:
         # A secret mounted from a file often ends in a newline.
         "auth": (user, (password or "").rstrip("\r\n")) if user else None,
         "token": env(prefix + "TOKEN"),
-        "headers": _parse_headers(prefix + "HEADERS"),
+        "headers": parse_headers(prefix + "HEADERS"),
         "ca_bundle": env(prefix + "CA_BUNDLE"),
         "client_cert": tuple(certificate.split(",")) if "," in certificate else certificate or None,
     }
-    _check(
-        SimpleNamespace(**given),
-        {k: prefix + ("USERNAME" if k == "auth" else k.upper()) for k in given},
-    )
     if kind == "remote-write" and (region := env(SIGV4_REGION)):
         from mlmetrics._net.sigv4 import SigV4
 
         if given["auth"] or given["token"]:
             raise ValueError(f"{SIGV4_REGION} cannot be used with {prefix}TOKEN or _USERNAME")
         given["auth"] = SigV4(region, SIGV4_REGION)
+    names = {k: prefix + ("USERNAME" if k == "auth" else k.upper()) for k in given}
+    return checked_http(given, names)
+
+
+def checked_http(given: Mapping[str, Any], names: Mapping[str, str]) -> Http:
+    """`Http(**given)`, with errors that call each field by the variable in `names`."""
+    _check(SimpleNamespace(**{**vars(Http()), **given}), names)
     return Http(**given)
 
 
-def _parse_headers(name: str) -> dict[str, str] | None:
+def parse_headers(name: str) -> dict[str, str] | None:
     headers = {}
     for item in filter(str.strip, re.split(r"[,\n]", env(name) or "")):
         if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", item, re.DOTALL)):

@@ -19,6 +19,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from mlmetrics._net.endpoint import Endpoint
+from mlmetrics._util import protobuf
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import without_credentials
 
@@ -95,7 +96,7 @@ class Client:
         except (requests.RequestException, OSError) as error:
             raise self._no_answer(error, timeout) from None
         if answer.status_code >= 300:
-            body = " ".join(answer.content[:10_000].decode(errors="replace").split())
+            body = " ".join(_explanation(answer)[:10_000].decode(errors="replace").split())
             if token := answer.request.headers.get("X-Amz-Security-Token"):
                 body = body.replace(token, "***")  # AWS repeats it when a signature is wrong.
             failure = HttpError(self._explain(answer, body), answer.status_code)
@@ -139,6 +140,16 @@ class Client:
 
 def _keep_headers(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
+
+
+def _explanation(answer: requests.Response) -> bytes:
+    """The body or, of the `Status` in protobuf that an OTLP receiver answers with, its message."""
+    body = answer.content
+    if answer.headers.get("Content-Type", "").startswith("application/x-protobuf"):
+        with suppress(KeyError, protobuf.Malformed):
+            start, stop = protobuf.spans(body, 0, len(body))[protobuf.key(2, protobuf.SIZED)]
+            return body[start:stop]
+    return body
 
 
 def _retry_after(answer: requests.Response) -> float:

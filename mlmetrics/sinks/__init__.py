@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlmetrics.sinks._kubeflow.katib import Katib, KatibFile
     from mlmetrics.sinks._kubeflow.katib_push import KatibPush
     from mlmetrics.sinks._kubeflow.trainjob import TrainJob
+    from mlmetrics.sinks._otlp.sink import Otlp
     from mlmetrics.sinks._prometheus.pushgateway import Pushgateway
     from mlmetrics.sinks._prometheus.remote_write import RemoteWrite
 else:
@@ -20,6 +21,7 @@ else:
             "Katib": "._kubeflow.katib",
             "KatibFile": "._kubeflow.katib",
             "KatibPush": "._kubeflow.katib_push",
+            "Otlp": "._otlp.sink",
             "Pushgateway": "._prometheus.pushgateway",
             "RemoteWrite": "._prometheus.remote_write",
             "TrainJob": "._kubeflow.trainjob",
@@ -34,6 +36,7 @@ __all__ = [
     "Katib",
     "KatibFile",
     "KatibPush",
+    "Otlp",
     "Pushgateway",
     "Rejected",
     "RemoteWrite",

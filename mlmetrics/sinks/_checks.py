@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from mlmetrics._net.endpoint import SIGV4_REGION, Endpoint
+from mlmetrics._net.endpoint import SIGV4_REGION, Endpoint, prefix_of
 from mlmetrics.sinks._base import Finding
 
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ def http_fault(error: HttpError, prefix: str) -> Finding | None:
         fix = f"Check {prefix}_TOKEN, or {prefix}_USERNAME and _PASSWORD, or {prefix}_HEADERS."
         if SIGV4_REGION.startswith(prefix):
             fix += f" Amazon's service needs {SIGV4_REGION}."
+        if prefix == prefix_of("otlp"):
+            fix += " OTEL_EXPORTER_OTLP_HEADERS applies too."
         return Finding("problem", f"it is not authorised: {text}", fix)
     if wants_https(error):
         return Finding("problem", "it speaks HTTPS, and the URL says http", "Write https://.")

@@ -20,6 +20,7 @@ KINDS = {
     "pushgateway": ("_prometheus.pushgateway", "Pushgateway"),
     "remote-write": ("_prometheus.remote_write", "RemoteWrite"),
     "scrape": ("_prometheus.scrape", "Scrape"),
+    "otlp": ("_otlp.sink", "Otlp"),
     "katib": ("_kubeflow.katib", "Katib"),
     "katib-file": ("_kubeflow.katib", "KatibFile"),
     "katib-push": ("_kubeflow.katib_push", "KatibPush"),

@@ -26,9 +26,9 @@ _SERIES = "mlmetrics_run_series"
 _HISTORY_START = "mlmetrics_run_history_start_time_milliseconds"
 _ATTEMPT_START = "mlmetrics_attempt_start_time_seconds"
 _ATTEMPT_END = "mlmetrics_attempt_end_time_seconds"
-_RESUME_STEP = "mlmetrics_attempt_resume_step"
+RESUME_STEP = "mlmetrics_attempt_resume_step"
 
-_ADDED = (WRITTEN, _SERIES, _HISTORY_START, _ATTEMPT_START, _ATTEMPT_END, _RESUME_STEP)
+_ADDED = (WRITTEN, _SERIES, _HISTORY_START, _ATTEMPT_START, _ATTEMPT_END, RESUME_STEP)
 FAMILIES = (*schema.HELP, *_ADDED)
 
 _VALUE, _STEP = "mlmetrics_value", "mlmetrics_step"
@@ -56,7 +56,7 @@ def encode(
     for attempt in run._attempts:
         samples.append(Sample(_ATTEMPT_START, {"attempt": str(attempt.number)}, attempt.start))
         samples.append(Sample(_ATTEMPT_END, {"attempt": str(attempt.number)}, attempt.end))
-    samples += (Sample(_RESUME_STEP, {"attempt": number}, step) for number, step in resumes.items())
+    samples += (Sample(RESUME_STEP, {"attempt": number}, step) for number, step in resumes.items())
     if history_start is not None:
         samples.append(Sample(_HISTORY_START, {}, history_start))
     values = [[sample.value for sample in samples], *(column.values for column in columns)]
@@ -95,7 +95,7 @@ def _of_the_run(samples: list[Sample]) -> Iterator[Sample]:
 def _attempts(run: RunInfo, samples: list[Sample]) -> tuple[Attempt, ...]:
     starts, ends, steps = (
         {int(labels["attempt"]): value for family, labels, value in samples if family == wanted}
-        for wanted in (_ATTEMPT_START, _ATTEMPT_END, _RESUME_STEP)
+        for wanted in (_ATTEMPT_START, _ATTEMPT_END, RESUME_STEP)
     )
     attempts = []
     for number in sorted({*starts, *steps}):

@@ -1,0 +1,1 @@
+"""The sink for OpenTelemetry's protocol, over HTTP."""
