@@ -15,6 +15,7 @@ from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._chart import chart
 from mlmetrics.analysis._curves import AXES, Curve, curve_of, interpolated, smoothed, thinned
 from mlmetrics.analysis._limits import limits_without_spikes
+from mlmetrics.analysis._outcome import outcome
 from mlmetrics.readers import NoHistory, RunView
 from mlmetrics.readers._curves import LiveCurves, downsample
 from mlmetrics.ui._catalog import key_of
@@ -36,7 +37,7 @@ class Line:
     n: int = 1
     curve: Curve
     raw: Curve | None = None
-    band: tuple[Curve, Curve] | None = None
+    band: Sequence[Curve] | None = None
     resumes: Sequence[float] = ()
 
 
@@ -109,7 +110,8 @@ class Curves:
 
     def _every_point(self, run: RunView, style: Style) -> Curve:
         key = key_of(run), style
-        version = run.start_time, *(repr(run.metrics.get(n)) for n in (style.metric, style.x))
+        summaries = filter(None, map(run.metrics.get, (style.metric, style.x)))
+        version = run.start_time, *((each.count, each.timestamp) for each in summaries)
         with self._lock:
             kept = self._whole.pop(key, None)
         if kept and kept[0] == version:
@@ -147,22 +149,19 @@ class Curves:
         """A line for each configuration that has a selected run, from all of its runs."""
         for configuration in scope.grouping.configurations:
             runs = [run for run in configuration.runs if _has(run, style)]
-            if not runs or keys.isdisjoint(map(key_of, configuration.runs)):
-                continue
-            line = Line(runs=list(map(key_of, configuration.runs)), n=0, curve=Curve((), ()))
-            try:
-                panels = chart(
-                    runs, style.metric, x=style.x, group_by=(), smooth=style.smooth
-                ).panels
-            except NoHistory:
-                raise
-            except LookupError:  # None of its runs counts.
-                panels = ()
-            for mean in panels[0].lines if panels else ():
-                edges = mean.band and tuple(thinned(edge, self._slices) for edge in mean.band)
-                curve = thinned(mean.curve, self._slices)
-                line = replace(line, n=len(mean.runs), curve=curve, band=edges)  # type: ignore[arg-type]
-            yield line
+            members = list(map(key_of, configuration.runs))
+            if runs and not keys.isdisjoint(members):
+                yield self._mean(runs, style, Line(runs=members, n=0, curve=Curve((), ())))
+
+    def _mean(self, runs: Sequence[RunView], style: Style, empty: Line) -> Line:
+        if all(outcome(run, style.metric) in ("failed", "diverged") for run in runs):
+            return empty
+        drawn = chart(runs, style.metric, x=style.x, group_by=(), smooth=style.smooth)
+        if not drawn.panels:  # The runs have no x in common.
+            return empty
+        (mean,) = drawn.panels[0].lines
+        curve, *edges = (thinned(each, self._slices) for each in (mean.curve, *(mean.band or ())))
+        return replace(empty, n=len(mean.runs), curve=curve, band=edges or None)
 
     def _plain(self, line: Line) -> dict[str, object]:
         return {
@@ -171,7 +170,6 @@ class Curves:
             **self._points(line.curve),
             "raw": line.raw and self._points(line.raw),
             "band": line.band and list(map(self._points, line.band)),
-            "gaps": line.curve.gaps(),
             "resumes": line.resumes,
         }
 

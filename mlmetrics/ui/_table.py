@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from mlmetrics._model import training_time
-from mlmetrics._model.identity import short_id
+from mlmetrics._model.identity import is_generated, short_id
 from mlmetrics._model.objective import ConflictingObjectives, mode_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params, param_key
 from mlmetrics._util import format
-from mlmetrics.analysis._legend import run_labels
+from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._legend import param_labels
 from mlmetrics.analysis._outcome import divergence, outcome
 from mlmetrics.analysis._overview import headline, metric_names, standings, step_of
 from mlmetrics.analysis._wording import configuration, param_value
@@ -25,7 +27,7 @@ from mlmetrics.ui._scope import Scope
 # on a dark page as on a light one, in place of their black and yellow.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c62c9", "#8a8f98")
 
-_METRIC_COLUMNS = 4
+_METRIC_COLUMNS, _LONGEST_LEGEND = 4, 40
 _LOST = "It stopped without a word, as when a process is killed or its machine goes down."
 
 
@@ -89,7 +91,7 @@ def table(scope: Scope) -> Table:
     params = differing_params(scope.of_job)
     texts = [param_texts([run.params for run in scope.of_job], name) for name in params]
     cells = {id(run): [column[i] for column in texts] for i, run in enumerate(scope.of_job)}
-    legends = dict(zip(map(id, scope.of_job), run_labels(scope.of_job), strict=True))
+    legends = dict(zip(map(id, scope.of_job), _legends(scope), strict=True))
     groups = {
         id(run): configuration(each.params)
         for each in scope.grouping.configurations
@@ -164,6 +166,27 @@ def param_texts(held: Sequence[Mapping[str, Any]], name: str) -> list[str | None
     if len(set(texts)) == len(keys):
         return texts
     return [format.param(params[name], exact=True) if name in params else None for params in held]
+
+
+def _legends(scope: Scope) -> list[str]:
+    """Each run's name. Without one, the params that tell it apart, and its id if that helps."""
+    runs = scope.of_job
+    grouping = scope.grouping if len(runs) == len(scope.runs) else group_runs(runs)
+    texts = param_labels([run.params for run in runs], (*grouping.by, *grouping.over))
+    if max(map(len, texts), default=0) > _LONGEST_LEGEND:
+        texts = [""] * len(runs)
+    uses = Counter(run.name or text for run, text in zip(runs, texts, strict=True))
+    several_jobs = len({run.job for run in runs}) > 1
+    legends = []
+    for run, text in zip(runs, texts, strict=True):
+        if run.name or is_generated(run.run_id):
+            words = [run.name or text]
+            if uses[words[0]] > 1 or not words[0]:
+                words.append(short_id(run.run_id))
+        else:
+            words = [run.run_id, text]
+        legends.append(" ".join(filter(None, [f"{run.job}:" if several_jobs else "", *words])))
+    return legends
 
 
 def _value(run: RunView, ranking: Ranking) -> float | None:

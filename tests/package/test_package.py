@@ -50,6 +50,10 @@ def test_a_clean_install_runs_the_main_job_and_the_command(form, gateway):
         {**package, "name": package["name"].replace("_", "-")} for package in listed
     ]
     assert list(Path("env").glob("lib/*/site-packages/mlmetrics/py.typed"))
+    static = Path("env").glob("lib/*/site-packages/mlmetrics/ui/static/*")
+    assert {path.name for path in static} == set(os.listdir(ROOT / "mlmetrics/ui/static"))
+    refused = subprocess.run(["env/bin/mlmetrics", "ui"], capture_output=True, text=True)
+    assert refused.returncode == 1 and "pip install 'mlmetrics-sdk[ui]'" in refused.stderr
     assert run_script(JOB, gateway.url, python=python).stderr == ""
     view = mlmetrics.read(gateway.url).run("r")
     loss = view.metrics["train/loss"]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mlmetrics._model.objective import check_logged
 from mlmetrics._util.redaction import without_secrets
+from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._errors import UsageError
@@ -43,12 +44,13 @@ def run(args: argparse.Namespace) -> int:
     runs = _deciding.selected(args)
     if args.metric:
         check_logged(runs, args.metric)
+    group_runs(runs, over := _deciding.names(args.over))  # It raises for an unknown param.
     if args.full_provenance:
         snapshot = Snapshot(runs, list(map(without_secrets, args.location)))
     else:
         snapshot = Snapshot(anonymous(runs, args.location), [])
     judged = {"metric": args.metric, "mode": args.mode, "by": args.by}
-    page = report(snapshot, Query.of({**judged, "over": _deciding.names(args.over)}))
+    page = report(snapshot, Query.of({**judged, "over": over}))
     args.output.write_text(page, "utf-8")
     note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")
     return 0

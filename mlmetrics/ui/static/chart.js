@@ -1,4 +1,4 @@
-// One metric's chart. It asks for its curves and draws them only while it is in view.
+// One metric's chart. It asks for its curves and draws them only in or near the window.
 
 import { fill, h } from "./dom.js";
 import { count, sentence } from "./format.js";
@@ -66,7 +66,7 @@ export class Chart {
       if (this.#wanted) this.update(this.#wanted);
     };
     this.observers = [
-      new IntersectionObserver(seen, { rootMargin: "100px" }),
+      new IntersectionObserver(seen, { rootMargin: "500px" }),
       new ResizeObserver(() => this.#draw()),
     ];
     for (const observer of this.observers) observer.observe(this.area);
@@ -170,11 +170,11 @@ export class Chart {
       this.#footer,
       Boolean(leftOut) && h("span", {}, `${count(leftOut ?? 0, "run")} left out`),
       answer?.limits?.some((end) => end !== null) && h("span", {}, "spikes cut off"),
-      lines.some((line) => line.gaps.length) && h("span", {}, "✕ NaN or infinite"),
+      lines.some((line) => line.y.includes(null)) && h("span", {}, "✕ NaN or infinite"),
       lines.some((line) => line.resumes.length) && h("span", {}, "▲ resumed"),
       h("span", { class: "axis" }, units.isTime ? "training time" : axis),
     );
-    const layers = this.#lines.map(([line, look]) => traces(line, look, log));
+    const layers = this.#lines.map(([line, look]) => traces(line, look, { log, rising: !against }));
     const data = [0, 1].flatMap((depth) => layers.flatMap((each) => each[depth]));
     const isFirst = !this.#plot.layout;
     await library.react(this.#plot, data, layout(lines, answer?.limits, options), CONFIG);

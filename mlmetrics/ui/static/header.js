@@ -3,11 +3,16 @@
 import { fill, h } from "./dom.js";
 import { count, date, sentence } from "./format.js";
 import { menu } from "./parts.js";
-import { direction } from "./ranking.js";
 import { report } from "./source.js";
 import * as state from "./state.js";
 
 const TABS = { "": "Overview", runs: "Runs", curves: "Curves", sweep: "Sweep" };
+// What may make no sense in another job.
+const OF_A_JOB = Object.fromEntries(
+  ["run", "where", "metric", "mode", "over", "group_by", "at", "x", "colour", "zoom", "brush"].map(
+    (name) => [name, ""],
+  ),
+);
 const THEME = "mlmetrics-theme";
 
 function themeButton() {
@@ -50,11 +55,6 @@ function tests(text) {
 
 /** @param {Table} table */
 function objectiveMenus({ objective, metrics }) {
-  if (report) {
-    return (
-      objective && h("span", { class: "muted" }, `${objective.metric}, ${direction(objective)}`)
-    );
-  }
   const usual = objective && !state.get("metric") ? objective.metric : "automatic";
   const found = objective && !state.get("mode") && objective.mode;
   const better = found ? { min: "lower", max: "higher" }[found] : "automatic";
@@ -121,30 +121,37 @@ export class Header {
     if (filter !== this.#shownFilter) this.#filter.value = filter;
     this.#shownFilter = filter;
     const gone = "mlmetrics ui is not answering. Start it again, and this page will carry on";
-    const errors = [offline ? gone : refusal, ...(table?.errors ?? [])].filter(Boolean);
+    const errors = [offline ? gone : "", ...(table?.errors ?? [])].filter(Boolean);
     const warnings = [...(table?.warnings ?? []), ...(report?.notes ?? [])];
     fill(
       this.#problems,
+      refusal &&
+        h(
+          "p",
+          { class: "notice bad" },
+          sentence(refusal),
+          " ",
+          h("a", { href: state.href(OF_A_JOB) }, "Reset"),
+        ),
       errors.map((error) => h("p", { class: "notice bad" }, sentence(error))),
       warnings.length > 0 &&
         h(
           "details",
-          { class: "notice", open: !table?.total },
+          { class: "notice", open: !table?.total || this.#problems.querySelector("details")?.open },
           h("summary", {}, count(warnings.length, "warning")),
           warnings.map((warning) => h("p", {}, sentence(warning))),
         ),
     );
-    this.#scope.hidden = table?.total === 0 || ["run", "diff"].includes(state.get("view"));
+    const nothingToChoose = table?.total === 0 || (report && table?.jobs.length === 1);
+    this.#scope.hidden =
+      !refusal && (nothingToChoose || ["run", "diff"].includes(state.get("view")));
     if (!table) return;
     fill(this.#where, table.locations.join(", "));
     this.#where.title = table.locations.join("\n");
     /** @type {[string, string][]} */
     const jobs = table.jobs.map(([job, runs]) => [job, `${job} (${count(runs, "run")})`]);
     jobs.unshift(["*", `All jobs (${count(table.total, "run")})`]);
-    fill(
-      this.#jobs,
-      jobs.length > 2 && menu("Job", "job", jobs, { run: [], metric: "", mode: "" }),
-    );
-    fill(this.#objective, objectiveMenus(table));
+    fill(this.#jobs, jobs.length > 2 && menu("Job", "job", jobs, OF_A_JOB));
+    fill(this.#objective, !report && objectiveMenus(table));
   }
 }

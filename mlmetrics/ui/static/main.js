@@ -31,6 +31,7 @@ let timer = 0;
 function draw() {
   header.update(table, status);
   main.setAttribute("aria-busy", String(answered !== asked));
+  main.hidden = !table && Boolean(status.refusal);
   if (!table || answered !== asked) return;
   selection.follow(table);
   const named = VIEWS.get(state.get("view")) ?? overview;

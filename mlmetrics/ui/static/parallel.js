@@ -107,6 +107,10 @@ export class Parallel {
     });
     this.#plot.addEventListener("lostpointercapture", () => {
       this.#dragged = null;
+      const texts = [...this.#brushes].map(([name, ends]) =>
+        [...ends.map((end) => end.toFixed(3)), name].join(),
+      );
+      state.set({ brush: texts });
     });
   }
 
@@ -117,6 +121,10 @@ export class Parallel {
    */
   show(table, metric, params) {
     this.#redraw = () => this.show(table, metric, params);
+    if (!this.#dragged) {
+      const stored = state.all("brush").map((text) => text.split(","));
+      this.#brushes = new Map(stored.map(([low, high, ...name]) => [name.join(), [+low, +high]]));
+    }
     const ended = table.rows.filter((row) => row.outcome !== "running");
     const rows = ended.filter((_, index) => index % Math.ceil(ended.length / MOST_RUNS) === 0);
     const scores = rows.map((row) => (row.outcome === "completed" ? row.score : null));

@@ -87,7 +87,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     h("th", numeric, "runs"),
     h("th", numeric, comparison.stat),
     spread && [
-      h("th", numeric, "sd"),
+      h("th", { class: "number spare" }, "sd"),
       h("th", numeric, `${100 * comparison.confidence}% interval`),
     ],
     h("th", { class: "drawing" }, direction(comparison.objective)),
@@ -114,7 +114,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
       h("td", numeric, h("a", link, group.n)),
       h("td", { class: "number strong" }, number(group.mean, group.sd)),
       spread && [
-        h("td", numeric, deviation(group.sd)),
+        h("td", { class: "number spare" }, deviation(group.sd)),
         h("td", numeric, ends?.join(" to ") ?? NOTHING),
       ],
       h("td", { class: "drawing" }, drawing(group, range)),

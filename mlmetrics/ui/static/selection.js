@@ -131,7 +131,7 @@ export function looksByConfiguration(table) {
 export function colouredBy(table, param, base) {
   const column = table.params.indexOf(param);
   const values = [...new Set(table.rows.flatMap((row) => row.params[column] ?? []))].sort(byValue);
-  const isScale = values.length > 6 && values.every(isNumeric);
+  const isScale = values.length > table.palette.length && values.every(isNumeric);
   const chosen = rows(table);
   const shown = [...new Set(chosen.map((row) => row.params[column]))];
   const legend = new Map(
@@ -149,7 +149,13 @@ export function colouredBy(table, param, base) {
     const [own, look] = [base.get(key), legend.get(params[column])];
     if (own && look) coloured.set(key, { ...look, label: own.label });
   }
-  return { looks: coloured, legend: [...legend.values()] };
+  // A scale needs only a few of its values in the legend.
+  const all = [...legend.values()];
+  const stride = isScale ? Math.ceil(all.length / 8) : 1;
+  return {
+    looks: coloured,
+    legend: all.filter((_, i) => i % stride === 0 || i === all.length - 1),
+  };
 }
 
 /**

@@ -136,18 +136,23 @@ export class Question {
   async #ask(query) {
     const [asking, version] = [new AbortController(), this.#version];
     this.#asking = asking;
+    const began = performance.now();
     const result = await ask(this.name, query, asking.signal).catch((/** @type {Error} */ e) => e);
     if (asking.signal.aborted) return;
-    this.#asking = null;
     // The page says once that the server has gone, and keeps what it shows.
     if (result instanceof Unreachable) {
+      this.#asking = null;
       this.#path = "";
       return;
     }
     this.pending = false;
     this.answer = result instanceof Error ? null : result;
     this.error = result instanceof Error ? result.message : "";
-    if (version !== this.#version) this.#ask(query);
     this.onAnswer();
+    // The server rests for as long as it worked, since it may share a machine with the training.
+    await new Promise((resolve) => setTimeout(resolve, performance.now() - began));
+    if (asking.signal.aborted) return;
+    this.#asking = null;
+    if (version !== this.#version) this.#ask(query);
   }
 }

@@ -70,5 +70,5 @@ export function pick(...names) {
 
 /** Which runs there are, and what they are judged by. */
 export function scope() {
-  return pick("job", "where", "metric", "mode", "by");
+  return pick("job", "where", "metric", "mode", "by", "over");
 }

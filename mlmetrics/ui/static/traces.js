@@ -10,47 +10,80 @@ const GRID = "rgba(128, 138, 150, 0.18)";
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
 
 /**
+ * With a gap where a log scale has no place for a value, and where a restart goes back.
+ * @param {Points} points
+ * @param {{log: boolean, rising: boolean}} axes
+ */
+function drawable({ x, y }, { log, rising }) {
+  /** @type {Points} */
+  const points = { x: [], y: [] };
+  y.forEach((value, i) => {
+    if (rising && x[i] < x[i - 1]) {
+      points.x.push(x[i]);
+      points.y.push(null);
+    }
+    points.x.push(x[i]);
+    points.y.push(log && value !== null && value <= 0 ? null : value);
+  });
+  return points;
+}
+
+/**
+ * Plotly labels every digit of a short log axis, and the labels collide.
+ * @param {Line[]} lines
+ * @param {Range2 | null} zoom In powers of ten.
+ */
+function logTicks(lines, zoom) {
+  const values = lines.flatMap((line) => line.y.flatMap((y) => (y && y > 0 ? y : [])));
+  const ratio =
+    values.reduce((a, b) => Math.max(a, b), 0) / values.reduce((a, b) => Math.min(a, b), Infinity);
+  const decades = zoom ? zoom[1] - zoom[0] : Math.log10(ratio);
+  return { tickformat: ".4~g", ...(decades > 0.8 && decades < 2.5 && { dtick: "D2" }) };
+}
+
+/**
  * @param {Line} line
  * @param {Look} look
- * @param {boolean} log
+ * @param {{log: boolean, rising: boolean}} axes `rising` is whether x only goes back at a restart.
  * @returns {object[][]} What is drawn behind all the lines, and the line.
  */
-export function traces(line, look, log) {
-  // On a log scale, what is 0 or less is a gap.
-  const drawable = (/** @type {(number | null)[]} */ values) =>
-    log ? values.map((y) => (y !== null && y > 0 ? y : null)) : values;
+export function traces(line, look, axes) {
   const stroke = { color: look.colour, dash: look.dash, width: 1.75 };
   const behind = [];
   if (line.raw) {
     const faint = { mode: "lines", line: { ...stroke, width: 1 }, opacity: 0.2 };
-    behind.push({ x: line.raw.x, y: drawable(line.raw.y), ...faint });
+    behind.push({ ...drawable(line.raw, axes), ...faint });
   }
   if (line.band) {
     const [low, high] = line.band;
     const xs = [...high.x, ...low.x.toReversed()];
     const ys = [...high.y, ...low.y.toReversed()];
     const known = [...ys.keys()].filter((index) => ys[index] !== null);
-    const floor = log ? Math.min(...ys.flatMap((y) => (y && y > 0 ? y : []))) : -Infinity;
+    const floor = axes.log ? Math.min(...ys.flatMap((y) => (y && y > 0 ? y : []))) : -Infinity;
     const outline = {
       x: known.map((i) => xs[i]),
       y: known.map((i) => Math.max(ys[i] ?? 0, floor)),
     };
     behind.push({ ...outline, mode: "none", fill: "toself", fillcolor: `${look.colour}2e` });
   }
-  const y = drawable(line.y);
+  const { x, y } = drawable(line, axes);
   /** @type {object[]} */
-  const front = [{ x: line.x, y, mode: "lines", line: stroke }];
+  const front = [{ x, y, mode: "lines", line: stroke }];
   // A point with no neighbour makes no line.
   const alone = [...y.keys()].filter((i) => y[i] !== null && y[i - 1] == null && y[i + 1] == null);
+  // A stretch of NaNs is marked at its ends.
+  const gaps = line.x.filter(
+    (_, i) => line.y[i] === null && (line.y[i - 1] !== null || line.y[i + 1] !== null),
+  );
   /** @type {[number[], (number | null)[], object, string][]} */
   const marks = [
-    [alone.map((i) => line.x[i]), alone.map((i) => y[i]), { size: 7 }, "y"],
-    [line.gaps, line.gaps.map(() => 1), { symbol: "x", size: 8 }, "y2"],
+    [alone.map((i) => x[i]), alone.map((i) => y[i]), { size: 7 }, "y"],
+    [gaps, gaps.map(() => 1), { symbol: "x", size: 8 }, "y2"],
     [line.resumes, line.resumes.map(() => 0), { symbol: "triangle-up", size: 10 }, "y2"],
   ];
-  for (const [x, heights, shape, yaxis] of marks.filter(([at]) => at.length)) {
+  for (const [places, heights, shape, yaxis] of marks.filter(([at]) => at.length)) {
     const marker = { color: look.colour, ...shape };
-    front.push({ x, y: heights, yaxis, mode: "markers", marker, cliponaxis: false });
+    front.push({ x: places, y: heights, yaxis, mode: "markers", marker, cliponaxis: false });
   }
   return [behind, front];
 }
@@ -104,7 +137,7 @@ export function layout(lines, limits, { width, height, log, isTime, isBytes, x, 
       ...axis,
       type: log ? "log" : "linear",
       exponentformat: isBytes ? "SI" : "e",
-      minorloglabels: "complete",
+      ...(log && logTicks(lines, y)),
       nticks: 7,
       autorangeoptions: { clipmin: limit(0), clipmax: limit(1) },
       ...(y ? { range: [...y] } : { autorange: true }),

@@ -59,6 +59,7 @@ interface Table {
 
 interface Points {
   x: number[];
+  /** Null where the value is NaN or infinite. */
   y: (number | null)[];
 }
 
@@ -69,7 +70,6 @@ interface Line extends Points {
   /** How many of `runs` count. */
   n: number;
   band: [Points, Points] | null;
-  gaps: number[];
   resumes: number[];
 }
 

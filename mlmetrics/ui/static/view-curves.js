@@ -85,11 +85,15 @@ export function curves() {
       );
       const nothing = table.metrics.length ? "No metric matches the search." : "No metrics yet.";
       fill(empty, !looks.size ? "Select runs to see their curves." : !metrics.length && nothing);
+      const shown = new Set(selection.rows(table).map((row) => row.configuration));
+      const drawn = table.rows.filter((row) =>
+        band ? shown.has(row.configuration) : looks.has(row.key),
+      );
       grid.show(looks.size ? metrics : [], {
         looks,
         log,
         query: band ? { ...query, ...state.scope(), band } : query,
-        version: band ? table.version : selection.version(selection.rows(table)),
+        version: selection.version(drawn),
       });
     },
   };

@@ -44,11 +44,11 @@ function columns(table) {
   const job = [{ key: "job", title: "job", value: (row) => row.job }];
   const status = (/** @type {Row} */ row) => STATES.indexOf(parts.status(row));
   return [
-    { key: "run", title: "run", value: (row) => row.label, cell: parts.runLink },
+    { key: "run", title: "run", value: (row) => row.label, cell: (row) => parts.runLink(row) },
     ...(table.rows.some((row) => row.job !== table.rows[0].job) ? job : []),
     { key: "state", title: "state", value: status, cell: parts.stateBadge },
-    { key: "step", title: "step", value: (row) => row.step, cell: parts.progress, kind: "number" },
     ...metrics.slice(0, 1),
+    { key: "step", title: "step", value: (row) => row.step, cell: parts.progress, kind: "number" },
     ...params,
     ...metrics.slice(1),
     {

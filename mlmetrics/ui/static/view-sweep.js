@@ -82,7 +82,7 @@ export function sweep() {
     update(latest) {
       table = latest;
       fill(controls, options(table));
-      const scope = { ...state.scope(), ...state.pick("over") };
+      const scope = state.scope();
       comparison.update({ ...scope, ...state.pick("group_by", "stat", "at") }, table.version);
       importance.update(scope, table.ended);
       show();

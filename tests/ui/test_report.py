@@ -1,0 +1,123 @@
+"""A report, opened from the disk with no network."""
+
+import base64
+import contextlib
+import gzip
+import json
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+import mlmetrics
+from mlmetrics.analysis import compare, diff
+from tests.support import need, require
+from tests.support.cli import cli
+from tests.ui.sweep import MARKUP, cells, record_markup, traces
+
+expect = require("playwright.sync_api").expect
+
+
+def report(*args):
+    need("plotly", "scipy", "sklearn", "optuna")
+    cli("report", *args, "-o", "report.html")
+    return Path("report.html").absolute()
+
+
+def stored(path):
+    packed = re.search(r'id="stored-answers">(.*?)<', path.read_text())[1]
+    return gzip.decompress(base64.b64decode(packed)).decode()
+
+
+def test_it_has_the_same_views_and_opens_offline(page, sweep):
+    runs = mlmetrics.read(sweep).runs(where="lr>0.001")
+    by_id = {run.run_id: run for run in runs}
+    page.context.set_offline(True)
+    page.goto(report(sweep, "--where", "lr>0.001", "-m", "val/accuracy").as_uri())
+    expect(page.get_by_label("Best configuration")).to_contain_text(
+        compare(runs, "val/accuracy").verdict
+    )
+    traces(page, "val/accuracy", "lines.length === 8")
+
+    page.get_by_role("link", name="Sweep").click()
+    expect(page.get_by_label("Importance")).to_contain_text("matters most to val/accuracy")
+    page.get_by_role("link", name="Runs").click()
+    assert {row[1] for row in cells(page.get_by_role("table"))} == set(by_id)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    assert len(Path(download.value.path()).read_text().splitlines()) == 1 + len(runs)
+
+    page.get_by_label("Select all").uncheck()
+    pair = [by_id["0.1-16-2"], by_id["0.01-64-1"]]
+    for run in pair:
+        page.get_by_label(f"Select {run.run_id}").check()
+    page.get_by_role("link", name="Difference").click()
+    expect(page.locator(".verdict")).to_have_text(diff(*pair).verdict)
+
+    page.get_by_role("link", name="Curves").click()
+    page.get_by_label("X axis").select_option("epoch")
+    lines = traces(page, "val/loss", "lines[0]?.x[0] === 0.25")["lines"]
+    for line, run in zip(lines, pair, strict=True):
+        assert line["y"] == pytest.approx(list(run.history("val/loss").values), rel=1e-6)
+    page.get_by_role("slider").fill("2")
+    page.get_by_label("Mean over seeds").check()
+    traces(page, "val/loss", "bands.length === 2")
+
+    page.get_by_role("link", name="crashed").click()
+    expect(page.locator(".reason")).to_contain_text("MemoryError")
+    assert not [url for url in page.requested if url.startswith("http")]
+
+
+def test_each_job_has_its_own_answers_and_text_stays_text(page):
+    with mlmetrics.init("</script>earlier", "only"):
+        mlmetrics.log("loss", 0.5)
+    record_markup()
+    page.goto(report().as_uri())
+    expect(page.locator(".verdict")).to_contain_text(f"{MARKUP}=={MARKUP}1 has the lowest")
+    traces(page, MARKUP, "lines.length === 2")
+    assert page.locator("img, b").count() == 0
+    page.get_by_label("Job").select_option("</script>earlier")
+    expect(page.locator(".verdict")).to_contain_text("whose loss is 0.5")
+
+
+def test_host_names_and_command_lines_are_left_out_unless_asked(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train.py", "--data", "/secret/plans"])
+    for number, host in enumerate(["gpu17.lab.example", "gpu18.lab.example"]):
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        about = {"params": {"argv": f"/secret/plans {number}"}, "labels": {"node": "rack-b4"}}
+        run = mlmetrics.init("job", f"Dec26_{host.partition('.')[0]}", **about)
+        with contextlib.suppress(OSError), run:
+            mlmetrics.log("loss", 0.5)
+            raise OSError(f"{host}:29500 refused")
+    monkeypatch.setattr(socket, "gethostname", lambda: "laptop")
+    location = Path(".mlmetrics").absolute()
+    private = ["gpu17", "gpu18", "lab.example", "rack-b4", "/secret/plans", str(location)]
+    text = stored(report(location))
+    assert [each for each in private if each in text] == []
+    assert len(set(re.findall(r"host-\d:29500 refused", text))) == 2
+    text = stored(report(location, "--full-provenance"))
+    assert [each for each in private if each not in text] == []
+
+
+def test_a_large_sweep_says_which_curves_it_lacks():
+    for number in range(102):
+        (folder := Path("logs", f"run{number}")).mkdir(parents=True)
+        (folder / "metrics.csv").write_text(f"step,loss\n1,{number}\n")
+    content = json.loads(stored(report("logs")))
+    assert content["notes"] == ["This report has curves of the best 100 of 102 runs."]
+    answers = {
+        name: answer for name, query, answer in content["answers"][::-1] if "band" not in query
+    }
+    assert len(answers["runs"]["rows"]) == 102
+    assert sorted(line["y"][0] for line in answers["curves"]["lines"]) == list(range(100))
+
+
+def test_what_it_cannot_write_is_refused(sweep):
+    need("plotly")
+    assert "must end in .html" in cli("report", sweep, "-o", "a.pdf", status=2).err
+    assert "no directory" in cli("report", sweep, "-o", "absent/a.html", status=2).err
+    assert "no metric 'x'" in cli("report", sweep, "-m", "x", "-o", "a.html", status=1).err
+    assert "no param 'x'" in cli("report", sweep, "--over", "x", "-o", "a.html", status=1).err
+    assert "no runs" in cli("report", sweep, "--where", "lr>9", "-o", "a.html", status=1).err
+    assert not list(Path().iterdir())

@@ -1,0 +1,133 @@
+"""The page on live runs, at size, on each kind of source, and with none."""
+
+import csv
+import math
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import mlmetrics
+from tests.support import require, until
+from tests.support.browser import served
+from tests.support.servers import Prometheus, free_port
+from tests.ui.sweep import MARKUP, chart, drag, record_markup, traces
+
+expect = require("playwright.sync_api").expect
+
+
+def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
+    def log(steps):
+        for step in steps:
+            mlmetrics.log("loss", 1 / step, step=step)
+
+    port = free_port()
+    with served(port=port) as url:
+        page.goto(url)
+        expect(page.get_by_role("main")).to_contain_text("No runs yet")
+        expect(page.get_by_role("alert")).to_contain_text("it does not exist")
+        mlmetrics.init("job", "first", total_steps=40)
+        log(range(1, 11))
+        expect(page.get_by_label("Running")).to_contain_text("10 of 40")
+        expect(page.get_by_label("Best configuration")).to_contain_text("Best so far")
+        expect(page.get_by_role("alert")).to_be_empty()
+        traces(page, "loss", "lines[0]?.x.length === 10")
+        drag(page, page.locator(".nsewdrag").first, (0.2, 0.2), (0.8, 0.8))
+        zoomed = traces(page, "loss", "location.hash.includes('zoom')")
+        log(range(11, 21))
+        grown = traces(page, "loss", "lines[0].x.length === 20")
+        assert (grown["x"], grown["y"]["range"]) == (zoomed["x"], zoomed["y"]["range"])
+    expect(page.get_by_role("alert")).to_contain_text("mlmetrics ui is not answering")
+    mlmetrics.finish()
+    with served(port=port):
+        expect(page.get_by_label("Running")).to_have_text("Runningnone")
+        expect(page.get_by_role("alert")).to_be_empty()
+        page.goto("about:blank")
+    page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]
+
+
+def test_only_what_is_in_view_is_fetched_and_a_zoom_fetches_detail(page):
+    with mlmetrics.init("job", "long"):
+        for step in range(100_000):
+            mlmetrics.log("loss", 50 if step == 77_777 else math.sin(step), step=step)
+        mlmetrics.log({f"layer{n % 50}/weight{n}": n for n in range(5000)}, step=0)
+    for number in range(300):
+        (folder := Path("logs", f"run{number}")).mkdir(parents=True)
+        (folder / "metrics.csv").write_text(f"step,loss\n1,{number}\n")
+    with served(".mlmetrics", "logs") as url:
+        page.goto(f"{url}#view=curves&run=job/long")
+        (line,) = traces(page, "loss")["lines"]
+        assert len(line["x"]) <= 2000 and line["x"][line["y"].index(50)] == 77_777
+        for _ in range(7):
+            chart(page, "loss").get_by_role("group").press("+")
+            traces(page, "loss")
+        (line,) = traces(page, "loss", "lines[0].x[0] > 49_000")["lines"]
+        assert line["y"] == [math.sin(step) for step in range(line["x"][0], line["x"][-1] + 1)]
+        asked = {
+            parse_qs(urlsplit(u).query)["name"][0] for u in page.requested if "api/curves" in u
+        }
+        assert len(asked) < 20
+        page.get_by_label("Search metrics").fill("weight4999")
+        assert traces(page, "layer49/weight4999")["marks"][0]["y"] == [4999]
+
+        page.get_by_role("link", name="Runs").click()
+        expect(page.get_by_role("table")).to_have_attribute("aria-rowcount", "302")
+        assert page.locator("tbody a").count() < 60
+        page.locator(".virtual").evaluate("list => list.scrollTo(0, list.scrollHeight)")
+        expect(page.locator("tbody a").last).to_contain_text("run299")
+        page.goto("about:blank")
+
+
+def test_servers_and_event_files_are_shown_and_an_outage_is_explained(page, gateway, tmp_path):
+    with Prometheus(tmp_path / "prometheus") as store:
+        sinks = {
+            "pushed": f"pushgateway={gateway.url}",
+            "written": f"remote-write={store.write_url}",
+            "events": "tensorboard=events",
+        }
+        for run_id, sink in sinks.items():
+            with mlmetrics.init("job", run_id, sinks=[sink]):
+                for step in (1, 2, 3):
+                    mlmetrics.log("loss", len(run_id) + 2 * step + (run_id == "events"), step=step)
+        until(lambda: mlmetrics.read(store.url).runs())
+        with served(gateway.url, store.url, "events") as url:
+            page.goto(f"{url}#view=curves")
+            drawn = traces(page, "loss", "lines.length === 3")
+            assert sorted(line["y"] for line in drawn["lines"]) == [[9, 11, 13], [9, 11, 13], [12]]
+            expect(page.get_by_role("main")).to_contain_text("Only the latest values")
+            expect(page.get_by_role("main")).to_contain_text("remote-write")
+            gateway.stop()
+            expect(page.get_by_role("alert")).to_contain_text(gateway.address)
+            expect(page.locator("tbody a")).to_have_count(3)
+            page.goto("about:blank")
+    with served(gateway.url) as url:
+        page.goto(url)
+        expect(page.get_by_role("main")).to_contain_text("Check the address")
+        gateway.start()
+        expect(page.get_by_role("main")).to_contain_text("No runs yet")
+        page.goto("about:blank")
+
+
+def test_every_text_stays_text(page):
+    record_markup()
+    with served() as url:
+        page.goto(url)
+        traces(page, MARKUP)
+        chart(page, MARKUP).get_by_role("group").press("End")
+        expect(page.locator(".tooltip")).to_contain_text(f"{MARKUP}2")
+        expect(page.get_by_label("Failed", exact=True)).to_contain_text(f"ValueError: {MARKUP}")
+        for link, shown in [
+            ("Sweep", ".parallel title"),
+            ("Curves", "figure h3"),
+            ("Runs", "th"),
+            (f"{MARKUP}2", ".note"),
+            (f"Difference from {MARKUP}1", ".verdict"),
+        ]:
+            assert page.locator("img, b").count() == 0
+            page.get_by_role("link", name=link, exact=True).click()
+            page.locator(shown, has_text=MARKUP).first.wait_for(state="attached")
+        assert page.locator("img, b").count() == 0
+        page.get_by_role("link", name="Runs").click()
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download CSV").click()
+        rows = csv.DictReader(Path(download.value.path()).read_text().splitlines())
+        assert next(rows)[f"param.{MARKUP}"] == f"'={MARKUP}1"
+        page.goto("about:blank")
