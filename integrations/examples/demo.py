@@ -1,7 +1,7 @@
 """Train one classifier in three frameworks, and print the runs as a tuner reads them.
 
 They are read from MLMETRICS_PUSHGATEWAY if that is set, else from a Pushgateway started here if
-one is installed, else from the local directory.
+one is installed, else from the local directory. Then run a small sweep, and write its report.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-import mlmetrics
+import mlmetrics.cli
 
 HERE = Path(__file__).resolve().parent
 FRAMEWORKS = ("keras", "pytorch", "tensorflow")
@@ -84,6 +84,18 @@ def compare(views):
     return largest
 
 
+def sweep(job):
+    """Run the example sweep, say which configuration won, and write the report."""
+    print("\nRunning a sweep: integrations/examples/sweep/train.py\n", flush=True)
+    env = {**os.environ, "MLMETRICS_JOB": job}
+    subprocess.run([sys.executable, HERE / "sweep/train.py"], env=env, check=True)
+    report = Path(os.environ.get("MLMETRICS_DIR") or ".mlmetrics", f"{job}.html").expanduser()
+    for command in (["compare"], ["report", "-o", str(report)]):
+        if status := mlmetrics.cli.main([*command, "--job", job]):
+            sys.exit(status)
+    print(f"\nOpen {report.absolute().as_uri()}")
+
+
 def main():
     stamp = time.strftime("%Y%m%d-%H%M%S")
     run_ids = [f"{stamp}-{framework}" for framework in FRAMEWORKS]
@@ -101,6 +113,7 @@ def main():
     if largest > TOLERANCE:
         sys.exit(f"That is more than the {TOLERANCE:g} that rounding explains.")
     print(f"The runs stay on disk: mlmetrics runs --job {JOB}")
+    sweep(f"sweep-{stamp}")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ class Server:
             response = self._refusal(request) or self._respond(request)
         except Exception:
             logger.exception("mlmetrics ui failed on %r. Please report this.", request.path)
-            response = Response("mlmetrics ui failed. Its terminal says why.", 500)
+            response = Response("The server failed. Its terminal says why.", 500)
         response.headers.update(_HEADERS)
         return response(environ, start)
 

@@ -3,11 +3,13 @@
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import requests
 
 import mlmetrics
+from mlmetrics.analysis import compare
 from tests.support import ROOT, need
 from tests.support.servers import binary
 
@@ -15,7 +17,7 @@ DEMO = ROOT / "integrations/examples/demo.py"
 
 
 def test_the_three_examples_agree_through_the_configured_gateway(gateway, monkeypatch):
-    need("keras", "torch", "tensorflow", "sklearn")
+    need("keras", "torch", "tensorflow", "sklearn", "plotly")
     monkeypatch.setenv("MLMETRICS_PUSHGATEWAY", gateway.address)
     result = subprocess.run([sys.executable, DEMO], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -29,6 +31,11 @@ def test_the_three_examples_agree_through_the_configured_gateway(gateway, monkey
         assert view.metrics["val/loss"].step == 225
         assert f"{view.metrics['val/loss'].last:.7f}" in result.stdout
 
+    (report,) = Path(".mlmetrics").glob("*.html")
+    sweep = mlmetrics.read().runs(report.stem)
+    assert len(sweep) == 24 and compare(sweep).verdict in result.stdout
+    assert result.stdout.endswith(f"Open {report.absolute().as_uri()}\n")
+
 
 @pytest.fixture
 def demo():
@@ -41,7 +48,7 @@ def demo():
         with mlmetrics.init("demo", run_id, pushgateway=url):
             mlmetrics.log("val/loss", names["losses"][framework])
 
-    names["train"] = train
+    names["train"], names["sweep"] = train, lambda job: None
     return names
 
 

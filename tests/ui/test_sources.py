@@ -35,7 +35,7 @@ def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
         log(range(11, 21))
         grown = traces(page, "loss", "lines[0].x.length === 20")
         assert (grown["x"], grown["y"]["range"]) == (zoomed["x"], zoomed["y"]["range"])
-    expect(page.get_by_role("alert")).to_contain_text("mlmetrics ui is not answering")
+    expect(page.get_by_role("alert")).to_contain_text("Start mlmetrics ui again")
     mlmetrics.finish()
     with served(port=port):
         expect(page.get_by_label("Running")).to_have_text("Runningnone")
@@ -88,7 +88,7 @@ def test_servers_and_event_files_are_shown_and_an_outage_is_explained(page, gate
                 for step in (1, 2, 3):
                     mlmetrics.log("loss", len(run_id) + 2 * step + (run_id == "events"), step=step)
         until(lambda: mlmetrics.read(store.url).runs())
-        with served(gateway.url, store.url, "events") as url:
+        with served(gateway.url, store.url, "events/job/events") as url:
             page.goto(f"{url}#view=curves")
             drawn = traces(page, "loss", "lines.length === 3")
             assert sorted(line["y"] for line in drawn["lines"]) == [[9, 11, 13], [9, 11, 13], [12]]

@@ -120,7 +120,7 @@ export class Header {
     const filter = state.all("where").join(", ");
     if (filter !== this.#shownFilter) this.#filter.value = filter;
     this.#shownFilter = filter;
-    const gone = "mlmetrics ui is not answering. Start it again, and this page will carry on";
+    const gone = "The server is not answering. Start mlmetrics ui again, and this page will carry on";
     const errors = [offline ? gone : "", ...(table?.errors ?? [])].filter(Boolean);
     const warnings = [...(table?.warnings ?? []), ...(report?.notes ?? [])];
     fill(

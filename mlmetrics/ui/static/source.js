@@ -71,7 +71,7 @@ function lookUp(name, query) {
  */
 async function request(url, signal) {
   const response = await fetch(url, { signal }).catch((error) => {
-    throw signal?.aborted ? error : new Unreachable("mlmetrics ui is not answering.");
+    throw signal?.aborted ? error : new Unreachable("The server is not answering.");
   });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
