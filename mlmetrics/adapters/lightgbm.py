@@ -11,6 +11,7 @@ from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import BoostingCallback, Result, Rounds
 from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
+from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("lightgbm", "lightgbm", __name__):
@@ -62,6 +63,13 @@ class _Training:
             if other is not callback:
                 callbacks[index] = partial(self._call_other, other)
         function = "cv" if isinstance(env.model, lightgbm.CVBooster) else "train"
+        # The user's objective and metrics are called in these.
+        watched = (
+            ("update", "eval_train", "eval_valid") if callbacks and function == "train" else ()
+        )
+        self._patches = [
+            MethodPatch(env.model, name, on_error=self.close, compiled=False) for name in watched
+        ]
         rounds.start(
             env.model,
             env.params,
@@ -78,6 +86,8 @@ class _Training:
         self.rounds.record(self._step, map(_result, env.evaluation_result_list or []))
 
     def close(self, error: BaseException | None = None) -> None:
+        while self._patches:
+            self._patches.pop().remove()
         if self.rounds.tracker.binding.bound:
             self.rounds.close(error)
         elif error:

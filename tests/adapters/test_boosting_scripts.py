@@ -85,6 +85,14 @@ def test_an_error_of_xgboosts_own_fails_the_run(task, params):
     assert (runs()[0].state, runs()[0].error.type) == ("failed", "XGBoostError")
 
 
+def test_an_error_in_a_metric_of_lightgbms_fails_the_run(task):
+    library, left = LightGBM(task), [1.0, 2.0]
+    options = {"valid_sets": [library.val], "feval": lambda *_: ("own", left.pop(), True)}
+    with mlmetrics.init(), pytest.raises(IndexError):
+        lightgbm.train(library.params, library.data, 5, callbacks=[library.callback()], **options)
+    assert (runs()[0].state, runs()[0].error.type) == ("failed", "IndexError")
+
+
 def test_the_users_params_win_and_describing_can_be_turned_off(library):
     mlmetrics.init(params={"eta": "mine"})
     library.train(1, [library.callback()])
@@ -111,7 +119,8 @@ def test_each_fit_of_a_search_is_a_run_with_fresh_rules_whatever_n_jobs(library,
         with mlmetrics.init(job, "parent", stop=[rule]), joblib.parallel_backend(backend):
             search = searched(library, task, {"max_depth": [1, 4]}, n_jobs=jobs)
         views = [view for view in mlmetrics.read().runs(job) if view.run_id != "parent"]
-        best = compare(views, over="fold").groups[0]
+        best, _ = compare(mlmetrics.read().runs(job), over="fold").groups  # the refit is no third
+        assert all(view.at_best()["val/logloss"].step > 3 for view in views)
         assert (best.params, best.mean) == (search.best_params_, pytest.approx(search.best_score_))
         assert [view.state for view in views] == ["stopped"] * 4
         key = lambda view: (view.params.get("max_depth"), view.params.get("fold"))  # noqa: E731

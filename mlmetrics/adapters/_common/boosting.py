@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig, checked_mapping
 from mlmetrics.adapters._common.picklable import PicklableCallback
-from mlmetrics.adapters._common.searches import NOT_HYPERPARAMETERS, join_search
+from mlmetrics.adapters._common.searches import NOT_HYPERPARAMETERS, join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 _ALIASES = {
@@ -87,7 +87,7 @@ class Rounds:
         tracker.start(rounds.start, model=model, within=within, reduced=reduced)
         tracker.start(timed_from, reduced=reduced)
         given = {k: v for k, v in params.items() if v is not None and k not in NOT_HYPERPARAMETERS}
-        tracker.binding.describe(params=given, total_steps=rounds.stop or None)
+        tracker.binding.describe(params=given | refit_params(), total_steps=rounds.stop or None)
         tracker.binding.names.aliases.update(_ALIASES)
         tracker.begin_epoch()
         # Training may end without an event, and a record at the run's end would be far too slow.

@@ -18,12 +18,15 @@ def calling_trainer(state: Any) -> Any:
     return None
 
 
-def caller_locals(package: str, *functions: str) -> dict[str, Any]:
-    """The locals of the nearest calling function of `package` with one of these names, or {}."""
+def caller_locals(package: str, *functions: str, having: str | None = None) -> dict[str, Any]:
+    """The locals of the nearest calling function of `package` with one of these names, or {}.
+
+    `having` is a local that it must have.
+    """
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name in functions:
             module = frame.f_globals.get("__name__", "")
-            if module.partition(".")[0] == package:
+            if module.partition(".")[0] == package and (not having or having in frame.f_locals):
                 return frame.f_locals
     return {}
 

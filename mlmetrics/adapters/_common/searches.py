@@ -59,7 +59,10 @@ class _SearchFit:
         with guard("ending a fit of a search"):
             if scores is not None and not error:
                 named = isinstance(scores, Mapping)
-                trial.run.log_many({"cv": scores if named else {"score": scores}}, 1)
+                step = max(
+                    (each.end for each in trainings_of(trial.run).latest.values()), default=0
+                )
+                trial.run.log_many({"cv": scores if named else {"score": scores}}, step)
                 if not named:
                     trial.run.describe(objective=("cv/score", "max"), default=True)
             trial.end(printed_error(error) if error else None)
@@ -80,6 +83,14 @@ def join_search(options: TrackerConfig) -> None:
         if variables.get("parameters") is not None or not (run and trainings_of(run).has_folds):
             _thread.fit = _SearchFit(options, variables)
             variables[_MARK] = _Mark(_thread.fit)
+
+
+def refit_params() -> dict[str, Any]:
+    """If a search is refitting its best candidate, the params that that candidate's runs have."""
+    search: Any = caller_locals("sklearn", "fit", having="refit_start_time").get("self")
+    if (best := getattr(search, "best_params_", None)) is None:
+        return {}
+    return {**estimator_params(search.best_estimator_, best), **best}
 
 
 def printed_error(traceback: str) -> Exception:

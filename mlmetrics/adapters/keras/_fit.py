@@ -9,7 +9,7 @@ from typing import Any
 
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
-from mlmetrics.adapters._common.searches import join_search
+from mlmetrics.adapters._common.searches import join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.trainings import Restart
 from mlmetrics.adapters.keras._callbacks import CallbackWatch
@@ -164,7 +164,7 @@ class Fit:
             tracker.binding.describe(total_steps=step + steps or None)
         if not earlier and self._options.describe:  # a later fit made only part of the curve
             params = fit_params(model, optimizers.named(), self._epochs, fresh=not step)
-            tracker.binding.describe(name=chosen_name(model), params=params)
+            tracker.binding.describe(name=chosen_name(model), params=params | refit_params())
 
     def _run_step(self, step: Callable[..., Any], *arguments: Any) -> Any:
         try:
