@@ -161,3 +161,14 @@ def test_it_records_what_keras_knows_and_the_users_own_win():
     assert (first.name, first.total_steps) == ("tiny", 4)
     assert (second.name, second.params["optimizer.learning_rate"]) == (None, 0.001)
     assert (third.name, third.params, third.total_steps) == (None, {}, None)
+
+
+def test_an_error_in_the_data_fails_the_run():
+    def batches():
+        yield from [data([1])] * 8
+        raise OSError("the disk is gone")
+
+    with mlmetrics.init(), pytest.raises(Exception) as raised:
+        echo().fit(batches(), verbose=0, callbacks=[MetricsCallback()])
+    (view,) = runs()
+    assert (view.state, view.error.type) == ("failed", raised.type.__name__)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,7 +16,7 @@ _EVENTS = ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end", "on_t
 
 
 class CallbackWatch:
-    """Patches the `CallbackList` whose `on_train_begin` is under way, until `remove()`."""
+    """Patches the callbacks and the data of the `fit` that is beginning, until `remove()`."""
 
     def __init__(
         self, after_epoch: Callable[[], None], on_error: Callable[[BaseException], None]
@@ -23,6 +24,10 @@ class CallbackWatch:
         self._patches: list[MethodPatch] = []
         self._on_error = on_error
         self._validation: MethodPatch | None = None
+        # On torch and JAX, Keras reads the data outside the step.
+        self._data = caller_locals("keras", "fit").get("epoch_iterator")
+        if batches := getattr(self._data, "_enumerate_iterator", None):
+            vars(self._data)["_enumerate_iterator"] = partial(self._read, batches)
         callbacks = caller_locals("keras", "on_train_begin").get("self")
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             return
@@ -35,7 +40,7 @@ class CallbackWatch:
     def begin_validation(self, model: Any) -> None:
         if getattr(model, "test_function", None):
             self._validation = MethodPatch(
-                model, "test_function", on_error=self._after_test_error, compiled=False
+                model, "test_function", on_error=self._after_step_error, compiled=False
             )
 
     def end_validation(self) -> None:
@@ -43,11 +48,20 @@ class CallbackWatch:
             self._validation.remove()
             self._validation = None
 
-    def _after_test_error(self, error: BaseException) -> None:
+    def _read(self, batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        try:
+            yield from batches()
+        except Exception as error:
+            self._after_step_error(error)
+            raise
+
+    def _after_step_error(self, error: BaseException) -> None:
         if not ends_data(error):
             self._on_error(error)
 
     def remove(self) -> None:
+        data, self._data = self._data, None
+        getattr(data, "__dict__", {}).pop("_enumerate_iterator", None)
         self.end_validation()
         while self._patches:
             self._patches.pop().remove()

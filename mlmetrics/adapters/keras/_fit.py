@@ -7,11 +7,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import keras
+
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
 from mlmetrics.adapters._common.searches import join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.adapters._common.trainings import Restart
+from mlmetrics.adapters._common.trainings import Restart, trainings_of
 from mlmetrics.adapters.keras._callbacks import CallbackWatch
 from mlmetrics.adapters.keras._evaluation import Evaluation
 from mlmetrics.adapters.keras._isolation import isolate_next_batch
@@ -39,6 +41,7 @@ class Fit:
         self.tracker = EpochTracker(rates=self._rates, collect=self._collect, **vars(options))
         self._length: int | None = params.get("steps")
         self._epochs: int | None = params.get("epochs")
+        self._per_execution: int = model.steps_per_execution if hasattr(keras, "ops") else 1
         self._history = getattr(model, "history", None)
         self._means: RunningMeans | None = None
         self._state: Sequence[Any] | None = None  # JAX's, just after a step
@@ -92,7 +95,9 @@ class Fit:
         tracker = self.tracker
         with tracker.guard:
             self._in_batch, self._logs = False, logs
-            # With steps_per_execution, the last index may be past the end.
+            # With steps_per_execution, early Keras 3 gives the first index in place of the last,
+            # and the last may be past the end.
+            batch = max(batch, self._first + self._per_execution - 1)
             done = min(batch + 1, self._length or sys.maxsize)
             batches, self._batches = done - self._batches, done
             self._optimizers.count(batches, single=batch == self._first, sync=self._sync)
@@ -156,13 +161,15 @@ class Fit:
         step = skipped + optimizers.updates
         # A recompile begins a new count, and a GAN never has one.
         restart: Restart | None = "continues" if earlier and not optimizers.updates else None
+        follows = prefix in trainings_of(run).latest
         tracker.start(step, reduced=True, model=model, restart=restart, within="fit")
         self._progress = Progress(tracker.binding.run, prefix, weakref.ref(self), skipped)
         known[:] = [*(p for p in known if p.prefix != prefix or p.open_fit()), self._progress]
         if self._length and self._epochs:
             steps = (self._epochs - epoch) * self._length // optimizers.batches_per_step
             tracker.binding.describe(total_steps=step + steps or None)
-        if not earlier and self._options.describe:  # a later fit made only part of the curve
+        follows = follows and tracker.binding.run is run and step + tracker.binding.offset > 0
+        if self._options.describe and not follows:  # a later fit makes only part of the curve
             params = fit_params(model, optimizers.named(), self._epochs, fresh=not step)
             tracker.binding.describe(name=chosen_name(model), params=params | refit_params())
 
@@ -177,8 +184,7 @@ class Fit:
             try:
                 with self.tracker.guard:
                     (logs, self._state), self._shown = result, False
-                    last = self._first + self._model.steps_per_execution - 1
-                    self.end_batch(last, flat_logs(logs or {}))
+                    self.end_batch(self._first, flat_logs(logs or {}))
             finally:
                 self._state = None
         return result

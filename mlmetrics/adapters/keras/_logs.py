@@ -54,7 +54,7 @@ class EpochLogs:
         values, self._of_batches = {**self._of_batches, **logs}, {}
         added = {key: v for key, v in values.items() if key not in own and key not in _RECORDED}
         flat = dict(flatten_values(per_class(added)))
-        named = {self.name_of(key, flat): value for key, value in flat.items()}
+        named = {self.name_of(key, {**logs, **flat}): value for key, value in flat.items()}
         for key in own.keys() & logs.keys():
             before, after = to_float(own[key]), to_float(logs[key])
             if before is not None and after is not None and _differ(before, after):
