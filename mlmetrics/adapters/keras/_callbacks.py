@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
 
 from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.method_patch import MethodPatch
-from mlmetrics.adapters.keras._step import ends_data
 
 _EVENTS = ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end", "on_test_end")
 
@@ -21,47 +20,50 @@ class CallbackWatch:
     def __init__(
         self, after_epoch: Callable[[], None], on_error: Callable[[BaseException], None]
     ) -> None:
-        self._patches: list[MethodPatch] = []
         self._on_error = on_error
-        self._validation: MethodPatch | None = None
-        # On torch and JAX, Keras reads the data outside the step.
-        self._data = caller_locals("keras", "fit").get("epoch_iterator")
-        if batches := getattr(self._data, "_enumerate_iterator", None):
-            vars(self._data)["_enumerate_iterator"] = partial(self._read, batches)
+        self._of_fit, self._of_validation = ExitStack(), ExitStack()
+        self._watch_data("fit", self._of_fit)
         callbacks = caller_locals("keras", "on_train_begin").get("self")
-        if not isinstance(callbacks, keras.callbacks.CallbackList):
-            return
-        options: dict[str, Any] = {"on_error": on_error, "compiled": False}
-        self._patches = [
-            MethodPatch(callbacks, "on_epoch_end", lambda *_, **__: after_epoch(), **options),
-            *(MethodPatch(callbacks, event, **options) for event in _EVENTS),
-        ]
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            self._patch(self._of_fit, callbacks, "on_epoch_end", lambda *_, **__: after_epoch())
+            for event in _EVENTS:
+                self._patch(self._of_fit, callbacks, event)
 
     def begin_validation(self, model: Any) -> None:
+        self._watch_data("evaluate", self._of_validation)
         if getattr(model, "test_function", None):
-            self._validation = MethodPatch(
-                model, "test_function", on_error=self._after_step_error, compiled=False
-            )
+            self._patch(self._of_validation, model, "test_function")
 
     def end_validation(self) -> None:
-        if self._validation:
-            self._validation.remove()
-            self._validation = None
-
-    def _read(self, batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        try:
-            yield from batches()
-        except Exception as error:
-            self._after_step_error(error)
-            raise
-
-    def _after_step_error(self, error: BaseException) -> None:
-        if not ends_data(error):
-            self._on_error(error)
+        self._of_validation.close()
 
     def remove(self) -> None:
-        data, self._data = self._data, None
-        getattr(data, "__dict__", {}).pop("_enumerate_iterator", None)
         self.end_validation()
-        while self._patches:
-            self._patches.pop().remove()
+        self._of_fit.close()
+
+    def saw(self, error: BaseException) -> None:
+        # These two are how Keras learns that the data has run out.
+        if not isinstance(error, StopIteration) and type(error).__name__ != "OutOfRangeError":
+            self._on_error(error)
+
+    def _patch(self, undo: ExitStack, owner: object, name: str, *listen: Any) -> None:
+        undo.callback(MethodPatch(owner, name, *listen, on_error=self.saw, compiled=False).remove)
+
+    def _watch_data(self, function: str, undo: ExitStack) -> None:
+        """Keras reads each batch inside its iterator's `catch_stop_iteration()`."""
+        variables = caller_locals("keras", function)
+        data = variables.get("epoch_iterator", variables.get("data_handler"))
+        if (catch := getattr(data, "catch_stop_iteration", None)) is None:
+            return
+
+        @contextmanager
+        def watched() -> Iterator[None]:
+            try:
+                with catch():
+                    yield
+            except Exception as error:
+                self.saw(error)
+                raise
+
+        vars(data)["catch_stop_iteration"] = watched
+        undo.callback(vars(data).pop, "catch_stop_iteration", None)

@@ -22,7 +22,7 @@ from mlmetrics.adapters.keras._means import RunningMeans, aliases
 from mlmetrics.adapters.keras._model import Optimizers, flat_logs, take_evaluated_flag
 from mlmetrics.adapters.keras._progress import Progress, progress_of, remember_weights
 from mlmetrics.adapters.keras._settings import chosen_name, fit_params, global_rank
-from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper, ends_data, show_jax_state, unwrap
+from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper, show_jax_state, unwrap
 from mlmetrics.adapters.keras._tuner import tuner_trial
 
 
@@ -177,8 +177,7 @@ class Fit:
         try:
             result = step(*arguments)  # arrays that JAX may still be computing
         except BaseException as error:
-            if not ends_data(error):
-                self._fail(error)
+            self._watch.saw(error)
             raise
         if ON_JAX:
             try:

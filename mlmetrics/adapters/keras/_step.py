@@ -42,8 +42,3 @@ def show_jax_state(model: Any, state: Sequence[Any], *, weights: bool) -> None:
         pairs += zip(model.non_trainable_variables, frozen, strict=True)
     for variable, value in pairs:
         variable.assign(value)
-
-
-def ends_data(error: BaseException) -> bool:
-    """Whether this is how a step tells Keras that the data has run out."""
-    return isinstance(error, StopIteration) or type(error).__name__ == "OutOfRangeError"
