@@ -13,6 +13,7 @@ from mlmetrics._delivery.heartbeat import Heartbeat
 from mlmetrics._delivery.retry import OutageReporter, RetryPolicy, jitter
 from mlmetrics._delivery.stats import SinkStats
 from mlmetrics._model import COMMIT, RunInfo
+from mlmetrics._model.progress import Pace
 from mlmetrics._process.fork_guard import apart_from_forks
 from mlmetrics._util.log import WarnOnce
 from mlmetrics._util.threads import Worker
@@ -55,7 +56,7 @@ class SinkSender:
         self._opened = open_copy(sink, feed.sink_state) if live else None
         self.worker = Worker(f"sink-{parse_spec(str(sink))[0]}", self.tick)
         self.retry = RetryPolicy()
-        self._heartbeat = Heartbeat(sink, interval)
+        self._heartbeat, self._pace = Heartbeat(sink, interval), Pace()
         self._outages = outages or OutageReporter(str(sink))
         self.seen_state: str | None = None
         # Whether a stall is the sink's doing, and not the source's or another sender's.
@@ -208,7 +209,7 @@ class SinkSender:
             commit = run.provenance.get(COMMIT)
             run = replace(run, provenance={COMMIT: commit} if commit else None)
         return Batch(
-            run=self._heartbeat.stamp(run, live=self._live),
+            run=self._heartbeat.stamp(self._pace.stamp(run), live=self._live),
             points=chunk.points,
             attempt=chunk.attempt,
             resume_step=chunk.resume_step,

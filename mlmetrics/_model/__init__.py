@@ -153,6 +153,8 @@ class RunInfo:
     _heartbeat_interval: float = field(default=0.0, repr=False, compare=False)
     # Empty where the source does not keep them.
     _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+    # As a sender estimated it, for sources without a history. See `progress.py`.
+    _seconds_left: float | None = field(default=None, repr=False, compare=False)
     # The kind of rule that stopped it. None where the source has only the text.
     _stop_kind: str | None = field(default=None, repr=False, compare=False)
     # Whether "running" only means that it logged lately, as with event files.

@@ -30,7 +30,7 @@ QUERIES = "".join(target["expr"] for panel in PANELS.values() for target in pane
 
 def final_state(directory):
     params = {f"param_{number}": number for number in range(15)}
-    with mlmetrics.Run("sweep", "model", params=params, dir=directory) as run:
+    with mlmetrics.Run("sweep", "model", params=params, total_steps=POINTS, dir=directory) as run:
         run.log_many(dict.fromkeys(METRICS, 0.5), POINTS)
     samples = schema.encode(mlmetrics.read(directory).run("model"))
     # Prometheus does not touch a family that no query names.

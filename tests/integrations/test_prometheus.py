@@ -13,6 +13,7 @@ import pytest
 import requests
 
 import mlmetrics
+from mlmetrics.analysis import progress
 from mlmetrics.sinks import RemoteWrite
 from tests.support import ROOT, until
 from tests.support.dashboard import DASHBOARD, PANELS, answer, filled
@@ -57,12 +58,16 @@ def prometheus(tmp_path_factory):
 
 
 def train(directory, name, sinks):
-    run = mlmetrics.Run("sweep", name, params={"lr": 0.1}, dir=directory / "runs", sinks=sinks)
+    with ago(60):
+        run = mlmetrics.Run(
+            "sweep", name, params={"lr": 0.1}, total_steps=80, dir=directory / "runs", sinks=sinks
+        )
     assert run.flush(60)
     run.log_params({"lr": 0.2})
     for step in range(1, 21):
         with logged_ago(2 * (21 - step)):
             run.log("train/loss", 1 / step, step)
+        assert step > 1 or run.flush(60)
     run.log("val/loss", math.nan if name == "both" else 0.5, 20)
     assert run.flush(60) if STATES[name] == "running" else run.finish(STATES[name], timeout=60)
     return run
@@ -145,7 +150,17 @@ def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_pa
 def test_each_query_of_a_panel_shows_each_run_once(prometheus, title):
     for target in PANELS[title]["targets"]:
         runs = sorted(series["metric"]["run"] for series in ask(prometheus, target))
-        assert runs == sorted(STATES), target["expr"]
+        due = ["pushed", "served"] if "remaining" in target["expr"] else sorted(STATES)
+        assert runs == due, target["expr"]
+
+
+def test_progress_and_time_left_reach_the_dashboard_and_readers(prometheus):
+    done, left = (ask(prometheus, target) for target in PANELS["Runs"]["targets"][-2:])
+    assert {series["value"][1] for series in done} == {"0.25"}
+    # 60 steps of two seconds. The 20 seconds before the first step do not count.
+    due = pytest.approx(120, rel=0.08)
+    assert [float(series["value"][1]) for series in left] == [due, due]
+    assert progress(mlmetrics.read(prometheus.url).run("pushed")).seconds_left == due
 
 
 def test_the_panels_show_the_right_states_params_and_curves(prometheus):

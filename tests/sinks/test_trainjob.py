@@ -13,6 +13,7 @@ import mlmetrics
 from mlmetrics.sinks import TrainJob
 from tests.support import require
 from tests.support.katib import seconds
+from tests.support.remote import ago, logged_ago
 
 PATH = "/apis/trainer.kubeflow.org/v1alpha1/namespaces/n/trainjobs/j/status"
 
@@ -26,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             (self.path, len(body) <= 65536, len(texts) <= 512) == (PATH, True, True)
             and all(isinstance(text, str) and 0 < len(text) <= 64 for text in texts)
             and status.get("progressPercentage", 0) in range(101)
+            and status.get("estimatedRemainingSeconds", 0) in range(2**31)
             and seconds(status["lastUpdatedTime"])
         )
         allowed = self.headers["Authorization"] == f"Bearer {self.server.token}"
@@ -45,6 +47,7 @@ def trainer(isolated, monkeypatch):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path("ca.crt")
     Path("token").write_text("first\n")
+    monkeypatch.setenv("DISABLE_KUBEFLOW_INTEGRATION", "TRUE")  # Another test may import Trainer.
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.token, server.statuses = "first", []
@@ -73,6 +76,40 @@ def test_the_status_holds_the_last_finite_values_and_the_progress(trainer, of_ru
     assert last["progressPercentage"] == 100
     assert (metrics(first), first["progressPercentage"]) == ({"val_loss": "0.5"}, 25)
     assert metrics(second) != metrics(first)  # An unchanged status is not sent again.
+
+
+@pytest.mark.parametrize(("of_run", "of_sink"), [(1000, None), (10, 1000)])
+def test_the_time_left_leaves_out_the_time_to_start(trainer, of_run, of_sink):
+    with ago(700):
+        run = mlmetrics.Run(total_steps=of_run, sinks=[TrainJob(total_steps=of_sink)])
+    for step, seconds_ago in [(10, 100), (210, 0)]:
+        with logged_ago(seconds_ago):
+            run.log("loss", 1, step)
+            run.log("system/cpu", 1, 5000)
+        assert run.flush()
+    status = trainer.statuses[-1]
+    assert status["progressPercentage"] == 21
+    assert status["estimatedRemainingSeconds"] == pytest.approx(395, rel=0.05)
+    assert run.finish() and trainer.statuses[-1]["estimatedRemainingSeconds"] == 0
+
+
+@pytest.mark.parametrize("disabled", ["FALSE", "TRUE"])
+def test_the_status_has_one_writer_under_transformers(trainer, monkeypatch, warnings_, disabled):
+    torch, transformers = require("torch"), require("transformers")
+    monkeypatch.setenv("DISABLE_KUBEFLOW_INTEGRATION", disabled)
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return {"loss": super().forward(x).square().mean()}
+
+    with mlmetrics.Run(sinks=["trainjob"]) as run:
+        arguments = transformers.TrainingArguments("out", use_cpu=True, save_strategy="no")
+        examples = [{"x": torch.ones(2)}] * 8
+        transformers.Trainer(Model(2, 1), arguments, train_dataset=examples).train()
+        run.log("ours", 1)
+    ours = {"ours" in metrics(status) for status in trainer.statuses}
+    assert ours == {disabled == "TRUE"} and trainer.statuses[-1]["progressPercentage"] == 100
+    assert ("DISABLE_KUBEFLOW_INTEGRATION" in "".join(warnings_())) == (disabled == "FALSE")
 
 
 def test_a_rotated_token_is_picked_up_and_never_shown(trainer, warnings_):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from mlmetrics._formats import description
 from mlmetrics._model import RESERVED_LABELS, STATES, Metrics, RunInfo, Summary
+from mlmetrics._model.progress import fraction_done, seconds_left
 
 VERSION = "1"
 LONGEST_LABEL = 1024
@@ -54,6 +55,8 @@ PARAM = "mlmetrics_param_info"
 DESCRIPTION = "mlmetrics_run_description_info"
 TOTAL_STEPS = "mlmetrics_run_total_steps"
 RANK = "mlmetrics_run_rank"
+PROGRESS = "mlmetrics_run_progress_ratio"
+REMAINING = "mlmetrics_run_remaining_seconds"
 _GAUGES = {"total_steps": TOTAL_STEPS, "rank": RANK}
 
 HELP = {
@@ -66,6 +69,8 @@ HELP = {
     PARAM: "A hyper-parameter; the value is JSON text.",
     DESCRIPTION: "A field that describes the run, such as its name or objective.",
     TOTAL_STEPS: "The step at which training will end.",
+    PROGRESS: "The share of the total steps that is done.",
+    REMAINING: "The estimated time from the last point to the end; -1 if there is no estimate.",
     RANK: "The global rank of the process that records the run.",
 }
 
@@ -97,6 +102,10 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
     yield Sample(START, {}, run.start_time)
     yield Sample(HEARTBEAT, {}, run._heartbeat if run.end_time is None else run.end_time)
     yield Sample(HEARTBEAT_INTERVAL, {}, run._heartbeat_interval)
+    if (fraction := fraction_done(run)) is not None:
+        yield Sample(PROGRESS, {}, fraction)
+        # Always there, or a query that looks back would find an old estimate.
+        yield Sample(REMAINING, {}, -1 if (left := seconds_left(run)) is None else left)
     described = description.encode(run)
     for key, text in described.items():
         if key in _GAUGES:
@@ -152,6 +161,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
         _heartbeat=heartbeat,
         _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
+        _seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
         **description.decode(described, run_id),
     )
 

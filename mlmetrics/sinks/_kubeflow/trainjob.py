@@ -1,14 +1,17 @@
-"""Puts each metric's last value into the status of a Kubeflow Trainer TrainJob."""
+"""Puts each metric's last value, the progress and the time left into the status of a TrainJob."""
 
 from __future__ import annotations
 
 import json
+import sys
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._model import Point, RunInfo, is_other_rank
+from mlmetrics._model.progress import Pace, seconds_left, step_reached
 from mlmetrics._net.endpoint import Http, variables_of
 from mlmetrics._util.checks import whole
 from mlmetrics._util.env import env
@@ -19,7 +22,7 @@ from mlmetrics.sinks._text import rfc3339
 
 _SERVER = "KUBEFLOW_TRAINER_SERVER_"
 # Trainer's own limits. Within them a request stays far below its 64 KiB.
-_INTERVAL, _MAX_METRICS, _MAX_NAME = 5.0, 256, 64
+_INTERVAL, _MAX_METRICS, _MAX_NAME, _MAX_SECONDS = 5.0, 256, 64, 2**31 - 1
 
 
 class TrainJob(HttpSink):
@@ -48,6 +51,7 @@ class TrainJob(HttpSink):
     def open(self, state: Any) -> None:
         super().open(state)
         self._selection = Selection(self._metrics, "Kubeflow Trainer", _MAX_NAME)
+        self._pace = Pace()
 
     @classmethod
     def _from_target(cls, target: str | None) -> BaseSink:
@@ -56,6 +60,14 @@ class TrainJob(HttpSink):
         return cls()
 
     def send(self, batch: Batch, timeout: float) -> None:
+        if _transformers_reports():
+            self._selection.once.warn(
+                "transformers",
+                "Transformers reports this TrainJob's status itself, and each report replaces the "
+                "last, so the trainjob sink sends nothing. To have the sink report instead, set "
+                "DISABLE_KUBEFLOW_INTEGRATION to TRUE in the container.",
+            )
+            return
         status = self._status(batch.run)
         if status and status != self._reported and not is_other_rank(batch.run):
             body = {"trainerStatus": {**status, "lastUpdatedTime": rfc3339(time.time())}}
@@ -90,11 +102,22 @@ class TrainJob(HttpSink):
             )
         status: dict[str, Any] = {"metrics": metrics[:_MAX_METRICS]} if metrics else {}
         if run.state in ("finished", "stopped"):
-            status["progressPercentage"] = 100
-        elif (total := self._total or run.total_steps) and run.metrics:
-            step = max(summary.step for summary in run.metrics.values())
-            status["progressPercentage"] = min(max(100 * step // total, 0), 100)
+            return {**status, "progressPercentage": 100, "estimatedRemainingSeconds": 0}
+        if self._total:
+            run = self._pace.stamp(replace(run, total_steps=self._total, _seconds_left=None))
+        if run.total_steps and run.metrics:
+            percent = 100 * step_reached(run) // run.total_steps
+            status["progressPercentage"] = min(max(percent, 0), 100)
+        if (left := seconds_left(run)) is not None:
+            status["estimatedRemainingSeconds"] = round(min(left, _MAX_SECONDS))
         return status
+
+
+def _transformers_reports() -> bool:
+    """Whether a Trainer here has its own callback for the status, as it has by default."""
+    integrations = sys.modules.get("transformers.integrations.integration_utils")
+    is_on = getattr(integrations, "is_kubeflow_available", None)
+    return "transformers.trainer" in sys.modules and is_on is not None and bool(is_on())
 
 
 class _RotatingToken:
