@@ -68,8 +68,8 @@ def trial_run(
         try:
             yield run
         except SystemExit as error:
-            if in_trial and error.code == 0:  # How tune.report() ends a trial.
-                run.stop(f"Ray Tune: stopped{reporter.where}")
+            if in_trial and error.code == 0:  # From a tune.report() of the user's own.
+                run.stop("Ray Tune: stopped")
             raise
         except _ReportFailed as failed:
             raise failed.error from None
@@ -132,7 +132,6 @@ class _Reporter:
     def __init__(self, metric: str | None, save: Callable[[str], object] | None) -> None:
         self.metric, self._save = metric, save
         self.run: mlmetrics.Run | None = None
-        self.where = ""
         # A resumed run shows its rules the earlier points, and again when an adapter begins.
         self._earlier: set[tuple[int, float]] = set()
 
@@ -146,9 +145,12 @@ class _Reporter:
         if self.run is None:
             self._earlier.add((point.step, point.timestamp))
         elif (point.step, point.timestamp) not in self._earlier:
-            self.where = f" at step {point.step}, where {self.metric} is {point.value:g}"
             try:
                 self._report({"step": point.step, self.metric: point.value}, self.run)
+            except SystemExit:  # Said now, so that no adapter on the way takes it for a crash.
+                where = f"at step {point.step}, where {self.metric} is {point.value:g}"
+                self.run.stop(f"Ray Tune: stopped {where}")
+                raise
             except Exception as error:
                 raise _ReportFailed(error) from error
 

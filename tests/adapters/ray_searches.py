@@ -38,11 +38,12 @@ def digits(config):
 
 
 def on_a_node(config):
-    """Each node has a directory of its own."""
+    """Each node has a directory of its own. The trial reports for itself."""
     directory = HERE / "nodes" / ray.get_runtime_context().get_node_id()
-    with trial_run(config, "loss", dir=directory, pushgateway=config["gateway"]):
+    with trial_run(config, None, dir=directory, pushgateway=config["gateway"]):
         for step in range(1, 5):
             mlmetrics.log("loss", config["loss"], step)
+            tune.report({"loss": config["loss"], "step": step})
 
 
 def interrupted(config):

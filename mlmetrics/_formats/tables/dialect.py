@@ -91,11 +91,13 @@ class Dialect:
         runs = self.runs()
         if len(runs) > MAX_RUNS:
             raise Unreadable(f"has more than {MAX_RUNS:,} runs, which is the limit; split it")
+        self._shift = self.shift() if self.canonical else 0
+        params, fields = self.params(), self.fields()
         for key, values in runs.items():
             if len(values) > MAX_NAMES:
                 raise Unreadable(f"has more than {MAX_NAMES:,} metrics, which is the limit")
             series = list(self.series(values))
-            yield Log(key=key, series=series, params=self.params(), fields=self.fields())
+            yield Log(key=key, series=series, params=params, fields=fields)
 
     def runs(self) -> Mapping[RunKey, dict[str, Numbers]]:
         """Each run's metrics."""
@@ -138,7 +140,7 @@ class Dialect:
         return values
 
     def series(self, values: dict[str, Numbers]) -> Iterator[Series]:
-        shift = self.shift() if self.canonical else 0
+        shift = self._shift
         for name, numbers in values.items():
             spelling = self.spelling(self.unstyled(name)) if self.canonical else None
             yield Series(name, spelling, self.history(name, numbers, shift))
