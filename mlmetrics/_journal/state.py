@@ -59,6 +59,7 @@ class JournalState:
         self._local: dict[str, Writer] = {}
         self._superseding = False
         self._torn: dict[str, int] = {}
+        self.is_sound = True  # Whether no damage has been found.
         self._once = once or WarnOnce()
         self._checkpoint = self._checkpoint_now()
         if directory is not None:
@@ -202,6 +203,7 @@ class JournalState:
         except OSError:
             return
         except ValueError:
+            self.is_sound = False
             self._once.warn(path, f"{path} is damaged. The run is read from its journal instead.")
             return
         if content["format"] > format.VERSION:
@@ -367,7 +369,7 @@ class JournalState:
 
     def _report(self, name: str, offset: int) -> None:
         if name not in self._local:  # The writer has already said what became of its own file.
-            path = Path(self.directory or "", name)
+            path, self.is_sound = Path(self.directory or "", name), False
             message = f"{path} is cut or damaged at byte {offset}."
             self._once.warn(path, message + " Every intact record is still read.")
 

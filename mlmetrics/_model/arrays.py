@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterable, Mapping
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
+from itertools import chain, pairwise
 from typing import Any
 
 from mlmetrics._model.history import History
@@ -62,6 +65,27 @@ def within(history: History, start: float | None, stop: float | None) -> History
     columns = as_numpy(history)
     kept = (columns[0] >= low) & (columns[0] <= high)
     return history if kept.all() else from_numpy(column[kept] for column in columns)
+
+
+def ranges(columns: Sequence[Any], starts: Sequence[int]) -> list[tuple[float, float]]:
+    """The least and greatest value from each of `starts` to the next, of columns put end to end.
+
+    Both are NaN where a value is not finite.
+    """
+    if (numpy := numpy_for(sum(map(len, columns)))) is None:
+        values = array("d", chain.from_iterable(columns))
+        parts = (values[start:stop] for start, stop in pairwise([*starts, len(values)]))
+        return [(min(p), max(p)) if _all_finite(p) else (math.nan, math.nan) for p in parts]
+    values = numpy.concatenate(columns)
+    with numpy.errstate(invalid="ignore"):
+        lows, highs = numpy.minimum.reduceat(values, starts), numpy.maximum.reduceat(values, starts)
+    odd = ~(numpy.isfinite(lows) & numpy.isfinite(highs))
+    lows[odd] = highs[odd] = math.nan
+    return list(zip(lows.tolist(), highs.tolist(), strict=True))
+
+
+def _all_finite(values: Sequence[float]) -> bool:
+    return math.isfinite(sum(values)) or all(map(math.isfinite, values))
 
 
 def joined(

@@ -95,6 +95,7 @@ def is_timing(name: str) -> bool:
     return bool(_TIMING.search(name))
 
 
+@lru_cache(maxsize=16384)
 def is_bookkeeping(name: str) -> bool:
     """Whether the metric describes the training, and not the model."""
     # Lightning's `val_loss_epoch` and `train_loss_step` are losses.

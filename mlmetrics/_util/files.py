@@ -32,11 +32,12 @@ def component(text: str) -> str:
     return f"{hint}+{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
-def store(path: Path, content: Any) -> None:
+def store(path: Path, content: Any, mode: int = 0o666) -> None:
     """Write a JSON file atomically, with a checksum."""
     body = json.dumps(content, separators=(",", ":"))
     temporary = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:
+        temporary.touch(mode)
         temporary.write_bytes(f'{{"crc":"{crc32(body.encode()):08x}","body":{body}}}'.encode())
         os.replace(temporary, path)
     except OSError:

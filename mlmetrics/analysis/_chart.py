@@ -16,6 +16,7 @@ from mlmetrics.analysis._curves import (
     Panel,
     curve_of,
     positive,
+    sampled_curves,
     smoothed,
     thinned,
 )
@@ -29,6 +30,8 @@ from mlmetrics.readers import RunView
 
 # More than a picture has pixels across a panel, or a terminal has dots.
 _SLICES = 1200
+# A curve of more points than this is thinned while it is read.
+_LONG = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +210,17 @@ def _lines(
         return thinned(positive(curve) if style.log else curve, _SLICES)
 
     for entry in entries:
+        run = entry.runs[0]
+        is_long = metric in run.metrics and run.metrics[metric].count > _LONG
+        if is_long and style.band is None and style.x in AXES:
+            curve, *before = sampled_curves(
+                run, metric, style.x, _SLICES, smooth=style.smooth, log=style.log
+            )
+            if curve.xs:
+                yield Line(
+                    entry.index, entry.label, curve, *before, runs=(run,), colour=entry.colour
+                )
+            continue
         found = list(_curves(entry.runs, metric, style.x, notes))
         if not found:
             continue

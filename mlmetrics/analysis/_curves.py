@@ -11,8 +11,10 @@ from itertools import islice, pairwise
 from operator import le
 
 from mlmetrics._model import training_time
-from mlmetrics._model.history import extremes
+from mlmetrics._model.downsampling import Downsampler
+from mlmetrics._model.history import History, extremes
 from mlmetrics.readers import RunView
+from mlmetrics.readers._curves import chunks
 
 # Any other x is a metric's name.
 AXES = ("step", "time")
@@ -78,13 +80,8 @@ def curve_of(run: RunView, metric: str, x: str = "step") -> Curve:
     That one is interpolated between its steps. Points outside of those have no x, and are left out.
     """
     history = run.history(metric)
-    if x == "step":
-        return Curve(history.steps, history.values)
-    if x == "time":
-        start, times = run.start_time, history.timestamps
-        if len(run._attempts) > 1:
-            return Curve([training_time(run, start, time) for time in times], history.values)
-        return Curve([time - start if time > start else 0.0 for time in times], history.values)
+    if x in AXES:
+        return _along(run, history, x)
     along = run.history(x)
     xs = along.values
     if along.steps != history.steps:
@@ -94,6 +91,29 @@ def curve_of(run: RunView, metric: str, x: str = "step") -> Curve:
         return Curve(xs, history.values)
     rows = [row for row, value in enumerate(xs) if math.isfinite(value)]
     return Curve([xs[row] for row in rows], [history.values[row] for row in rows])
+
+
+def sampled_curves(
+    run: RunView, metric: str, x: str, count: int, *, smooth: float, log: bool
+) -> list[Curve]:
+    """A curve against one of AXES, thinned, in bounded memory. With `smooth`, then the raw one."""
+    average = _MovingAverage(smooth)
+    samplers = [Downsampler(2 * count, x) for _ in range(2 if smooth else 1)]
+    for part in filter(None, (chunk.get(metric) for chunk in chunks(run, [metric]))):
+        steps, values, times = part._columns()
+        series = [average.after(values), values] if smooth else [values]
+        for sampler, ys in zip(samplers, series, strict=True):
+            sampler.add(History._over(steps, positive(Curve((), ys)).ys if log else ys, times))
+    return [thinned(_along(run, sampler.history(), x), count) for sampler in samplers]
+
+
+def _along(run: RunView, history: History, x: str) -> Curve:
+    if x == "step":
+        return Curve(history.steps, history.values)
+    start, times = run.start_time, history.timestamps
+    if len(run._attempts) > 1:
+        return Curve([training_time(run, start, time) for time in times], history.values)
+    return Curve([time - start if time > start else 0.0 for time in times], history.values)
 
 
 def interpolated(curve: Curve, wanted: Iterable[float]) -> list[float]:
@@ -120,15 +140,25 @@ def positive(curve: Curve) -> Curve:
 
 def smoothed(curve: Curve, weight: float) -> Curve:
     """An exponential moving average, in which the start counts for no more than other points."""
-    means, mean, mass = array("d"), 0.0, 0.0
-    for y in curve.ys:
-        if y - y == 0:  # Finite; this loop sees every point, and a call would double its time.
-            mass = mass * weight + 1
-            mean += y / mass - mean / mass
-            means.append(mean)
-        else:
-            means.append(y)
-    return Curve(curve.xs, means)
+    return Curve(curve.xs, _MovingAverage(weight).after(curve.ys))
+
+
+class _MovingAverage:
+    def __init__(self, weight: float) -> None:
+        self._weight, self._mean, self._mass = weight, 0.0, 0.0
+
+    def after(self, values: Iterable[float]) -> Sequence[float]:
+        """The average after each of some more values."""
+        means, weight, mean, mass = array("d"), self._weight, self._mean, self._mass
+        for y in values:
+            if y - y == 0:  # Finite; this loop sees every point, and a call would double its time.
+                mass = mass * weight + 1
+                mean += y / mass - mean / mass
+                means.append(mean)
+            else:
+                means.append(y)
+        self._mean, self._mass = mean, mass
+        return means
 
 
 def thinned(curve: Curve, count: int) -> Curve:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from mlmetrics._model import is_other_rank
 from mlmetrics._model.measures import is_main_loss
 from mlmetrics.readers import NoHistory, RunView
+from mlmetrics.readers._curves import chunks
 
 _BY_RULE = re.compile(r"Diverged: (.+) is \S+ at step (\d+)")
 
@@ -46,12 +47,15 @@ def divergence(run: RunView, metric: str | None = None, *, load: bool = True) ->
 
 def _since(run: RunView, name: str, load: bool) -> Divergence:
     with suppress(NoHistory):
-        history = run.history(name) if load else ()
-        first = len(history)
-        while first and not math.isfinite(history[first - 1].value):
-            first -= 1
-        if first < len(history):
-            return Divergence(name, history[first].step)
+        since = None
+        for part in filter(None, (c.get(name) for c in chunks(run, [name]))) if load else ():
+            first = len(part)
+            while first and not math.isfinite(part[first - 1].value):
+                first -= 1
+            if first or since is None:
+                since = part[first].step if first < len(part) else None
+        if since is not None:
+            return Divergence(name, since)
     return Divergence(name, run.metrics[name].step, exact=run.metrics[name].count == 1)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -20,7 +20,19 @@ def chunks(view: RunView, names: Collection[str]) -> Iterator[Mapping[str, Histo
     """The histories in consecutive parts. Only a journal gives more than one."""
     if isinstance(view._load, JournalHistories):
         return view._load.chunks(names)
-    return iter([view._load(names, False)])
+    return iter([view._load(None if view.metrics.keys() == set(names) else names, False)])
+
+
+def expected_counts(view: RunView) -> dict[str, int] | None:
+    """The points of each metric that `chunks` should give. None if it gives each in one part."""
+    if not isinstance(view._load, JournalHistories):
+        return None
+    counts = {name: summary.count for name, summary in view.metrics.items()}
+    if view.partial:  # The summaries count more than the journal has.
+        counts = Counter()
+        for chunk in view._load.chunks(None):
+            counts.update({name: len(part) for name, part in chunk.items()})
+    return counts
 
 
 def downsample(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 from mlmetrics._delivery.feed import Replaced, Source
 from mlmetrics._formats.description import rank_in_id
@@ -23,8 +25,14 @@ from mlmetrics._util.files import component
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._annotation import Annotation, write_annotation
 from mlmetrics.readers._base import Reader
+from mlmetrics.readers._index import RunIndex
 from mlmetrics.readers._run_folders import RunFolders, is_run
 from mlmetrics.readers._view import RunView, view_of
+
+
+class _Listed(NamedTuple):
+    directory: Path
+    view: RunView
 
 
 class Found(NamedTuple):
@@ -36,6 +44,9 @@ class Found(NamedTuple):
     offsets: list[FileProgress]
 
 
+_Run = TypeVar("_Run", Found, _Listed)
+
+
 class DirectoryReader(Reader):
     """Reads the journals in MLMETRICS_DIR, in a job's or a run's folder, or in one above."""
 
@@ -44,11 +55,34 @@ class DirectoryReader(Reader):
         self._root = root.absolute()
         self._folders = RunFolders(self._root)
         self._states: dict[Path, JournalState] = {}
+        self._indexes: dict[str, RunIndex] = {}
         self._lock = threading.Lock()
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
-        return [found.view for found in self._scan(job, run_id)]
+        if run_id is not None or is_run(self._root):
+            return [found.view for found in self._scan(job, run_id)]
+        runs = []
+        for directory in self._folders.find(job):
+            index = self._index_of(directory)
+            if view := index.view(directory):
+                runs.append(_Listed(directory, view))
+                continue
+            began = time.time()
+            for found in self._read_runs([directory], None, None):
+                runs.append(_Listed(directory, found.view))
+                if found.state.is_sound:
+                    index.add(directory, found.view, found.offsets, began)
+        for index in list(self._indexes.values()):
+            index.save()
+        return [each.view for each in self._with_distinct_ids(runs) if job in (None, each.view.job)]
+
+    def _index_of(self, directory: Path) -> RunIndex:
+        folder = str(directory).rpartition(os.sep)[0]
+        with self._lock:
+            if folder not in self._indexes:
+                self._indexes[folder] = RunIndex(directory.parent, self._once)
+            return self._indexes[folder]
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         unread: dict[Path, Exception] = {}
@@ -98,13 +132,13 @@ class DirectoryReader(Reader):
                     self._once.warn(directory, f"The run in {directory} is left out: {error}")
         return runs
 
-    def _with_distinct_ids(self, runs: list[Found]) -> list[Found]:
+    def _with_distinct_ids(self, runs: list[_Run]) -> list[_Run]:
         """Where folders hold the same job and id, each that is out of place gets `<id>@<path>`."""
 
-        def place(found: Found) -> Path:
+        def place(found: Found | _Listed) -> Path:
             return files.run_directory(self._root, found.view.job, found.view.run_id)
 
-        folders: dict[tuple[str, str], list[Found]] = defaultdict(list)
+        folders: dict[tuple[str, str], list[_Run]] = defaultdict(list)
         for found in runs:
             folders[found.view.job, found.view.run_id].append(found)
         distinct = []
@@ -119,7 +153,7 @@ class DirectoryReader(Reader):
                 distinct.append(found)
         return distinct
 
-    def _whereabouts(self, found: Found) -> str:
+    def _whereabouts(self, found: Found | _Listed) -> str:
         """The path from the root, less the end that every run of that job and id has."""
         path = found.directory.relative_to(self._root).as_posix()
         usual = files.run_directory(Path(DEFAULT_DIR), found.view.job, found.view.run_id)

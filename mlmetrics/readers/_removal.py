@@ -15,6 +15,7 @@ from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
+from mlmetrics.readers import _index
 from mlmetrics.readers._directory import DirectoryReader, Found
 from mlmetrics.readers._view import RunView
 
@@ -77,6 +78,8 @@ def _remove(root: Path, found: Found) -> None:
         journals = sorted((name for name, _ in files.journals(directory)), reverse=True)
         for name in [*(names - locks), *journals, *locks, files.LOCK]:
             (directory / name).unlink(missing_ok=True)
+    with suppress(OSError):  # It has a copy of the run's params.
+        (directory.parent / _index.NAME).unlink()
     # Whatever else the user keeps there stays, and so does its directory.
     with suppress(OSError):
         for empty in (directory, directory.parent):

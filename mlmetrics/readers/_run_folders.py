@@ -7,23 +7,25 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from mlmetrics._journal import files, format
 from mlmetrics._util.env import DEFAULT_DIR
 from mlmetrics._util.files import component
 
+_FIRST_JOURNAL = files.journal_name(1)
 _MAX_DEPTH = 12
 # A run's folder is this far below MLMETRICS_DIR.
 _USUAL_DEPTH = 2
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 # A folder that changed this recently may change again within the resolution of its time.
-_SETTLED = 2.0
+SETTLED = 2.0
 
 
 def is_run(directory: Path) -> bool:
     # A job's directory is not listed for this: it can have thousands of entries.
-    return os.path.isfile(directory / files.journal_name(1)) or (
+    return os.path.isfile(f"{directory}{os.sep}{_FIRST_JOURNAL}") or (
         os.path.isfile(directory / files.LOCK) and any(files.journals(directory))
     )
 
@@ -36,12 +38,10 @@ class _Folder:
         self.runs: list[Path] = []
         self.others: list[Path] = []
         with suppress(OSError), os.scandir(path) as entries:
-            for entry in entries:
+            for entry in sorted(entries, key=attrgetter("name")):
                 with suppress(OSError):
                     if entry.is_dir(follow_symlinks=links):
-                        self._add(Path(entry.path))
-        self.runs.sort()
-        self.others.sort()
+                        self._add(path / entry.name)
 
     def _add(self, path: Path) -> None:
         is_hidden = path.name.startswith(".") and path.name != DEFAULT_DIR
@@ -90,7 +90,7 @@ class RunFolders:
         stamp = None
         with suppress(OSError):
             status = path.stat()
-            if time.time() - status.st_mtime > _SETTLED:
+            if time.time() - status.st_mtime > SETTLED:
                 stamp = status.st_ino, status.st_mtime_ns
         folder = self._listed.get(path)
         if folder is None or stamp is None or folder.stamp != stamp:

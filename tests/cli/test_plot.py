@@ -79,6 +79,22 @@ def test_smoothing_is_a_weighted_mean_that_passes_over_nan():
     assert last == pytest.approx((0.25 + 2 + 8) / 1.75)
 
 
+@pytest.mark.parametrize("options", [(), ("--smooth", "0.9"), ("--log",), ("-x", "time")])
+def test_a_long_curve_is_thinned_as_it_is_read_and_keeps_its_points(monkeypatch, options):
+    odd = {12_345: 50.0, 20_000: math.nan, 33_000: -50.0}
+    log([odd.get(n, 2 + math.sin(n)) for n in range(40_000)])
+    monkeypatch.setattr("mlmetrics.analysis._chart._SLICES", 10_000)
+    [whole] = curves(*options)
+    monkeypatch.setattr("mlmetrics.analysis._chart._SLICES", 100)
+    monkeypatch.setattr("mlmetrics.analysis._chart._LONG", 1000)
+    monkeypatch.setattr(mlmetrics.RunView, "history", lambda *_: pytest.fail("read it whole"))
+    [thin] = curves(*options)
+    assert len(thin["x"]) <= 500 and thin["y"].count("NaN") == whole["y"].count("NaN")
+    assert {*zip(thin["x"], thin["y"], strict=True)} < {*zip(whole["x"], whole["y"], strict=True)}
+    for end in (min, max):
+        assert len({end(y for y in each["y"] if y != "NaN") for each in (thin, whole)}) == 1
+
+
 def test_a_log_scale_leaves_gaps_for_what_it_cannot_show():
     log([100, 0, 10, -1, 1])
     assert curves("--log")[0]["y"] == [100, "NaN", 10, "NaN", 1]

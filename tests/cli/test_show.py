@@ -1,6 +1,14 @@
 import math
+import random
+import sys
+
+import pytest
 
 import mlmetrics
+from mlmetrics.cli._render.sparklines import sparkline, sparklines
+from mlmetrics.cli._render.terminal import Terminal
+from mlmetrics.readers import History
+from tests.support import require
 from tests.support.cli import cli
 
 
@@ -37,6 +45,25 @@ def test_a_sparkline_keeps_one_spike_and_one_nan_among_many_points():
             run.log("loss", {1234: 50.0, 4321: math.nan}.get(step, 1.0))
     curve = line(cli("show").out, "loss")[-1]
     assert curve.count("█") + curve.count("#") == curve.count("!") == 1
+
+
+@pytest.mark.parametrize("with_numpy", [True, False])
+def test_sparklines_of_parts_are_those_of_the_whole(monkeypatch, with_numpy):
+    require("numpy") if with_numpy else monkeypatch.setitem(sys.modules, "numpy", None)
+    chance, terminal = random.Random(1), Terminal.detect()
+    wholes = {
+        str(count): History(
+            (n, math.nan if n == 77 else chance.gauss(0, 1), n) for n in range(count)
+        )
+        for count in (1, 5, 13, 100, 9001)
+    }
+    counts = {name: len(history) for name, history in wholes.items()}
+    expected = {name: sparkline(terminal, h.values, 13) for name, h in wholes.items()}
+    assert [len(text) for text in expected.values()] == [1, 5, 13, 13, 13]
+    assert (expected["100"].index("!"), expected["9001"].index("!")) == (10, 0)
+    for size in (3, 2500):
+        parts = ({n: h[at : at + size] for n, h in wholes.items()} for at in range(0, 9001, size))
+        assert sparklines(terminal, parts, counts, 13) == expected
 
 
 def test_a_live_resumed_run_without_metrics_can_be_shown():

@@ -21,11 +21,13 @@ from mlmetrics._model.ranking import extreme
 from mlmetrics.analysis import divergence, progress
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import chart, format, runs_data
+from mlmetrics.cli._render import format, runs_data
 from mlmetrics.cli._render.output import note, print_json, safe
-from mlmetrics.cli._render.table import Cell, Column, table
-from mlmetrics.cli._render.terminal import BOLD, CYAN, DIM, RED, Terminal, width
+from mlmetrics.cli._render.sparklines import sparklines
+from mlmetrics.cli._render.table import Cell, Column, natural_width, table
+from mlmetrics.cli._render.terminal import BOLD, CYAN, DIM, RED, Terminal
 from mlmetrics.readers import History, NoHistory, RunView
+from mlmetrics.readers._curves import chunks, expected_counts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,13 +50,13 @@ def run(args: argparse.Namespace) -> int:
         print_json(runs_data.entry(view, shown))
         return 0
     try:
-        histories, lack = view._load(set(names) if args.metric else None, False), ""
+        parts, lack = chunks(view, names), ""
     except NoHistory as error:
-        histories, lack = {}, str(error)
+        parts, lack = iter(()), str(error)
     terminal = Terminal.detect()
     sections = [
         list(_heading(terminal, view)),
-        _metrics(terminal, view, names, histories, args) if names else ["No metrics yet."],
+        _metrics(terminal, view, names, parts, args) if names else ["No metrics yet."],
         _pairs(terminal, "params", view.params),
         _pairs(terminal, "labels", view.labels),
         _pairs(terminal, "provenance", (args.provenance and view.provenance) or {}),
@@ -100,7 +102,7 @@ def _metrics(
     terminal: Terminal,
     view: RunView,
     names: Sequence[str],
-    histories: Mapping[str, History],
+    parts: Iterator[Mapping[str, History]],
     args: argparse.Namespace,
 ) -> list[str]:
     rows: list[list[Cell]] = []
@@ -116,11 +118,9 @@ def _metrics(
         Column(header, cells, right=header != "metric", least=24 if header == "metric" else None)
         for header, cells in zip(headers, zip(*rows, strict=True), strict=True)
     ]
-    if any(histories.values()):
-        used = max(width(line) for line in table(replace(terminal, colour=False), columns).lines)
-        cells = min(max((terminal.columns or 80) - used - 2, 12), 60)
-        series = (histories.get(row[0].text, History()).values for row in rows)
-        curves = [Cell(chart.sparkline(terminal, values, cells), CYAN) for values in series]
+    cells = min(max((terminal.columns or 80) - natural_width(columns) - 2, 12), 60)
+    if drawn := sparklines(terminal, parts, expected_counts(view), cells):
+        curves = [Cell(drawn.get(row[0].text, ""), CYAN) for row in rows]
         columns.append(Column("curve", curves, rank=1))
     return table(terminal, columns).lines
 
@@ -129,9 +129,9 @@ def _modes(name: str, view: RunView, args: argparse.Namespace) -> tuple[str, ...
     """Where nothing says which extreme is the best, both are shown."""
     if args.mode and args.metric:
         return (args.mode,)
-    if is_bookkeeping(name) and not mode_of(name, [view]):
+    if not (mode := mode_of(name, [view])) and is_bookkeeping(name):
         return ()
-    mode = mode_of(name, [view]) or args.mode
+    mode = mode or args.mode
     return (mode,) if mode else ("min", "max")
 
 

@@ -27,6 +27,7 @@ from mlmetrics.cli._render.curve_cache import CurveCache
 from mlmetrics.cli._render.output import held_warnings, note, print_json, safe
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.cli._render.screen import Screen
+from mlmetrics.cli._render.sparklines import sparkline
 from mlmetrics.cli._render.table import Cell, Column
 from mlmetrics.cli._render.terminal import DIM, RED, Terminal
 from mlmetrics.readers import Reader, RunView
@@ -112,7 +113,7 @@ class _Watch:
         if not table.metrics:
             return lines + table.lines(terminal, rows)
         curves = self._curves.of(rows, table.metrics[0])
-        sparklines = [Cell(chart.sparkline(terminal, curve.ys, 16)) for curve in curves]
+        sparklines = [Cell(sparkline(terminal, curve.ys, 16)) for curve in curves]
         extra = [Column("curve", sparklines, rank=5 if charted else 3.5)]
         drawn = [n for n in _rows_that_fit(rows, _CHARTED) if charted and curves[n].xs]
         keys = {n: Cell(*chart.key(terminal, index)) for index, n in enumerate(drawn)}

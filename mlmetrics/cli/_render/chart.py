@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from mlmetrics._model.history import extremes
 from mlmetrics.analysis._curves import Curve, Line, Panel
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
@@ -17,24 +16,6 @@ _COLOURS = ("36", "33", "35", "32", "34", "38;5;208", "38;5;141", "38;5;218", "3
 _MARKS = "*o+#@%=&$~"
 # The bit of each dot of a Braille cell, by row and column.
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
-
-
-def sparkline(terminal: Terminal, values: Sequence[float], cells: int) -> str:
-    """Each cell shows the value of its part that is furthest from the median cell."""
-    levels = "▁▂▃▄▅▆▇█" if terminal.unicode else "_.-~=+*#"
-    cells = min(cells, len(values))
-    parts = [
-        values[len(values) * n // cells : len(values) * (n + 1) // cells] for n in range(cells)
-    ]
-    ends = [[part[index] for index in extremes(part) or ()] for part in parts]
-    known = sorted(low / 2 + high / 2 for low, high in filter(None, ends))
-    middle = known[len(known) // 2] if known else 0.0
-    chosen = [max(pair, key=lambda y: abs(y - middle), default=math.nan) for pair in ends]
-    scale = _Scale([y for y in chosen if not math.isnan(y)], len(levels))
-    return "".join(
-        levels[scale.position(y)] if all(map(math.isfinite, part)) else "!"
-        for y, part in zip(chosen, parts, strict=True)
-    )
 
 
 def key(terminal: Terminal, index: int) -> tuple[str, str]:

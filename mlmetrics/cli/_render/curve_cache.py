@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlmetrics.analysis._curves import Curve, thinned
 from mlmetrics.readers import NoHistory, RunView
+from mlmetrics.readers._curves import LiveCurves
 
 _SLICES = 400
 _EMPTY = Curve((), ())
@@ -22,6 +23,7 @@ class _Cached(NamedTuple):
 class CurveCache:
     def __init__(self) -> None:
         self._kept: dict[tuple[str, str, str], _Cached] = {}
+        self._live = LiveCurves(2 * _SLICES)
         # Whether a source had no history, so that curves are made of the values seen so far.
         self.sampled = False
 
@@ -41,7 +43,7 @@ class CurveCache:
 
     def _read(self, view: RunView, metric: str, before: Curve) -> Curve:
         with suppress(NoHistory):
-            if history := view.history(metric):
+            if history := self._live.read(view, [metric]).get(metric):
                 return Curve(history.steps, history.values)
         self.sampled, summary = True, view.metrics[metric]
         return Curve([*before.xs, summary.step], [*before.ys, summary.last])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import NamedTuple
 
 from mlmetrics.cli._render.output import safe
@@ -36,20 +37,39 @@ class Table(NamedTuple):
 
 def table(terminal: Terminal, columns: Sequence[Column]) -> Table:
     """The header, unless every one is empty, and the rows. Any text is safe to give."""
-    texts = [[safe(c.header), *(safe(cell.text) for cell in c.cells)] for c in columns]
-    widths = _widths(terminal.columns, columns, [max(map(width, each)) for each in texts])
+    texts = list(map(_texts, columns))
+    cell_widths = list(map(_cell_widths, texts))
+    widths = _widths(terminal.columns, columns, list(map(max, cell_widths)))
     laid_out = []
     for index, room in widths.items():
-        column, cells = columns[index], []
-        styles = [BOLD, *(cell.style for cell in column.cells)]
-        for row, (text, style) in enumerate(zip(texts[index], styles, strict=True)):
-            shown = terminal.cut(text, room, keep_end=column.keep_end or row == 0)
-            painted, fill = terminal.paint(shown, style), " " * (room - width(shown))
-            cells.append(fill + painted if column.right else painted + fill)
-        laid_out.append(cells)
+        column, shown, used = columns[index], texts[index], cell_widths[index]
+        if max(used) > room:
+            ends = (column.keep_end or row == 0 for row in range(len(shown)))
+            shown = [terminal.cut(t, room, keep_end=e) for t, e in zip(shown, ends, strict=True)]
+            used = _cell_widths(shown)
+        if terminal.colour:
+            shown = list(map(terminal.paint, shown, [BOLD, *(cell.style for cell in column.cells)]))
+        fills = [" " * (room - cells) for cells in used]
+        laid_out.append(map(add, fills, shown) if column.right else map(add, shown, fills))
     lines = [(" " * GAP).join(row).rstrip() for row in zip(*laid_out, strict=True)]
     left_out = [column.header for index, column in enumerate(columns) if index not in widths]
     return Table(lines if any(c.header for c in columns) else lines[1:], left_out)
+
+
+def natural_width(columns: Sequence[Column]) -> int:
+    """The width of the table where nothing limits it."""
+    return sum(max(_cell_widths(_texts(column))) + GAP for column in columns) - GAP
+
+
+def _texts(column: Column) -> list[str]:
+    texts = [column.header, *[cell.text for cell in column.cells]]
+    # Thousands of rows are checked at once, as nearly all text is safe as it is.
+    return texts if safe(whole := "".join(texts)) == whole else list(map(safe, texts))
+
+
+def _cell_widths(texts: Sequence[str]) -> list[int]:
+    is_plain = all(width(character) == 1 for character in set("".join(texts)))
+    return list(map(len if is_plain else width, texts))
 
 
 def _widths(limit: int | None, columns: Sequence[Column], wanted: list[int]) -> dict[int, int]:
