@@ -48,6 +48,7 @@ def _exit() -> None:
     if on_exit:
         on_exit()
     exiting = True
+    exit_status.release()
 
 
 # Handlers run last to first. Registering now, not with the first run, lets the application's own

@@ -46,7 +46,7 @@ class _Exit:
 def watch(*, if_named: bool = False) -> None:
     """Start watching, or with `if_named` only if the script's top level names `exit`."""
     global _outermost
-    frames = [] if _outermost or hasattr(sys, "ps1") else _stack()
+    frames = [] if _outermost or isinstance(sys.exit, _Exit) or hasattr(sys, "ps1") else _stack()
     script = (frame for frame in frames if frame.f_globals.get("__name__") == "__main__")
     if frames and (not if_named or any("exit" in frame.f_code.co_names for frame in script)):
         _outermost = frames[-1]
@@ -65,6 +65,12 @@ def outcome() -> SystemExit | bool:
     # Leaving a `with` or `finally` block raises an exception again.
     is_its = _latest and (_latest[1] == _outermost.f_lasti or operation == "RERAISE")
     return _latest[0] if _latest and is_its else True
+
+
+def release() -> None:
+    """Let go of the script's frame, which would keep its objects from being finalized."""
+    global _outermost, _latest
+    _outermost = _latest = None
 
 
 def was_called_in(code: CodeType) -> bool:

@@ -7,6 +7,7 @@ later, or that arrives while the main thread is stuck in native code.
 
 from __future__ import annotations
 
+import re
 import select
 import signal
 import socket
@@ -32,7 +33,10 @@ class WakeupFd:
         if not self._replace_with(self._writer.fileno()):
             return False
         warnings.filterwarnings("ignore", _TRIO_WARNING, RuntimeWarning)
-        self._filter = warnings.filters[0]
+        # Not there if it went to the list of a `catch_warnings` block, as it can from Python 3.14.
+        self._filter = next(
+            (f for f in warnings.filters if f[1] == re.compile(_TRIO_WARNING, re.I)), None
+        )
         return True
 
     def release(self) -> bool:

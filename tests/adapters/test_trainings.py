@@ -323,3 +323,14 @@ def test_a_rank_that_is_given_to_init_wins(unranked):
     run = mlmetrics.init(rank=0)
     set_rank(None, 1, 2)
     assert run.rank == 0 and len(views()) == 1
+
+
+def test_a_retry_reaches_the_sinks_as_one_curve(gateway):
+    with mlmetrics.init(pushgateway=gateway.url, sinks=["jsonl=out.jsonl"]) as run:
+        with pytest.raises(MemoryError):
+            fit(Model(), [0.1, 0.2, MemoryError()])
+        assert run.flush()
+        fit(Model(), [3, 2, 1])
+    [pushed], [written] = views(gateway.url), views("out.jsonl")
+    assert (pushed.state, pushed.metrics["train/loss"].min) == ("finished", 1)
+    assert pairs(written.history("train/loss").by_step()) == [(1, 3), (2, 2), (3, 1)]
