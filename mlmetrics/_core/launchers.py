@@ -1,0 +1,52 @@
+"""A process's rank as its launcher's environment variables give it."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+from mlmetrics._core.ranks import Group
+
+# SLURM and MPI also number trials that have nothing to do with one another. Only MASTER_ADDR
+# beside these shows that the processes train one model.
+_LAUNCHERS = (
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+)
+
+
+def from_environment() -> Group | None:
+    group = _from_variables("RANK", "WORLD_SIZE") or _from_tf_config()
+    if not group and os.environ.get("MASTER_ADDR"):
+        launched = filter(None, (_from_variables(*names) for names in _LAUNCHERS))
+        group = _from_node_rank() or next(launched, None)
+    return group
+
+
+def _from_variables(rank: str, size: str) -> Group | None:
+    with suppress(KeyError, ValueError):
+        return Group(int(os.environ[rank]), int(os.environ[size]))
+    return None
+
+
+def _from_node_rank() -> Group | None:
+    """Lightning sets no RANK. Past the first node this is a lower bound, but never 0."""
+    with suppress(KeyError, ValueError):
+        node, local = int(os.environ["NODE_RANK"]), int(os.environ.get("LOCAL_RANK", 0))
+        if rank := node * int(os.environ.get("LOCAL_WORLD_SIZE", 1)) + local:
+            return Group(rank, int(os.environ["WORLD_SIZE"]))
+    return None
+
+
+def _from_tf_config() -> Group | None:
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        config = json.loads(os.environ["TF_CONFIG"])
+        cluster, task = config["cluster"], config["task"]
+        roles = ["chief", "master", "worker"]
+        roles += sorted({*cluster, task["type"]} - set(roles))
+        sizes = [len(cluster.get(role, ())) for role in roles]
+        rank = sum(sizes[: roles.index(task["type"])]) + int(task.get("index", 0))
+        return Group(rank, max(sum(sizes[:3]), 1))
+    return None
