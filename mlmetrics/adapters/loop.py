@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from typing_extensions import Unpack
 
 from mlmetrics._model.scalars import flatten_values
-from mlmetrics._moved.adapters import LoadsOldPickles
 from mlmetrics._util.checks import whole
-from mlmetrics.adapters._common import ranks
 from mlmetrics.adapters._common.batch import batch_size
+from mlmetrics.adapters._common.loop_state import LoopState
 from mlmetrics.adapters._common.means import hold
 from mlmetrics.adapters._common.options import AdapterOptions, step_count
-from mlmetrics.adapters._common.passes import Cycle, Epochs, Pass, PassState, length_of
-from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters._common.passes import Epochs, Pass, PassState, length_of
+from mlmetrics.adapters._common.unwinding import on_exception
 
 __all__ = ["Loop"]
 
@@ -26,10 +26,9 @@ T = TypeVar("T")
 _RATES = ("learning_rate", "lr")
 # Batches without an update, after which an epoch of `steps` is taken to be stuck.
 _STUCK_BATCHES = 1000
-_UNDER_WAY = ("_rates", "_tracker", "_binding", "_ranks", "_open", "_cycle", "_updates")
 
 
-class Loop(LoadsOldPickles):
+class Loop(LoopState):
     """Wraps a loop's iterables, and turns what it logs for each batch into the standard metrics.
 
         loop = Loop()
@@ -60,63 +59,11 @@ class Loop(LoadsOldPickles):
         self._distributed = distributed
         self._set_up(options, step, epoch, tokens)
 
-    def _set_up(self, options: Any, step: int, epoch: int, tokens: int) -> None:
-        self._rates: dict[str, Any] = {}
-        self._tracker = EpochTracker(rates=self._rates.copy, **options)
-        self._binding = self._tracker.binding
-        self._move_to(step, epoch, tokens)
-        self._ranks: ranks.Ranks | None = None
-        self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
-        self._cycle = Cycle()
-        self._in_epochs = self._left_early = False
-        self._epochs_left: int | None = None
-        self._total = 0  # the steps that the run has been told to expect
-
-    def _move_to(self, step: int, epoch: int, tokens: int) -> None:
-        self._binding.step = whole(step, "step", 0)
-        self._tracker.epoch = whole(epoch, "epoch", 0)
-        self._tracker.tokens = whole(tokens, "tokens", 0)
-        self._lacks_tokens = self.step > 0 and not tokens
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has the settings and the position, but not a training under way."""
-        kept = {name: value for name, value in vars(self).items() if name not in _UNDER_WAY}
-        return kept | {"_saved": (self._binding.options, self.step, self.epoch, self.tokens)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        saved = vars(self).pop("_saved", None)
-        options, *position = saved or (self._binding.options, self.step, self.epoch, 0)
-        self._set_up(vars(options), *position)
-
-    @property
-    def step(self) -> int:
-        """Optimizer updates completed. Save it with a checkpoint."""
-        return self._binding.step
-
-    @property
-    def epoch(self) -> int:
-        """Epochs completed. Save it with a checkpoint."""
-        return self._tracker.epoch
-
-    @property
-    def tokens(self) -> int:
-        """Tokens given to `count_tokens`, on all ranks."""
-        return self._tracker.tokens
-
-    def state_dict(self) -> dict[str, Any]:
-        """What to save with a checkpoint. It is small, and JSON-serialisable."""
-        return {"step": self.step, "epoch": self.epoch, "tokens": self.tokens}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume from what `state_dict` gave."""
-        self._move_to(state["step"], state["epoch"], state["tokens"])
-
     def epochs(self, count: int | None = None) -> Iterator[int]:
         """Like `range(loop.epoch, count)`, endless without a count, until a stop rule fires."""
         end = None if count is None else whole(count, "count", 0)
         indices = itertools.count(self.epoch) if end is None else range(self.epoch, end)
-        return Epochs(partial(self._epochs, iter(indices), end), indices, None)
+        return Epochs(self._watched(partial(self._epochs, iter(indices), end)), indices, None)
 
     @overload
     def steps(self, total: int) -> Pass[int]: ...
@@ -128,12 +75,12 @@ class Loop(LoadsOldPickles):
         It yields `batches`, round and round, or without them the updates completed.
         """
         end = whole(total, "total", 0)
-        return Pass(partial(self._steps, end, batches), range(self.step, end), None)
+        return Pass(self._watched(partial(self._steps, end, batches)), range(self.step, end), None)
 
     def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
         limit = step_count(steps, "steps")
-        return Pass(lambda: self._train(batches, limit), batches, limit)
+        return Pass(self._watched(partial(self._train, batches, limit)), batches, limit)
 
     def val(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
@@ -220,40 +167,24 @@ class Loop(LoadsOldPickles):
         if idle:
             self._binding.release()
 
-    def _leave_ended_run(self) -> None:
-        """Release a run that has finished: without `epochs()`, nothing else ends a training."""
-        if self._binding.ended and not self._open:
-            self._binding.release()
+    def _watched(self, iterate: Callable[[], Iterator[T]]) -> Callable[[], Iterator[T]]:
+        """`iterate`, which fails the run if an exception ends its `for` loop."""
 
-    def _wait_for_ranks(self) -> None:
-        if self._ranks:
-            self._ranks.join()
+        def outermost() -> Generator[T, None, None]:
+            earlier = sys.exc_info()[1]
+            try:
+                yield from iterate()
+            except GeneratorExit:
+                if not (self._open or self._in_epochs):
+                    on_exception(self._fail, earlier)
+                raise
+            except BaseException as error:
+                if self._binding.last_run and not (self._open or self._in_epochs):
+                    self._fail(error)
+                raise
 
-    def _start(self, *, training: bool) -> None:
-        self._wait_for_ranks()
-        self._leave_ended_run()
-        if self._binding.bound and (self._binding.training or not training):
-            return
-        self._ranks = ranks.connect() if self._distributed else None
-        advice = (
-            "Call torch.distributed.init_process_group() before the loop."
-            if self._distributed
-            else "Pass distributed=True to Loop."
-        )
-        gather = self._ranks.gather if self._ranks else None
-        self._tracker.start(self.step, training=training, gather=gather, advice=advice)
-        if self._ranks:
-            self._binding.on_finish = self._ranks.before_finish
-        if training:
-            self._total = 0
-            with self._tracker.guard:
-                self._describe()
-
-    def _describe(self) -> None:
-        """For a subclass that knows of hyper-parameters."""
-
-    def _should_stop(self) -> bool:
-        return self._tracker.should_stop() and not (self._ranks and self._ranks.lost)
+        # What leaves an inner loop may be caught within the outer one.
+        return lambda: iterate() if self._open or self._in_epochs else outermost()
 
     def _epochs(self, indices: Iterator[int], end: int | None) -> Generator[int, None, None]:
         self._start(training=True)
@@ -294,23 +225,6 @@ class Loop(LoadsOldPickles):
                 "once: give loop.steps() a loader, or a generator without an end."
             )
         self._close()
-
-    def _close(self) -> None:
-        self._wait_for_ranks()
-        self._should_stop()  # so that a rule that fires on the last epoch counts too
-        self._tracker.close()
-
-    def _leave(self) -> None:
-        """After a `break` or an exception, when other ranks may not answer."""
-        if not self._open:
-            if self._ranks:
-                self._ranks.before_finish()
-            self._binding.release()
-
-    def _expect(self, total: int) -> None:
-        if total and total != self._total:
-            self._total = total
-            self._binding.describe(total_steps=total)
 
     def _train(
         self, batches: Iterable[T], steps: int | None, *, by_steps: bool = False
@@ -359,6 +273,8 @@ class Loop(LoadsOldPickles):
                 )
             elif count > 1:
                 self._warn_if_no_step_since(first)
+            if current.complete:
+                self._recover()
         finally:
             if not current.closed:
                 self._close_passes(0)
@@ -406,7 +322,9 @@ class Loop(LoadsOldPickles):
                     self._close_passes(depth)
 
         length = length_of(batches)
-        return Pass(iterate, batches, min(steps, length) if steps and length else steps)
+        return Pass(
+            self._watched(iterate), batches, min(steps, length) if steps and length else steps
+        )
 
     def _close_passes(self, depth: int) -> None:
         """Close the passes beyond `depth`. A `break` does not, if the iterator is still held."""
@@ -421,7 +339,10 @@ class Loop(LoadsOldPickles):
                     "A validation or test pass was left before its end, so it gives no values. "
                     "To use only some batches, pass steps= to it."
                 )
+            if not self._binding.training:
+                self._binding.evaluates_weights(self._loaded)
             self._tracker.end_pass(complete=current.complete)
+            self._binding.is_guess = False
 
     def _end_epoch(self, current: PassState) -> None:
         self._left_early = current.in_batch and not current.by_steps

@@ -17,12 +17,20 @@ from mlmetrics.adapters._common.versions import warn_if_old
 with needs("torch", "torch", __name__):
     import torch
     from torch.optim import Optimizer
+    from torch.utils.weak import WeakTensorKeyDictionary
 
     from mlmetrics.adapters._common.method_patch import MethodPatch
 
 __all__ = ["Loop"]
 
 warn_if_old(torch)
+
+
+class _Model:
+    """Stands for a model, which a loop is never given. It lives as long as its parameters."""
+
+
+_models = WeakTensorKeyDictionary()
 
 
 class Loop(loop.Loop):
@@ -76,6 +84,16 @@ class Loop(loop.Loop):
         super()._count_batch(change)
         for _, updates in self._updates:
             updates.end()
+
+    def _model(self) -> object:
+        """The same object for all optimizers that share a parameter."""
+        groups = (group for _, each in self._updates for group in each.optimizer.param_groups)
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        known = (_models[parameter] for parameter in parameters if parameter in _models)
+        model = next(known, None) or _Model()
+        for parameter in parameters:
+            _models[parameter] = model
+        return model if parameters else self
 
     def _describe(self) -> None:
         if self.step == 0:  # later, a schedule may have changed the settings

@@ -369,25 +369,30 @@ def test_two_ranks_give_one_run_of_the_whole_data_and_stop_together():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_ranks_that_are_children_add_to_the_launchers_run_and_say_that_its_rules_stay_behind():
+def test_ranks_that_are_children_obey_the_launchers_rules_and_add_to_its_run():
     script = """
-        import multiprocessing
         import mlmetrics
-        from mlmetrics.adapters.lightning import MetricsCallback
+        from mlmetrics.adapters.lightning import MetricsCallback, MetricsLogger
         from mlmetrics.stop import Budget
         from tests.adapters.digits import Task
-        from tests.adapters.lightning_digits import fit
+        from tests.adapters.lightning_digits import Digits, fit
 
-        with mlmetrics.init("job", "forked", stop=[Budget(steps=1)]):
-            fit(Task(samples=128, epochs=1), devices=2, strategy="ddp_fork")
-        # What ddp_spawn does with a callback, without a child that imports everything again.
-        with mlmetrics.init("job", "spawned", stop=[Budget(steps=1)]):
-            context = multiprocessing.get_context("spawn")
-            child = context.Process(target=id, args=[MetricsCallback()])
-            child.start(), child.kill(), child.join()
+        if __name__ == "__main__":
+            task = Task(samples=128, epochs=2)
+            with mlmetrics.init("job", "forked", stop=[Budget(steps=7)]):
+                module = Digits(task)
+                for _ in range(2):
+                    callbacks = [MetricsCallback(every_n_steps=5)]
+                    fit(task, module, callbacks, devices=2, strategy="ddp_fork")
+                    pathlib.Path("meeting").unlink(missing_ok=True)
+            with mlmetrics.init("job", "spawned", stop=[Budget(steps=3)]):
+                fit(task, None, [], logger=MetricsLogger(), devices=2, strategy="ddp_spawn")
     """
-    assert run_ranks(script).count("stop rules will not end this training") == 2
-    assert steps(mlmetrics.read().run("forked"), "train/loss") == [2]
+    assert "Traceback" not in run_ranks(script)
+    forked, spawned = mlmetrics.read().runs()
+    assert (forked.state, steps(forked, "train/batch_loss")) == ("stopped", [2, 4, 5, 6, 7])
+    assert (spawned.state, steps(spawned, "train/batch_loss")) == ("stopped", [2, 3])
+    assert spawned.params["optimizer.name"] == "SGD"
 
 
 def test_min_steps_delays_a_stop(small):
@@ -404,14 +409,15 @@ def test_a_callback_pickled_by_the_last_release_keeps_its_settings(small):
 def test_a_trainer_without_the_private_results_gives_its_loss_and_a_warning(warnings_):
     # A stand-in, as the real Trainer cannot work without them.
     future = SimpleNamespace(world_size=1, training=True, global_step=0, current_epoch=0)
-    vars(future).update(is_last_batch=True, accumulate_grad_batches=1)
-    callback = MetricsCallback()
+    vars(future).update(is_last_batch=True, accumulate_grad_batches=1, loggers=[])
+    vars(future).update(checkpoint_callbacks=[], early_stopping_callbacks=[])
+    callback = MetricsCallback(describe=False)
     with capture() as view:
         callback.on_train_start(future, None)
         callback.on_train_batch_start(future, None, torch.ones(2), 0)
         future.global_step = 1
         callback.on_train_batch_end(future, None, {"loss": 3.0}, None, 0)
-        callback.on_train_end(future, None)
+        callback.on_train_end(future, torch.nn.Module())
     assert pairs(view.history("train/batch_loss")) == [(1, 3)]
     (warning,) = warnings_()
     assert "self.log" in warning

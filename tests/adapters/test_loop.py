@@ -444,9 +444,10 @@ def test_further_trainings_in_a_stopped_run_say_once_why_they_end_at_once(warnin
             epoch(loop, [1.0] * 10)
             epoch(loop, [1.0] * 10)
         seen.append((loop.step, len(warnings_())))
-    assert seen == [(10, 0), (0, 1), (0, 1)]
-    assert "reached" in warnings_()[0]
-    assert "init()" in warnings_()[0]
+    assert seen == [(10, 0), (0, 2), (0, 2)]
+    another_model, stopped = warnings_()
+    assert "another model" in another_model
+    assert "reached" in stopped and "init()" in stopped
 
 
 def test_a_plain_range_of_epochs_is_told_that_it_no_longer_trains(warnings_):

@@ -6,79 +6,21 @@ import pytest
 import mlmetrics
 from mlmetrics.stop import Budget, Diverged, Target
 from mlmetrics.testing import capture
-from tests.adapters.digits import DECAY, RATE, Task, assert_matches, reference, steps, values
+from tests.adapters.digits import Task, assert_matches, reference, steps, values
 from tests.adapters.old_pickles import load_old
-from tests.adapters.trainers import torch_model
 from tests.support import ROOT, need, pairs, require, start_script, wait_for
 
 torch, transformers = require("torch"), require("transformers")
 need("accelerate")
 
 from mlmetrics.adapters.transformers import MetricsCallback  # noqa: E402
+from tests.adapters.transformers_digits import InOrder, expected, rows, trainer  # noqa: E402
 
 
 @pytest.fixture(scope="module")
 def small():
     """12 steps an epoch, the last of 10 samples."""
     return Task(samples=362, epochs=2)
-
-
-class Digits(torch.nn.Module):
-    def __init__(self, task):
-        super().__init__()
-        self.linear = torch_model(task)
-
-    def forward(self, x, labels):
-        logits = self.linear(x)
-        return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
-
-
-class InOrder(transformers.Trainer):
-    def _get_train_sampler(self, *_):
-        return torch.utils.data.SequentialSampler(self.train_dataset)
-
-    def create_scheduler(self, *_, **__):
-        self.lr_scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, DECAY)
-
-
-def rows(x, y):
-    return [{"x": torch.tensor(row), "labels": int(label)} for row, label in zip(x, y, strict=True)]
-
-
-def accuracy(prediction):
-    hits = prediction.predictions.argmax(1) == prediction.label_ids
-    return {"accuracy": hits.mean(), "report": "text"}
-
-
-def trainer(task, callbacks=(MetricsCallback,), *, kind=InOrder, data=None, **options):
-    settings = {
-        "num_train_epochs": task.epochs,
-        "per_device_train_batch_size": 32,
-        "per_device_eval_batch_size": 30,
-        "optim": "sgd",
-        "learning_rate": RATE,
-        "max_grad_norm": 0,
-        "eval_strategy": "epoch",
-        "save_strategy": "no",
-        "logging_strategy": "no",
-    }
-    arguments = transformers.TrainingArguments(
-        "out", use_cpu=True, report_to="none", disable_tqdm=True, **{**settings, **options}
-    )
-    data = {
-        "train_dataset": rows(task.x, task.y),
-        "eval_dataset": rows(task.val_x, task.val_y),
-        **(data or {}),
-    }
-    return kind(
-        Digits(task), arguments, **data, compute_metrics=accuracy, callbacks=list(callbacks)
-    )
-
-
-def expected(task, *arguments, **options):
-    """The Trainer works out no metric of training but the loss."""
-    found = reference(task, *arguments, **options)
-    return {n: p for n, p in found.items() if n not in ("train/accuracy", "train/batch_accuracy")}
 
 
 @pytest.mark.parametrize("every_n_steps", [1, 10])
@@ -221,7 +163,8 @@ def test_two_ranks_give_one_run_of_the_whole_data_and_stop_together():
         import pathlib, sys, torch
         import mlmetrics
         from mlmetrics.stop import Budget
-        from tests.adapters.test_transformers import Task, trainer
+        from tests.adapters.digits import Task
+        from tests.adapters.transformers_digits import trainer
 
         place, rank = pathlib.Path("meeting").absolute().as_uri(), int(sys.argv[1])
         torch.distributed.init_process_group("gloo", place, rank=rank, world_size=2)

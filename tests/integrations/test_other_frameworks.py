@@ -24,6 +24,15 @@ def test_a_networks_example_learns(name):
     assert view.state == "finished"
     assert [point.step for point in view.history("train/loss")] == [45, 90, 135, 180, 225]
     assert view.metrics["val/accuracy"].last > 0.7
+    assert (view.total_steps, view.params["learning_rate"]) in [(225, 0.5), (225, 0.01)]
+
+
+def test_accelerates_example_learns():
+    need("accelerate", "sklearn")
+    runpy.run_path(ROOT / "integrations/examples/accelerate/train.py")
+    (view,) = mlmetrics.read().runs()
+    assert (view.job, view.state, view.params["batch_size"]) == ("digits", "finished", 32)
+    assert view.metrics["val/accuracy"].step == 225 and view.metrics["val/accuracy"].last > 0.7
 
 
 @pytest.mark.parametrize("name", ["xgboost", "lightgbm"])
@@ -38,6 +47,7 @@ def test_a_boosting_example_learns_until_it_has_converged(name):
 @pytest.mark.parametrize(
     ("name", "package"),
     [
+        ("accelerate", "accelerate"),
         ("lightning", "lightning"),
         ("transformers", '"transformers[torch]"'),
         ("xgboost", "xgboost"),

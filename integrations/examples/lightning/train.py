@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from torch.utils.data import DataLoader, TensorDataset
 
 import mlmetrics
-from mlmetrics.adapters.lightning import MetricsCallback
+from mlmetrics.adapters.lightning import MetricsLogger
 
 
 class Classifier(lightning.LightningModule):
@@ -40,10 +40,7 @@ images, labels = torch.tensor(images / 16, dtype=torch.float32), torch.tensor(la
 train_loader = DataLoader(TensorDataset(images[:1437], labels[:1437]), batch_size=32)
 val_loader = DataLoader(TensorDataset(images[1437:], labels[1437:]), batch_size=32)
 
-model = Classifier(learning_rate=0.5)
-mlmetrics.log_params({"framework": "lightning", "batch_size": 32, **model.hparams})
+mlmetrics.log_params({"framework": "lightning"})  # The logger records the hyper-parameters.
 
-trainer = lightning.Trainer(
-    max_epochs=5, devices=1, logger=False, enable_checkpointing=False, callbacks=[MetricsCallback()]
-)
-trainer.fit(model, train_loader, val_loader)
+trainer = lightning.Trainer(max_epochs=5, devices=1, logger=MetricsLogger())
+trainer.fit(Classifier(learning_rate=0.5), train_loader, val_loader)

@@ -4,8 +4,7 @@ import torch
 from sklearn.datasets import load_digits
 from transformers import Trainer, TrainingArguments, ViTConfig, ViTForImageClassification, set_seed
 
-import mlmetrics
-from mlmetrics.adapters.transformers import MetricsCallback
+import mlmetrics.adapters.transformers
 
 digits = load_digits()
 images = torch.tensor(digits.images / 16, dtype=torch.float32).unsqueeze(1)
@@ -17,7 +16,7 @@ shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1}
 config = ViTConfig(
     image_size=8, patch_size=4, num_channels=1, num_attention_heads=2, num_labels=10, **shape
 )
-mlmetrics.log_params({"framework": "transformers", "learning_rate": 0.01, "model": shape})
+mlmetrics.log_params({"framework": "transformers"})  # The arguments and the config are recorded.
 
 
 def accuracy(prediction):
@@ -31,7 +30,7 @@ arguments = TrainingArguments(
     per_device_eval_batch_size=120,
     eval_strategy="epoch",
     save_strategy="no",
-    report_to="none",
+    report_to="mlmetrics",
 )
 trainer = Trainer(
     ViTForImageClassification(config),
@@ -39,6 +38,5 @@ trainer = Trainer(
     train_dataset=samples[:1437],
     eval_dataset=samples[1437:],
     compute_metrics=accuracy,
-    callbacks=[MetricsCallback()],
 )
 trainer.train()

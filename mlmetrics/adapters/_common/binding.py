@@ -77,8 +77,11 @@ class RunBinding:
         with self.guard:
             trainings_of(run).notice_failures(implementation(run))
             previous = trainings_of(run).latest.get(self.options.prefix)
-            implicit = not self.options.run and placement.is_implicit(run)
-            ended = implicit and previous and previous.closed
+            if self.options.run or not placement.is_implicit(run):
+                return run
+            if previous is None and implementation(run).failure:  # before its first step
+                return placement.next_run(run, Training(None, None, 0, 0))
+            ended = previous and not previous.is_under_way()
             if previous and ended and relation(previous, model, 0, implicit=True) == "unrelated":
                 return placement.next_run(run, previous)
         return run

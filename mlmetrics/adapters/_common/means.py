@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from mlmetrics._model.scalars import Unusable, to_value
@@ -10,6 +11,7 @@ from mlmetrics.adapters._common.binding import RunBinding
 
 # Bounds the device memory that a long pass or a rare record can hold.
 _MAX_HELD = 4096
+_MAX_CLASSES = 100
 
 
 def to_float(value: Any) -> float | None:
@@ -18,6 +20,17 @@ def to_float(value: Any) -> float | None:
         return to_value(value)
     except Unusable:
         return None
+
+
+def per_class(values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With each short vector, such as an F1Score's, as a mapping from its indices."""
+    spread = dict(values)
+    for key, value in values.items():
+        is_list = isinstance(value, list | tuple)
+        shape: Any = [len(value)] if is_list else getattr(value, "shape", ())
+        if len(shape) == 1 and 1 < shape[0] <= _MAX_CLASSES:
+            spread[key] = {index: value[index] for index in range(shape[0])}
+    return spread
 
 
 def hold(value: Any) -> Any:

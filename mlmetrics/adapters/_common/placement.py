@@ -78,7 +78,10 @@ def evaluation_step(run: mlmetrics.Run, prefix: str, model: object, step: int | 
 
 
 def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) -> dict[str, Any]:
-    """`values`, each under another name if its own has a different value at `step`."""
+    """`values`, each under another name if its own has a different value at `step`.
+
+    One that an earlier step has already is left out, or it would become the last value.
+    """
     if (state := implementation(run).journal_state()) is None:
         return dict(values)
     known = resume.read_past(state).run.metrics
@@ -88,7 +91,10 @@ def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) 
         there.update((name, point.value) for point in history if point.step == step)
     kept = {}
     for name, value in values.items():
-        if name in there and _differs(value, there[name]):
+        if name in there and not _differs(value, there[name]):
+            if name in later:
+                continue
+        elif name in there:
             scope, slash, metric = name.rpartition("/")
             name = f"{scope}{slash}evaluated/{metric}"
         kept[name] = value
@@ -99,4 +105,4 @@ def _differs(value: Any, other: float) -> bool:
     try:
         return not math.isclose(to_value(value), other, rel_tol=1e-5)
     except Unusable:
-        return False
+        return True  # so that the run says what is wrong with it

@@ -36,6 +36,8 @@ def optimizer_params(optimizers: Sequence[tuple[str | None, Any]]) -> dict[str, 
     """The settings of the (name, optimizer) pairs. One that differs among groups is a list."""
     params = {}
     for index, (name, optimizer) in enumerate(optimizers):
+        while hasattr(getattr(optimizer, "optimizer", None), "param_groups"):  # a wrapper
+            optimizer = optimizer.optimizer
         settings: dict[str, Any] = {"name": type(optimizer).__name__}
         for key in getattr(optimizer, "defaults", ()):
             # A scheduler has already changed the rate, to 0 if it warms up.

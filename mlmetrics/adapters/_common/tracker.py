@@ -33,6 +33,7 @@ class _Report:
     scope: str | None = None  # of the pass that `sums` is for; None for training
     complete: bool | None = None  # None until the rank's epoch has ended
     length: int | None = None
+    offset: int = 0  # Only rank 0 can read it from the journal or match a checkpoint to its run.
 
 
 class EpochTracker:
@@ -307,7 +308,9 @@ class EpochTracker:
             # Before a resumed run trains, its rules still judge the points it will supersede.
             stopping = self.binding.training and run.should_stop()
             stop = run.stop_reason or "a stop was requested" if stopping else None
+            fields["offset"] = self.binding.offset
             reports = self._gather(_Report(self.step, stop, self._sync_every_step, **fields))
+            self.binding.offset = reports[0].offset
             self.binding.step = max(report.step for report in reports)
         passes: dict[str, Sums] = {}
         for rank, report in enumerate(reports):

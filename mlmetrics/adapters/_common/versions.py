@@ -17,7 +17,7 @@ LOWEST = {
     "tensorflow": "2.15",
     "xgboost": "1.7.6",
     # Frameworks on PyTorch
-    "accelerate": "1.2",
+    "accelerate": "1.15",
     "lightning": "2.2",
     "pytorch_lightning": "2.2",
     "torch": "2.2",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from mlmetrics.adapters._common.means import per_class
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.adapters.keras._logs import per_class
 from mlmetrics.adapters.keras._means import aliases, find_sources
 from mlmetrics.adapters.keras._model import on_torch_ranks
 

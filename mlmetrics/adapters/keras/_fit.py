@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from mlmetrics.adapters._common.means import per_class
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
 from mlmetrics.adapters._common.searches import join_search, refit_params
@@ -17,7 +18,7 @@ from mlmetrics.adapters._common.trainings import Restart, trainings_of
 from mlmetrics.adapters.keras._callbacks import CallbackWatch
 from mlmetrics.adapters.keras._evaluation import Evaluation
 from mlmetrics.adapters.keras._isolation import isolate_next_batch
-from mlmetrics.adapters.keras._logs import EpochLogs, per_class
+from mlmetrics.adapters.keras._logs import EpochLogs
 from mlmetrics.adapters.keras._means import RunningMeans, aliases
 from mlmetrics.adapters.keras._model import Optimizers, flat_logs, take_evaluated_flag
 from mlmetrics.adapters.keras._progress import Progress, progress_of, remember_weights

@@ -9,24 +9,12 @@ from typing import Any
 
 from mlmetrics._model.names import PHASES
 from mlmetrics._model.scalars import flatten_values
-from mlmetrics.adapters._common.means import to_float
+from mlmetrics.adapters._common.means import per_class, to_float
 from mlmetrics.adapters._common.tracker import EpochTracker
 
-_MAX_CLASSES = 100
 _PHASE = re.compile(rf"({'|'.join(word for word in PHASES if word != 'dev')})[_/](.+)")
 # The tracker records these itself. ReduceLROnPlateau and LearningRateScheduler add the rate.
 _RECORDED = ("lr", "learning_rate", "epoch")
-
-
-def per_class(values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """With each short vector, such as an F1Score's, as a mapping from its indices."""
-    spread = dict(values)
-    for key, value in values.items():
-        is_list = isinstance(value, list | tuple)
-        shape: Any = [len(value)] if is_list else getattr(value, "shape", ())
-        if len(shape) == 1 and 1 < shape[0] <= _MAX_CLASSES:
-            spread[key] = {index: value[index] for index in range(shape[0])}
-    return spread
 
 
 class EpochLogs:

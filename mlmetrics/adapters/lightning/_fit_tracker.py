@@ -9,19 +9,40 @@ from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.adapters.lightning._logged_values import LoggedValues
+from mlmetrics.adapters.lightning._description import describe, monitored
+from mlmetrics.adapters.lightning._logged_values import DirectValues, LoggedValues
 
 
 class FitTracker:
     """Passes Lightning's events, and what the module logs, to an EpochTracker."""
 
-    def __init__(self, options: TrackerConfig, trainer: Any, step: int) -> None:
+    def __init__(
+        self,
+        options: TrackerConfig,
+        trainer: Any,
+        module: Any,
+        callback: Any,
+        step: int | None,
+        state: Any,
+    ) -> None:
         self.rates: dict[str, Any] = {}
         self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
-        self._trainer = trainer
+        self._trainer, self._callback = trainer, callback
         ranks = connect() if trainer.world_size > 1 else None
-        self.tracker.start(step, training=trainer.training, gather=ranks.gather if ranks else None)
-        self.train_values = self._listen() if trainer.training else None
+        gather = ranks.gather if ranks else None
+        self.tracker.epoch = trainer.current_epoch
+        self.tracker.start(
+            step, training=trainer.training, gather=gather, model=module, state=state
+        )
+        self._monitored = None
+        if not trainer.training:
+            self.tracker.binding.evaluates_weights(state)
+        else:
+            with self.tracker.guard:
+                describe(self.tracker.binding, trainer, module)
+                self._monitored = monitored(trainer)
+        self._direct = DirectValues(trainer, self.tracker)
+        self.train_values = self._listen("train/") if trainer.training else None
         self._evaluation: LoggedValues | None = None
         self._at_last_batch = False
 
@@ -51,6 +72,7 @@ class FitTracker:
         self._at_last_batch = False
         self.tracker.end_epoch(complete=complete)
         self.train_values.log_reduced(complete=complete)
+        self._find_objective(self.train_values)
         self._stop_if_due()
 
     def begin_pass(self, phase: str, loaders: Any) -> None:
@@ -58,9 +80,8 @@ class FitTracker:
             self.tracker.end_epoch()
         self._phase = phase
         self._set_names = list(loaders) if isinstance(loaders, Mapping) else []
-        self._evaluation = self._listen()
-        self._evaluation.scope = f"{phase}/"
         self.tracker.begin_pass(phase)
+        self._evaluation = self._listen(f"{phase}/")
 
     def begin_evaluation_batch(self, batch: Any) -> None:
         if (logs := self._evaluation) is None:  # the sanity check
@@ -80,15 +101,23 @@ class FitTracker:
             logs.close()
             logs.log_reduced()
             self.tracker.end_pass()
+            self._find_objective(logs)
             self._stop_if_due()
 
-    def close(self, *, failed: bool) -> None:
+    def close(self, *, failed: bool, error: BaseException | None = None) -> None:
+        self._direct.close()
         for logs in filter(None, (self.train_values, self._evaluation)):
             logs.close()
-        self.tracker.close(failed=failed)
+        self.tracker.close(failed=failed, error=error)
 
-    def _listen(self) -> LoggedValues:
-        return LoggedValues(self._trainer, self.tracker, self._stop_if_due)
+    def _listen(self, scope: str) -> LoggedValues:
+        return LoggedValues(self._trainer, self._callback, self.tracker, scope, self._stop_if_due)
+
+    def _find_objective(self, logs: LoggedValues) -> None:
+        """Only the hook that logs the monitored value shows which name it gets."""
+        if self._monitored and (place := logs.places.get(self._monitored[0])):
+            binding, mode, self._monitored = self.tracker.binding, self._monitored[1], None
+            binding.describe(objective=(binding.names.preview(*place), mode))
 
     def _stop_if_due(self) -> None:
         if self.train_values and self.tracker.should_stop():

@@ -10,9 +10,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mlmetrics._model.scalars import flatten_values
+from mlmetrics.adapters._common.means import per_class, to_float
 from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.names import EVALUATION_WORDS
 from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters.lightning._packages import locals_of
 
 _TRAINING = re.compile(r"^train(ing)?[_/](?=.)|(?<=.)[_/]train(ing)?$")
 _WORDS = "|".join(EVALUATION_WORDS)
@@ -22,8 +25,16 @@ _EVALUATION = re.compile(rf"^({_WORDS})[_/](?=.)|(?<=.)[_/]({_WORDS})$")
 class LoggedValues:
     """What a module logs in training, validation or testing, whichever is about to begin."""
 
-    def __init__(self, trainer: Any, tracker: EpochTracker, on_logged: Callable[[], None]) -> None:
-        self.scope = "train/"
+    def __init__(
+        self,
+        trainer: Any,
+        callback: Any,
+        tracker: EpochTracker,
+        scope: str,
+        on_logged: Callable[[], None],
+    ) -> None:
+        self.scope, self._callback = scope, callback
+        self.places: dict[str, tuple[str, str]] = {}  # the scope and metric of each logged name
         self.size: int | None = None  # of the current batch
         self._trainer, self._tracker, self._on_logged = trainer, tracker, on_logged
         self._phase = _TRAINING if trainer.training else _EVALUATION
@@ -34,6 +45,8 @@ class LoggedValues:
         self._results: Any = getattr(trainer, "_results", None)
         if hasattr(self._results, "log"):
             self._patch = MethodPatch(self._results, "log", self._listen)
+            with tracker.guard:
+                self._catch_up()
         else:
             tracker.binding.warn(
                 "This version of Lightning hides what self.log is given, so only the loss that "
@@ -65,10 +78,19 @@ class LoggedValues:
         if self._patch:
             self._patch.remove()
 
+    def _catch_up(self) -> None:
+        """Take what earlier callbacks have logged in the hook that is being called."""
+        for result in self._results.values():
+            meta = result.meta
+            if not result.has_reset and re.fullmatch("on_[a-z]+_start", meta.fx) and meta.logger:
+                self._sort(meta.fx, meta.name, None, vars(meta))
+
     def _listen(self, _: None, hook: str, name: str, value: Any, **how: Any) -> None:
         with self._tracker.guard:
+            # Lightning's finders take the callbacks away while they try rates or batch sizes.
+            is_trying = self._callback not in self._trainer.callbacks
             # "step" is how a module overrides its loggers' step.
-            if how["logger"] is not False and name != "step":
+            if how["logger"] is not False and name != "step" and not is_trying:
                 self._sort(hook, name, value, how)
 
     def _sort(self, hook: str, name: str, value: Any, how: Mapping[str, Any]) -> None:
@@ -80,6 +102,10 @@ class LoggedValues:
         metric = self._phase.sub("", name, count=1)
         if not self._owns(scope, metric, (name, of_batch)):
             metric = name if name != metric else f"{name}_2"
+        key = f"{name}_epoch" if how["on_step"] else name
+        if how["add_dataloader_idx"] and self.loader is not None:
+            key += f"/dataloader_idx_{self.loader}"
+        self.places[name] = self.places[key] = scope, metric
         is_mean = reduction in ("mean", "avg") and not is_object
         if is_object and (scope, metric) == ("train/", "loss"):  # else there is no curve to watch
             is_mean = type(value).__name__ == "MeanMetric" and value._forward_cache is not None
@@ -89,9 +115,6 @@ class LoggedValues:
             if value is not None:
                 self._tracker.add({metric: value}, weight)
             return
-        key = f"{name}_epoch" if how["on_step"] else name
-        if how["add_dataloader_idx"] and self.loader is not None:
-            key += f"/dataloader_idx_{self.loader}"
         self._reduced[key] = scope, metric
         if hook == "on_train_epoch_end":  # no callback's hook follows the module's
             self.log_reduced()
@@ -99,3 +122,28 @@ class LoggedValues:
 
     def _owns(self, scope: str, metric: str, source: object) -> bool:
         return self._owners.setdefault((scope, metric), source) == source
+
+
+class DirectValues:
+    """What goes to the loggers without `self.log`, as from a LearningRateMonitor."""
+
+    def __init__(self, trainer: Any, tracker: EpochTracker) -> None:
+        self._tracker = tracker
+        self._latest: dict[Any, object] = {}  # A monitor gives each logger the same.
+        self._patches = [MethodPatch(each, "log_metrics", self._listen) for each in trainer.loggers]
+
+    def close(self) -> None:
+        for patch in self._patches:
+            patch.remove()
+
+    def _listen(self, _: None, metrics: Any = None, *__: Any, **___: Any) -> None:
+        with self._tracker.guard:
+            if locals_of("log_metrics") or not isinstance(metrics, Mapping):
+                return  # The Trainer hands on what `self.log` was given.
+            values = {}
+            for name, value in flatten_values(per_class(metrics)):
+                seen = self._tracker.step, repr(number := to_float(value))
+                if name not in ("epoch", "step") and self._latest.get(name) != seen:
+                    self._latest[name] = seen
+                    values[name] = value if number is None else number
+            self._tracker.log(values)

@@ -1,0 +1,187 @@
+"""Lightning's callback."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from multiprocessing.context import get_spawning_popen
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlmetrics
+from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.ranks import set_rank
+from mlmetrics.adapters._common.torch_rates import learning_rates
+from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters.lightning._description import describe_hyperparameters
+from mlmetrics.adapters.lightning._fit_tracker import FitTracker
+from mlmetrics.adapters.lightning._packages import Callback, locals_of
+
+
+class _Checkpoint(NamedTuple):
+    step: int | None
+    states: dict[str, Any]  # each tracker's, by its prefix
+
+
+# The checkpoint that each module has its weights from, until it trains.
+_loaded: weakref.WeakKeyDictionary[Any, _Checkpoint] = weakref.WeakKeyDictionary()
+
+
+class MetricsCallback(PicklableCallback, Callback):
+    """Records the standard metrics, from what the module gives to `self.log`.
+
+    `on_step`, `on_epoch`, `sync_dist` and the Trainer's `logger` make no difference to a mean.
+    docs/metrics.md describes the options that all adapters share.
+    """
+
+    _training: FitTracker | None
+    _fitted: EpochTracker | None = None  # kept for a checkpoint that is saved after `fit`
+    # With manual optimization, Lightning's step also counts the updates of further optimizers.
+    _further = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        before_spawn(self._options)
+        return {name: value for name, value in super().__getstate__().items() if name != "_fitted"}
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        # The run must exist before Lightning sets its SIGTERM handler, which then calls the run's.
+        if stage != "predict":
+            prepare_run(self._options, trainer)
+        if stage == "fit":
+            self._fitted = None
+            _loaded.pop(module, None)
+        elif path := _checkpoint_path():  # No hook is shown a checkpoint that holds only weights.
+            step = re.search(r"step=(\d+)", Path(path).name)
+            _loaded[module] = _Checkpoint(int(step[1]) if step else None, {})
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._further:
+            checkpoint["mlmetrics_further_steps"] = self._further
+        if self._fitted:
+            checkpoint.setdefault("mlmetrics", {})[self._options.prefix] = self._fitted.state_dict()
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        further = checkpoint.get("mlmetrics_further_steps", 0)
+        if trainer.state.fn == "fit":
+            self._further = further
+        if not self._training:  # else a learning-rate finder goes back to where it began
+            step = checkpoint.get("global_step")
+            _loaded[module] = _Checkpoint(step and step - further, checkpoint.get("mlmetrics", {}))
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._training = self._track(trainer, module, self._step(trainer))
+        self._fitted = self._training.tracker
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        if self._training:
+            self._training.begin_batch(batch)
+
+    def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
+        if fit := self._training:
+            with fit.tracker.guard:
+                index = next((i for i, o in enumerate(trainer.optimizers) if o is optimizer), 0)
+                self._further += index > 0
+                # Read now: by the end of the batch, a scheduler has set the next step's rates.
+                fit.rates.update(learning_rates([(None, o) for o in trainer.optimizers], index))
+
+    def on_train_batch_end(
+        self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if self._training:
+            self._training.end_batch(outputs, index, self._step(trainer))
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        if self._training:
+            self._training.end_epoch()
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        _loaded.pop(module, None)
+        self._close()
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        if not trainer.sanity_checking:
+            self._begin_pass(trainer, module, "val", trainer.val_dataloaders)
+
+    def on_test_start(self, trainer: Any, module: Any) -> None:
+        self._begin_pass(trainer, module, "test", trainer.test_dataloaders)
+
+    def on_validation_batch_start(
+        self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._training:
+            self._training.begin_evaluation_batch(batch)
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if self._training:
+            self._training.end_pass()
+            if self._training.train_values is None:
+                self._close()
+
+    on_test_batch_start = on_validation_batch_start
+    on_test_end = on_validation_end
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        fit, self._training = self._training, None
+        if fit:
+            if fit.train_values:
+                _loaded.pop(module, None)
+            fit.close(failed=True, error=exception)
+        elif trainer.state.fn != "predict":
+            fail_run(self._options, trainer, exception)
+
+    def _step(self, trainer: Any) -> int:
+        if self._further > trainer.global_step:  # of another Trainer
+            self._further = 0
+        return int(trainer.global_step - self._further)
+
+    def _track(self, trainer: Any, module: Any, step: int | None) -> FitTracker:
+        states = _loaded[module].states if module in _loaded else {}
+        state = states.get(self._options.prefix)
+        return FitTracker(self._options, trainer, module, self, step, state)
+
+    def _begin_pass(self, trainer: Any, module: Any, phase: str, loaders: Any) -> None:
+        if not self._training:
+            step = _loaded[module].step if module in _loaded else self._step(trainer) or None
+            self._training = self._track(trainer, module, step)
+        self._training.begin_pass(phase, loaders)
+
+
+def has_callback(trainer: Any, prefix: str) -> bool:
+    ours = (each for each in trainer.callbacks if isinstance(each, MetricsCallback))
+    return any(each._options.prefix == prefix for each in ours)
+
+
+def prepare_run(options: TrackerConfig, trainer: Any) -> mlmetrics.Run:
+    """The run for the call that begins. A logger must name it before any step is known."""
+    if trainer.world_size > 1:
+        set_rank(options, trainer.global_rank, trainer.world_size)
+    binding = EpochTracker(**vars(options)).binding
+    if _is_new_fit(trainer):
+        return binding.run_for_new_training(trainer.lightning_module)
+    return binding.choose_run()
+
+
+def fail_run(options: TrackerConfig, trainer: Any, error: BaseException) -> None:
+    """For an exception outside training and evaluation, as in `setup` or the sanity check."""
+    tracker = EpochTracker(**vars(options))
+    with tracker.guard:
+        tracker.start(None, training=False, reduced=True)
+        if _is_new_fit(trainer) and not trainer.ckpt_path:
+            describe_hyperparameters(tracker.binding, trainer, trainer.lightning_module)
+        tracker.close(error=error)
+
+
+def before_spawn(options: TrackerConfig) -> None:
+    """Under ddp_spawn, being pickled is all that the launching process sees. It owns the run."""
+    if get_spawning_popen() and not options.run:
+        mlmetrics.current_run()
+
+
+def _checkpoint_path() -> Any:
+    """Of the call that is being set up. `Trainer.ckpt_path` is set only afterwards."""
+    return locals_of("_run").get("ckpt_path")
+
+
+def _is_new_fit(trainer: Any) -> bool:
+    return trainer.state.fn == "fit" and not trainer.global_step and not _checkpoint_path()

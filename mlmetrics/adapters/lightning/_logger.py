@@ -1,0 +1,122 @@
+"""Lightning's logger. A logger is shown too little, so it adds the callback to its Trainer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from typing_extensions import Unpack
+
+import mlmetrics
+from mlmetrics._api import current
+from mlmetrics._model.description import CHECKS
+from mlmetrics._model.scalars import flatten_values
+from mlmetrics.adapters._common.method_patch import MethodPatch
+from mlmetrics.adapters._common.names import Names
+from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
+from mlmetrics.adapters.lightning._callback import (
+    MetricsCallback,
+    before_spawn,
+    fail_run,
+    has_callback,
+    prepare_run,
+)
+from mlmetrics.adapters.lightning._packages import Logger, classes, locals_of
+
+
+class MetricsLogger(Logger):
+    """Records what `MetricsCallback` does, as `Trainer(logger=MetricsLogger())`.
+
+    `name` is the run's. Checkpoints go to `<save_dir>/<job>/<run id>`, by default in the Trainer's
+    `lightning_logs`. docs/metrics.md describes the options that all adapters share.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        save_dir: str | os.PathLike[str] | None = None,
+        **options: Unpack[AdapterOptions],
+    ) -> None:
+        super().__init__()
+        self._options = TrackerConfig(options)
+        self._run_name = None if name is None else CHECKS["name"](name, "name")
+        self._save_dir = save_dir and os.fspath(save_dir)
+        self._root = "."
+        self._last_run: mlmetrics.Run | None = None
+        self._attached = False  # to a call of a Trainer that is under way
+
+    def __getstate__(self) -> dict[str, Any]:
+        before_spawn(self._options)
+        return {**vars(self), "_last_run": None, "_attached": False}
+
+    @property
+    def name(self) -> str:
+        return _folder(self._run().job)
+
+    @property
+    def version(self) -> str:
+        return _folder(self._run().run_id)
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._save_dir or os.path.join(self._root, "lightning_logs"))
+
+    @property
+    def log_dir(self) -> str:
+        return os.path.join(self.save_dir, self.name, self.version)
+
+    @property
+    def experiment(self) -> mlmetrics.Run:
+        """The run. A Trainer asks for it just before it sets its callbacks up."""
+        if not self._attached and (trainer := locals_of("_call_setup_hook").get("trainer")):
+            self._attach(trainer)
+        return self._run()
+
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        if not self._attached and (trainer := locals_of("_log_hyperparams").get("trainer")):
+            self._attach(trainer)
+
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        if not locals_of("_log_hyperparams"):  # The callback has the Trainer's, as defaults.
+            self._run().log_params(params)
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        # While a Trainer trains or evaluates, the callback listens to this method.
+        if not isinstance(vars(self).get("log_metrics"), MethodPatch):
+            values = dict(flatten_values(metrics))
+            names = Names(self._options.rename, self._options.prefix, lambda _: None)
+            named = zip(names.resolve("", values), values.values(), strict=True)
+            self._run().log_many(dict(named), step)
+
+    def finalize(self, status: str) -> None:
+        # The callback knows of an exception, unless it came first or in a spawned process.
+        if not self._attached and (call := locals_of("_interrupt")):
+            fail_run(self._options, call["trainer"], call["exception"])
+        self._attached = False
+
+    def _run(self) -> mlmetrics.Run:
+        """A run that has finished stays until there is another: its folder is still asked for."""
+        run = self._options.run or current.existing() or self._last_run or mlmetrics.current_run()
+        if run is not self._last_run:
+            self._last_run = run
+            if self._run_name and not self._attached:
+                run.describe(name=self._run_name, default=True)
+        return run
+
+    def _attach(self, trainer: Any) -> None:
+        self._attached, self._root = True, trainer.default_root_dir
+        if trainer.state.fn != "predict":
+            self._last_run = prepare_run(self._options, trainer)
+            self._last_run.describe(name=self._run_name, default=True)
+        if not has_callback(trainer, self._options.prefix):
+            # A checkpoint should hold the values of its own step.
+            callbacks, savers = trainer.callbacks, classes("callbacks", "Checkpoint")
+            at = next((i for i, c in enumerate(callbacks) if isinstance(c, savers)), len(callbacks))
+            callbacks.insert(at, MetricsCallback(**vars(self._options)))
+
+
+def _folder(name: str) -> str:
+    return quote(name, safe=" =,+@") if name.strip(".") else name.replace(".", "%2E")

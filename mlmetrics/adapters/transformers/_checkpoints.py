@@ -1,0 +1,74 @@
+"""The run's state as a file in each of the Trainer's checkpoints.
+
+`ExportableState`, the Trainer's own way, would swap the callback for one without its options.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from mlmetrics.adapters._common.callers import caller_locals
+from mlmetrics.adapters._common.placement import parse_state
+from mlmetrics.adapters._common.tracker import EpochTracker
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+
+
+def save(
+    tracker: EpochTracker, trainer: Any, _: None, output_dir: Any = None, *__: Any, **___: Any
+) -> None:
+    """After `save_model`, with which the Trainer begins a checkpoint."""
+    with tracker.guard:
+        if _step_in(output_dir) is not None and trainer.args.should_save:
+            try:
+                Path(output_dir).mkdir(parents=True, exist_ok=True)
+                _file(tracker, output_dir).write_text(json.dumps(tracker.state_dict()))
+            except OSError as error:
+                tracker.binding.warn(
+                    f"The run's state is not in the checkpoint: {error}", key="save"
+                )
+
+
+def resumed_state(tracker: EpochTracker) -> Any:
+    """What `save` wrote into the checkpoint that the calling `train` resumes from, if anything."""
+    return _load(tracker, caller_locals("transformers", "train").get("resume_from_checkpoint"))
+
+
+def origin_of_weights(
+    tracker: EpochTracker, args: Any, state: Any, model: Any
+) -> tuple[int | None, Any]:
+    """Outside training: the step of the model's weights and their checkpoint's state, if known."""
+    with tracker.guard:
+        best = args.load_best_model_at_end and _step_in(state.best_model_checkpoint)
+        if step := best or state.global_step:
+            return step, None
+        source = getattr(model, "name_or_path", None)
+        saved = _step_in(source) and _load(tracker, source)
+        # Of another run's checkpoint, the step means nothing here.
+        if parse_state(tracker.binding.choose_run(), saved):
+            return _step_in(source), saved
+    return None, None
+
+
+def _load(tracker: EpochTracker, checkpoint: Any) -> Any:
+    try:
+        return checkpoint and json.loads(_file(tracker, checkpoint).read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        tracker.binding.warn(f"{_file(tracker, checkpoint)} is ignored: {error}")
+        return None
+
+
+def _file(tracker: EpochTracker, checkpoint: Any) -> Path:
+    prefix = quote(tracker.binding.options.prefix.replace("/", "."), safe="")
+    return Path(checkpoint, f"{prefix}mlmetrics.json")
+
+
+def _step_in(checkpoint: Any) -> int | None:
+    found = _CHECKPOINT.fullmatch(Path(checkpoint or "").name)
+    return int(found[1]) if found else None
