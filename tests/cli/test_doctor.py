@@ -13,6 +13,7 @@ from mlmetrics.sinks._base import BaseSink
 from tests.support import ROOT, require, until
 from tests.support.cli import cli
 from tests.support.faults import Proxy
+from tests.support.hosted import Endpoint
 from tests.support.remote import scraping
 from tests.support.servers import Gateway, Prometheus, VictoriaMetrics, free_port
 
@@ -260,3 +261,27 @@ def test_trainer_is_sent_its_token_and_no_status(gateway, monkeypatch):
     assert {(seen.headers["Authorization"], seen.body) for seen in server.seen} == {
         ("Bearer secret", b"{")
     }
+
+
+@pytest.mark.parametrize("flags", [(), ("--push.disable-consistency-check",)])
+def test_a_crowded_gateway_gets_the_advice_to_move_to_remote_write(tmp_path, monkeypatch, flags):
+    monkeypatch.setattr("mlmetrics.sinks._prometheus.gateway_load.MOST_SERIES", 1000)
+    with Gateway(tmp_path / "gateway", *flags) as server:
+        for names in (100, 30):
+            fine(f"pushgateway={server.url}")
+            with mlmetrics.Run(pushgateway=server.url) as run:
+                run.log_many({f"m{number}": 1 for number in range(names)})
+        until(lambda: "of 2 runs" in findings("--to", f"pushgateway={server.url}", status=0))
+        text = findings("--to", f"pushgateway={server.url}", status=0)
+    assert text.startswith("warning: it holds 1,") and "remote-write=" in text
+    assert f"mlmetrics clean {server.url}" in text
+    assert ("--push.disable-consistency-check" in text) == (not flags)
+
+
+def test_a_gateway_that_is_too_slow_to_read_gets_that_advice_too():
+    def answer(request):
+        return (400, "text format parsing error") if request.command == "PUT" else (504, "")
+
+    with Endpoint(answer) as proxy:
+        text = findings("--to", f"pushgateway={proxy.url}", status=0)
+    assert "too full" in text and "remote-write=" in text

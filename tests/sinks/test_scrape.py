@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 import requests
@@ -12,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import mlmetrics
 from mlmetrics.sinks._prometheus import scrape
 from tests.support import run_script, until
+from tests.support.remote import scraping
 from tests.support.servers import Prometheus, binary, free_port
 
 ODD = 'a "b"\\\n# HELP c/é'
@@ -151,3 +153,25 @@ def test_a_forked_worker_does_not_keep_the_port(port):
         socket.create_server(("127.0.0.1", port))
     """
     run_script(source, port)
+
+
+def test_the_end_of_a_run_waits_for_the_scrape_that_is_due(port, tmp_path):
+    config = scraping(f"127.0.0.1:{port}").replace("200ms", "1s")
+    with Prometheus(tmp_path / "prometheus", config=config) as server:
+        run = mlmetrics.Run(sinks=[f"scrape=:{port}"])
+        until(lambda: server.query("sum_over_time(up[1h]) >= 2"))
+        run.log("loss", 0.25)
+        assert run.finish(timeout=30)
+        until(lambda: server.query("up == 0"))
+        view = mlmetrics.read(server.url).run(run.run_id)
+    assert (view.state, view.metrics["loss"].last) == ("finished", 0.25)
+
+
+@pytest.mark.parametrize("seconds_ago", [(), (1,), (61, 1), (40, 30)])
+def test_the_end_of_a_run_waits_for_no_scrape_that_is_not_due(port, monkeypatch, seconds_ago):
+    run, waits = mlmetrics.Run(sinks=[f"scrape=:{port}"]), []
+    [server] = scrape._pages.servers.values()
+    for seconds in seconds_ago:
+        server.note_scrape(time.monotonic() - seconds)
+    monkeypatch.setattr(server._scraped, "wait", waits.append)
+    assert run.finish(timeout=30) and not waits

@@ -15,7 +15,7 @@ parser.add_argument("--epochs", type=int, default=10)
 # An epoch takes milliseconds, so a trial would end before Katib could stop it early.
 parser.add_argument("--epoch-seconds", type=float, default=0, help="pause in each epoch")
 args = parser.parse_args()
-mlmetrics.log_params(args)
+mlmetrics.init(params=args, objective="val/loss:min", total_steps=args.epochs)
 
 images, labels = load_digits(return_X_y=True)
 x, y, val_x, val_y = images[:1437] / 16, labels[:1437], images[1437:] / 16, labels[1437:]

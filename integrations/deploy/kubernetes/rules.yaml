@@ -25,6 +25,11 @@ spec:
               > 3 * max by (job, run) (last_over_time(mlmetrics_run_heartbeat_interval_seconds[1h])) + 120
             )
             and run:mlmetrics_running:min == 1
+            and on (job, run) (
+              last_over_time(mlmetrics_run_heartbeat_time_seconds[2m])
+              or last_over_time(mlmetrics_run_heartbeat_time_seconds{via!=""}[1h])
+              or last_over_time(push_time_seconds{run!=""}[1h])
+            )
         - record: labels:mlmetrics_heartbeat_time_seconds:max
           expr: |
             max without (instance, via, schema, stop_reason) (

@@ -21,6 +21,8 @@ groups:
           )
 
       # The silence of a run that has missed three heartbeats. Two minutes are allowed for a scrape.
+      # The scrape sink's series end with the process, well or not, so they count only while they
+      # are scraped. Those that were written or pushed always count.
       - record: run:mlmetrics_lost_seconds:max
         expr: |
           (
@@ -28,6 +30,11 @@ groups:
             > 3 * max by (job, run) (last_over_time(mlmetrics_run_heartbeat_interval_seconds[1h])) + 120
           )
           and run:mlmetrics_running:min == 1
+          and on (job, run) (
+            last_over_time(mlmetrics_run_heartbeat_time_seconds[2m])
+            or last_over_time(mlmetrics_run_heartbeat_time_seconds{via!=""}[1h])
+            or last_over_time(push_time_seconds{run!=""}[1h])
+          )
 
       # Each set of labels that a run has had, with the last heartbeat that came with it.
       - record: labels:mlmetrics_heartbeat_time_seconds:max

@@ -96,6 +96,7 @@ tests:
     alert_rule_test:
       - {eval_time: 30m, alertname: TrainingRunLost, exp_alerts: []}
 
+  # An export serves the second host's directory, and outlives the run.
   - name: a run that resumed on another host can be lost again
     interval: 1m
     input_series:
@@ -108,13 +109,13 @@ tests:
       - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="a"}'
         values: 0x5
       - series: 'mlmetrics_run_state{job="j",run="r",instance="b",state="running"}'
-        values: _x10 1x10
+        values: _x10 1x20
       - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="b"}'
-        values: _x10 600+60x10
+        values: _x10 600+60x10 1200x9
       - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="b"}'
-        values: _x10 15x10
+        values: _x10 15x20
       - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="b"}'
-        values: _x10 0x10
+        values: _x10 0x20
     alert_rule_test:
       - eval_time: 30m
         alertname: TrainingRunLost
@@ -349,3 +350,39 @@ tests:
         values: 0x5 stale
     promql_expr_test:
       - {eval_time: 90m, expr: 'count_over_time(ALERTS[90m])', exp_samples: []}
+
+  - name: a run that exits before its end is scraped raises nothing
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="running"}'
+        values: 1x5 stale
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: -10+60x5 stale
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="a"}'
+        values: 15x5 stale
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="a"}'
+        values: 0x5 stale
+    promql_expr_test:
+      - {eval_time: 90m, expr: 'count_over_time(ALERTS[90m])', exp_samples: []}
+
+  - name: a run is lost when its gateway has gone
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="running"}'
+        values: 1x5 stale
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: -10+60x5 stale
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r",instance="a"}'
+        values: 15x5 stale
+      - series: 'mlmetrics_run_start_time_seconds{job="j",run="r",instance="a"}'
+        values: 0x5 stale
+      - series: 'push_time_seconds{job="j",run="r",instance="a"}'
+        values: 0+60x5 stale
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: TrainingRunLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has gone silent without ending.
+              description: Its process was killed, or cannot reach its sink.

@@ -21,6 +21,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlmetrics._formats.prometheus.query import read_url
 from mlmetrics._model.where import select
 from mlmetrics._util.env import DEFAULT_INTERVAL, env, positive_seconds
 from mlmetrics.cli import _options
@@ -157,9 +158,7 @@ def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
     elif kind in ("jsonl", "mlflow"):
         loops = reader._reads(target or "")
     else:
-        loops = kind in ("pushgateway", "remote-write") and (
-            target.removesuffix("/api/v1/write") == source
-        )
+        loops = kind in ("pushgateway", "remote-write") and ((read_url(target) or target) == source)
     if loops:
         raise UsageError(f"{sink.spec} writes into the source; give another destination")
 

@@ -33,6 +33,8 @@ class Pushgateway(HttpSink):
         self._headers = {"Content-Type": exposition.CONTENT_TYPE}
 
     def check(self, timeout: float) -> Finding:
+        from mlmetrics.sinks._prometheus.gateway_load import crowding
+
         # A push that does not parse meets the same access checks as a real one, and is not stored.
         path = schema.group_path("mlmetrics", "doctor")
         answer = self._probe("PUT", path, b"{not a sample\n", self._headers, timeout)
@@ -42,7 +44,8 @@ class Pushgateway(HttpSink):
             advice = (
                 "Prometheus must scrape it with `honor_labels: true`; --prometheus checks that."
             )
-            return Finding("ok", "it is a Pushgateway, and accepts pushes", advice)
+            crowded = crowding(self._endpoint, timeout)
+            return crowded or Finding("ok", "it is a Pushgateway, and accepts pushes", advice)
         kind, url = identify(self._endpoint, timeout)
         if kind == "prometheus" and answer[0] >= 400:
             fix = f"Give the Pushgateway's URL (port 9091, usually), or use remote-write={url}"

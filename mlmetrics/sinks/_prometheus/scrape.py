@@ -21,6 +21,9 @@ Text = Mapping[bytes, bytes]
 # Ended runs are kept while their text fits in this many bytes: about 40,000 series.
 _ENDED_BYTES = 4 << 20
 
+# The share of a send's time for which a run's end may wait to be scraped.
+_WAIT_SHARE = 0.9
+
 _ADDRESS = re.compile(r"(?:(\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?([0-9]{1,5})")
 _FAMILY = re.compile(rb"^(# HELP .*\n# TYPE .*\n)", re.MULTILINE)
 
@@ -60,6 +63,8 @@ class Scrape(BaseSink):
         if self._pages:
             text = dict(zip(parts[::2], parts[1::2], strict=True))
             self._pages.post(self._address, self._run, text)
+            if run.state != "running":
+                self._pages.await_last_scrape(self._address, _WAIT_SHARE * timeout)
 
     def close(self) -> None:
         pages, self._pages = self._pages, None
@@ -102,6 +107,13 @@ class _Pages:
         with self._texts_lock:
             self._ended_bytes -= _size(self._ended.pop((address, run), {}))
             self._open[address, run] = text
+
+    def await_last_scrape(self, address: Address, timeout: float) -> None:
+        """Wait only if the server is about to close: otherwise it keeps serving the ended run."""
+        with self._servers_lock:
+            server = self.servers[address] if self._users[address] == 1 else None
+        if server:
+            server.await_scrape(timeout)
 
     def leave(self, address: Address, run: tuple[str, str] | None) -> None:
         with self._texts_lock:

@@ -10,6 +10,7 @@ import gzip
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -19,6 +20,8 @@ from typing import Any
 from mlmetrics._formats.prometheus.exposition import CONTENT_TYPE
 
 _MAX_CLIENTS = 32
+# The seconds by which a scrape may be late.
+_LATE = 1.0
 
 
 class PortInUse(OSError):
@@ -33,6 +36,9 @@ class ScrapeServer(ThreadingTCPServer):
         self.socket.close()
         self.socket, self.page = _listen(*address), page
         self._clients: dict[socket.socket, threading.Thread] = {}
+        # When Prometheus began its last two scrapes that were answered.
+        self._scrapes: deque[float] = deque(maxlen=2)
+        self._scraped = threading.Condition()
         self._thread = threading.Thread(
             target=self.serve_forever, args=(0.1,), name="mlmetrics-scrape", daemon=True
         )
@@ -55,6 +61,21 @@ class ScrapeServer(ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
             thread.join(1)
         self.server_close()
+
+    def note_scrape(self, began: float) -> None:
+        with self._scraped:
+            self._scrapes.append(began)
+            self._scraped.notify_all()
+
+    def await_scrape(self, timeout: float) -> None:
+        """Wait for one more scrape, if the last two show that it is due within `timeout`."""
+        now = time.monotonic()
+        with self._scraped:
+            if len(self._scrapes) < 2:
+                return
+            due_in = 2 * self._scrapes[1] - self._scrapes[0] - now
+            if -_LATE < due_in < timeout:
+                self._scraped.wait_for(lambda: self._scrapes[1] > now, min(due_in + _LATE, timeout))
 
     def get_request(self) -> tuple[socket.socket, Any]:
         try:
@@ -87,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.partition("?")[0] not in ("/", "/metrics"):
             self.send_error(404, explain="The metrics are at /metrics")
             return
-        body = self.server.page()
+        began, body = time.monotonic(), self.server.page()
         self.send_response(200)
         self.send_header("Content-Type", CONTENT_TYPE)
         if "gzip" in self.headers.get("Accept-Encoding", ""):
@@ -97,6 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
+            # Scrapers send this header. A browser or a health probe does not.
+            if "X-Prometheus-Scrape-Timeout-Seconds" in self.headers:
+                self.server.note_scrape(began)
 
     do_HEAD = do_GET
 
