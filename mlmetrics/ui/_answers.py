@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 
 from mlmetrics._util.plain import plain
@@ -23,6 +25,7 @@ class Answers:
 
     def __init__(self, curves: Curves) -> None:
         self._curves = curves
+        self._making_table = threading.Lock()
         self._scope = lru_cache(4)(Scope)
         self._kept = lru_cache(8)(self._summary)
 
@@ -34,7 +37,9 @@ class Answers:
                 return _dumps(self._curves.answer(scope, query))
             if name == "runs" and query.get("since") == snapshot.version:
                 return "null"
-            return self._kept(snapshot, name, query.only(*Scope.NAMES, *_OTHER_NAMES))
+            # Of several tabs that ask for the same table, one makes it.
+            with self._making_table if name == "runs" else nullcontext():
+                return self._kept(snapshot, name, query.only(*Scope.NAMES, *_OTHER_NAMES))
         except (LookupError, ValueError, OSError, ImportError) as error:
             if type(error) in (KeyError, IndexError):
                 raise  # a bug

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hmac
+import json
 import logging
 import secrets
 import socket
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
@@ -70,9 +70,11 @@ class Server:
 
     def _warm_up(self) -> None:
         """What the first page will need, while the browser starts."""
-        self._answers.json(self._catalog.refreshed(), "runs", Query())
-        with suppress(ImportError):
-            import_module("numpy")
+        snapshot = self._catalog.refreshed()
+        table = json.loads(self._answers.json(snapshot, "runs", Query()))
+        if table.get("metrics"):
+            first = Query.of({"name": table["metrics"][0], "run": table["suggested"]})
+            self._answers.json(snapshot, "curves", first)
 
     def _application(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         request = Request(environ)

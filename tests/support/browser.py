@@ -11,6 +11,7 @@ from tests.support.servers import binary
 FLAGS = [
     "--disable-background-networking",
     "--disable-gpu",
+    "--disable-3d-apis",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*",
 ]
 
