@@ -228,6 +228,5 @@ def _from_plugins(text: str, shown: str, options: EventOptions) -> Reader | None
 
 def _warn_of_unused(options: EventOptions, shown: str) -> None:
     if given := "` or `".join(name for name, value in vars(options).items() if value):
-        logger.warning(
-            "There are no event files at %s, and only to those does `%s` apply.", shown, given
-        )
+        message = "There are no event files or logs at %s, and only to those does `%s` apply."
+        logger.warning(message, shown, given)
