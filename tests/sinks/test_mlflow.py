@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -296,3 +297,26 @@ def test_a_version_below_the_extras_warns(monkeypatch, warnings_):
     _registry.make("mlflow=sqlite:///unused.db")
     assert "mlflow 2.18 or later" in warnings_()[0]
     assert '"mlflow-skinny>=2.18"' in (ROOT / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("job", "due"),
+    [
+        ("train", "/Shared/train"),
+        ("a/b", "/Shared/a_b__[0-9a-f]{8}"),
+        ("/Users/me/x", "/Users/me/x"),
+    ],
+)
+def test_databricks_gets_a_path_in_a_folder_that_exists(server, monkeypatch, job, due):
+    """Through MLflow's client for Databricks, which a tracking server answers as well."""
+    settings = {"HOST": server.url, "TOKEN": "any", "AUTH_TYPE": "pat", "CONFIG_FILE": os.devnull}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"DATABRICKS_{name}", value)
+    monkeypatch.setenv("MLFLOW_ENABLE_DB_SDK", "false")
+    run = mlmetrics.Run(job, sinks=["mlflow=databricks"])
+    run.log("loss", 0.5, 1)
+    assert run.finish()
+    [name] = (
+        each.name for each in server.client.search_experiments() if re.fullmatch(due, each.name)
+    )
+    assert server.history(server.only_run(name), "loss") == [(1, 0.5)]
