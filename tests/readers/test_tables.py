@@ -214,6 +214,8 @@ def test_each_log_below_a_folder_is_a_run_with_its_own_id(warnings_):
     for name in ("data.csv", "notes.txt", ".hidden/metrics.csv"):
         write(f"sweep/{name}", "step,loss\n1,0\n" if "/" in name else "x,y\n1,2\n")
     write("sweep/a/all_results.json", json.dumps({"epoch": 3, "loss": 1}, indent=2))
+    write("sweep/a/best.json", json.dumps({"epoch": 3, "loss": 1}))
+    write("sweep/a/state.json", json_lines([{"run": {"step": 3}}]))
     os.symlink("a", "sweep/latest")
     found = {view.run_id: view.metrics["loss"].last for view in mlmetrics.read("sweep").runs()}
     assert found == {"sweep": 0, "a": 1, "a/results": 2, "a/b": 3, "fast": 4, "fast.tsv": 5}

@@ -47,9 +47,14 @@ def is_log(path: Path) -> bool:
         return _find_header(text) is not None
     if text.lstrip().startswith("["):
         return bool(_STEP_KEY.search(text))
+    if '"log_history"' in text:
+        return True
     lines = text.lstrip().split("\n", _HEAD_ROWS)[:_HEAD_ROWS]
-    has_rows = any(line.lstrip().startswith("{") and _STEP_KEY.search(line) for line in lines)
-    return '"log_history"' in text or (has_rows and lines[0].rstrip().endswith("}"))
+    # A .json file of one object with no line end is a config or a state, as json.dump() saves it.
+    if not lines[0].rstrip().endswith("}") or (len(lines) == 1 and path.suffix == ".json"):
+        return False
+    rows = filter(None, map(_json_object, lines))
+    return any(key_of(name) in STEP_COLUMNS for row in rows for name, _ in flatten_values(row))
 
 
 def read_table(path: Path, *, growing: bool) -> Table:
