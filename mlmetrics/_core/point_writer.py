@@ -24,7 +24,7 @@ from mlmetrics._model.scalars import (
 )
 from mlmetrics._util.log import WarnOnce, guard, short_repr
 
-_MORE = format.tag(format.POINT_AND_MORE) - format.tag(format.POINT)
+_NOT_QUICK = KeyError, TypeError, ValueError, RuntimeError, OverflowError
 
 Observers = Mapping[str, Callable[[Point], None]]
 
@@ -52,10 +52,22 @@ class RecentOutput:
 
 
 class _Name:
-    __slots__ = ("name", "step", "tag")
+    __slots__ = ("last", "more", "name", "number", "step")
 
-    def __init__(self, name: str, tag: int, step: int) -> None:
-        self.name, self.tag, self.step = name, tag, step
+    def __init__(self, name: str, number: int, step: int) -> None:
+        self.name, self.number, self.step = name, number, step
+        # The tags of a measurement's last point, and of its others.
+        self.last = format.tag(format.POINT, number)
+        self.more = format.tag(format.POINT_AND_MORE, number)
+
+
+def _quickly(value: Any) -> float:
+    """The float in a value of a type that was met before. Otherwise raises one of `_NOT_QUICK`."""
+    if type(number := QUICK[type(value)](value)) is float:
+        return number
+    if type(number) is int:
+        return float(number)
+    raise ValueError
 
 
 def _full(records: bytes) -> None:
@@ -112,14 +124,12 @@ class PointWriter:
             return self._log_checked([(name, value)], step)
         if type(value) is not float:
             try:
-                value = (
-                    float(number) if type(number := QUICK[type(value)](value)) is int else number
-                )
-            except (KeyError, ValueError, RuntimeError, OverflowError):
+                number = QUICK[type(value)](value)
+                value = number if type(number) is float else _quickly(number)
+            except _NOT_QUICK:
                 return self._log_checked([(name, value)], step)
-            if type(value) is not float:
-                return self._log_checked([(name, value)], step)
-        if type(step) is int and -9007199254740992 <= step <= 9007199254740992:
+        # Python compares integers below 2**30 several times faster.
+        if type(step) is int and ((step >= 0 and step < 2**30 - 1) or abs(step) <= MAX_STEP):
             entry.step = step
         elif step is None and self.clock is None and entry.step != MAX_STEP:
             step = entry.step = entry.step + 1  # No call here, so no thread switch either.
@@ -135,26 +145,28 @@ class PointWriter:
             now = self._stamp
         else:
             self._stamp = now
-        record = pack_point(now, value, step, entry.tag)
         write = self._write
         try:
-            write(record)
+            write(pack_point(now, value, step, entry.last))
         except ValueError:
-            return self.append(record)
+            return self.append(pack_point(now, value, step, entry.last))
         return None
 
     def log_many(self, values: Any, step: Any) -> bool | None:
-        if type(values) is dict and type(step) is int and -MAX_STEP <= step <= MAX_STEP and values:
+        if type(values) is dict and type(step) is int and abs(step) <= MAX_STEP and values:
             plain, records = self._plain, []
             now = self._measure(step)
-            for name, value in values.items():
-                if type(value) is not float or name not in plain:
-                    break
-                entry = plain[name]
-                entry.step = step
-                records.append(pack_point(now, value, step, entry.tag + _MORE))
+            try:
+                for name, value in values.items():
+                    entry = plain[name]
+                    if type(value) is not float:
+                        value = _quickly(value)
+                    entry.step = step
+                    records.append(pack_point(now, value, step, entry.more))
+            except _NOT_QUICK:
+                pass
             else:
-                records[-1] = pack_point(now, value, step, entry.tag)
+                records[-1] = pack_point(now, value, step, entry.last)
                 return self.append(b"".join(records))
         if self.output is None:
             return True
@@ -164,6 +176,11 @@ class PointWriter:
             )
             self.reject("values", f"A {type(values).__name__}", problem)
             return None
+        is_flat = type(values) is dict and values.keys() <= self._names.keys()
+        if is_flat and all(
+            kind is float or kind in QUICK for kind in {*map(type, values.values())}
+        ):
+            return self._log_checked(list(values.items()), step)
         return self._log_checked(list(flatten_values(values)), step)
 
     def log_background(self, values: Mapping[str, float], step: int) -> None:
@@ -172,10 +189,10 @@ class PointWriter:
         points = []
         for name, value in values.items():
             try:
-                points.append((self._entry(name), Point(step, value, now)))
+                points.append((self._entry(name), step, value))
             except Unusable as problem:
                 self._once.warn(problem.cause, f"{name!r} is not logged: {problem}.")
-        self._record(points)
+        self._record(points, now)
 
     def log_params(self, params: Any, default: bool = False) -> bool | None:
         from mlmetrics._core.param_notes import log_params
@@ -202,14 +219,14 @@ class PointWriter:
         self.output, self._write = output, _full
 
     def numbered(self) -> dict[int, str]:
-        return {entry.tag & 0xFFFF: name for name, entry in list(self._names.items())}
+        return {entry.number: name for name, entry in list(self._names.items())}
 
     def copy_points(self, name: str, points: Iterable[Point]) -> None:
         """Record points again as they were, with their own times."""
         entry = self._entry(name)
         for point in points:
             entry.step = point.step
-            self._record([(entry, point)])
+            self._record([(entry, point.step, point.value)], point.timestamp)
 
     def step_of(self, name: str) -> int | None:
         """The last step of a name that this attempt has logged."""
@@ -266,37 +283,43 @@ class PointWriter:
         good, problems, whole = [], [], None
         for name, value in pairs:
             try:
-                name, value = to_name(name), to_value(value)
+                entry = self._names.get(name) if type(name) is str else None
+                if entry is None:
+                    name = to_name(name)
+                if type(value) is not float:
+                    try:
+                        value = _quickly(value)
+                    except _NOT_QUICK:
+                        value = to_value(value)
                 if step is not None and whole is None:
                     whole = to_step(step)
-                if self.on_first_point and whole is not None and name not in self._names:
-                    self.on_first_point(name, whole)
-                entry = self._entry(name)
-                if whole is None:
+                if entry is None:
+                    if self.on_first_point and whole is not None and name not in self._names:
+                        self.on_first_point(name, whole)
+                    entry = self._entry(name)
+                if whole is None and entry.step >= MAX_STEP:
                     to_step(entry.step + 1)
                 at = entry.step = entry.step + 1 if whole is None else whole
                 good.append((entry, at, value))
             except Unusable as problem:
                 problems.append((name, problem))
-        now = self._measure(good[0][1]) if good else 0.0
-        if self._record([(entry, Point(at, value, now)) for entry, at, value in good]):
+        if good and self._record(good, self._measure(good[0][1])):
             return True
         self.rejected += len(problems)
         for name, fault in problems:
             self.reject(short_repr(name, 300), f"A point of {short_repr(name)}", fault, points=0)
         return None
 
-    def _record(self, points: list[tuple[_Name, Point]]) -> bool | None:
-        last = len(points) - 1
-        records = b"".join(
-            pack_point(point.timestamp, point.value, point.step, entry.tag + _MORE * (index < last))
-            for index, (entry, point) in enumerate(points)
-        )
-        if records and self.append(records):
-            return True
-        for entry, point in points if self._observers else ():
-            if observer := self._observers.get(entry.name):
-                observer(point)
+    def _record(self, points: list[tuple[_Name, int, float]], now: float) -> bool | None:
+        records = [pack_point(now, value, step, entry.more) for entry, step, value in points]
+        for entry, step, value in points[-1:]:
+            records[-1] = pack_point(now, value, step, entry.last)
+            if self.append(b"".join(records)):
+                return True
+        observers = self._observers
+        for entry, step, value in points if observers else ():
+            if entry.name in observers:
+                observers[entry.name](Point(step, value, now))
         return None
 
     def _entry(self, name: str) -> _Name:
@@ -309,7 +332,7 @@ class PointWriter:
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
         self.append(format.pack_note("name", number=number, name=name))
-        new = _Name(name, format.tag(format.POINT, number), self._earlier_steps.get(name, 0))
+        new = _Name(name, number, self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
         if name not in self._observers and self.output:
             self._plain[name] = entry

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 TREE = Path(__file__).parents[2]
@@ -14,6 +15,7 @@ RELEASE = "b5a7b75"  # 0.1.0
 SMALL = "--small" in sys.argv
 
 OFFLINE = {
+    "OPENBLAS_NUM_THREADS": "1",  # Idle threads that spin would count as CPU time.
     "DO_NOT_TRACK": "1",
     "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -60,15 +62,22 @@ def apart(function, *arguments, tree=TREE, **settings):
 
 def command(*arguments, tree=TREE):
     """The CPU seconds and peak megabytes of a whole `mlmetrics` command."""
+    # The peak that a parent is told of can be its own, so the command reports it.
+    code = (
+        "import sys, time; from mlmetrics.cli import main; assert main() == 0; "
+        "peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]; "
+        "print(time.process_time(), int(peak) / 1024, file=sys.stderr)"
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        line = [sys.executable, "-m", "mlmetrics", *map(str, arguments)]
-        process = subprocess.Popen(
-            line, cwd=scratch, env=environment(tree), stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-    assert status == 0, arguments
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        line = [sys.executable, "-c", code, *map(str, arguments)]
+        done = subprocess.run(line, cwd=scratch, env=environment(tree), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return tuple(map(float, done.stderr.split()[-2:]))
+
+
+def beside_the_release(measure, release, turns=3):
+    """The least result of `measure(tree=...)` on the release, and that on this tree."""
+    return least(partial(measure, tree=release), partial(measure, tree=TREE), turns=turns)
 
 
 def least(*measures, turns=3):

@@ -1,60 +1,19 @@
-"""The cost of logging, against its peers, with a Pushgateway attached.
+"""The cost of logging, beside prometheus_client and release 0.1.0, with a Pushgateway attached.
 
 Each measure runs in a fresh process, in a directory of its own.
 """
 
-import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks import report
+from tests.benchmarks._measuring import TREE, apart, megabytes, workspace
 
-OFFLINE = {
-    "DO_NOT_TRACK": "1",
-    "GRADIO_ANALYTICS_ENABLED": "False",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_OFFLINE": "1",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "WANDB_ERROR_REPORTING": "false",
-    "WANDB_MODE": "offline",
-    "WANDB_SILENT": "true",
-}
 NAMES = [f"metric{number}" for number in range(10)]
-
-
-def open_logger(name):
-    """A function that logs a value at each of some steps, and one that closes."""
-    if name == "mlmetrics":
-        import mlmetrics
-
-        mlmetrics.init()
-        return repeat(mlmetrics.log), mlmetrics.finish
-    if name in ("SummaryWriter", "tensorboardX"):
-        sys.modules["tensorflow"] = None  # Both are quicker without it.
-        module = "torch.utils.tensorboard" if name == "SummaryWriter" else name
-        writer = __import__(module, fromlist=["_"]).SummaryWriter("events")
-        return repeat(writer.add_scalar), writer.close
-    if name == "mlflow":
-        import mlflow
-
-        mlflow.set_tracking_uri("sqlite:///mlflow.db")
-        mlflow.config.enable_async_logging()
-        mlflow.start_run()
-        return repeat(mlflow.log_metric), lambda: (mlflow.flush_async_logging(), mlflow.end_run())
-    os.environ["TRACKIO_DIR"] = os.getcwd()
-    tracker = __import__(name)
-    tracker.init(project="bench")
-
-    def log(steps):
-        for step in steps:
-            tracker.log({"loss": 0.5}, step=step)
-
-    return log, tracker.finish
 
 
 def repeat(log, value=0.5):
@@ -73,16 +32,6 @@ def cpu_per_call(run, steps):
     for _ in steps:
         pass
     return (2 * middle - start - time.thread_time()) / len(steps) * 1e6
-
-
-def peer(name, count):
-    log, close = open_logger(name)
-    log([0])
-    size = count // 20
-    start = time.perf_counter()
-    costs = [cpu_per_call(log, range(n * size + 1, (n + 1) * size + 1)) for n in range(20)]
-    close()
-    return statistics.median(costs), count / (time.perf_counter() - start)
 
 
 def calls():
@@ -133,10 +82,6 @@ def background(rate):
 def memory():
     import mlmetrics
 
-    def megabytes(field):
-        line = next(x for x in Path("/proc/self/status").read_text().splitlines() if field in x)
-        return int(line.split()[1]) / 1024
-
     run = mlmetrics.init()
     run.flush(1)
     start, found = megabytes("VmRSS"), []
@@ -148,88 +93,42 @@ def memory():
     return *found, disk / 10_000_000
 
 
-def summaries():
-    import mlmetrics
-
-    def read(directory):
-        start = time.perf_counter()
-        assert len(mlmetrics.read(directory).runs()) == 1000
-        return time.perf_counter() - start
-
-    for directory, steps in (("short", 1), ("long", 1000)):
-        for _ in range(1000):
-            with mlmetrics.init(dir=directory):
-                for step in range(steps):
-                    mlmetrics.log_many(dict.fromkeys(NAMES, 0.5), step)
-    return [
-        min(times) for times in zip(*[(read("short"), read("long")) for _ in range(5)], strict=True)
-    ]
-
-
 def import_time(module):
     code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
     return float(subprocess.check_output([sys.executable, "-c", code])) * 1000
 
 
-def apart(function, *arguments, gateway=""):
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", __spec__.name, function.__name__, json.dumps(arguments)]
-        settings = {"MLMETRICS_PUSHGATEWAY": gateway, "PYTHONPATH": os.getcwd(), **OFFLINE}
-        done = subprocess.run(command, cwd=scratch, env=os.environ | settings, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
-        return json.loads(Path(scratch, "result").read_text())
-
-
-def main(url, stop_gateway):
-    cost = apart(calls, gateway=url)
+def main(server, release):
+    measure = partial(apart, MLMETRICS_PUSHGATEWAY=server.url)
+    # The process in which each was quickest: a shared machine can run at half speed for minutes.
+    turns = [[measure(calls, tree=tree) for tree in (TREE, release)] for _ in range(3)]
+    cost, before = (min(each, key=lambda c: c["float"]) for each in zip(*turns, strict=True))
+    ratio = cost["float"] / cost["gauge"]
     report("Gauge.labels().set()", cost["gauge"], "µs")
     report("log() of a float", cost["float"], "µs")
-    report("  to Gauge.labels().set()", cost["float"] / cost["gauge"], "times", at_most=0.6)
+    report("  to Gauge.labels().set()", ratio, "times", at_most=0.4)
+    report("  to 0.1.0", ratio / (before["float"] / before["gauge"]), "times", at_most=1)
     report("log_many() of 10, a value, to log()", cost["many"] / cost["float"], "times", at_most=1)
     for kind in ("numpy", "torch"):
         report(f"a {kind} scalar to a float", cost[kind] / cost["float"], "times", at_most=3)
 
-    counts = {"trackio": 50_000, "SummaryWriter": 50_000, "tensorboardX": 50_000}
-    counts |= {"wandb": 20_000, "mlflow": 2_000, "mlmetrics": 3_000_000}
-    # In turn, and each at its best: a shared machine can run at half speed for minutes.
-    turns = [
-        {name: apart(peer, name, n, gateway=url) for name, n in counts.items()} for _ in range(5)
-    ]
-    found = {
-        name: (min(t[name][0] for t in turns), max(t[name][1] for t in turns)) for name in counts
-    }
-    for name, (call, rate) in found.items():
-        report(f"{name}: a call", call, "µs")
-        report(f"{name}: sustained, with closing", rate, "points/s")
-    call, rate = found.pop("mlmetrics")
-    best_call, best_rate = min(c for c, _ in found.values()), max(r for _, r in found.values())
-    report("the best peer's call to log()", best_call / call, "times", at_least=15)
-    report("sustained rate to the best peer's", rate / best_rate, "times", at_least=20)
-
-    report("background CPU at 1,000 points/s", apart(background, 1000, gateway=url), "%", at_most=1)
-    report("background CPU when idle", apart(background, 0, gateway=url), "%")
+    report("background CPU at 1,000 points/s", measure(background, 1000), "%", at_most=1)
+    report("background CPU when idle", measure(background, 0), "%")
 
     rounds = [[import_time(m) for m in ("mlmetrics", "prometheus_client")] for _ in range(15)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     report("import mlmetrics", ours, "ms")
     report("  to import prometheus_client", ours / theirs, "times", at_most=0.5)
 
-    stop_gateway()
-    one, ten, disk = apart(memory, gateway=url)
+    server.stop()
+    one, ten, disk = measure(memory)
     report("peak memory above the start, 1 million points, gateway down", one, "MB")
     report("peak memory above the start, 10 million points, gateway down", ten, "MB", at_most=30)
     report("disk", disk, "B/point", at_most=33)
 
-    short, long = apart(summaries)
-    report("summaries of 1,000 finished runs of 10 points", short, "s")
-    report("  of 10,000 points each, to that", long / short, "times")
-
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        Path("result").write_text(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
-    else:
-        from tests.support.servers import Gateway
+    from tests.support.servers import Gateway
 
-        with tempfile.TemporaryDirectory() as home, Gateway(home) as server:
-            main(server.url, server.stop)
+    with workspace() as (work, source), Gateway(work / "gateway") as server:
+        main(server, source)

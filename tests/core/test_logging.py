@@ -16,6 +16,7 @@ import pytest
 import mlmetrics
 from mlmetrics import log
 from mlmetrics._core import point_writer
+from mlmetrics.stop import Target
 from tests.support import pairs, run_script
 
 
@@ -192,6 +193,22 @@ def test_log_many_is_one_measurement_and_flattens(warnings_):
     assert {n: s.last for n, s in metrics.items()} == {"a": 1, "val/b": 2, "val/recall/0": 0.5}
     assert len({summary.timestamp for summary in metrics.values()}) == 1
     assert len(warnings_()) == 1
+
+
+@pytest.mark.parametrize("with_steps", [True, False])
+def test_known_names_take_any_kind_of_value_and_reach_their_rules(with_steps, warnings_):
+    kinds = [0.5, 2, True, np.float32(1.5), np.array([3]), Fraction(1, 4)]
+    with mlmetrics.Run("job", "r", stop=[Target("watched", "max", 5)]) as run:
+        for step in range(1, 7):
+            values = {str(n): kinds[(n + step) % 6] for n in range(3)}
+            values |= {"watched": step} if step in (2, 5) else {}
+            values["odd"] = {3: 10**400, 4: np.array([1.0, 2.0]), 6: {"inner": 1}}.get(step, 1)
+            run.log_many(values, step if with_steps else None)
+            assert run.should_stop() == (step >= 5)
+    histories = only_run().histories()
+    assert pairs(histories["0"]) == list(enumerate([2, 1, 1.5, 3, 0.25, 0.5], 1))
+    assert list(histories["odd"].steps) == ([1, 2, 5] if with_steps else [1, 2, 3])
+    assert len(histories["odd/inner"]) == 1 and sum("'odd'" in text for text in warnings_()) == 2
 
 
 def test_log_many_takes_nothing_or_nonsense_calmly(warnings_):
