@@ -82,7 +82,7 @@ def needs(module: str, package: str, purpose: str) -> Iterator[None]:
         if (error.name or module).partition(".")[0] != module.partition(".")[0]:
             raise  # it is installed, and one of its own imports failed
         message = f"{purpose} needs the {package} package: pip install {package}"
-        raise ModuleNotFoundError(message, name=module) from error
+        raise ModuleNotFoundError(message, name=module) from None
 
 
 def optional(module: str, package: str, purpose: str) -> Any:

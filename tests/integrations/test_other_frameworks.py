@@ -29,7 +29,7 @@ def test_a_networks_example_learns(name):
 
 def test_accelerates_example_learns():
     need("accelerate", "sklearn")
-    runpy.run_path(ROOT / "integrations/examples/accelerate/train.py")
+    runpy.run_path(str(ROOT / "integrations/examples/accelerate/train.py"))
     (view,) = mlmetrics.read().runs()
     assert (view.job, view.state, view.params["batch_size"]) == ("digits", "finished", 32)
     assert view.metrics["val/accuracy"].step == 225 and view.metrics["val/accuracy"].last > 0.7
@@ -68,7 +68,7 @@ def test_the_language_model_resumes_and_ends_at_its_total(monkeypatch):
     need("torch")
     for total in ("100", "200"):
         monkeypatch.setattr(sys, "argv", ["train.py", total])
-        runpy.run_path(ROOT / "integrations/examples/language_model/train.py")
+        runpy.run_path(str(ROOT / "integrations/examples/language_model/train.py"))
     mlmetrics.finish()
     (view,) = mlmetrics.read().runs()
     assert list(view.history("train/loss").steps) == list(range(10, 201, 10))

@@ -3,6 +3,8 @@
 from mlmetrics._util.log import needs
 
 with needs("lightning", "lightning", __name__):
+    # First, or without either the error would name torch.
+    from mlmetrics.adapters.lightning import _packages  # noqa: F401
     from mlmetrics.adapters.lightning._callback import MetricsCallback
     from mlmetrics.adapters.lightning._logger import MetricsLogger
 
