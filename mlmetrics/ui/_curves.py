@@ -13,7 +13,15 @@ from operator import le
 from mlmetrics._model import training_time
 from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._chart import chart
-from mlmetrics.analysis._curves import AXES, Curve, curve_of, interpolated, smoothed, thinned
+from mlmetrics.analysis._curves import (
+    AXES,
+    Curve,
+    curve_of,
+    interpolated,
+    positive,
+    smoothed,
+    thinned,
+)
 from mlmetrics.analysis._limits import limits_without_spikes
 from mlmetrics.analysis._outcome import outcome
 from mlmetrics.readers import NoHistory, RunView
@@ -88,9 +96,11 @@ class Curves:
                 lines += _latest(run, style)
         limits = None
         if query.get("clip"):
-            ranking = ranking_of(style.metric, runs)
+            ranking, log = ranking_of(style.metric, runs), bool(query.get("log"))
+            curves = [c for line in lines for c in (line.raw or line.curve, *(line.band or ()))]
             mode = ranking.mode if ranking.by == "best" else None
-            limits = limits_without_spikes([line.curve for line in lines], mode=mode)
+            curves = list(map(positive, curves)) if log else curves
+            limits = limits_without_spikes(curves, log=log, mode=mode)
         return {"lines": list(map(self._plain, lines)), "limits": limits, "no_history": no_history}
 
     def _line(self, run: RunView, style: Style) -> Line:

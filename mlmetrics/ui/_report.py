@@ -17,6 +17,7 @@ from mlmetrics._util.format import count
 from mlmetrics.analysis._curves import AXES
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.readers import RunView
+from mlmetrics.ui._anonymous import anonymous
 from mlmetrics.ui._answers import Answers
 from mlmetrics.ui._catalog import Snapshot, key_of
 from mlmetrics.ui._curves import MOST_RUNS, SLICES, Curves
@@ -33,14 +34,19 @@ _DIFFERENCES, _POINTS_COMPARED = 1000, 5_000_000
 _Question = tuple[str, Mapping[str, str | Sequence[str]]]
 
 
-def report(snapshot: Snapshot, defaults: Query) -> str:
-    """`defaults` say what the runs are judged by."""
+def report(snapshot: Snapshot, defaults: Query, *, whole: bool) -> str:
+    """`defaults` say what the runs are judged by. `whole` keeps hosts and command lines."""
+    servers = [] if whole else [each for each in snapshot.locations if "://" in each]
+    if not whole:
+        snapshot = Snapshot(anonymous(snapshot.runs, servers), [])
     contents = _Contents.of(snapshot, defaults)
     answers = Answers(Curves(contents.slices(), _DIGITS))
     stored = []
     for name, question in contents.questions():
         asked = {**question, "run": contents.keys()} if name == "curves" else question
         answer = answers.json(snapshot, name, Query(Query.of(asked).pairs + defaults.pairs))
+        for url in servers:  # A message of its reader may name it.
+            answer = answer.replace(json.dumps(url)[1:-1], "The source")
         stored.append(f'["{name}",{json.dumps(question)},{answer}]')
     about = {
         "made": time.time(),

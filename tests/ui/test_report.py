@@ -100,6 +100,14 @@ def test_host_names_and_command_lines_are_left_out_unless_asked(monkeypatch):
     assert [each for each in private if each not in text] == []
 
 
+def test_a_server_s_address_is_left_out_too(gateway):
+    for run_id in ("a", "b"):
+        with mlmetrics.init("job", run_id, pushgateway=gateway.url):
+            mlmetrics.log("loss", 0.5)
+    text = stored(report(gateway.address))
+    assert "The source is a Pushgateway" in text and "127.0.0.1" not in text
+
+
 def test_a_large_sweep_says_which_curves_it_lacks():
     for number in range(102):
         (folder := Path("logs", f"run{number}")).mkdir(parents=True)

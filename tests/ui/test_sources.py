@@ -45,9 +45,12 @@ def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
 
 
 def test_only_what_is_in_view_is_fetched_and_a_zoom_fetches_detail(page):
+    def loss(step):
+        return 50 if step == 77_777 else 2 + math.sin(step)
+
     with mlmetrics.init("job", "long"):
         for step in range(100_000):
-            mlmetrics.log("loss", 50 if step == 77_777 else math.sin(step), step=step)
+            mlmetrics.log("loss", loss(step), step=step)
         mlmetrics.log({f"layer{n % 50}/weight{n}": n for n in range(5000)}, step=0)
     for number in range(300):
         (folder := Path("logs", f"run{number}")).mkdir(parents=True)
@@ -56,11 +59,14 @@ def test_only_what_is_in_view_is_fetched_and_a_zoom_fetches_detail(page):
         page.goto(f"{url}#view=curves&run=job/long")
         (line,) = traces(page, "loss")["lines"]
         assert len(line["x"]) <= 2000 and line["x"][line["y"].index(50)] == 77_777
+        for scale, power in (("Cut spikes", 50), ("Log scale", math.log10(50))):
+            page.get_by_label(scale).check()
+            traces(page, "loss", f"plot.layout.yaxis.range[1] < {power} / 2")
         for _ in range(7):
             chart(page, "loss").get_by_role("group").press("+")
             traces(page, "loss")
         (line,) = traces(page, "loss", "lines[0].x[0] > 49_000")["lines"]
-        assert line["y"] == [math.sin(step) for step in range(line["x"][0], line["x"][-1] + 1)]
+        assert line["y"] == [loss(step) for step in range(line["x"][0], line["x"][-1] + 1)]
         asked = {
             parse_qs(urlsplit(u).query)["name"][0] for u in page.requested if "api/curves" in u
         }

@@ -40,7 +40,7 @@ def test_it_opens_on_the_answer(page, url, reader):
     page.goto(url)
     comparison, best = compare(reader.runs()), page.get_by_label("Best configuration")
     expect(best).to_contain_text(comparison.verdict)
-    expect(best.locator("dd")).to_contain_text(["0.1", "64", f"{comparison.groups[0].mean:#.4g}"])
+    expect(best.locator("dd")).to_contain_text([f"{comparison.groups[0].mean:#.4g}", "0.1", "64"])
     assert "that is more than noise" in comparison.verdict
     expect(best.locator(".lead")).to_have_text("More than noise")
     expect(page.get_by_label("Failed").get_by_role("listitem")).to_contain_text(
@@ -130,9 +130,7 @@ def test_seeds_are_averaged_and_a_param_gives_colours(page, url, reader):
     by_last = colours(page, "val/loss", 3)
     a, b, c = (by_last[losses(reader.run(r))[-1]] for r in ("0.01-16-1", "0.1-16-0", "0.1-64-2"))
     assert a == b != c
-    expect(page.get_by_label("Legend").get_by_role("listitem")).to_have_text(
-        ["width=16", "width=64"]
-    )
+    expect(page.get_by_label("Legend").get_by_role("listitem")).to_have_text(["width", "16", "64"])
 
     page.get_by_label("Mean over seeds").check()
     drawn = traces(page, "val/loss", "bands.length === 3")
@@ -159,8 +157,14 @@ def test_a_run_keeps_its_colour_and_the_url_holds_the_view(page, url, reader):
     page.reload()
     assert colours(page, "val/loss", 7) == rest
     assert traces(page, "val/loss")["x"] == pytest.approx(zoom)
+    chart(page, "val/loss").locator(".nsewdrag").first.dblclick(force=True)
+    traces(
+        page,
+        "val/loss",
+        f"!location.hash.includes('zoom') && plot.layout.xaxis.range[1] >= {STEPS}",
+    )
     page.go_back()
-    traces(page, "val/loss", f"plot.layout.xaxis.range[1] >= {STEPS}")
+    assert traces(page, "val/loss", "plot.layout.xaxis.range[0] > 1")["x"] == pytest.approx(zoom)
 
 
 def test_the_sweep_is_that_of_compare_and_importance(page, url, reader, sweep):

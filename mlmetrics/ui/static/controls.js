@@ -50,7 +50,7 @@ export class Controls {
     );
     return {
       metrics: metrics.filter(matcher(state.get("find"))),
-      query: state.pick("x", "smooth", "clip"),
+      query: state.pick("x", "smooth", ...(state.get("clip") ? ["clip", "log"] : [])),
       log: Boolean(state.get("log")),
     };
   }

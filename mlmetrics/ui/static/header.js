@@ -120,9 +120,11 @@ export class Header {
     const filter = state.all("where").join(", ");
     if (filter !== this.#shownFilter) this.#filter.value = filter;
     this.#shownFilter = filter;
-    const gone = "The server is not answering. Start mlmetrics ui again, and this page will carry on";
+    const gone =
+      "The server is not answering. Start mlmetrics ui again, and this page will carry on";
     const errors = [offline ? gone : "", ...(table?.errors ?? [])].filter(Boolean);
     const warnings = [...(table?.warnings ?? []), ...(report?.notes ?? [])];
+    const isLong = warnings.length > 1;
     fill(
       this.#problems,
       refusal &&
@@ -134,10 +136,11 @@ export class Header {
           h("a", { href: state.href(OF_A_JOB) }, "Reset"),
         ),
       errors.map((error) => h("p", { class: "notice bad" }, sentence(error))),
-      warnings.length > 0 &&
+      !isLong && warnings.map((warning) => h("p", { class: "notice" }, sentence(warning))),
+      isLong &&
         h(
           "details",
-          { class: "notice", open: !table?.total || this.#problems.querySelector("details")?.open },
+          { class: "notice", open: this.#problems.querySelector("details")?.open },
           h("summary", {}, count(warnings.length, "warning")),
           warnings.map((warning) => h("p", {}, sentence(warning))),
         ),

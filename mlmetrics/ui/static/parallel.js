@@ -7,9 +7,9 @@ import * as state from "./state.js";
 
 const MOST_RUNS = 1000;
 const MOST_PARAMS = 12;
-const [TOP, BOTTOM, HEIGHT, SIDE] = [40, 330, 346, 76];
+const [TOP, BOTTOM, HEIGHT, SIDE] = [46, 336, 362, 76];
 
-/** @typedef {{name: string, shares: number[], ticks: [number, string][]}} Axis */
+/** @typedef {{name: string, isLog?: boolean, shares: number[], ticks: [number, string][]}} Axis */
 
 /**
  * To two digits of `size`.
@@ -22,7 +22,7 @@ function rounded(value, size) {
 }
 
 /**
- * An axis of numbers, on a log scale if they span orders of magnitude. Nothing is at the bottom.
+ * An axis of numbers, on a log scale if most are far below the greatest. Nulls are at the bottom.
  * @param {string} name
  * @param {(number | null)[]} values
  * @param {string} absent
@@ -31,7 +31,8 @@ function rounded(value, size) {
 function scale(name, values, absent) {
   const known = values.flatMap((value) => value ?? []);
   const [low, high] = [Math.min(...known), Math.max(...known)];
-  const isLog = low > 0 && high / low >= 20;
+  const median = known.toSorted((a, b) => a - b)[Math.floor(known.length / 2)];
+  const isLog = low > 0 && high / low >= 20 && median < low + (high - low) / 4;
   const [to, from] = isLog ? [Math.log, Math.exp] : [Number, Number];
   const floor = known.length < values.length ? 0.1 : 0;
   const share = (/** @type {number} */ value) =>
@@ -39,10 +40,18 @@ function scale(name, values, absent) {
   const ticks = (low < high ? [0, 0.25, 0.5, 0.75, 1] : known.slice(0, 1).map(() => 0))
     .map((part) => from(to(low) + part * (to(high) - to(low))))
     .map((value, index) => (index % 4 ? rounded(value, isLog ? value : high - low) : value))
-    .map((value) => /** @type {[number, string]} */ ([share(value), number(value)]));
+    .map(
+      (value) =>
+        /** @type {[number, string]} */ ([
+          share(value),
+          number(value)
+            .replace(/(\.\d*?)0+$/, "$1")
+            .replace(/\.$/, ""),
+        ]),
+    );
   if (floor) ticks.push([0, absent]);
   const shares = values.map((value) => (value === null ? 0 : share(value)));
-  return { name: isLog ? `${name} (log)` : name, shares, ticks };
+  return { name, isLog, shares, ticks };
 }
 
 /**
@@ -184,16 +193,24 @@ export class Parallel {
    * @param {number} gap
    * @param {boolean} isLast
    */
-  #axis({ name, ticks }, x, gap, isLast) {
+  #axis({ name, isLog, ticks }, x, gap, isLast) {
     const brush = this.#brushes.get(name)?.map(height);
-    const most = Math.floor(Math.min(gap, 2 * SIDE) / 7);
+    const most = Math.floor(Math.min(gap, 2 * SIDE) / 7.5);
+    const cut = name.length > most ? name.lastIndexOf(".") + 1 : 0;
     return svg(
       "g",
       { class: isLast ? "axis last" : "axis", transform: `translate(${x})` },
       svg("line", { y1: TOP, y2: BOTTOM }),
       brush &&
         svg("rect", { class: "brush", x: -7, width: 14, y: brush[1], height: brush[0] - brush[1] }),
-      svg("text", { class: "name", y: 16 }, shortened(name, most), svg("title", {}, name)),
+      svg("text", { class: "prefix", y: 10 }, shortened(name.slice(0, cut), most)),
+      isLog && svg("text", { class: "prefix", y: BOTTOM + 20 }, "log scale"),
+      svg(
+        "text",
+        { class: "name", y: 25 },
+        shortened(name.slice(cut), most),
+        svg("title", {}, name),
+      ),
       ticks.map(([at, text]) =>
         svg("text", { x: isLast ? 9 : -9, y: height(at) + 4 }, shortened(text, 10)),
       ),

@@ -75,11 +75,19 @@ export function swatch(look) {
   );
 }
 
-/** @param {Iterable<Look>} looks */
-export function legend(looks) {
+/**
+ * @param {Iterable<Look>} looks
+ * @param {string} [title]
+ */
+export function legend(looks, title) {
   const distinct = new Map([...looks].map((look) => [look.label + look.colour, look]));
   const items = [...distinct.values()].map((look) => h("li", {}, swatch(look), look.label));
-  return h("ul", { class: "legend", "aria-label": "Legend" }, items);
+  return h(
+    "ul",
+    { class: "legend", "aria-label": "Legend" },
+    title && h("li", { class: "muted" }, title),
+    items,
+  );
 }
 
 /** @param {string[]} texts */

@@ -77,12 +77,15 @@ export function ranking(comparison, groups, { brief = false } = {}) {
   const more = params.length < comparison.group_by.length;
   const numeric = { class: "number" };
   const spread = groups.some((group) => group.sd !== null) && !brief;
+  // Many params would push the results out of view.
+  const isLate = params.length > 3;
+  const names = params.map((name) => h("th", { class: "clip", title: name }, name));
   const head = h(
     "tr",
     {},
     h("th", numeric, "#"),
     h("th", { "aria-label": "Could be the best" }),
-    params.map((name) => h("th", { class: "clip", title: name }, name)),
+    !isLate && names,
     more && h("th", { "aria-label": "Further params" }),
     h("th", numeric, "runs"),
     h("th", numeric, comparison.stat),
@@ -92,25 +95,23 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     ],
     h("th", { class: "drawing" }, direction(comparison.objective)),
     !brief && h("th", { "aria-label": "Runs that do not count" }),
+    isLate && names,
   );
   const rows = groups.map((group, index) => {
     const href = state.link("curves", selection.only(group.runs));
     const link = { href, title: "Show these runs' curves", "data-key": `group ${group.runs[0]}` };
     const ends = group.interval?.map((end) => number(end, group.sd));
+    const whole = group.params.map((text, i) => `${comparison.group_by[i]}=${text ?? NOTHING}`);
+    const values = group.params
+      .slice(0, params.length)
+      .map((text) => h("td", { class: "clip", title: text }, text ?? NOTHING));
     return h(
       "tr",
       {},
       h("td", { class: "number muted" }, group.mean === null ? NOTHING : index + 1),
       h("td", {}, mark(group)),
-      group.params
-        .slice(0, params.length)
-        .map((text) => h("td", { class: "clip", title: text }, text ?? NOTHING)),
-      more &&
-        h(
-          "td",
-          { title: group.params.map((text, i) => `${comparison.group_by[i]}=${text}`).join("\n") },
-          "…",
-        ),
+      !isLate && values,
+      more && h("td", { title: whole.join("\n") }, "…"),
       h("td", numeric, h("a", link, group.n)),
       h("td", { class: "number strong" }, number(group.mean, group.sd)),
       spread && [
@@ -119,6 +120,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
       ],
       h("td", { class: "drawing" }, drawing(group, range)),
       !brief && h("td", {}, leftOut(group)),
+      isLate && values,
     );
   });
   const table = h("table", { class: "ranking" }, h("thead", {}, head), h("tbody", {}, rows));

@@ -130,17 +130,23 @@ export function looksByConfiguration(table) {
  */
 export function colouredBy(table, param, base) {
   const column = table.params.indexOf(param);
-  const values = [...new Set(table.rows.flatMap((row) => row.params[column] ?? []))].sort(byValue);
-  const isScale = values.length > table.palette.length && values.every(isNumeric);
   const chosen = rows(table);
   const shown = [...new Set(chosen.map((row) => row.params[column]))];
+  const every = [...new Set(table.rows.flatMap((row) => row.params[column] ?? []))];
+  const isScale = every.length > table.palette.length && every.every(isNumeric);
+  // A scale spans only the values in view, or those of the best runs would look alike.
+  const values = every.filter((value) => !isScale || shown.includes(value)).sort(byValue);
   const legend = new Map(
     shown
       .sort((a, b) => byValue(a ?? "\uffff", b ?? "\uffff"))
       .map((value) => {
-        if (value === null) return [value, { label: `no ${param}`, colour: ABSENT, dash: "solid" }];
-        const [place, label] = [values.indexOf(value), `${param}=${value}`];
-        const onScale = () => ({ label, colour: ramp(place / (values.length - 1)), dash: "solid" });
+        if (value === null) return [value, { label: "none", colour: ABSENT, dash: "solid" }];
+        const [place, label] = [values.indexOf(value), value];
+        const onScale = () => ({
+          label,
+          colour: ramp(place / (values.length - 1 || 1)),
+          dash: "solid",
+        });
         return [value, isScale ? onScale() : lookAt(table, place, label)];
       }),
   );

@@ -111,12 +111,6 @@ function timeTicks([start, stop], width) {
 export function layout(lines, limits, { width, height, log, isTime, isBytes, x, y }) {
   const axis = { gridcolor: GRID, zeroline: false, showline: false };
   const ends = lines.flatMap((line) => [line.x[0] ?? 0, line.x.at(-1) ?? 0]);
-  /** @param {number} side */
-  const limit = (side) => {
-    const value = limits?.[side] ?? null;
-    if (!log || value === null) return value;
-    return value > 0 ? Math.log10(value) : null;
-  };
   return {
     width,
     height,
@@ -139,7 +133,7 @@ export function layout(lines, limits, { width, height, log, isTime, isBytes, x, 
       exponentformat: isBytes ? "SI" : "e",
       ...(log && logTicks(lines, y)),
       nticks: 7,
-      autorangeoptions: { clipmin: limit(0), clipmax: limit(1) },
+      autorangeoptions: { clipmin: limits?.[0], clipmax: limits?.[1] },
       ...(y ? { range: [...y] } : { autorange: true }),
     },
     // For the marks along the top and the bottom.

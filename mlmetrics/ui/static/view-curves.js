@@ -64,9 +64,14 @@ function picker() {
 export function curves() {
   const [runs, controls, grid] = [picker(), new Controls(), new Grid()];
   const [legend, empty] = [h("div"), h("p", { class: "empty" })];
-  const main = h("div", {}, controls.element, legend, empty, grid.element);
+  const main = h("div", { tabindex: -1 }, controls.element, legend, empty, grid.element);
+  const skip = h(
+    "button",
+    { type: "button", class: "skip", onclick: () => main.focus() },
+    "Skip the list of runs",
+  );
   return {
-    element: h("div", { class: "curves" }, runs.element, main),
+    element: h("div", { class: "curves" }, skip, runs.element, main),
     update(table) {
       const { metrics, query, log } = controls.update(
         table.metrics,
@@ -80,7 +85,7 @@ export function curves() {
       runs.update(table, looks);
       fill(
         legend,
-        (coloured || band) && parts.legend(coloured ? coloured.legend : looks.values()),
+        coloured ? parts.legend(coloured.legend, param) : band && parts.legend(looks.values()),
         band && parts.notes([BAND]),
       );
       const nothing = table.metrics.length ? "No metric matches the search." : "No metrics yet.";

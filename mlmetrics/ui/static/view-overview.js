@@ -16,52 +16,105 @@ const LEADS = {
   unknown: "Noise unknown",
 };
 
-/** @param {Comparison} comparison */
-function answer({ groups: [best], group_by, objective, stat, confidence, lead, verdict, notes }) {
+/**
+ * @param {string} name
+ * @param {import("./dom.js").Child} value
+ */
+function figure(name, value) {
+  return h("div", {}, h("dt", {}, name), h("dd", {}, value));
+}
+
+/**
+ * @param {Ranking} objective
+ * @param {string} value
+ * @param {string} [about]
+ */
+function result({ by, metric }, value, about) {
+  const aside = about && h("dd", { class: "muted" }, about);
+  return h("div", { class: "result" }, h("dt", {}, `${by} ${metric}`), h("dd", {}, value), aside);
+}
+
+/**
+ * @param {Table} table
+ * @param {Comparison} comparison
+ */
+function bestConfiguration({ rows }, comparison) {
+  const { groups, group_by, objective, stat, confidence, lead } = comparison;
+  const [best] = groups;
   const ends = best.interval?.map((end) => number(end, best.sd)).join(" to ");
-  const of = best.n > 1 ? `${stat} of ${best.n} runs` : "one run";
-  const params = group_by.map((name, index) =>
-    h("div", {}, h("dt", {}, name), h("dd", {}, best.params[index] ?? NOTHING)),
-  );
+  const interval = ends ? `, ${100 * confidence}% interval ${ends}` : "";
+  const only = best.runs.length === 1 && rows.find((row) => row.key === best.runs[0]);
+  const badge = lead !== "alone" && h("span", { class: `lead ${lead}` }, LEADS[lead]);
   return [
-    lead === "alone"
-      ? h("h2", {}, "Result")
-      : h("h2", {}, "Best configuration", h("span", { class: `lead ${lead}` }, LEADS[lead])),
+    h("h2", {}, groups.length > 1 ? "Best configuration" : "Result", badge),
     h(
       "dl",
-      { class: "figures" },
-      params,
-      h(
-        "div",
-        { class: "result" },
-        h("dt", {}, `${objective.by} ${objective.metric}`),
-        h("dd", {}, number(best.mean, best.sd)),
-        h("dd", { class: "muted" }, of, ends && `, ${100 * confidence}% interval ${ends}`),
+      { class: group_by.length > 3 ? "figures many" : "figures" },
+      result(
+        objective,
+        number(best.mean, best.sd),
+        best.n > 1 ? `${stat} of ${best.n} runs${interval}` : "",
       ),
+      only && figure("run", parts.runLink(only)),
+      group_by.map((name, index) => figure(name, best.params[index] ?? NOTHING)),
     ),
-    h("p", { class: "verdict" }, verdict),
-    parts.notes(notes),
+    h("p", { class: "verdict" }, comparison.verdict),
+    parts.notes(comparison.notes),
   ];
 }
 
 /**
- * Until configurations can be compared, as while the first runs train, the run that leads.
+ * The best single run stands in where there are no configurations to compare: while the first runs
+ * train, and where runs have no params.
  * @param {Table} table
- * @param {{error: string}} question
+ * @param {Question<"compare">} question
  */
-function meanwhile({ rows, leader, objective }, question) {
-  const row = question.error && rows.find((each) => each.key === leader);
-  if (!row || !objective) return [h("h2", {}, "Best configuration"), parts.waiting(question)];
-  const value = h("dd", {}, reading(objective.metric, row.score));
+function answer(table, question) {
+  const { answer: comparison, error } = question;
+  const { rows, leader, objective } = table;
+  const row = rows.find((each) => each.key === leader);
+  const isUnsorted = comparison?.groups.length === 1 && rows.length > 1 && !comparison.over.length;
+  if (row && objective && (error || isUnsorted)) {
+    const value = result(objective, reading(objective.metric, row.score));
+    return [
+      h("h2", {}, row.outcome === "running" ? "Best so far" : "Best run"),
+      h("dl", { class: "figures" }, value, figure("run", parts.runLink(row))),
+      comparison ? parts.notes([comparison.verdict, ...comparison.notes]) : parts.waiting(question),
+    ];
+  }
+  if (comparison) return bestConfiguration(table, comparison);
+  return [h("h2", {}, "Best configuration"), parts.waiting(question)];
+}
+
+/**
+ * The first five configurations, or where none is repeated the first five runs.
+ * @param {Table} table
+ * @param {Comparison | null} comparison
+ */
+function leading({ rows, objective }, comparison) {
+  /** @type {(view: string, amount: number) => HTMLElement} */
+  const all = (view, amount) =>
+    h("a", { href: state.link(view), "data-key": view }, `All ${number(amount)}`);
+  if (
+    comparison &&
+    comparison.groups.length > 1 &&
+    comparison.groups.some((group) => group.n > 1)
+  ) {
+    return [
+      h("h2", {}, "Leading configurations", all("sweep", comparison.groups.length)),
+      ranking(comparison, comparison.groups.slice(0, 5), { brief: true }),
+    ];
+  }
+  const best = rows.filter((row) => row.score !== null).slice(0, 5);
+  if (!objective || best.length < 2) return [];
+  const cells = best.map((row) => [
+    parts.runLink(row, row.legend),
+    parts.stateBadge(row),
+    reading(objective.metric, row.score),
+  ]);
   return [
-    h("h2", {}, "Best so far"),
-    h(
-      "dl",
-      { class: "figures" },
-      h("div", {}, h("dt", {}, "run"), h("dd", {}, parts.runLink(row))),
-      h("div", { class: "result" }, h("dt", {}, `${objective.by} ${objective.metric}`), value),
-    ),
-    parts.waiting(question),
+    h("h2", {}, "Leading runs", all("runs", rows.length)),
+    parts.simpleTable(["run", "state", `>${objective.metric}`], cells),
   ];
 }
 
@@ -100,7 +153,7 @@ function running({ objective }, row) {
 /** @returns {View} */
 export function overview() {
   const best = h("section", { class: "card answer", "aria-label": "Best configuration" });
-  const leaders = h("section", { class: "card", "aria-label": "Leading configurations" });
+  const leaders = h("section", { class: "card", "aria-label": "Leaders" });
   const [lists, legend, heading] = [h("div", { class: "contents" }), h("div"), h("h2")];
   const notice = historyNotice();
   const charts = new Charts(notice.show);
@@ -111,18 +164,9 @@ export function overview() {
   let table;
 
   function showComparison() {
-    const comparison = question.answer;
-    leaders.hidden = !comparison || comparison.groups.length < 2;
     best.setAttribute("aria-busy", String(question.pending));
-    if (!comparison) return fill(best, meanwhile(table, question));
-    const link = { href: state.link("sweep"), "data-key": "sweep" };
-    const all = h("a", link, `All ${number(comparison.groups.length)}`);
-    fill(best, answer(comparison));
-    fill(
-      leaders,
-      h("h2", {}, "Leading configurations", all),
-      ranking(comparison, comparison.groups.slice(0, 5), { brief: true }),
-    );
+    fill(best, answer(table, question));
+    fill(leaders, (question.answer || question.error) && leading(table, question.answer));
   }
 
   return {
@@ -146,7 +190,8 @@ export function overview() {
       const metric = table.objective?.metric ?? table.metrics[0];
       curves.hidden = !metric;
       charts.show(metric ? [metric] : [], { looks, version: selection.version(chosen) });
-      fill(legend, parts.legend(looks.values()));
+      const logged = chosen.filter((row) => row.values[0] !== null);
+      fill(legend, parts.legend(logged.flatMap((row) => looks.get(row.key) ?? [])));
       const newest = table.rows.toSorted((a, b) => b.started - a.started);
       const failed = newest.filter((row) => ["failed", "diverged"].includes(row.outcome));
       const live = newest.filter((row) => row.state === "running");
