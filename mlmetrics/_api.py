@@ -218,6 +218,7 @@ def init(
     rank: int | None = None,
     system: bool = False,
     strict: bool | None = None,
+    defer: bool | None = None,
 ) -> Run:
     """Start a run and make it the current one. The same `job` and `run_id` resume a run.
 
@@ -243,6 +244,8 @@ def init(
         rank: This process's global rank; only rank 0 records. Default: detected.
         system: Whether to sample CPU, memory and GPU use in the background.
         strict: Whether a bad argument to `log()` raises. Default: MLMETRICS_STRICT, else it warns.
+        defer: Whether `log()` of a PyTorch CUDA or JAX scalar returns without waiting for its
+            value, which is then written in the background. Default: MLMETRICS_DEFER, else off.
     """
     previous = current.of_thread()
     with current.starting():
@@ -264,6 +267,7 @@ def init(
             rank=rank,
             system=system,
             strict=strict,
+            defer=defer,
         )
         if not _is_open(previous) or previous._tokens:
             open_()

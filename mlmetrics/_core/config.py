@@ -54,6 +54,7 @@ class Settings:
     objective: Objective | None = None
     total_steps: int | None = None
     provenance: bool = True
+    defer: bool = False
 
     @property
     def records(self) -> bool:
@@ -74,6 +75,7 @@ def resolve(
     dir: object = None,
     rank: object = None,
     strict: object = None,
+    defer: object = None,
     lenient: bool = False,
     faults: dict[str, str] | None = None,
 ) -> Settings:
@@ -130,6 +132,9 @@ def resolve(
         strict=setting("MLMETRICS_STRICT", parse_bool, False)
         if strict is None
         else parse_bool(strict, "strict"),
+        defer=setting("MLMETRICS_DEFER", parse_bool, False)
+        if defer is None
+        else parse_bool(defer, "defer"),
         disabled=setting("MLMETRICS_DISABLED", parse_bool, False),
         all_ranks=setting("MLMETRICS_ALL_RANKS", parse_bool, False),
     )

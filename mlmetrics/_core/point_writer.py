@@ -18,6 +18,7 @@ from mlmetrics._model.scalars import (
     OverLimit,
     Unusable,
     flatten_values,
+    on_host,
     to_name,
     to_step,
     to_value,
@@ -81,6 +82,8 @@ class PointWriter:
     A logging method returns True if it wrote nothing because the writer is closed. Each of
     `observers` is called with the points of the name that is its key.
     """
+
+    _fetch, _convert = staticmethod(on_host), staticmethod(to_value)  # `DeferredWriter` has others.
 
     def __init__(
         self,
@@ -280,6 +283,7 @@ class PointWriter:
         if step is None and (clock := self.clock):
             with guard("asking an adapter for its step"):
                 step = clock()
+        pairs, step = self._fetch(pairs, step)
         good, problems, whole = [], [], None
         for name, value in pairs:
             try:
@@ -290,7 +294,7 @@ class PointWriter:
                     try:
                         value = _quickly(value)
                     except _NOT_QUICK:
-                        value = to_value(value)
+                        value = self._convert(value)
                 if step is not None and whole is None:
                     whole = to_step(step)
                 if entry is None:

@@ -36,7 +36,7 @@ def start_over(run: Run, step: int, since: float, names: Collection[str]) -> Non
             impl.evaluator.start({})
         return
     session, journal = impl.session, impl.session.journal
-    past = resume.read_past(journal.state)
+    past = resume.read_past(impl.journal_state())
     others = [n for n, s in past.run.metrics.items() if n not in names and s.timestamp < since]
     kept = resume.read_past(journal.state, others).histories
     old = journal.writer

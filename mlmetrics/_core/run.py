@@ -64,6 +64,7 @@ class Run:
         rank: int | None = None,
         system: bool = False,
         strict: bool | None = None,
+        defer: bool | None = None,
     ) -> None:
         settings = config.resolve(
             job=job,
@@ -75,6 +76,7 @@ class Run:
             dir=dir,
             rank=rank,
             strict=strict,
+            defer=defer,
             lenient=self._lenient,
         )
         if params is not None:
@@ -323,11 +325,18 @@ def prepare(
 
         sinks = configured(recipe.sinks, recipe.pushgateway, lenient=recipe.lenient)
 
+    recording: type[RecordedRun] = RecordedRun
+    idle: type[OwnedRun] = OwnedRun
+    if settings.defer:
+        from mlmetrics._core import deferred_run
+
+        recording, idle = deferred_run.DeferredRecordedRun, deferred_run.DeferredRun
+
     def open_() -> BaseRun:
         if settings.records:
-            recorded = RecordedRun(settings, recipe, evaluator, sinks, sampler)
+            recorded = recording(settings, recipe, evaluator, sinks, sampler)
             recorded.session.on_fork = run._become_child
-        owned = recorded if settings.records else OwnedRun(settings, recipe, evaluator)
+        owned = recorded if settings.records else idle(settings, recipe, evaluator)
         try:
             rebind(run, owned)
             owned.begin(params)

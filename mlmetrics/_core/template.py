@@ -45,6 +45,7 @@ def template_of(run: Run) -> Template:
         "labels": dict(settings.labels),
         "objective": settings.objective,
         "strict": settings.strict,
+        "defer": settings.defer,
         "system": bool(recorded and recorded.sampler),
         "rank": impl.recipe.rank,
     }

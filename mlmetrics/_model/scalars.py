@@ -75,6 +75,18 @@ def to_step(step: Any) -> int:
     return whole
 
 
+def on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """Names and values and their step, with all that is on one device read in one transfer."""
+    for kind in {type(value) for _, value in pairs} if len(pairs) > 1 else ():
+        if str(kind.__module__).startswith(("torch", "jaxlib")):
+            from mlmetrics._model.devices import read_together
+
+            _remember_conversion(kind)
+            step, *values = read_together([step, *(value for _, value in pairs)])
+            return [(name, value) for (name, _), value in zip(pairs, values, strict=True)], step
+    return pairs, step
+
+
 def check_nesting(value: object, ancestors: tuple[object, ...]) -> None:
     if any(value is each for each in ancestors):
         raise OverLimit("cycle", "it refers back to something that holds it; leave that out")
@@ -134,8 +146,10 @@ def _remember_conversion(kind: Any) -> None:
     library = kind.__module__
     if library == "numpy" and kind.__name__.startswith(("float", "int", "uint", "bool")):
         QUICK[kind] = float
-    elif (library, kind.__name__) in (("numpy", "ndarray"), ("torch", "Tensor")):
+    elif (library, kind.__name__) == ("numpy", "ndarray"):
         QUICK[kind] = kind.item
+    elif (library, kind.__name__) == ("torch", "Tensor"):
+        QUICK[kind] = lambda tensor: tensor.item() if tensor.is_cpu else None
 
 
 def _number(thing: Any, role: str) -> Any:
@@ -148,7 +162,9 @@ def _number(thing: Any, role: str) -> Any:
     if isinstance(thing, Unusable):  # As `flatten_values` gives it.
         raise thing
     try:
-        number = _unwrap(thing, role)
+        from mlmetrics._model.tensors import unwrap
+
+        number = unwrap(thing, role)
     except Unusable:
         raise
     except Exception as error:
@@ -163,38 +179,3 @@ def _number(thing: Any, role: str) -> Any:
     shown = f" {short_repr(number)}" if is_simple else f", a {type(number).__name__},"
     message = f"the {role}{shown} is not a real number{advice}"
     raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
-
-
-def _unwrap(thing: Any, role: str) -> Any:
-    if _is_traced(thing):
-        raise Unusable(
-            f"{role} traced",
-            f"the {role} is being traced by tf.function or jax.jit, and holds no number yet; "
-            "return it from the compiled function and log it outside",
-            TypeError,
-        )
-    if not hasattr(thing, "item") and hasattr(thing, "numpy"):
-        thing = thing.numpy()
-    if not hasattr(thing, "item"):
-        if isinstance(thing, list | tuple):
-            message = f"the {role} is a {type(thing).__name__}, not a scalar; pass one number"
-            raise Unusable(f"{role} shape", message, TypeError)
-        return thing
-    shape = tuple(getattr(thing, "shape", ()))
-    if any(size != 1 for size in shape):
-        message = f"the {role} has shape {shape}, not one element; reduce it, with mean() say"
-        raise Unusable(f"{role} shape", message)
-    # item() would give 0.0 for a masked element.
-    if type(thing).__module__.startswith("numpy.ma") and thing.mask.any():
-        raise Unusable(f"{role} masked", f"the {role} is masked; log NaN if that is what it means")
-    return thing.item()
-
-
-def _is_traced(thing: Any) -> bool:
-    for kind in type(thing).__mro__:
-        library, name = kind.__module__.partition(".")[0], kind.__name__
-        if name in ("Tracer", "KerasTensor", "SymbolicTensor") and library != "builtins":
-            return True
-        if (library, name) == ("tensorflow", "Tensor") and not hasattr(thing, "numpy"):
-            return True
-    return False
