@@ -17,7 +17,7 @@ from mlmetrics.sinks._base import Finding
 
 # Read outside `config.resolve`, and shown only when they are set.
 _SINK_LISTS = ("MLMETRICS_PUSHGATEWAY", "MLMETRICS_SINKS")
-_IDLE = "MLMETRICS_IDLE_TIMEOUT"
+_IDLE, _UI = "MLMETRICS_IDLE_TIMEOUT", "MLMETRICS_UI_TOKEN"
 _SECRET = re.compile(r"_(TOKEN|USERNAME|PASSWORD|HEADERS)$")
 # Kubernetes sets these in every pod for a Service whose name begins with "mlmetrics".
 _SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT\w*)$|_PORT(_\d+_\w+)?$")
@@ -42,7 +42,7 @@ def in_force(settings: config.Settings, faults: dict[str, str]) -> list[Setting]
     ]
     if settings.id_source == "environment" and not is_used("MLMETRICS_RUN_ID"):
         rows[1] = Setting(rows[1].variable, settings.run_id, "KATIB_TRIAL_NAME")
-    others = (*_SINK_LISTS, _IDLE, "MLMETRICS_UI_TOKEN", *_registry.variables())
+    others = (*_SINK_LISTS, _IDLE, _UI, *_registry.variables())
     return rows + [Setting(n, _shown(n), "environment") for n in others if env(n)]
 
 
@@ -79,7 +79,7 @@ def findings(settings: config.Settings, faults: dict[str, str]) -> Iterator[Find
         seconds(env(_IDLE) or 0, _IDLE)
     except ValueError as error:
         yield Finding("problem", str(error))
-    yield from _unknown([*_of_a_run(settings), *_SINK_LISTS, _IDLE, *_registry.variables()])
+    yield from _unknown([*_of_a_run(settings), *_SINK_LISTS, _IDLE, _UI, *_registry.variables()])
     if settings.disabled:
         yield Finding("problem", "nothing is recorded or sent", "Unset MLMETRICS_DISABLED.")
     elif not settings.records:
