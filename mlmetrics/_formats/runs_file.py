@@ -5,13 +5,16 @@ It is a file of its own because programs that read the sink's take every line fo
 
 from __future__ import annotations
 
+import errno
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._formats import description
+from mlmetrics._formats.tables.parse import MAX_BYTES, MAX_LINE
 from mlmetrics._model import VIEW_STATES, RunInfo
 
 _PLAIN: dict[str, Any] = {
@@ -46,7 +49,10 @@ def read(points: Path) -> dict[tuple[str | None, str | None], dict[str, Any]]:
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:
     with suppress(FileNotFoundError), open(path, "rb") as file:
-        for text in file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise OSError(errno.EFBIG, f"it is larger than {MAX_BYTES // 2**20} MiB")
+        # The parts of a line that is too long are no JSON, and are passed over.
+        while text := file.readline(MAX_LINE):
             with suppress(ValueError, RecursionError, AttributeError):
                 row = json.loads(text)
                 is_whole = all(isinstance(row.get(key), kind) for key, kind in _PLAIN.items())

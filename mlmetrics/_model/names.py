@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+# Translating a glob takes time that is quadratic in its unclosed brackets.
+MAX_GLOB_LENGTH = 1024
+
 PHASES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
@@ -28,4 +31,14 @@ ALIASES = {
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
     """That exact name, such as `recall[0]`, or else the names that it matches as a glob."""
-    return [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+    if pattern in names:
+        return [pattern]
+    if len(pattern) > MAX_GLOB_LENGTH:
+        raise ValueError(
+            f"a name or pattern has at most {MAX_GLOB_LENGTH:,} characters, not {len(pattern):,}"
+        )
+    return [name for name in names if fnmatchcase(name, pattern)] if is_glob(pattern) else []
+
+
+def is_glob(pattern: str) -> bool:
+    return any(sign in pattern for sign in "*?[")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Protocol, overload
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
+MAX_FIELDS = 100_000
 
 
 class Bytes(Protocol):
@@ -28,6 +29,7 @@ def key(number: int, kind: int) -> int:
 
 def fields(data: Bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The key of each field, and the range of its content, which is not read."""
+    left = MAX_FIELDS
     while at < end:
         field, at = read_varint(data, at, end)
         kind = field & 7
@@ -39,7 +41,7 @@ def fields(data: Bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
             size = 8 if kind == FIXED64 else 4
         else:
             raise Malformed
-        if at + size > end or field < 8:
+        if at + size > end or field < 8 or (left := left - 1) < 0:
             raise Malformed
         yield field, at, at + size
         at += size

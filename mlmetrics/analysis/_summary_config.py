@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlmetrics._model import NotFound
-from mlmetrics._model.names import matching
+from mlmetrics._model import MAX_NAMES, NotFound
+from mlmetrics._model.names import MAX_GLOB_LENGTH, is_glob, matching
 from mlmetrics._util.checks import checked_mode, finite
 from mlmetrics._util.log import short_repr
 
 STRATEGIES = ("final", "min", "max", "average", "median")
+
+MAX_BYTES = 2**20
+# The characters of all the globs in one list. Each is compiled, and tried on every metric.
+MAX_GLOB_TEXT = 10_000
 
 DEFAULTS = "default_aggregation_strategies"
 PER_TAG = "metric_to_aggregation_strategies"
@@ -47,10 +50,11 @@ class SummaryConfig:
         for pattern, strategies in self.per_tag.items():
             if not (matches := matching(pattern, tags)):
                 raise NotFound("metric", pattern, tags)
-            chosen = dict.fromkeys(matches, strategies) | chosen
+            for tag in matches:
+                chosen.setdefault(tag, strategies)
         for pattern in self.ignored:
             # A pattern such as system/* suits runs with and without those metrics.
-            if not (matches := matching(pattern, tags)) and not re.search(r"[*?[]", pattern):
+            if not (matches := matching(pattern, tags)) and not is_glob(pattern):
                 raise NotFound("metric", pattern, tags)
             chosen |= dict.fromkeys(matches, ())
         return {tag: chosen.get(tag, self.defaults) for tag in sorted(tags)}
@@ -62,12 +66,18 @@ def load(config: object) -> Mapping[str, Any]:
         return config or {}
     if not isinstance(config, str | os.PathLike):
         raise TypeError(f"config must be a mapping or a JSON file's path, not {short_repr(config)}")
+    with open(Path(config).expanduser(), "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{config} is larger than {MAX_BYTES // 2**20} MiB, which is the limit")
     try:
         # From bytes, json tells UTF-8, UTF-16 and UTF-32 apart, with a BOM or without.
-        content = json.loads(Path(config).expanduser().read_bytes(), object_pairs_hook=_unrepeated)
+        content = json.loads(data, object_pairs_hook=_unrepeated)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"{config} is not valid JSON: {error.msg} ({where})") from None
+    except RecursionError:
+        raise ValueError(f"{config} is nested too deeply to be read") from None
     except UnicodeError:
         raise ValueError(f"{config} is in neither UTF-8 nor UTF-16; save it as UTF-8") from None
     except ValueError as error:
@@ -108,7 +118,9 @@ def section(value: object, source: str, keys: tuple[str, ...] | None = None) -> 
         raise ValueError(f"{source} must be a mapping with names as keys, not {short_repr(value)}")
     for key in value:
         if keys and key not in keys:
-            raise ValueError(f"{source} has the unknown key {key!r}; it takes {', '.join(keys)}")
+            known = ", ".join(keys)
+            raise ValueError(f"{source} has the unknown key {short_repr(key)}; it takes {known}")
+    _check_names(value, source)
     return {key: item for key, item in value.items() if item is not None}
 
 
@@ -128,7 +140,7 @@ def _strategies(value: object, source: str) -> tuple[str, ...]:
     for word in words:
         if word.lower() not in STRATEGIES:
             raise ValueError(
-                f"{source} has the unknown strategy {word!r}; the strategies are "
+                f"{source} has the unknown strategy {short_repr(word)}; the strategies are "
                 + ", ".join(STRATEGIES)
             )
     return tuple(dict.fromkeys(word.lower() for word in words))
@@ -139,13 +151,24 @@ def texts(value: Any, source: str) -> tuple[str, ...]:
     items = (value,) if single else tuple(value)
     if not all(isinstance(item, str) for item in items):
         raise ValueError(f"{source} must be a list of names, not {short_repr(value)}")
+    _check_names(items, source)
     return items
+
+
+def _check_names(names: Collection[str], source: str) -> None:
+    for what, found, limit in (
+        ("names", len(names), MAX_NAMES),
+        ("characters in patterns", sum(map(len, filter(is_glob, names))), MAX_GLOB_TEXT),
+        ("characters in a name", max(map(len, names), default=0), MAX_GLOB_LENGTH),
+    ):
+        if found > limit:
+            raise ValueError(f"{source} has {found:,} {what}, and the limit is {limit:,}")
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
         if key in content and content[key] != value:
-            raise ValueError(f"the key {key!r} is given twice, with different values")
+            raise ValueError(f"the key {short_repr(key)} is given twice, with different values")
         content[key] = value
     return content

@@ -127,7 +127,8 @@ class EventFeed(PersistentFeed[_Progress]):
         """Read the next block of a file, and note it in `progress` and `spans`."""
         end = file.position.offset
         position, passed = _reached(file, progress)
-        scanner = self._scanners.setdefault(file.name, Scanner(file.kinds))
+        if (scanner := self._scanners.get(file.name)) is None:
+            scanner = self._scanners[file.name] = file.scanner()
         with snapshot.storage.open(file.path) as read:
             if not file.position.has_tail(read):
                 raise Changed(f"{file.name} was replaced while it was read")
@@ -161,7 +162,7 @@ class EventFeed(PersistentFeed[_Progress]):
             reached = _reached(file, self._position)[0].offset
             if file.name == name and end <= min(reached, file.position.offset):
                 with snapshot.storage.open(file.path) as read:
-                    for block in Scanner(file.kinds).blocks(Window(read, end), start):
+                    for block in file.scanner().blocks(Window(read, end), start):
                         parts += snapshot.named(file, block)
         points = _in_order(parts)
         return Chunk(points, len(points), False, True, self._position.attempt)

@@ -17,7 +17,7 @@ _NAMES = (
     *("hparams.yaml", "args.yaml", "opt.yaml", "params.yaml", "params.json", "hparams.json"),
     *("args.json", "config.yaml", ".hydra/config.yaml"),
 )
-_MAX_BYTES, _MAX_VALUES = 2**18, 100_000
+MAX_BYTES, MAX_VALUES = 2**18, 100_000
 
 
 def params_file(folder: Path) -> Path | None:
@@ -25,11 +25,14 @@ def params_file(folder: Path) -> Path | None:
 
 
 def read_params(path: Path) -> dict[Any, Any]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise Unreadable("is larger than 256 KiB, which is the limit")
+    if path.stat().st_size > MAX_BYTES:
+        raise Unreadable(f"is larger than {MAX_BYTES // 1024} KiB, which is the limit")
     try:
         text = path.read_text(encoding="utf-8-sig")
+        _check_count(text.count(","))  # Now, since PyYAML takes seconds to parse that many.
         params = json.loads(text) if path.suffix == ".json" else _load_yaml(text)
+    except Unreadable:
+        raise
     except ImportError as error:
         raise Unreadable(f"cannot be read ({error})") from None
     except Exception as error:  # PyYAML lets errors of many types through.
@@ -48,8 +51,12 @@ def _check_size(params: object) -> None:
         if isinstance(value, dict | list | tuple | set):
             items: Iterable[object] = value.values() if isinstance(value, dict) else value
             waiting.extend(items)
-            if (seen := seen + len(value)) > _MAX_VALUES:
-                raise Unreadable(f"has more than {_MAX_VALUES:,} values, which is the limit")
+            _check_count(seen := seen + len(value))
+
+
+def _check_count(values: int) -> None:
+    if values > MAX_VALUES:
+        raise Unreadable(f"has more than {MAX_VALUES:,} values, which is the limit")
 
 
 def _load_yaml(text: str) -> Any:
@@ -75,8 +82,8 @@ def _loader() -> Any:
 
     def merge_within_limit(loader: Any, node: Any) -> None:
         yaml.SafeLoader.flatten_mapping(loader, node)
-        if len(node.value) > _MAX_VALUES:
-            raise ValueError(f"its merge keys make more than {_MAX_VALUES:,} values")
+        if len(node.value) > MAX_VALUES:
+            raise ValueError(f"its merge keys make more than {MAX_VALUES:,} values")
 
     loader: Any = type("Loader", (yaml.SafeLoader,), {"flatten_mapping": merge_within_limit})
     loader.add_multi_constructor("", plain)

@@ -20,6 +20,9 @@ from mlmetrics._model.scalars import flatten_values
 
 MAX_BYTES = 256 * 2**20
 MAX_CELLS = 10_000_000
+MAX_LINE = 16 * 2**20
+# Of JSON lines, before the first one that is an object.
+MAX_BAD_LINES = 1_000
 # The header must begin within these rows and bytes.
 _HEAD_ROWS, _HEAD_BYTES = 50, 2**18
 # Tables of a row for each run: this package's, and wandb's.
@@ -93,6 +96,7 @@ def _read_json(table: Table, text: str, growing: bool) -> None:
     table.is_json = True
     is_list = re.match(r"\s*\[", text)
     if is_list or '"log_history"' in text[:_HEAD_BYTES]:
+        _check_cells(text.count(","))
         state = _json_object(f'{{"log_history": {text}}}' if is_list else text)
         if state is None or not isinstance(state.get("log_history"), list):
             raise Unreadable("is not a whole JSON document; it may be half written")
@@ -101,22 +105,29 @@ def _read_json(table: Table, text: str, growing: bool) -> None:
         if not is_list:
             table.extras["trainer_state"] = state
         return
+    bad = 0
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.isspace():
             continue
-        if (row := _json_object(line)) is not None:
+        if len(line) > MAX_LINE:
+            problem = f"has a line of more than {MAX_LINE:,} characters (line {number}), left out"
+            table.report("long", problem)
+        elif (row := _json_object(line)) is not None:
             if "training_iteration" in row and "config" in row:
                 table.extras["config"] = row.pop("config")
             _add_object(table, number, row)
         elif line.endswith("\n") or not growing:
             table.report("json", f"has a line that is no JSON object (line {number}), left out")
-    if not table.columns and table.problems:
+            if not table.columns and (bad := bad + 1) > MAX_BAD_LINES:
+                break
+    if not table.columns and "json" in table.problems:
         raise Unreadable("is not JSON lines, which has one whole object in each line")
 
 
 def _json_object(text: str) -> dict[str, Any] | None:
-    with suppress(ValueError, RecursionError):
-        return found if isinstance(found := json.loads(text), dict) else None
+    if "{" in text:
+        with suppress(ValueError, RecursionError):
+            return found if isinstance(found := json.loads(text), dict) else None
     return None
 
 

@@ -7,12 +7,12 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any, NamedTuple
 
 from mlmetrics._formats.tensorboard.decode import Kinds
 from mlmetrics._formats.tensorboard.framing import CHUNK, Changed, ReadAt, Window
-from mlmetrics._formats.tensorboard.scan import Block, Purge, Scanner
+from mlmetrics._formats.tensorboard.purges import Purge, Purges
+from mlmetrics._formats.tensorboard.scan import Block, Scanner
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Entry, Storage
 from mlmetrics._model.history import History, RunningSummary
@@ -59,18 +59,19 @@ class FileSnapshot:
     kinds: Kinds
     # The markers in it, with rising steps, and those in the later files of its directory.
     own: tuple[Purge, ...]
-    later: tuple[Purge, ...]
+    later: Purges
     kept: tuple[Block, ...] | None
 
     def surviving(self, block: Block) -> Iterator[tuple[str, History]]:
         """The points of a block that no marker withdraws."""
         index = bisect_left(self.own, (block.end,))
-        own = [purge._replace(time=math.inf) for purge in self.own[index : index + 1]]
+        own = Purges(purge._replace(time=math.inf) for purge in self.own[index : index + 1])
         for tag, history in block.series.items():
-            for purge in (*own, *self.later):
-                history = _purged(history, purge)
-            if history:
+            if history := self.later.surviving(own.surviving(history)):
                 yield tag, history
+
+    def scanner(self) -> Scanner:
+        return Scanner(self.kinds, self.tags)
 
     def blocks(self, storage: Storage) -> Iterator[Block]:
         if self.kept is not None:
@@ -80,23 +81,12 @@ class FileSnapshot:
             if not (self.position.has_head(read(0, _HEAD)) and self.position.has_tail(read)):
                 raise Changed(f"{storage.shown(self.path)} has been replaced; read the run again")
             window = Window(read, self.position.offset, _chunk(len(self.tags)))
-            yield from Scanner(self.kinds).blocks(window, 0)
+            yield from self.scanner().blocks(window, 0)
 
 
 def _chunk(tags: int) -> int:
     """The fast path needs dozens of records of each tag at a time."""
     return min(max(4096 * tags, CHUNK), 8 * CHUNK)
-
-
-def _purged(history: History, purge: Purge) -> History:
-    if not history or max(history.steps) < purge.step:
-        return history
-    # Points that another writer logged after the marker are not withdrawn by it.
-    since = purge.time if purge.time > 0 else math.inf
-    keep = [
-        s < purge.step or t > since for s, t in zip(history.steps, history.timestamps, strict=True)
-    ]
-    return History(compress(history, keep))
 
 
 class EventFileState:
@@ -123,6 +113,7 @@ class EventFileState:
         self.first_time, self.last_time = math.inf, -math.inf
         self.end_state: str | None = None
         self.damage: int | None = None
+        self.has_excess_tags = False
         # What the file is, if not an event file; and whether it ends with part of a record.
         self.other_kind: str | None = None
         self.torn = False
@@ -130,7 +121,7 @@ class EventFileState:
         self.tags: dict[str, float] = {}
         self.top_step = -math.inf
         self.validations = {BY_ITERATION: History(), BY_EPOCH: History()}
-        self._later: tuple[Purge, ...] = ()
+        self._later = Purges()
         self._stale = False
 
     def update(self, entry: Entry) -> None:
@@ -153,9 +144,9 @@ class EventFileState:
 
     def apply_purges(self, later: tuple[Purge, ...]) -> None:
         """Apply the markers. An extreme cannot be undone, so the summaries may be recomputed."""
-        changed = set(later) ^ set(self._later)
-        self._stale |= any(purge.step <= self.top_step for purge in changed)
-        self._later = later
+        if changed := self._later.markers.symmetric_difference(later):
+            self._stale |= any(purge.step <= self.top_step for purge in changed)
+            self._later = Purges(later)
         if self._stale:
             file, summaries = self.snapshot(), dict[str, RunningSummary]()
             for block in file.blocks(self._storage):
@@ -206,16 +197,17 @@ class EventFileState:
         self.description = block.description or self.description
         self.end_state = block.end_state
         self.damage = block.damage if self.damage is None else self.damage
+        self.has_excess_tags |= block.has_excess_tags
         for tag, history in block.series.items():
-            for later in self._later:
-                history = _purged(history, later)
-            _add_summary(self.summaries, tag, history)
+            _add_summary(self.summaries, tag, self._later.surviving(history))
         if purge := block.purge:
             # Code may give events any time, but a marker is no older than the name of its file.
             if purge.time > 0:
                 purge = purge._replace(time=max(purge.time, self.entry.created or 0))
             self._stale |= purge.step <= self.top_step
-            self.purges = [*(p for p in self.purges if p.step < purge.step), purge]
+            while self.purges and self.purges[-1].step >= purge.step:
+                self.purges.pop()
+            self.purges.append(purge)
         self._keep(block.end, block.series)
 
     def _keep(self, end: int, series: Mapping[str, History]) -> None:

@@ -11,6 +11,7 @@ from mlmetrics._formats.tensorboard import crc
 
 HEADER, FOOTER = 12, 4
 CHUNK = 1 << 20
+SMALL_RECORD = 1024
 
 # Protobuf cannot encode a longer message.
 _LONGEST = 2**31 - 1
@@ -76,14 +77,19 @@ class Window:
             checksum = crc.extend(checksum, self[start : min(start + CHUNK, end)])
         return crc.masked(checksum) == self[end : end + FOOTER]
 
-    def next_record(self, at: int) -> int | None:
-        """The first offset from `at` with a valid header, and room for its record."""
+    def next_record(self, at: int, small_until: int = 0) -> int | None:
+        """The first offset from `at` with a valid header, and room for its record.
+
+        Before the offset `small_until`, only records of at most `SMALL_RECORD` bytes count.
+        """
         while at + HEADER + FOOTER <= self.size:
             offset = self.hold(at, 256)
             for match in _UPPER_HALF.finditer(self.held, offset + 4):
                 start = match.start() - 4
-                size = record_size(self.held[start : start + HEADER])
-                if size and self.base + start + size <= self.size:
-                    return self.base + start
+                found, header = self.base + start, self.held[start : start + HEADER]
+                size = HEADER + int.from_bytes(header[:8], "little") + FOOTER
+                is_tried = size <= SMALL_RECORD or found >= small_until
+                if is_tried and found + size <= self.size and record_size(header):
+                    return found
             at = self.base + len(self.held) - HEADER + 1
         return None

@@ -26,7 +26,8 @@ from mlmetrics._formats.tensorboard.layout import hparams_folders, separate_runs
 from mlmetrics._formats.tensorboard.liveness import Liveness
 from mlmetrics._formats.tensorboard.naming import Naming, TagKey, TagMapping
 from mlmetrics._formats.tensorboard.options import EventOptions
-from mlmetrics._formats.tensorboard.scan import Block, Purge
+from mlmetrics._formats.tensorboard.purges import Purge
+from mlmetrics._formats.tensorboard.scan import MAX_TAGS, Block
 from mlmetrics._formats.tensorboard.storage import Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
 from mlmetrics._model.history import History, RunningSummary
@@ -228,6 +229,9 @@ class Logdir:
     def _report(self, files: list[EventFileState], *, tails: bool) -> None:
         rest = "Every intact record is still read."
         for file in files:
+            if file.has_excess_tags:
+                limit = f"has more than {MAX_TAGS:,} scalar tags, which is the limit"
+                self._warn(file, "tags", f"{limit}. The later ones are left out.")
             if file.other_kind:
                 self._warn(file, "other", f"is left out. It is {file.other_kind}.")
             elif file.damage is not None:

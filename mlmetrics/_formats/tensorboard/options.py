@@ -33,4 +33,6 @@ def patterns(given: object, argument: str) -> tuple[str, ...]:
     each = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
     if not all(isinstance(pattern, str) for pattern in each):
         raise TypeError(f"{argument} must be patterns such as 'val/*', not {short_repr(given)}")
+    for pattern in each:
+        matching(pattern, ())  # One that is too long is refused now, and not by some later read.
     return tuple(map(str, each))

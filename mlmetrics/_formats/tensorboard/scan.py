@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mlmetrics._formats.tensorboard import schema
 from mlmetrics._formats.tensorboard.decode import Event, Kinds, decode
 from mlmetrics._formats.tensorboard.fast_decode import KEY, Mismatch, Template
-from mlmetrics._formats.tensorboard.framing import CHUNK, FOOTER, HEADER, Window, record_size
+from mlmetrics._formats.tensorboard.framing import (
+    CHUNK,
+    FOOTER,
+    HEADER,
+    SMALL_RECORD,
+    Window,
+    record_size,
+)
+from mlmetrics._formats.tensorboard.purges import Purge
 from mlmetrics._model.history import History
 from mlmetrics._util import protobuf as wire
 
 _TAIL = 24
 # A block stops this short of its chunk, so that its last record seldom needs another read.
 MARGIN = 256
-
-
-class Purge(NamedTuple):
-    """A marker that withdraws earlier points from `step` on. `end` is the offset after it."""
-
-    end: int
-    step: int
-    time: float
+MAX_TAGS = 50_000
+# Reading goes on inside a record that fails its checksum, as it may have been cut short. Inside
+# this many at once, only small records are tried, or the same bytes could be checked without end.
+MAX_OVERLAP = 4
 
 
 @dataclass
@@ -43,6 +47,7 @@ class Block:
     purge: Purge | None = None
     end_state: str | None = None
     damage: int | None = None
+    has_excess_tags: bool = False
 
 
 class _Layout(NamedTuple):
@@ -57,10 +62,12 @@ _UNKNOWN = _Layout(0, 0, {})
 
 
 class Scanner:
-    """Reads one file, and remembers the templates of its records."""
+    """Reads one file, and remembers the templates of its records. `tags` are always read."""
 
-    def __init__(self, kinds: Kinds) -> None:
-        self._kinds = kinds
+    def __init__(self, kinds: Kinds, tags: Iterable[str] = ()) -> None:
+        self._kinds, self._tags = kinds, set(tags)
+        # The start and end of the latest large records that failed their checksums.
+        self._failed: dict[int, int] = {}
         self._damaged = False
         self._forget()
 
@@ -78,6 +85,8 @@ class Scanner:
             if block.end == at:
                 return
             at = block.end
+            if block.purge or block.end_state is not None:
+                self._forget()  # Or each of many markers would cost a pass over every template.
             yield block
 
     def _forget(self) -> None:
@@ -94,7 +103,7 @@ class Scanner:
             elif size := self._record(window, at, block, learn=fast):
                 at += size
             else:
-                if (found := window.next_record(at + 1)) is None:
+                if (found := window.next_record(at + 1, self._small_until(at + 1))) is None:
                     break
                 self._damaged = True
                 block.damage = at if block.damage is None else block.damage
@@ -127,9 +136,14 @@ class Scanner:
         size = record_size(window[at : at + HEADER])
         if size is None or at + size > window.size:
             return None
+        if size > SMALL_RECORD and self._small_until(at):
+            return None
         # An image or a graph may be large, and is then read through and not kept.
         record = window[at : at + size] if size <= CHUNK else None
         if not window.is_intact(at, size):
+            if size > SMALL_RECORD:
+                self._failed = {start: end for start, end in self._failed.items() if end > at}
+                self._failed[at] = at + size
             return None
         data, start = (window, at) if record is None else (record, 0)
         try:
@@ -143,8 +157,17 @@ class Scanner:
             self._learn(template, size)
         return size
 
+    def _small_until(self, at: int) -> int:
+        """Where large records are tried again, or 0 if they are at this offset."""
+        ends = [end for start, end in self._failed.items() if start < at < end]
+        return min(ends) if len(ends) >= MAX_OVERLAP else 0
+
     def _add(self, event: Event, block: Block, end: int) -> None:
         for tag, number in event.scalars:
+            if len(self._tags) >= MAX_TAGS and tag not in self._tags:
+                block.has_excess_tags, event.plain = True, False
+                continue
+            self._tags.add(tag)
             if tag in self._templates:  # Its earlier points come first.
                 self._retire(*self._templates[tag], block)
             block.series[tag]._extend((event.step,), (number.value,), (event.time,))
