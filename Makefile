@@ -9,8 +9,10 @@ PROCESSES = tests/process tests/core/test_concurrency.py
 # What `make coverage` and `make newest` run.
 TESTS = tests
 BENCH = $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py)))
+# For each target of `make fuzz`.
+FUZZ_SECONDS = 45
 
-.PHONY: demo test test-cluster quick lint lint-js docs coverage newest hooks bench servers alertmanager chromium kubernetes full
+.PHONY: demo test test-cluster quick lint lint-js docs coverage newest hooks bench fuzz servers alertmanager chromium kubernetes full
 .NOTPARALLEL:
 
 demo:
@@ -73,6 +75,11 @@ hooks: full
 bench: servers chromium
 	@$(SETUP) env bench bench
 	@for name in $(BENCH); do echo "== $$name"; .venv/bench/bin/python -m tests.benchmarks.$$name || exit 1; done
+
+# Not in CI. `make fuzz FUZZ="events table"` picks targets.
+fuzz:
+	@$(SETUP) env fuzz fuzz
+	.venv/fuzz/bin/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ)
 
 servers alertmanager chromium kubernetes:
 	@$(SETUP) $@
