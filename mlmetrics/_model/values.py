@@ -7,6 +7,7 @@ import math
 from array import array
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from mlmetrics._model import RunInfo
@@ -16,11 +17,19 @@ _JSON = json.JSONEncoder(sort_keys=True, default=repr)
 
 def param_key(value: Any) -> str:
     """Text that is equal for equal params. 1 equals 1.0 and NaN itself, but True is not 1."""
+    return _scalar_key(value) if type(value) in (float, int, str) else _key(value)
+
+
+def _key(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is int or (type(value) is float and math.isfinite(value)):
         return repr(value)  # As JSON has it, in a tenth of the time.
     return _JSON.encode(value)
+
+
+# Grouping asks for each value a dozen times.
+_scalar_key = lru_cache(maxsize=1 << 16, typed=True)(_key)
 
 
 def differing_params(runs: Iterable[RunInfo], prefer: Collection[str] = ()) -> list[str]:

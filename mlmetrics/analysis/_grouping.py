@@ -225,7 +225,7 @@ def _key(value: Any) -> str | None:
 
 def _rows(columns: Collection[_Column], length: int) -> list[tuple[str | None, ...]]:
     """For each run, a key of its values in these columns."""
-    return [tuple(_key(column[index]) for column in columns) for index in range(length)]
+    return list(zip(*(map(_key, column) for column in columns), strict=True)) or [()] * length
 
 
 def _names(names: str | Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -44,6 +45,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line. The result is the exit status: 0, 1 for a failure, 2 for bad usage."""
+    if argv is None:
+        # The process is ours, and frequent collections slow a listing of thousands of runs.
+        gc.set_threshold(100_000)
     try:
         # A process that was started with its standard output closed has None there.
         with _warnings_on_stderr(), redirect_stdout(sys.stdout or io.StringIO()):
@@ -66,7 +70,9 @@ def _drop_unwritable_output() -> None:
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
-    parser = _parser()
+    words = sys.argv[1:] if argv is None else argv
+    # Importing every command would take longer than most of them do.
+    parser = _parser(words[:1] if words and words[0] in _COMMANDS else _COMMANDS)
     try:
         args, rest = parser.parse_known_args(argv)
         # argparse takes no further location once an option has come between.
@@ -90,7 +96,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         return 2 if isinstance(error, UsageError) else 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlmetrics",
         description="Look at training runs, and send them where they are needed.",
@@ -99,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mlmetrics {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name in _COMMANDS:
+    for name in names:
         module = import_module(f"._commands.{name}", __name__)
         summary, _, rest = (module.__doc__ or "").strip().partition("\n")
         command = commands.add_parser(

@@ -38,8 +38,12 @@ def record(directory, count):
 
 def read(directory, call):
     """The CPU seconds of reading the history and making `call` of it, and the bytes a point."""
-    import pandas  # noqa: F401 (a notebook has it, and numpy with it)
+    import numpy
+    import pandas  # noqa: F401 (a notebook has it)
 
+    # A virtual machine's first use of memory can cost more than the reading, so that comes first.
+    numpy.ones(8 * POINTS)
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak.
     view = mlmetrics.read(directory).run("long")
     before, began = megabytes("VmRSS"), time.process_time()
     result = view.to_pandas() if call == "to_pandas" else view.history("loss")

@@ -1,6 +1,7 @@
 import _thread
 import itertools
 import shutil
+import random
 import signal
 import threading
 from pathlib import Path
@@ -115,6 +116,37 @@ def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish(monkeypatch)
     assert mlmetrics.init("job", "r").run_id == "r"
     assert found_locked.is_set()
     finishing.join()
+
+
+def test_any_chain_of_resumes_gives_the_summaries_of_the_history():
+    chance, step = random.Random(3), 0
+    for _ in range(25):
+        # Mostly a little back, sometimes far behind the last resume, and sometimes not at all.
+        back = chance.choice([None, 0, 3, 3, 3, 45])
+        step = step if back is None else max(step - back, 0)
+        with mlmetrics.Run("job", "r", resume_step=None if back is None else step) as run:
+            for _ in range(chance.randrange(1, 20)):
+                step += 1
+                run.log_many({name: chance.random() for name in chance.sample("abc", 2)}, step)
+        view = mlmetrics.read().run("r")
+        assert view.metrics == mlmetrics.RunView.from_points("job", "r", view.histories()).metrics
+
+
+def test_a_resume_reads_only_the_attempts_since_the_last_one(monkeypatch):
+    for first in range(0, 40, 8):
+        with mlmetrics.Run("job", "r", resume_step=first) as run:
+            for step in range(first + 1, first + 11):
+                run.log("m", -step, step)
+    read, blocks = set(), JournalState.blocks
+
+    def spy(state, file, *arguments, **options):
+        read.add(file.attempt)
+        return blocks(state, file, *arguments, **options)
+
+    monkeypatch.setattr(JournalState, "blocks", spy)
+    mlmetrics.Run("job", "r", resume_step=40).finish()
+    summary = mlmetrics.read().run("r").metrics["m"]
+    assert (min(read), summary.count, summary.min, summary.max) == (5, 40, -40, -1)
 
 
 def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
