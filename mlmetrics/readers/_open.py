@@ -18,7 +18,7 @@ from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credential
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._lazy import LazyReader
-from mlmetrics.readers._run_folders import RunFolders
+from mlmetrics.readers._run_folders import nearest_run
 
 
 def read(
@@ -149,7 +149,7 @@ def _event_file(location: Location) -> Reader | None:
 
 def _journal_directory(location: Location) -> Reader | None:
     root = Path(location.root)
-    nearest = next(RunFolders(root).find(), None) if location.storage.local else None
+    nearest = nearest_run(root) if location.storage.local else None
     if nearest is None:
         return None
     # Where there are both runs and event files, the options choose. The parent of an MLMETRICS_DIR

@@ -31,9 +31,9 @@ def is_run(directory: Path) -> bool:
 
 
 class _Folder:
-    """What a folder held when it was listed."""
+    """What a folder held when it was listed, or with `first_only` up to its first run."""
 
-    def __init__(self, path: Path, stamp: object, *, links: bool) -> None:
+    def __init__(self, path: Path, stamp: object, *, links: bool, first_only: bool) -> None:
         self.stamp = stamp
         self.runs: list[Path] = []
         self.others: list[Path] = []
@@ -42,6 +42,8 @@ class _Folder:
                 with suppress(OSError):
                     if entry.is_dir(follow_symlinks=links):
                         self._add(path / entry.name)
+                if first_only and self.runs:
+                    break
 
     def _add(self, path: Path) -> None:
         is_hidden = path.name.startswith(".") and path.name != DEFAULT_DIR
@@ -58,8 +60,8 @@ class _Folder:
 class RunFolders:
     """The runs' folders below `root`. A folder is listed again only when it has changed."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, *, first_only: bool = False) -> None:
+        self._root, self._first_only = root, first_only
         self._listed: dict[Path, _Folder] = {}
 
     def in_place(self, job: str | None, run_id: str) -> list[Path]:
@@ -95,8 +97,13 @@ class RunFolders:
         folder = self._listed.get(path)
         if folder is None or stamp is None or folder.stamp != stamp:
             # Deeper links are not followed: they lead to data sets, or in circles.
-            folder = self._listed[path] = _Folder(path, stamp, links=depth < _USUAL_DEPTH)
+            folder = _Folder(path, stamp, links=depth < _USUAL_DEPTH, first_only=self._first_only)
+            self._listed[path] = folder
         return folder
+
+
+def nearest_run(root: Path) -> Path | None:
+    return next(RunFolders(root, first_only=True).find(), None)
 
 
 def _may_match(

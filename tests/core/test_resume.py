@@ -1,7 +1,7 @@
 import _thread
 import itertools
-import shutil
 import random
+import shutil
 import signal
 import threading
 from pathlib import Path
