@@ -90,7 +90,7 @@ class Curves:
             lines = list(self._means(scope, set(keys), style))
         for run in () if query.get("band") else runs:
             try:
-                lines.append(self._line(run, style))
+                lines.append(self._line(run, style, with_raw=not query.get("no_raw")))
             except NoHistory as error:
                 no_history = without_secrets(str(error))
                 lines += _latest(run, style)
@@ -103,10 +103,10 @@ class Curves:
             limits = limits_without_spikes(curves, log=log, mode=mode)
         return {"lines": list(map(self._plain, lines)), "limits": limits, "no_history": no_history}
 
-    def _line(self, run: RunView, style: Style) -> Line:
-        raw = self._thinned(run, replace(style, smooth=0.0))
-        line = Line(runs=[key_of(run)], curve=raw, resumes=self._resumes(run, style))
-        return replace(line, curve=self._thinned(run, style), raw=raw) if style.smooth else line
+    def _line(self, run: RunView, style: Style, with_raw: bool) -> Line:
+        curve, resumes = self._thinned(run, style), self._resumes(run, style)
+        raw = self._thinned(run, replace(style, smooth=0.0)) if style.smooth and with_raw else None
+        return Line(runs=[key_of(run)], curve=curve, raw=raw, resumes=resumes)
 
     def _thinned(self, run: RunView, style: Style) -> Curve:
         is_short = run.metrics[style.metric].count <= 4 * self._slices

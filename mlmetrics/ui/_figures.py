@@ -12,6 +12,7 @@ from mlmetrics._util.log import logger
 from mlmetrics.analysis import Comparison
 from mlmetrics.analysis._chart import Chart, chart
 from mlmetrics.analysis._curves import Curve, Line
+from mlmetrics.analysis._legend import param_labels
 from mlmetrics.analysis._overview import headline
 from mlmetrics.analysis._wording import configuration
 from mlmetrics.readers import RunView
@@ -55,9 +56,11 @@ def of_chart(drawn: Chart) -> Figure:
                 figure.add_scatter(**trace, row=index // columns + 1, col=index % columns + 1)
             listed.add(line.index)
     figure.update_xaxes(title="training seconds" if drawn.x == "time" else _text(drawn.x))
-    figure.update_yaxes(type="log" if drawn.log else "linear", exponentformat="e")
+    scale = {"type": "log", "tickformat": ".4~g"} if drawn.log else {"exponentformat": "e"}
+    figure.update_yaxes(**scale)
     figure.update_annotations(font_size=13)
-    legend = {"showlegend": len(listed) > 1, "legend_title": _text(drawn.caption)}
+    caption = {"text": _text(drawn.caption).replace("; ", ";<br>"), "font_size": 11}
+    legend = {"showlegend": len(listed) > 1, "legend_title": caption}
     # `uirevision` keeps the zoom when a live figure is replaced.
     layout = {"height": 100 + 280 * rows, "hovermode": "x unified", "uirevision": "kept"}
     return figure.update_layout(**_LAYOUT, **layout, **legend, hoverlabel_namelength=-1)
@@ -95,7 +98,8 @@ def of_comparison(comparison: Comparison) -> Figure:
 
     counted = [group for group in comparison.groups if group.n]
     groups, figure = counted[:_MOST_GROUPS], Figure()
-    names = [_text(configuration(group.params) or "the rest") for group in groups]
+    params = [group.params for group in groups]
+    names = [_text(configuration(each)) for each in params]
     for place, (group, name) in enumerate(zip(groups, names, strict=True)):
         assert group.mean is not None
         colour = PALETTE[0] if group.contender else PALETTE[-1]
@@ -110,7 +114,8 @@ def of_comparison(comparison: Comparison) -> Figure:
     if len(groups) < len(counted):
         title += f" The first {len(groups)} of {len(counted):,}."
     figure.update_xaxes(title=_text(title), exponentformat="e")
-    figure.update_yaxes(tickvals=list(range(len(groups))), ticktext=names, zeroline=False)
+    ticks = [_text(label or "the rest") for label in param_labels(params, comparison.group_by)]
+    figure.update_yaxes(tickvals=list(range(len(groups))), ticktext=ticks, zeroline=False)
     layout = {"height": 130 + 28 * len(groups), "yaxis_range": [len(groups) - 0.5, -0.5]}
     return figure.update_layout(**_LAYOUT, **layout, showlegend=False, hoverlabel_namelength=-1)
 

@@ -28,8 +28,8 @@ from mlmetrics.ui._table import table
 _WEIGHTS = (0, 0.6, 0.9, 0.99)
 _MOST_METRICS, _MOST_JOBS = 50, 20
 # What bounds the file's size, and the time to make it.
-_POINTS, _FEWEST_SLICES, _DIGITS = 1_500_000, 12, 7
-_DIFFERENCES, _POINTS_COMPARED = 1000, 5_000_000
+_POINTS, _FEWEST_SLICES, _DIGITS = 1_000_000, 12, 6
+_DIFFERENCES, _POINTS_COMPARED = 1000, 2_000_000
 
 _Question = tuple[str, Mapping[str, str | Sequence[str]]]
 
@@ -41,9 +41,10 @@ def report(snapshot: Snapshot, defaults: Query, *, whole: bool) -> str:
         snapshot = Snapshot(anonymous(snapshot.runs, servers), [])
     contents = _Contents.of(snapshot, defaults)
     answers = Answers(Curves(contents.slices(), _DIGITS))
-    stored = []
+    stored, keys = [], list(map(key_of, contents.runs))
     for name, question in contents.questions():
-        asked = {**question, "run": contents.keys()} if name == "curves" else question
+        # The page takes a smoothed line's raw one from the answer without smoothing.
+        asked = {**question, "run": keys, "no_raw": "1"} if name == "curves" else question
         answer = answers.json(snapshot, name, Query(Query.of(asked).pairs + defaults.pairs))
         for url in servers:  # A message of its reader may name it.
             answer = answer.replace(json.dumps(url)[1:-1], "The source")
@@ -63,6 +64,8 @@ class _Contents:
 
     snapshot: Snapshot
     jobs: Sequence[str]
+    # The jobs in which a configuration was repeated, so that there is a mean to draw.
+    seeded: Sequence[str]
     runs: Sequence[RunView]
     metrics: Sequence[str]
     axes: Sequence[str]
@@ -83,16 +86,13 @@ class _Contents:
         axes = [name for name in metric_names(runs) if "".join(words(name)[-1:]) in counters]
         leaders = [snapshot.run(row.key) for each in tables for row in each.rows[:2]]
         metrics = list(dict.fromkeys(metrics))[:_MOST_METRICS]
-        return cls(snapshot, jobs, runs, metrics, [*AXES, *axes[:1]], leaders)
-
-    def keys(self) -> list[str]:
-        return list(map(key_of, self.runs))
+        seeded = [t.job for t in tables if len({r.configuration for r in t.rows}) < len(t.rows)]
+        return cls(snapshot, jobs, seeded, runs, metrics, [*AXES, *axes[:1]], leaders)
 
     def slices(self) -> int:
         """As many as fit, and all that the page draws if the curves are short."""
         counts = [r.metrics[n].count for r in self.runs for n in self.metrics if n in r.metrics]
-        # A smoothed line comes with its raw one.
-        forms, slices = len(self.axes) * (2 * len(_WEIGHTS) - 1), SLICES
+        forms, slices = len(self.axes) * len(_WEIGHTS) * (2 if self.seeded else 1), SLICES
         while slices > _FEWEST_SLICES and forms * sum(min(n, 4 * slices) for n in counts) > _POINTS:
             slices = slices * 4 // 5
         return slices
@@ -108,7 +108,7 @@ class _Contents:
         for metric, x, weight in product(self.metrics, self.axes, _WEIGHTS):
             style = {"name": metric, "x": "" if x == "step" else x, "smooth": str(weight or "")}
             yield "curves", style
-            for job in self.jobs:
+            for job in self.seeded:
                 yield "curves", {**style, "band": "1", "job": job}
 
     def _pairs(self) -> Iterator[tuple[RunView, RunView]]:

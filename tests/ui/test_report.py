@@ -59,8 +59,11 @@ def test_it_has_the_same_views_and_opens_offline(page, sweep):
     page.get_by_label("X axis").select_option("epoch")
     lines = traces(page, "val/loss", "lines[0]?.x[0] === 0.25")["lines"]
     for line, run in zip(lines, pair, strict=True):
-        assert line["y"] == pytest.approx(list(run.history("val/loss").values), rel=1e-6)
+        assert line["y"] == pytest.approx(list(run.history("val/loss").values), rel=1e-5)
     page.get_by_role("slider").fill("2")
+    smoothed = traces(page, "val/loss", "all.length === 4")["lines"]
+    (plotted,) = cli("plot", sweep, "--run", pair[0].run_id, "--smooth", "0.9", "--json").json()
+    assert smoothed[0]["y"] == pytest.approx(plotted["y"], rel=1e-5)
     page.get_by_label("Mean over seeds").check()
     traces(page, "val/loss", "bands.length === 2")
 

@@ -162,7 +162,7 @@ export class Chart {
     });
     const lines = this.#lines.map(([line]) => line);
     const against = units.isTime || axis === "step" ? "" : ` together with ${axis}`;
-    const nothing = error ? sentence(error) : `No selected run has logged this${against}.`;
+    const nothing = error ? sentence(error) : `No selected run has points of this${against}.`;
     fill(this.#message, !lines.length && nothing);
     this.#plot.hidden = !lines.length;
     const leftOut = answer?.lines.reduce((sum, line) => sum + line.runs.length - line.n, 0);

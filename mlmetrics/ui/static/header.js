@@ -9,9 +9,20 @@ import * as state from "./state.js";
 const TABS = { "": "Overview", runs: "Runs", curves: "Curves", sweep: "Sweep" };
 // What may make no sense in another job.
 const OF_A_JOB = Object.fromEntries(
-  ["run", "where", "metric", "mode", "over", "group_by", "at", "x", "colour", "zoom", "brush"].map(
-    (name) => [name, ""],
-  ),
+  [
+    "run",
+    "where",
+    "metric",
+    "mode",
+    "over",
+    "group_by",
+    "at",
+    "x",
+    "colour",
+    "band",
+    "zoom",
+    "brush",
+  ].map((name) => [name, ""]),
 );
 const THEME = "mlmetrics-theme";
 

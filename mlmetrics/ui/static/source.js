@@ -59,10 +59,24 @@ function lookUp(name, query) {
   if (name !== "curves") return stored.get(path(name, { ...query, since: "" })) ?? missing;
   // A report has one answer for all the runs, and no more detail for a zoom.
   const { run = [], job, name: metric, x, smooth, band } = query;
-  const question = path(name, { name: metric, x, smooth, band, job: band && job });
-  const curves = /** @type {Curves | undefined} */ (stored.get(question));
-  const lines = curves?.lines?.filter((line) => line.runs.some((key) => run.includes(key)));
-  return curves ? { ...curves, lines } : missing;
+  /** @type {(more: Query) => Curves | undefined} */
+  const curves = (more) =>
+    /** @type {any} */ (stored.get(path(name, { name: metric, x, ...more })));
+  const wanted = curves({ smooth, band, job: band && job });
+  const raw = smooth?.length && !band ? curves({})?.lines : [];
+  const lines = wanted?.lines
+    ?.map((line, index) => ({ ...line, raw: raw?.[index] ?? null }))
+    .filter((line) => line.runs.some((key) => run.includes(key)));
+  return wanted ? { ...wanted, lines } : missing;
+}
+
+/**
+ * Whether the question has an answer. A server has one for every question.
+ * @param {string} name
+ * @param {Query} query
+ */
+export function canAsk(name, query) {
+  return !report || !lookUp(name, query).error;
 }
 
 /**

@@ -73,10 +73,11 @@ export function curves() {
   return {
     element: h("div", { class: "curves" }, skip, runs.element, main),
     update(table) {
+      const repeats = new Set(table.rows.map((row) => row.configuration)).size < table.rows.length;
       const { metrics, query, log } = controls.update(
         table.metrics,
         parts.menu("Colour", "colour", [["", "by run"], ...table.params]),
-        parts.toggle("Mean over seeds", "band"),
+        (repeats || state.get("band")) && parts.toggle("Mean over seeds", "band"),
       );
       const [band, param] = [state.get("band"), state.get("colour")];
       const own = band ? selection.looksByConfiguration(table) : selection.looks(table);

@@ -6,7 +6,7 @@ import { date, duration, number, reading } from "./format.js";
 import { Grid } from "./grid.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
-import { Question } from "./source.js";
+import { canAsk, Question } from "./source.js";
 import * as state from "./state.js";
 
 /**
@@ -15,7 +15,8 @@ import * as state from "./state.js";
  */
 function heading({ row, note }, table) {
   const best = table.rows.find((other) => other.key !== row.key && other.score !== null);
-  const href = best && state.link("diff", { id: [best.key, row.key] });
+  const pair = { id: [best?.key ?? "", row.key] };
+  const href = state.link("diff", pair);
   /** @type {[string, import("./dom.js").Child][]} */
   const facts = [
     ["job", row.job],
@@ -32,6 +33,7 @@ function heading({ row, note }, table) {
       h("h1", {}, row.label),
       parts.stateBadge(row),
       best &&
+        canAsk("diff", pair) &&
         h("a", { class: "button", href, "data-key": "diff" }, `Difference from ${best.label}`),
     ),
     h(
