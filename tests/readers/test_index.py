@@ -71,7 +71,7 @@ def test_a_resume_shows_and_leaves_an_earlier_view_as_it_was(reader):
     before = mlmetrics.read().runs()[1]
     with mlmetrics.Run("job", "b", resume_step=0) as run:
         run.log("loss", 0.5, 1)
-        assert assert_fresh(reader)["b"].state == "running"
+        assert [each.runs()[1].state for each in (reader, mlmetrics.read())] == ["running"] * 2
     assert assert_fresh(reader)["b"].metrics["loss"].last == 0.5
     assert list(before.history("loss").values) == [3.0]
 
