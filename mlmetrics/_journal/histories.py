@@ -15,7 +15,8 @@ from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Attempt, cutoff
 from mlmetrics._model.arrays import from_numpy, joined, numpy_for
-from mlmetrics._model.history import History, Pairs, rows_of
+from mlmetrics._model.history import History, Pairs
+from mlmetrics._model.summaries import rows_of
 
 Chunk = Mapping[str, History]
 

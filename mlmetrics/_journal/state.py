@@ -10,16 +10,19 @@ from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlmetrics._journal import files, format
 from mlmetrics._journal.description import Description
 from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
-from mlmetrics._model.history import History, RunningSummary, rows_of, taken
+from mlmetrics._model.summaries import RunningSummary, rows_of, taken
 from mlmetrics._util.files import Descriptor, load, store
 from mlmetrics._util.log import WarnOnce
+
+if TYPE_CHECKING:
+    from mlmetrics._model.history import History
 
 
 @dataclass
