@@ -5,8 +5,10 @@ A row is used only while the run's folder and files are as they were when it was
 
 from __future__ import annotations
 
+import json
 import os
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, fields, replace
 from functools import cached_property
@@ -29,7 +31,7 @@ _LEAST_NEW = 100
 _FIELDS = [each.name for each in fields(RunInfo)]
 _OF_SUMMARY = [each.name for each in fields(Summary)]
 # Raise the number when a run that is read from the same files would come out differently.
-_LAYOUT = [1, _FIELDS, _OF_SUMMARY]
+_LAYOUT = [2, _FIELDS, _OF_SUMMARY]
 
 
 class RunIndex:
@@ -103,7 +105,8 @@ def _encoded(view: RunView) -> list[Any]:
     values = {name: getattr(view, name) for name in _FIELDS}
     values |= {
         "metrics": {n: [getattr(s, key) for key in _OF_SUMMARY] for n, s in view.metrics.items()},
-        "earlier_params": [[n, dict(params)] for n, params in view.earlier_params.items()],
+        "params": _kept(view.params),
+        "earlier_params": [[n, _kept(params)] for n, params in view.earlier_params.items()],
         "error": view.error and astuple(view.error),
         "_attempts": [[a.number, a.start, a.end, a.resume_step] for a in view._attempts],
     }
@@ -120,16 +123,26 @@ def _decoded(row: list[Any]) -> RunView:
         vars(summary).update(zip(_OF_SUMMARY, numbers))  # noqa: B905 (the keyword doubles its cost)
     values.update(
         metrics=metrics,
-        params=dict(values["params"]),
+        params=_copied(values["params"]),
         labels=dict(values["labels"]),
         provenance=values["provenance"] and dict(values["provenance"]),
-        earlier_params={number: dict(params) for number, params in values["earlier_params"]},
+        earlier_params={number: _copied(params) for number, params in values["earlier_params"]},
         objective=values["objective"] and Objective(*values["objective"]),
         error=values["error"] and RunError(*values["error"]),
         _attempts=tuple([Attempt(*each) for each in values["_attempts"]]),
         _load_attempt=None,
     )
     return view
+
+
+def _kept(params: Mapping[str, Any]) -> dict[str, Any] | str:
+    """As text if they hold a list or a mapping, which a caller could change in place."""
+    is_nested = any(isinstance(value, list | dict) for value in params.values())
+    return json.dumps(params) if is_nested else dict(params)
+
+
+def _copied(kept: dict[str, Any] | str) -> Any:
+    return json.loads(kept) if isinstance(kept, str) else dict(kept)
 
 
 class _OpenedOnDemand(JournalHistories):

@@ -78,10 +78,10 @@ class RunFolders:
                 if is_run(path):  # The root, or a run that has begun since its folder was listed.
                     yield path
                     continue
-                folder = self._list(path, depth)
+                before, folder = self._listed.get(path), self._list(path, depth)
                 below += folder.others
                 if run_id is None and (job is None or path.name == component(job)):
-                    yield from filter(is_run, folder.runs)
+                    yield from filter(is_run, folder.runs) if folder is before else folder.runs
                     continue
                 for run, names in zip(folder.runs, folder.names, strict=True):
                     if _may_match(run, names, job, run_id) and is_run(run):

@@ -62,7 +62,8 @@ def test_a_second_listing_opens_no_run_and_gives_the_same(reader, monkeypatch):
         first, _ = mlmetrics.read().runs()
         assert reader.best("loss", "min").run_id == "b"
     assert first.error and first.earlier_params and first.objective.mode == "min"
-    reader.runs()[0].params["lr"] = 7
+    reader.runs()[0].params["sizes"].append(7)
+    reader.runs()[1].params["lr"] = 7
     assert_fresh(reader)
     assert os.name == "nt" or INDEX.stat().st_mode & 0o077 == 0
 
