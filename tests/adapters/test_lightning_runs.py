@@ -192,12 +192,14 @@ def test_a_second_trainer_goes_on_and_each_checkpoint_is_tested_at_its_step(tiny
 
 @pytest.mark.parametrize("weights_only", [False, True])
 def test_validating_a_checkpoint_replaces_no_value(tiny, way, weights_only):
-    saver = theirs.ModelCheckpoint("saved", save_top_k=-1, save_weights_only=weights_only)
+    saver = theirs.ModelCheckpoint(
+        "saved", "{epoch}", save_top_k=-1, save_weights_only=weights_only
+    )
     with mlmetrics.init("job", "a"):
         trainer(tiny, **way()).validate(module := Digits(tiny), loader(tiny.val), verbose=False)
         fit(tiny, module, **way(saver))
     curve = pairs(mlmetrics.read().run("a").history("val/loss"))
-    path = "saved/epoch=0-step=4.ckpt"
+    path = "saved/epoch=0.ckpt"
     with mlmetrics.init("job", "a"):
         trainer(tiny, **way()).validate(Digits(tiny), loader(tiny.val), path, verbose=False)
         loaded = Digits.load_from_checkpoint(path, task=tiny)

@@ -303,6 +303,7 @@ def test_an_update_that_deepspeed_makes_in_parts_is_one_step(stage, given):
 
 
 def test_accelerate_accumulates_and_only_its_updates_count():
+    require("accelerate.state").GradientState._reset_state()  # which other tests' Trainers share
     accelerator = require("accelerate").Accelerator(cpu=True, gradient_accumulation_steps=4)
     model = torch.nn.Linear(1, 1)
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))

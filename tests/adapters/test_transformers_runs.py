@@ -184,7 +184,6 @@ def search(tiny, callbacks=(MetricsCallback,), rates=(0.1, 0.2), pruner=None, **
         len(rates),
         backend="optuna",
         pruner=pruner or optuna.pruners.NopPruner(),
-        catch=[ZeroDivisionError],
     )
 
 
@@ -215,7 +214,8 @@ def test_a_pruned_trial_is_stopped_and_a_crashed_one_failed(tiny):
             return super().training_step(*arguments) * (1 / (self.args.learning_rate != 0.3))
 
     pruner = require("optuna").pruners.MedianPruner(n_startup_trials=1)
-    search(tiny, rates=(0.5, 0.001, 0.3), pruner=pruner, kind=Crashing)
+    with pytest.raises(ZeroDivisionError):
+        search(tiny, rates=(0.5, 0.001, 0.3), pruner=pruner, kind=Crashing)
     runs = mlmetrics.read().runs()
     assert [view.state for view in runs] == ["finished", "stopped", "failed"]
     assert (steps(runs[1], "val/loss"), runs[2].error.type) == ([4], "ZeroDivisionError")

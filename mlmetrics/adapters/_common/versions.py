@@ -20,8 +20,8 @@ LOWEST = {
     "accelerate": "1.15",
     "lightning": "2.2",
     "pytorch_lightning": "2.2",
-    "torch": "2.2",
-    "transformers": "4.47",
+    "torch": "2.3",
+    "transformers": "4.49",
 }
 
 

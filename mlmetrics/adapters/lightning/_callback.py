@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import weakref
 from multiprocessing.context import get_spawning_popen
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import mlmetrics
+from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import set_rank
@@ -51,9 +50,8 @@ class MetricsCallback(PicklableCallback, Callback):
         if stage == "fit":
             self._fitted = None
             _loaded.pop(module, None)
-        elif path := _checkpoint_path():  # No hook is shown a checkpoint that holds only weights.
-            step = re.search(r"step=(\d+)", Path(path).name)
-            _loaded[module] = _Checkpoint(int(step[1]) if step else None, {})
+        if stage != "predict" and _checkpoint_path():
+            _note_next_checkpoint(module)
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._further:
@@ -62,12 +60,8 @@ class MetricsCallback(PicklableCallback, Callback):
             checkpoint.setdefault("mlmetrics", {})[self._options.prefix] = self._fitted.state_dict()
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        further = checkpoint.get("mlmetrics_further_steps", 0)
         if trainer.state.fn == "fit":
-            self._further = further
-        if not self._training:  # else a learning-rate finder goes back to where it began
-            step = checkpoint.get("global_step")
-            _loaded[module] = _Checkpoint(step and step - further, checkpoint.get("mlmetrics", {}))
+            self._further = checkpoint.get("mlmetrics_further_steps", 0)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._training = self._track(trainer, module, self._step(trainer))
@@ -176,6 +170,17 @@ def before_spawn(options: TrackerConfig) -> None:
     """Under ddp_spawn, being pickled is all that the launching process sees. It owns the run."""
     if get_spawning_popen() and not options.run:
         mlmetrics.current_run()
+
+
+def _note_next_checkpoint(module: Any) -> None:
+    """The module is shown every checkpoint. A callback is not, if it holds only weights."""
+
+    def note(_: None, checkpoint: dict[str, Any]) -> None:
+        patch.remove()
+        step, further = checkpoint.get("global_step"), checkpoint.get("mlmetrics_further_steps", 0)
+        _loaded[module] = _Checkpoint(step and step - further, checkpoint.get("mlmetrics", {}))
+
+    patch = MethodPatch(module, "on_load_checkpoint", note, compiled=False)
 
 
 def _checkpoint_path() -> Any:
