@@ -43,21 +43,24 @@ class RunIndex:
         self._new = 0
         # By a run's folder: the files to check, their stamp, the journals' offsets, and the run.
         self._rows: dict[str, list[Any]] = {}
+        # The rows that have been used, each with its run's fields.
+        self._decoded: dict[str, tuple[list[Any], dict[str, Any]]] = {}
         with suppress(OSError, ValueError, KeyError, TypeError):
             if (content := load(self._path))["layout"] == _LAYOUT:
                 self._rows = content["runs"]
 
     def view(self, directory: Path) -> RunView | None:
         """None unless the run is known, and has not changed."""
-        if (row := self._rows.get(directory.name)) is None:
+        if (row := self._rows.get(name := directory.name)) is None:
             return None
         names, stamp, offsets, values = row
         if _stamp(directory, names) != stamp:
-            self._rows.pop(directory.name, None)
+            self._rows.pop(name, None)
             return None
-        view = _decoded(values)
-        vars(view)["_load"] = _OpenedOnDemand(directory, offsets, view._attempts, self._once)
-        return view
+        if (known := self._decoded.get(name)) is None or known[0] is not row:
+            known = self._decoded[name] = row, _decoded(values)
+        given = known[1]
+        return _view(given, _OpenedOnDemand(directory, offsets, given["_attempts"], self._once))
 
     def add(
         self, directory: Path, view: RunView, offsets: list[FileProgress], began: float
@@ -113,23 +116,32 @@ def _encoded(view: RunView) -> list[Any]:
     return [dict(value) if isinstance(value, dict) else value for value in values.values()]
 
 
-def _decoded(row: list[Any]) -> RunView:
-    # The constructors of frozen dataclasses would take most of the time.
-    view, metrics = object.__new__(RunView), Metrics()
-    values = vars(view)
-    values.update(zip(_FIELDS, row, strict=True))
+def _decoded(row: list[Any]) -> dict[str, Any]:
+    values, metrics = dict(zip(_FIELDS, row, strict=True)), {}
+    # Here and below, the constructors of frozen dataclasses would take most of the time.
     for name, numbers in values["metrics"].items():
         metrics[name] = summary = object.__new__(Summary)
         vars(summary).update(zip(_OF_SUMMARY, numbers))  # noqa: B905 (the keyword doubles its cost)
     values.update(
         metrics=metrics,
+        objective=values["objective"] and Objective(*values["objective"]),
+        error=values["error"] and RunError(*values["error"]),
+        _attempts=tuple([Attempt(*each) for each in values["_attempts"]]),
+    )
+    return values
+
+
+def _view(values: dict[str, Any], load: JournalHistories) -> RunView:
+    """A view that shares with `values` only what cannot be changed."""
+    view = object.__new__(RunView)
+    vars(view).update(
+        values,
+        metrics=Metrics(values["metrics"]),
         params=_copied(values["params"]),
         labels=dict(values["labels"]),
         provenance=values["provenance"] and dict(values["provenance"]),
         earlier_params={number: _copied(params) for number, params in values["earlier_params"]},
-        objective=values["objective"] and Objective(*values["objective"]),
-        error=values["error"] and RunError(*values["error"]),
-        _attempts=tuple([Attempt(*each) for each in values["_attempts"]]),
+        _load=load,
         _load_attempt=None,
     )
     return view
