@@ -1,4 +1,4 @@
-"""How many runs one store holds by remote write, and what one run costs there.
+"""How many runs one store holds by remote write, and how long reading them takes.
 
 A run is simulated by a feed that makes its points up. Its sender and its sink are the real ones.
 The stores are real, have their default settings, and share the machine's cores with the runs.
@@ -10,14 +10,12 @@ import math
 import multiprocessing
 import os
 import random
-import re
 import tempfile
 import threading
 import time
 from array import array
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import psutil
 import requests
@@ -29,15 +27,13 @@ from mlmetrics._model import Attempt, Point
 from mlmetrics._model.history import RunningSummary
 from mlmetrics.sinks import RemoteWrite
 from tests.benchmarks import report
-from tests.support.remote import HOUR
 from tests.support.servers import Prometheus, VictoriaMetrics
 
 STORES = (VictoriaMetrics, Prometheus)
 METRICS, PARAMS = 5, 10
-# Metrics, params, the seconds between a metric's points, and the seconds between sends.
-SHAPES = ((5, 10, 1, 5), (5, 10, 60, 60), (50, 50, 1, 5))
 # A fleet is held while no point waits longer than this many intervals.
 LATE = 1.25
+CORES = len(os.sched_getaffinity(0))
 THREADS = 32  # In each process. A real run has a thread of its own.
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -53,6 +49,8 @@ class LastState:
 def real_state(params):
     """What a real run tells its sinks, for the simulated ones to copy."""
     sink, values = LastState(), {f"param_{number}": number for number in range(params)}
+    for name in [name for name in os.environ if name.startswith("MLMETRICS_")]:
+        del os.environ[name]
     with (
         tempfile.TemporaryDirectory() as directory,
         mlmetrics.Run("fleet", params=values, dir=directory, sinks=[sink]),
@@ -64,12 +62,12 @@ def real_state(params):
 class SimulatedRun(Feed):
     """Logs each metric every `period` seconds: a falling, noisy float32, as a loss is."""
 
-    def __init__(self, state, run_id, metrics, period=1):
-        self.start = time.time()
-        self.state, self.period = replace(state, run_id=run_id, start_time=self.start), period
+    def __init__(self, state, run_id, metrics, start, period=1):
+        self.state = replace(state, run_id=run_id, start_time=start)
+        self.start, self.period = start, period
         self.names = [f"train/metric_{number}" for number in range(metrics)]
         self.summaries, self.unsent, self.steps = {}, [], 0
-        self.longest_wait = 0.0
+        self.longest_wait, self.sends, self.delivered = 0.0, 0, 0
 
     def poll(self):
         now = time.time()
@@ -93,6 +91,8 @@ class SimulatedRun(Feed):
 
     def commit(self, *, refused):
         self.longest_wait = max(self.longest_wait, self.waited())
+        self.sends += 1
+        self.delivered += 0 if refused else self.taken
         del self.unsent[: self.taken]
 
     def pending(self):
@@ -100,53 +100,60 @@ class SimulatedRun(Feed):
 
     def waited(self):
         """The age of the oldest point that the store lacks."""
-        sent = self.steps - len(self.unsent) // len(self.names)
+        sent = self.delivered // len(self.names)
         return time.time() - self.start - sent * self.period
 
 
 def generate(url, interval, orders):
     """A process of runs. An order adds runs over one interval, and is answered after another."""
     state, sink = real_state(PARAMS), RemoteWrite(url)
-    runs, due, changed, errors = [], [], threading.Condition(), []
+    feeds, senders, errors = [], {}, []
+    # Heaps of (time, number). New runs go first, so that an overloaded fleet still has them all.
+    new, old, changed = [], [], threading.Condition()
 
-    def schedule(number, at):
+    def next_due():
         with changed:
-            heapq.heappush(due, (at, number))
-            changed.notify()
+            while True:
+                now, heaps = time.time(), [heap for heap in (new, old) if heap]
+                for heap in heaps:
+                    if heap[0][0] <= now:
+                        changed.notify()
+                        return heapq.heappop(heap)[1]
+                changed.wait(min((heap[0][0] - now for heap in heaps), default=None))
 
     def take_turns():
         while True:
-            with changed:
-                while (wait := due[0][0] - time.time() if due else 1) > 0:
-                    changed.wait(wait)
-                _, number = heapq.heappop(due)
-                changed.notify()
-            sender = runs[number][1]
-            pause = sender.tick()
-            if error := sender.stats().last_error:
+            number = next_due()
+            if number not in senders:
+                senders[number] = SinkSender(sink, feeds[number], interval)
+            pause = senders[number].tick()
+            if error := senders[number].stats().last_error:
                 errors.append(error)
-            schedule(number, time.time() + pause)
+            with changed:
+                heapq.heappush(old, (time.time() + pause, number))
+                changed.notify()
 
     for _ in range(THREADS):
         threading.Thread(target=take_turns, daemon=True).start()
     orders.send("ready")
     while True:
-        new, began = orders.recv(), time.time()
-        for index, run_id in enumerate(new):
-            time.sleep(max(began + interval * index / len(new) - time.time(), 0))
-            feed = SimulatedRun(state, run_id, METRICS)
-            feed.start = began + interval * index / len(new)  # A late start is lateness too.
-            runs.append((feed, SinkSender(sink, feed, interval)))
-            schedule(len(runs) - 1, feed.start)
-        time.sleep(max(began + 2 * interval - time.time(), 0))
-        waited = max(max(feed.longest_wait, feed.waited()) for feed, _ in runs)
-        orders.send((waited, sum(sender.stats().delivered for _, sender in runs), errors[:1]))
+        run_ids, began = orders.recv(), time.time()
+        with changed:
+            for index, run_id in enumerate(run_ids):
+                start = began + interval * index / len(run_ids)
+                heapq.heappush(new, (start, len(feeds)))
+                feeds.append(SimulatedRun(state, run_id, METRICS, start))
+            changed.notify()
+        time.sleep(max(began + interval - time.time(), 0))
+        before = sum(feed.sends for feed in feeds)
+        time.sleep(interval)
+        waited = max(max(feed.longest_wait, feed.waited()) for feed in feeds)
+        sends = sum(feed.sends for feed in feeds) - before
+        orders.send((waited, sends, sum(feed.delivered for feed in feeds), errors[:1]))
 
 
-def cpu_seconds(processes):
-    return [
-        sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in group) for group in processes
-    ]
+def cpu_seconds(*processes):
+    return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes)
 
 
 def scalar(server, expression):
@@ -159,53 +166,58 @@ def scalar(server, expression):
     return sum(float(each["value"][1]) for each in answer.json()["data"]["result"])
 
 
+def measure(server, workers, pipes, interval):
+    """Report a size's second interval. Gives what keeps it from being held, and the points sent."""
+    time.sleep(interval)
+    began, store, generator = time.monotonic(), cpu_seconds(server.process), cpu_seconds(*workers)
+    psutil.cpu_percent()
+    waits, sends, points, errors = zip(*(pipe.recv() for pipe in pipes), strict=True)
+    busy, took = psutil.cpu_percent() / 100 * psutil.cpu_count(), time.monotonic() - began
+    store = (cpu_seconds(server.process) - store) / took
+    generator = (cpu_seconds(*workers) - generator) / took
+    report("  longest wait of a point", max(waits), "s")
+    report("  sends", sum(sends) / interval, "a second")
+    report("  the generator's CPU", generator, "cores")
+    report("  the store's CPU", store, "cores")
+    report("  the store's memory", psutil.Process(server.process.pid).memory_info().rss / 1e6, "MB")
+    if any(errors):
+        limit = f"the store ({max(errors)[0]})"
+    elif max(waits) <= LATE * interval:
+        limit = None
+    elif busy - store - generator > CORES / 4:
+        limit = "other work on this machine"
+    else:
+        # If it left most of the cores idle, the generator was waiting for answers.
+        limit = "the generator" if generator > max(store, CORES / 2) else "the store"
+    return limit, sum(points)
+
+
 def step_up(server, title, sizes, interval):
-    """Grow the fleet until it is not held. Gives the runs and the points that were sent."""
-    pipes, workers, count, held = [], [], 0, 0
-    cores = len(os.sched_getaffinity(0))
-    limit = "nothing, at the largest size tried"
+    """Grow the fleet through every size, held or not. Gives the points that were sent."""
+    pipes, workers, count, held, first_limit = [], [], 0, 0, None
     try:
-        for _ in range(cores):
+        for _ in range(CORES):
             ours, theirs = SPAWN.Pipe()
             workers.append(SPAWN.Process(target=generate, args=(server.url, interval, theirs)))
             workers[-1].start()
             theirs.close()
             pipes.append(ours)
-        assert all(pipe.recv() == "ready" for pipe in pipes)
+        for pipe in pipes:
+            pipe.recv()
         for size in sizes:
+            print(f"{title}, {size:,} runs", flush=True)
             for index, pipe in enumerate(pipes):
-                pipe.send([f"run-{number}" for number in range(count + index, size, cores)])
-            count = size
-            time.sleep(interval)
-            began, before = time.monotonic(), cpu_seconds([[server.process], workers])
-            psutil.cpu_percent()
-            waits, points, errors = zip(*(pipe.recv() for pipe in pipes), strict=True)
-            busy, took = psutil.cpu_percent(), time.monotonic() - began
-            after = cpu_seconds([[server.process], workers])
-            store, generator = ((b - a) / took for a, b in zip(before, after, strict=True))
-            memory = psutil.Process(server.process.pid).memory_info().rss / 1e6
-            report(f"{title}, {size:,} runs: longest wait of a point", max(waits), "s")
-            report("  the store's CPU", store, "cores")
-            report("  the store's memory", memory, "MB")
-            report("  the generator's CPU", generator, "cores")
-            if any(errors):
-                limit = f"the store ({max(errors)[0]})"
-            elif max(waits) <= LATE * interval:
-                held = size
-                continue
-            elif busy * cores / 100 - store - generator > 0.25 * cores:
-                limit = "other work on this machine"
-            else:
-                # With cores to spare, the senders were waiting for answers.
-                limit = "the generator" if generator > max(store, cores / 2) else "the store"
-            break
+                pipe.send([f"run-{number}" for number in range(count + index, size, CORES)])
+            limit, sent = measure(server, workers, pipes, interval)
+            count, first_limit = size, first_limit or limit
+            held = held if first_limit else size
     finally:
         for worker in workers:
             worker.kill()
             worker.join()
     report(f"{title}: held, at a send every {interval} s", held, "runs")
-    print(f"  limited by {limit}", flush=True)
-    return count, sum(points)
+    print(f"  limited by {first_limit or 'nothing, at the largest size tried'}", flush=True)
+    return sent
 
 
 def timed_read(url, question):
@@ -221,7 +233,7 @@ def timed_read(url, question):
 def fleet(work, store, sizes, interval, deadline):
     title = store.__name__
     with store(work / title) as server:
-        count, sent = step_up(server, title, sizes, interval)
+        sent = step_up(server, title, sizes, interval)
         stored = scalar(server, "sum(count_over_time(mlmetrics_history_value[1h]))")
         report(f"{title}: points stored", stored, "points", at_least=sent)
         questions = ["runs", "best"]
@@ -235,72 +247,21 @@ def fleet(work, store, sizes, interval, deadline):
                     found, took = "was cut off after", allowed
                 except ConnectionError as error:
                     found, took = f"failed ({error})", math.nan
-            report(f"{title}, {count:,} runs: {question}() {found}", took, "s")
-
-
-def train_for_an_hour(servers, metrics, params, period, interval):
-    """The last hour, on a clock that jumps from one send to the next."""
-    state, end = real_state(params), time.time()
-    for server in servers:
-        clock = end - HOUR
-        with mock.patch("time.time", lambda: clock):  # noqa: B023
-            feed = SimulatedRun(state, "20260101-120000-abcdef", metrics, period)
-            sender = SinkSender(RemoteWrite(server.url), feed, interval)
-            while clock < end:
-                clock += sender.tick()
-        assert sender.stats().delivered == feed.steps * metrics, sender.stats()
-
-
-def own_metric(server, pattern):
-    page = requests.get(f"{server.url}/metrics", timeout=60).text
-    return sum(map(float, re.findall(rf"^{pattern} (\S+)$", page, re.M)))
-
-
-def sizing(work, shape):
-    """Disk is that of the samples once they are compacted, without the index and the log."""
-    title = "{} metrics, {} params, a point every {} s, a send every {} s".format(*shape)
-    work = work / "-".join(map(str, shape))
-    with (
-        Prometheus(work / "prometheus", "--web.enable-admin-api") as prometheus,
-        VictoriaMetrics(work / "victoria") as victoria,
-    ):
-        process = psutil.Process(prometheus.process.pid)
-        before = process.io_counters().read_chars
-        train_for_an_hour([prometheus, victoria], *shape)
-        received = process.io_counters().read_chars - before
-        series = own_metric(prometheus, "prometheus_tsdb_head_series")
-        samples = own_metric(prometheus, r"prometheus_tsdb_head_samples_appended_total\S*")
-        snapshot = f"{prometheus.url}/api/v1/admin/tsdb/snapshot"
-        requests.post(snapshot, timeout=60).raise_for_status()
-        chunks = prometheus.directory.glob("data/snapshots/*/*/chunks/*")
-        in_prometheus = sum(file.stat().st_size for file in chunks)
-        victoria.show_all()
-        victoria.shut_down()
-        files = victoria.directory.glob("data/data/**/*.bin")
-        in_victoria = sum(file.stat().st_size for file in files)
-    report(f"{title}: series", series)
-    report("  samples", samples, "an hour")
-    report("  sent, with HTTP's headers", received / 1e6, "MB/hour")
-    report("  on Prometheus's disk", in_prometheus / 1e6, "MB/hour")
-    report("  on VictoriaMetrics's disk", in_victoria / 1e6, "MB/hour")
+            report(f"{title}: {question}() {found}", took, "s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="*", default=[1000, 4000, 10_000])
+    parser.add_argument("--runs", type=int, nargs="+", default=[1000, 3000, 10_000])
     parser.add_argument("--interval", type=int, default=15, help="seconds between a run's sends")
     parser.add_argument("--seconds", type=int, default=240, help="about the most that it takes")
     parser.add_argument("--small", action="store_true", help="only see that it works")
     options = parser.parse_args()
     if options.small:
         options.runs, options.interval = [20, 60], 4
-    for name in [name for name in os.environ if name.startswith("MLMETRICS_")]:
-        del os.environ[name]
     end = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory() as directory:
-        for shape in SHAPES[1:2] if options.small else SHAPES:
-            sizing(Path(directory), shape)
-        for index, store in enumerate(STORES if options.runs else ()):
+        for index, store in enumerate(STORES):
             share = (end - time.monotonic()) / (len(STORES) - index)
             # A size takes two intervals, and reading needs some time. The largest sizes are kept.
             fit = max(int((share - 15) / (2 * options.interval)), 1)

@@ -2,8 +2,6 @@
 
 import json
 import math
-import re
-import shlex
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 import mlmetrics
-from tests.support import ROOT, need, run_script
+from tests.support import need, run_script
 from tests.support.cli import cli
 from tests.support.events import scalar, write
 from tests.support.servers import Gateway, Prometheus
@@ -205,19 +203,3 @@ def test_the_commands_work_without_numpy(runs):
     assert done.stdout.endswith("[0, 0, 0, 1]\n")
     assert "0.5625" in done.stdout and "mlmetrics-sdk[stats]" in done.stdout
     assert "mlmetrics-sdk[stats]" in done.stderr
-
-
-def test_the_page_on_deciding_shows_what_its_commands_print():
-    def words(text):
-        """Numbers and the bars that show them vary with the version of scikit-learn."""
-        return re.sub(r"[-+]?\d[\d.]*|[█#]+", " ", text).split()
-
-    need("sklearn", "optuna", "matplotlib")
-    page, names = (ROOT / "docs/deciding.md").read_text(), {}
-    for kind, block in re.findall(r"^```(python|console)\n(.*?)^```", page, re.DOTALL | re.M):
-        if kind == "python":
-            exec(block, names)
-        else:
-            command, _, shown = block.partition("\n")
-            arguments = shlex.split(command)[2:]
-            assert words(cli(*arguments, status=int("check" in arguments)).out) == words(shown)

@@ -5,19 +5,34 @@ import re
 import pytest
 
 from tests.support import ROOT, need, run_script
+from tests.support.pages import assert_prints, blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 def code(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.M))
+    return "\n".join(blocks(page, "python"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code(page) and page != TUTORIAL], ids=lambda page: page.name
+)
 def test_the_examples_run(page, gateway):
     need(*re.findall(r"^(?:import|from) (\w+)", code(page), re.M))
     result = run_script(code(page), env={"MLMETRICS_PUSHGATEWAY": gateway.url})
     assert "mlmetrics failed" not in result.stderr and "is not logged" not in result.stderr
+
+
+def test_the_tutorial_shows_what_its_commands_print(monkeypatch):
+    need("sklearn", "optuna", "matplotlib")
+    monkeypatch.setenv("MLMETRICS_JOB", "train")  # By default, the script's name.
+    names = {}
+    for kind, block in blocks(TUTORIAL, "(python|console)"):
+        if kind == "python":
+            exec(block, names)
+        else:
+            assert_prints(block)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
