@@ -252,20 +252,21 @@ def fleet(work, store, sizes, interval, deadline):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="+", default=[1000, 3000, 10_000])
+    parser.add_argument("--runs", type=int, nargs="+", default=[2000, 10_000])
     parser.add_argument("--interval", type=int, default=15, help="seconds between a run's sends")
     parser.add_argument("--seconds", type=int, default=240, help="about the most that it takes")
     parser.add_argument("--small", action="store_true", help="only see that it works")
     options = parser.parse_args()
     if options.small:
         options.runs, options.interval = [20, 60], 4
+    sizes = sorted(set(options.runs))
+    # A size takes two intervals, and reading needs some time after the last.
+    if options.seconds < (least := len(STORES) * (2 * options.interval * len(sizes) + 20)):
+        parser.error(f"these sizes need --seconds {least} or more")
     end = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory() as directory:
         for index, store in enumerate(STORES):
             share = (end - time.monotonic()) / (len(STORES) - index)
-            # A size takes two intervals, and reading needs some time. The largest sizes are kept.
-            fit = max(int((share - 15) / (2 * options.interval)), 1)
-            sizes = sorted(options.runs)[-fit:]
             fleet(Path(directory), store, sizes, options.interval, time.monotonic() + share)
 
 

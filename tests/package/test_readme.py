@@ -27,7 +27,7 @@ def test_the_three_lines_give_the_table():
     images, labels = load_digits(return_X_y=True)
     x, val_x, y, val_y = train_test_split(images / 16, labels, random_state=0)
     *before, in_the_loop = THREE_LINES.splitlines()
-    for lr in (0.001, 0.01, 0.1):
+    for lr in (0.001, 0.01, 0.2):
         names, model = {"lr": lr}, MLPClassifier(64, learning_rate_init=lr, random_state=0)
         exec("\n".join(before), names)
         for epoch in range(1, 21):
@@ -117,8 +117,9 @@ def xgboost(use):
 
 
 def lightgbm(use):
-    model = require("lightgbm").LGBMRegressor(n_estimators=2)
-    use(model=model, x=X, y=Y[:, 0], val=(X + 1, Y[:, 0]))
+    lightgbm = require("lightgbm")
+    data, val = lightgbm.Dataset(X, Y[:, 0]), lightgbm.Dataset(X + 1, Y[:, 0])
+    use(train=lightgbm.train, params={"num_iterations": 2, "verbose": -1}, data=data, val=val)
 
 
 def sklearn(use):

@@ -11,8 +11,8 @@ def blocks(page, kind):
 
 
 def words(text):
-    """Without what varies with the clock or with scikit-learn's version: ids, numbers and trends."""
-    varying = r"\b[0-9a-f]{6,}\b|[-+]?\d[\d.]*[sm]?|[▁-█#]+|improving|best at"
+    """Without what varies with the clock or scikit-learn's version: ids, numbers and trends."""
+    varying = r"\d{8}-\d{6}-\w+|[-+]?\d[\d.]*[sm]?|[▁-█#]+|improving|best at"
     return re.sub(varying, " ", text).split()
 
 
