@@ -48,21 +48,17 @@ class Pending:
         self.transfer, self.index = transfer, index
 
 
-def read_together(values: Sequence[Any]) -> list[Any]:
-    """`values` with floats in place of tensors, by one transfer from each device. This waits."""
+def read_together(values: Sequence[Any], *, recurring: bool = True) -> list[Any]:
+    """`values` with numbers in place of tensors, by one transfer from each device. This waits.
+
+    Unless such a list is `recurring`, JAX is not made to compile a join for it. Its transfers then
+    all start before the one wait.
+    """
     found = list(values)
-    for (library, device), places in _by_device(values).items():
+    for library, places in _groups(values):
         group = [values[place] for place in places]
         with suppress(Exception):
-            if len(group) == 1:
-                continue
-            if library == "torch":
-                numbers = _stack(group).tolist()
-            elif device.platform != "cpu":
-                numbers = _JaxTransfer(group).read()
-            else:
-                continue
-            for place, number in zip(places, numbers, strict=True):
+            for place, number in zip(places, _read(library, group, recurring), strict=True):
                 found[place] = number
     return found
 
@@ -73,42 +69,57 @@ def start_reading(values: Sequence[Any]) -> list[Any]:
     Each is copied in its device's own order of work, so a later change or donation misses the copy.
     """
     found = list(values)
-    for (library, device), places in _by_device(values).items():
+    for library, places in _groups(values):
         group = [values[place] for place in places]
-        transfer: Transfer
-        try:
-            if library == "torch" and device.type == "cuda":
-                transfer = _CudaTransfer(group)
-            elif library == "jax" and not (device.platform == "cpu" and _are_ready(group)):
-                transfer = _JaxTransfer(group)
-            else:
-                for place, number in zip(places, read_together(group), strict=True):
-                    found[place] = number
-                continue
-        except Unusable as problem:
-            for place in places:
-                found[place] = problem
-        except Exception:
-            continue
-        else:
-            for index, place in enumerate(places):
-                found[place] = Pending(transfer, index)
+        with suppress(Exception):
+            for place, item in zip(places, _start(library, group), strict=True):
+                found[place] = item
     return found
 
 
-def _by_device(values: Iterable[Any]) -> dict[tuple[str, Any], list[int]]:
-    """The places of real scalars, for each library and device."""
+def _read(library: str, group: list[Any], recurring: bool = True) -> Sequence[Any]:
+    if library == "torch":
+        return _stack(group).tolist() if len(group) > 1 else group
+    if not _is_on_cpu(group[0]):
+        if recurring and len(group) > 1:
+            return _JaxTransfer(group).read()
+        for array in group:
+            array.copy_to_host_async()
+    return [array.item() for array in group]
+
+
+def _start(library: str, group: list[Any]) -> Sequence[Any]:
+    transfer: Transfer
+    if library == "torch" and group[0].is_cuda:
+        if sys.modules["torch"].cuda.is_current_stream_capturing():
+            message = "a CUDA graph is being captured, so it holds no number; log it after replay()"
+            return [Unusable("value traced", message, TypeError)] * len(group)
+        transfer = _CudaTransfer(group)
+    elif library == "jax" and not (_are_ready(group) and _is_on_cpu(group[0])):
+        transfer = _JaxTransfer(group)
+    else:
+        return _read(library, group)
+    return [Pending(transfer, index) for index in range(len(group))]
+
+
+def _groups(values: Iterable[Any]) -> list[tuple[str, list[int]]]:
+    """For each device, its library and the places of its real scalars."""
     groups: dict[tuple[str, Any], list[int]] = {}
     for place, value in enumerate(values):
         library = _library(type(value))  # type: ignore[arg-type]
         try:
             if library == "torch" and value.numel() == 1 and not value.is_complex():
                 groups.setdefault((library, value.device), []).append(place)
-            elif library == "jax" and value.size == 1 and _word(value.dtype):
-                groups.setdefault((library, _local(value).device), []).append(place)
-        except Exception:  # an array that was donated, or a random key
+            elif (
+                library == "jax"
+                and not value.is_deleted()
+                and value.size == 1
+                and _word(value.dtype)
+            ):
+                groups.setdefault((library, value.sharding), []).append(place)
+        except Exception:  # such as a tensor that has escaped from a torch.func transform
             continue
-    return groups
+    return [(library, places) for (library, _), places in groups.items()]
 
 
 @cache
@@ -138,9 +149,6 @@ class _CudaTransfer:
 
     def __init__(self, tensors: list[Any]) -> None:
         torch = sys.modules["torch"]
-        if torch.cuda.is_current_stream_capturing():
-            message = "a CUDA graph is being captured, so it holds no number; log it after replay()"
-            raise Unusable("value traced", message, TypeError)
         self._stream = torch.cuda.current_stream(tensors[0].device)
         self._error: Exception | None = None
         count = len(tensors)
@@ -190,7 +198,9 @@ class _JaxTransfer:
     """New arrays of the values, which a step that donates the old ones leaves alone."""
 
     def __init__(self, arrays: list[Any]) -> None:
-        arrays = [_local(array) for array in arrays]
+        if len(arrays[0].sharding.device_set) > 1:
+            # One device's copy of each, so that no other process need take part.
+            arrays = [array.addressable_data(0) for array in arrays]
         words = "".join(_word(array.dtype) for array in arrays)
         self._format = None
         if len(arrays) > 1 and (words in _compiled or len(_compiled) < _MAX_COMPILED):
@@ -222,9 +232,8 @@ def _are_ready(arrays: Iterable[Any]) -> bool:
     return all(array.is_ready() for array in arrays)
 
 
-def _local(array: Any) -> Any:
-    """A replicated scalar's copy on one device, so that no other process need take part."""
-    return array if len(array.sharding.device_set) == 1 else array.addressable_data(0)
+def _is_on_cpu(array: Any) -> bool:
+    return bool(next(iter(array.sharding.device_set)).platform == "cpu")
 
 
 @cache

@@ -108,7 +108,7 @@ class Loop(LoopState):
         `n` overrides the inferred batch size. `weight` (tokens, say) weights the means, and
         defaults to `n`.
         """
-        if isinstance(mapping, Mapping):
+        if mapping is not None and isinstance(mapping, Mapping):
             metrics = dict(flatten_values(mapping)) | metrics
         elif mapping is not None:
             self._binding.warn(
@@ -255,10 +255,11 @@ class Loop(LoopState):
                 yield batch
                 if current.closed:
                     return
-                self._close_passes(1)
+                if len(self._open) > 1:
+                    self._close_passes(1)
                 count += 1
                 current.in_batch = False
-                tracker.advance(self.step, current.size)
+                tracker.advance(self._binding.step, current.size)
                 if steps and self.step - first >= steps:
                     break
                 if steps and count == _STUCK_BATCHES:

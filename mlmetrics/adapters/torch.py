@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from typing_extensions import Unpack
@@ -31,6 +32,7 @@ class _Model:
 
 
 _models = WeakTensorKeyDictionary()
+_parameters = itemgetter("params")
 
 
 class Loop(loop.Loop):
@@ -81,7 +83,8 @@ class Loop(loop.Loop):
             self._rates.update(learning_rates(self._updates, index))
 
     def _count_batch(self, change: int) -> None:
-        super()._count_batch(change)
+        if not self._updates:
+            super()._count_batch(change)
         for _, updates in self._updates:
             updates.end()
 
@@ -141,7 +144,7 @@ class _Updates:
     def end(self, *_: object, **__: object) -> None:
         """The next call begins an update. The wrapper's `step()` and each batch say so."""
         self._shown = {}
-        self._emptied = not any(group["params"] for group in self.optimizer.param_groups)
+        self._emptied = not any(map(_parameters, self.optimizer.param_groups))
 
     def _begins_update(self) -> bool:
         groups = {id(group): group for group in self.optimizer.param_groups}

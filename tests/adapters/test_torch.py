@@ -122,6 +122,12 @@ def test_the_wrong_optimizer_is_reported(warnings_):
         Loop(torch.nn.Linear(1, 1))
 
 
+class OnDevice(torch.Tensor):
+    """Stands for an accelerator's tensor. One on the CPU is read at once, which takes no wait."""
+
+    is_cpu = False
+
+
 def test_no_value_is_read_between_records_and_no_graph_is_kept():
     reads = []
 
@@ -133,28 +139,20 @@ def test_no_value_is_read_between_records_and_no_graph_is_kept():
 
     with capture() as view, Watch():
         loop = Loop()
-        for x in loop.train([torch.ones(4, requires_grad=True)] * 25):
-            loop.log(loss=x.sum(), weight=(x > 0).sum(), n=torch.tensor(4))
+        for x in loop.train([torch.ones(4, requires_grad=True).as_subclass(OnDevice)] * 25):
+            loop.log(loss=x.sum(), weight=(x > 0).sum(), n=(x > 0).sum())
     assert set(reads) == {(10, False), (20, False), (25, False)}
     assert values(view, "train/loss") == [4]
 
 
-def test_later_records_reuse_the_copies_of_the_first():
-    clones = []
-
-    class Watch(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            if function.__name__ == "clone":
-                clones.append(loop.step)
-            return function(*args, **(kwargs or {}))
-
-    with capture() as view, Watch():
+@pytest.mark.parametrize("kind", [torch.Tensor, OnDevice])
+def test_a_value_is_exact_and_a_later_change_misses_it(kind):
+    with capture() as view:
         loop = Loop(every_n_steps=2)
         for number in loop.train(range(6)):
-            loss = torch.tensor(number + 0.5, requires_grad=True) * 1
-            loop.log(loss=loss, tokens=torch.tensor(2**40 + number))
+            loss = torch.tensor(number + 0.5, requires_grad=True).as_subclass(kind) * 1
+            loop.log(loss=loss, tokens=torch.tensor(2**40 + number).as_subclass(kind))
             loss /= 4
-    assert clones == [1, 1, 2, 2]
     assert values(view, "train/batch_loss") == [1, 3, 5]
     assert values(view, "train/batch_tokens") == [2**40 + n for n in (0.5, 2.5, 4.5)]
 

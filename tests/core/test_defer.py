@@ -12,6 +12,7 @@ import pytest
 import mlmetrics
 from mlmetrics._core import deferred_writer
 from mlmetrics._model import devices
+from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import Budget, Target
 from tests.support import pairs, require, run_script, until
 
@@ -245,3 +246,13 @@ def test_a_fork_and_the_end_of_the_process_lose_and_repeat_nothing(ending, statu
         (view,) = mlmetrics.read(location).runs()
         assert pairs(view.history("a")) == [(1, 1), (2, 2)] and view.state == state
         assert pairs(view.history("child")) == [(1, 3)]
+
+
+def test_a_loop_keeps_values_that_the_next_step_donates(warnings_):
+    step = jax.jit(lambda total: total + 1, donate_argnums=0)
+    loop, total = Loop(), jnp.zeros(())
+    for _ in loop.train(range(30)):
+        total = step(total)
+        loop.log(total=total)
+    assert history("train/batch_total") == [(10, 5.5), (20, 15.5), (30, 25.5)]
+    assert not warnings_()

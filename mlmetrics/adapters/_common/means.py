@@ -6,12 +6,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from mlmetrics._model.scalars import Unusable, to_value
+from mlmetrics._model.devices import read_together
+from mlmetrics._model.scalars import QUICK, Unusable, to_value
 from mlmetrics.adapters._common.binding import RunBinding
 
 # Bounds the device memory that a long pass or a rare record can hold.
 _MAX_HELD = 4096
 _MAX_CLASSES = 100
+# The first batches, whose JAX values are copied until it is known whether the step donates them.
+_COPIED_BATCHES = 8
 
 
 def to_float(value: Any) -> float | None:
@@ -34,45 +37,25 @@ def per_class(values: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def hold(value: Any) -> Any:
-    """What to keep until the next record: a float, or a tensor that nothing can change."""
+    """What to keep until the next record: a float, or a device's tensor that nothing can change."""
     if type(value) is float:
         return value
-    if hasattr(value, "detach") and value.numel() == 1:
-        # A copy, which `loss /= 4` after the call cannot reach.
-        return (value.detach() if value.requires_grad else value).clone()
+    if quick := QUICK.get(type(value)):
+        try:
+            if type(number := quick(value)) is float:
+                return number
+        except (ValueError, RuntimeError, OverflowError):
+            pass
     if hasattr(value, "block_until_ready") and value.size == 1:
         return value  # JAX
+    if hasattr(value, "detach") and value.numel() == 1:
+        if getattr(value, "is_cpu", False):
+            return to_float(value)
+        # A copy, which `loss /= 4` after the call cannot reach.
+        return (value.detach() if value.requires_grad else value).clone()
     if type(value).__name__ == "EagerTensor" and value.shape.num_elements() == 1:
         return value
     return to_float(value)
-
-
-class _TensorPool:
-    """A pool of PyTorch CPU scalars, which `hold` copies into in place of allocating.
-
-    A new small tensor that outlives each step splits the heap that the step's large tensors reuse,
-    and the page faults that follow cost more than the adapter itself.
-    """
-
-    def __init__(self) -> None:
-        self._by_dtype: dict[object, list[Any]] = {}
-
-    def hold(self, value: Any) -> Any:
-        if _is_cpu_scalar(value) and (free := self._by_dtype.get(value.dtype)):
-            try:
-                return free.pop().copy_(value.detach() if value.requires_grad else value)
-            except RuntimeError:  # inference mode and torch.func restrict what may be written to
-                pass
-        return hold(value)
-
-    def give_back(self, kept: Any) -> None:
-        if _is_cpu_scalar(kept):
-            self._by_dtype.setdefault(kept.dtype, []).append(kept)
-
-
-def _is_cpu_scalar(value: Any) -> bool:
-    is_plain = type(value).__name__ == "Tensor" and type(value).__module__ == "torch"
-    return is_plain and value.is_cpu and not value.ndim
 
 
 class Sums:
@@ -97,7 +80,7 @@ class Sums:
 
 
 class Batches:
-    """The values of batches, kept as they came until `take()` reads them all."""
+    """The sums of batches. What is on a device stays there until `take()` reads it all at once."""
 
     def __init__(self, scope: str, binding: RunBinding) -> None:
         self.scope = scope
@@ -105,38 +88,49 @@ class Batches:
         self._held: list[tuple[str, Any, Any]] = []
         self._counts: list[Any] = []
         self._tokens: list[Any] = []
-        self._pool = _TensorPool()
         self._sums = Sums()
+        self._added = 0
+        self._copied: list[Any] = []
+        self._copying = True
 
-    def add(self, metric: str, value: Any, weight: Any) -> None:
-        kept = self._pool.hold(value)
-        if kept is None or not isinstance(metric, str) or not metric:
-            self._binding.reject(self.scope, metric, value)
-            return
-        self._held.append((metric, kept, weight))
+    def add(self, values: Mapping[str, Any], weight: Any) -> None:
+        keep = hold
+        if self._copying:
+            keep = self._hold_copy
+            self._added += 1
+            if self._added == _COPIED_BATCHES:
+                self._copying = any(array.is_deleted() for array in self._copied)
+                self._copied = []
+        weight = keep(weight)
+        is_usual = type(weight) is float and 0.0 < weight < math.inf
+        for metric, value in values.items():
+            kept = keep(value)
+            if kept is None or not isinstance(metric, str) or not metric:
+                self._binding.reject(self.scope, metric, value)
+            elif is_usual and type(kept) is float:
+                self._sums.add(metric, kept * weight, weight)
+            else:
+                self._held.append((metric, kept, weight))
         if len(self._held) >= _MAX_HELD:
             self._read()
 
     def count(self, samples: Any) -> None:
+        if type(samples) is int and 0 < samples < 2**30:
+            self._sums.samples += samples
+            return
         self._counts.append(hold(samples))
         if len(self._counts) >= _MAX_HELD:
             self._read()
 
     def count_tokens(self, tokens: Any) -> None:
-        self._tokens.append(hold(tokens))
+        self._tokens.append(self._hold_copy(tokens) if self._copying else hold(tokens))
         if len(self._tokens) >= _MAX_HELD:
             self._read()
 
     def tokens(self) -> float:
         """The tokens that `take()` has yet to give. This waits for their device."""
         held, self._tokens = self._tokens, []
-        for count in map(to_float, held):
-            if count is not None and 0 <= count < math.inf:
-                self._sums.tokens += count
-            else:
-                self._binding.warn(
-                    "A count of tokens was left out: it must be one finite number, 0 or more."
-                )
+        self._add_tokens(_floats(held))
         return self._sums.tokens
 
     def take(self) -> Sums:
@@ -144,23 +138,49 @@ class Batches:
         sums, self._sums = self._sums, Sums()
         return sums
 
+    def _hold_copy(self, value: Any) -> Any:
+        """As `hold`, but safe from JAX's donation, at a cost that most loops need not pay."""
+        kept = hold(value)
+        if not hasattr(kept, "is_deleted") or kept.is_deleted():
+            return kept
+        if self._added < _COPIED_BATCHES and len(self._copied) < _MAX_HELD:
+            self._copied.append(kept)
+        return kept.copy()
+
+    def _add_tokens(self, counts: list[float | None]) -> None:
+        for count in counts:
+            if count is not None and 0 <= count < math.inf:
+                self._sums.tokens += count
+            else:
+                self._binding.warn(
+                    "A count of tokens was left out: it must be one finite number, 0 or more."
+                )
+
     def _read(self) -> None:
-        held, self._held = self._held, []
-        counts, self._counts = self._counts, []
-        if held:
-            to_float(held[-1][1])  # one wait for the newest, rather than one for each in turn
-        self._sums.samples += sum(n for n in map(to_float, counts) if n and 0 < n < math.inf)
-        self.tokens()
-        for metric, kept, kept_weight in held:
-            value, weight = to_float(kept), to_float(kept_weight)
+        held, counts, tokens = self._held, self._counts, self._tokens
+        if not (held or counts or tokens):
+            return
+        self._held, self._counts, self._tokens = [], [], []
+        numbers = _floats([*counts, *tokens, *(part for row in held for part in row[1:])])
+        first, rest = len(counts), len(counts) + len(tokens)
+        for count in numbers[:first]:
+            if count and 0.0 < count < math.inf:
+                self._sums.samples += count
+        if tokens:
+            self._add_tokens(numbers[first:rest])
+        for index, (metric, kept, _) in enumerate(held):
+            value, weight = numbers[rest + 2 * index], numbers[rest + 2 * index + 1]
             if value is None:
                 self._binding.reject(self.scope, metric, kept)
-                continue
-            self._pool.give_back(kept)
-            if weight is None or not 0 <= weight < math.inf:
+            elif weight is None or not 0 <= weight < math.inf:
                 self._binding.warn(
                     f"A batch was left out of {self.scope + metric!r}: its size or weight must be "
                     "one finite number, 0 or more."
                 )
             elif weight:  # a batch that is all padding has the mean NaN, and counts for nothing
                 self._sums.add(metric, value * weight, weight)
+
+
+def _floats(held: list[Any]) -> list[float | None]:
+    """What `hold` gave, after one wait for each device."""
+    return [n if type(n) is float else to_float(n) for n in read_together(held, recurring=False)]

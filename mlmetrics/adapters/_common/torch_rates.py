@@ -13,7 +13,7 @@ _IMPLEMENTATION = ("capturable", "differentiable", "foreach", "fused", "name", "
 
 def learning_rates(optimizers: Sequence[tuple[str | None, Any]], index: int) -> dict[str, Any]:
     """The rates of one of the (name, optimizer) pairs, as they are now."""
-    position = sum(len(each.param_groups) for _, each in optimizers[:index])
+    position = sum(len(each.param_groups) for _, each in optimizers[:index]) if index else 0
     name, optimizer = optimizers[index]
     groups, rates = optimizer.param_groups, {}
     for number, group in enumerate(groups):

@@ -12,12 +12,12 @@ from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.binding import RunBinding
-from mlmetrics.adapters._common.means import Batches, Sums, hold
+from mlmetrics.adapters._common.means import Batches, Sums
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters._common.trainings import Restart
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Report:
     """One rank's part of an all-gather. A single process gathers only its own.
 
@@ -200,9 +200,7 @@ class EpochTracker:
     def add(self, values: Mapping[str, Any], weight: Any = 1.0) -> None:
         """Add one batch's means to the open pass, or else to the epoch. `weight` is its size."""
         with self.guard:
-            batches, weight = self._pass or self._train, hold(weight)
-            for metric, value in values.items():
-                batches.add(metric, value, weight)
+            (self._pass or self._train).add(values, weight)
 
     def count_samples(self, samples: Any) -> None:
         """Count samples that `advance` was not given towards `perf/samples_per_second`."""
@@ -228,6 +226,8 @@ class EpochTracker:
         due = every is not None and (step + offset) // every != (previous + offset) // every
         if seconds and not due:
             due = time.perf_counter() - self._since >= seconds
+        if not (due or self._gather):
+            return
         with self.guard:
             if self._gather and (due or self._sync_every_step):
                 due = any(report.due for report in self._all_gather(due=due))
@@ -301,10 +301,10 @@ class EpochTracker:
 
     def _all_gather(self, **fields: Any) -> list[_Report]:
         """Exchange reports with the other ranks, and merge their sums and stop reasons."""
-        run = self.binding.run
         if self._gather is None:
-            reports = [_Report(self.step, **fields)]
+            reports = [_Report(self.binding.step, **fields)]
         else:
+            run = self.binding.run
             # Before a resumed run trains, its rules still judge the points it will supersede.
             stopping = self.binding.training and run.should_stop()
             stop = run.stop_reason or "a stop was requested" if stopping else None
