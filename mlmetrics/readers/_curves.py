@@ -23,6 +23,18 @@ def chunks(view: RunView, names: Collection[str]) -> Iterator[Mapping[str, Histo
     return iter([view._load(None if view.metrics.keys() == set(names) else names, False)])
 
 
+def added(view: RunView, before: RunView, name: str) -> Iterator[History] | None:
+    """The points of a metric since an earlier view. None if only its whole history can tell."""
+    now, then = view._load, before._load
+    if (
+        isinstance(now, JournalHistories)
+        and isinstance(then, JournalHistories)
+        and now.extends(then)
+    ):
+        return (chunk[name] for chunk in now.chunks([name], after=then) if name in chunk)
+    return None
+
+
 def expected_counts(view: RunView) -> dict[str, int] | None:
     """The points of each metric that `chunks` should give. None if it gives each in one part."""
     if not isinstance(view._load, JournalHistories):

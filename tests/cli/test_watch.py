@@ -1,10 +1,13 @@
 import json
+import math
 import re
 import signal
 
 import pytest
 
 import mlmetrics
+from mlmetrics._journal.state import JournalState
+from mlmetrics.cli._render.runs_table import Divergences
 from tests.support import wait_for
 from tests.support.cli import cli, start_cli
 from tests.support.terminal import OnTerminal, plain
@@ -93,3 +96,24 @@ def test_a_pipe_gets_one_json_line_a_change_until_the_runs_are_done():
 def test_a_metric_that_has_not_appeared_is_pointed_out(sweep):
     out = cli("watch", "--until-done", "--sort", "val/los").out
     assert "No 'val/los' yet; the metrics are 'epoch'" in out
+
+
+def test_a_run_that_stays_diverged_is_not_read_again_for_each_frame(monkeypatch):
+    reader, known, starts, blocks = mlmetrics.read(), Divergences(), [], JournalState.blocks
+
+    def spy(state, file, start=0, *others, **options):
+        starts.append(start)
+        return blocks(state, file, start, *others, **options)
+
+    def step_after(*values):
+        for value in values:
+            run.log("loss", value)
+        run.flush()
+        starts.clear()
+        return known.of(reader.run("r"), None).step
+
+    monkeypatch.setattr(JournalState, "blocks", spy)
+    with mlmetrics.Run("job", "r") as run:
+        assert step_after(1.0, math.nan, math.nan) == 2
+        assert step_after(math.nan) == 2 and starts and 0 not in starts
+        assert step_after(1.0, math.nan) == 6

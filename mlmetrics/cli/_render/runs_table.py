@@ -29,6 +29,7 @@ from mlmetrics.cli._render.output import safe
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal, width
 from mlmetrics.readers import RunView
+from mlmetrics.readers._curves import added
 
 _USUAL_METRICS, _MOST_ERRORS = 4, 5
 _NOTHING = Cell("-", DIM)
@@ -55,17 +56,29 @@ class Divergences:
     """Where runs diverged. Finding that reads a history, which `watch` must not do each frame."""
 
     def __init__(self) -> None:
-        self._known: dict[object, Divergence | None] = {}
+        self._known: dict[tuple[str, str, str], tuple[RunView, Divergence | None]] = {}
 
     def of(self, view: RunView, metric: str | None) -> Divergence | None:
         if (rough := divergence(view, metric, load=False)) is None:
             return None
-        summary = view.metrics.get(rough.metric)
-        key = view.job, view.run_id, rough, summary and summary.count
-        if key not in self._known:
-            with suppress(ConnectionError):  # The poll reports it.
-                self._known[key] = divergence(view, metric)
-        return self._known.get(key, rough)
+        key = view.job, view.run_id, rough.metric
+        before, known = self._known.get(key, (None, rough))
+        with suppress(ConnectionError):  # The poll reports it.
+            if before is None or not _has_no_new_finite_value(view, before, rough.metric):
+                known = divergence(view, metric)
+            self._known[key] = view, known
+        return known
+
+
+def _has_no_new_finite_value(view: RunView, before: RunView, name: str) -> bool:
+    def version(run: RunView) -> object:
+        summary = run.metrics.get(name)
+        return run.start_time, run.stop_reason, summary and (summary.count, summary.timestamp)
+
+    if version(view) == version(before):
+        return True
+    parts = added(view, before, name) if view.stop_reason == before.stop_reason else None
+    return parts is not None and not any(any(map(math.isfinite, part.values)) for part in parts)
 
 
 class RunsTable:
