@@ -50,6 +50,20 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_manual_has_every_name_flag_variable_and_extra():
+    api, manual = (ROOT / "docs/api.md").read_text(), "".join(page.read_text() for page in PAGES)
+    public = (ROOT / "tests/public_api.txt").read_text()
+    names = re.findall(r"^mlmetrics\.(?!compat)(?:[a-z]\w*\.)*(\w+)(?:\(|$)", public, re.M)
+    assert {name for name in names if not re.search(rf"\b{name}\b", api)} == set()
+    flags_and_variables = re.findall(r" (--[\w-]+|MLMETRICS_\w+)$", public, re.M)
+    assert {name for name in flags_and_variables if name not in manual} == set()
+    settings = (ROOT / "pyproject.toml").read_text().partition("optional-dependencies]")[2]
+    extras = re.findall(r"^([\w-]+) = ", settings.partition("\n\n")[0], re.M)
+    table = (ROOT / "docs/configuration.md").read_text().partition("## Extras")[2]
+    assert {name for name in extras if f"`{name}`" not in table} == set()
+    assert names and flags_and_variables and extras
+
+
 def paths_named(page):
     text = (ROOT / "docs" / page).read_text()
     return set(re.findall(r"`([\w./]+(?:/|\.py|\.toml))`", text))
