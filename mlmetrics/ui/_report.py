@@ -142,7 +142,9 @@ def _page(stored: str) -> str:
         f"default-src 'none'; script-src data: blob: 'sha256-{allowed}'; "
         "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
     )
-    styles = "".join(path.read_text("utf-8") for path in sorted(STATIC.glob("*.css")))
+    page = (STATIC / "index.html").read_text("utf-8")
+    sheets = re.findall(r'href="static/(\w+\.css)"', page)
+    styles = "".join((STATIC / name).read_text("utf-8") for name in sheets)
     packed = {"answers": stored.encode(), "plotly": plotly_script().read_bytes()}
     assets = [
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
@@ -155,7 +157,6 @@ def _page(stored: str) -> str:
         ),
         f"""<script type="module" src="{_data_url('import "ui/main.js";')}"></script>""",
     ]
-    page = (STATIC / "index.html").read_text("utf-8")
     return re.sub(
         "<!-- assets -->.*<!-- /assets -->", lambda _: "\n".join(assets), page, flags=re.S
     )

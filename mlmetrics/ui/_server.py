@@ -50,7 +50,7 @@ class Server:
         listener = socket.create_server((host, port), family=family)
         self._port = listener.getsockname()[1]
         self._token = token or (None if host in LOCAL_NAMES else secrets.token_urlsafe(24))
-        name = socket.gethostname() if host in ("0.0.0.0", "::") else host
+        name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._port}/"
         if self._token:
             self.url += f"?token={quote(self._token, safe='')}"

@@ -27,7 +27,7 @@ from mlmetrics.ui._scope import Scope
 # on a dark page as on a light one, in place of their black and yellow.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c62c9", "#8a8f98")
 
-_METRIC_COLUMNS, _LONGEST_LEGEND = 4, 40
+_METRIC_COLUMNS, _LONGEST_LEGEND, _EXACT = 4, 40, 6
 _LOST = "It stopped without a word, as when a process is killed or its machine goes down."
 
 
@@ -97,11 +97,15 @@ def table(scope: Scope) -> Table:
         for each in scope.grouping.configurations
         for run in each.runs
     }
+    metric = ranking.metric if ranking else None
+    # The step at which a run diverged takes its history, so only the latest few have it exactly.
+    exact = {id(r) for r in [r for r in runs if outcome(r, metric) == "diverged"][-_EXACT:]}
     rows = [
         row(
             run,
             snapshot.versions[key_of(run)],
-            ranking.metric if ranking else None,
+            metric,
+            load=id(run) in exact,
             legend=legends[id(run)],
             params=cells[id(run)],
             values=[_value(run, each) for each in rankings],
@@ -131,7 +135,9 @@ def table(scope: Scope) -> Table:
     )
 
 
-def row(run: RunView, version: str, metric: str | None = None, **cells: Any) -> Row:
+def row(
+    run: RunView, version: str, metric: str | None = None, *, load: bool = True, **cells: Any
+) -> Row:
     latest = max((summary.timestamp for summary in run.metrics.values()), default=run.start_time)
     label = run.name or short_id(run.run_id)
     return Row(
@@ -141,7 +147,7 @@ def row(run: RunView, version: str, metric: str | None = None, **cells: Any) -> 
         job=run.job,
         state=run.state,
         outcome=outcome(run, metric),
-        reason=_reason(run, metric),
+        reason=_reason(run, metric, load),
         step=step_of(run),
         total_steps=run.total_steps,
         started=run.start_time,
@@ -194,10 +200,14 @@ def _value(run: RunView, ranking: Ranking) -> float | None:
     return summary.last if score is None and summary else score
 
 
-def _reason(run: RunView, metric: str | None) -> str | None:
+def _reason(run: RunView, metric: str | None, load: bool) -> str | None:
     if run.error:
         return str(run.error)
-    if diverged := divergence(run, metric):
+    try:
+        diverged = divergence(run, metric, load=load)
+    except OSError:  # An outage must not hide the table.
+        diverged = divergence(run, metric, load=False)
+    if diverged:
         return f"{diverged.metric} {diverged}"
     return run.stop_reason or (_LOST if run.state == "lost" else None)
 

@@ -122,7 +122,7 @@ def first_curve(browser, server, selector):
 def timed(page, action, condition):
     began = time.monotonic()
     action()
-    page.wait_for_function(condition, polling=20)
+    page.wait_for_function(f"() => {condition}", polling=20)
     return time.monotonic() - began
 
 

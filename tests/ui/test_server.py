@@ -1,5 +1,6 @@
 """What the server answers, and what it refuses."""
 
+import math
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
@@ -12,7 +13,7 @@ import mlmetrics
 from tests.support import need, until
 from tests.support.browser import served
 from tests.support.cli import cli, start_cli
-from tests.support.servers import free_port
+from tests.support.servers import Prometheus, free_port
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +115,22 @@ def test_a_source_s_credentials_stay_in_the_server(gateway):
         answers = [requests.get(f"{url}api/{question}") for question in questions]
     assert answers[0].json()["total"] == len(answers[0].json()["errors"]) == 1
     assert not [answer.url for answer in answers if "hunter2" in answer.text]
+
+
+def test_the_table_outlasts_an_outage_of_the_store_that_has_the_histories(tmp_path):
+    with Prometheus(tmp_path / "prometheus") as store:
+        with mlmetrics.init("job", "r", sinks=[f"remote-write={store.write_url}"]):
+            for step, loss in enumerate((1.0, math.nan, math.nan), 1):
+                mlmetrics.log("loss", loss, step=step)
+        with served(store.url) as url:
+
+            def table():
+                return requests.get(f"{url}api/runs").json()
+
+            assert table()["rows"][0]["reason"] == "loss diverged at step 2"
+            store.stop()
+            until(lambda: table()["errors"])
+            assert table()["rows"][0]["outcome"] == "diverged"
 
 
 def test_a_port_that_is_taken_is_named():

@@ -17,6 +17,14 @@ import { CONFIG, layout, MARGIN, traces } from "./traces.js";
 
 const KEYS = "Arrow keys show values, plus and minus zoom, and Escape resets.";
 
+let lastTurn = Promise.resolve();
+
+/** New charts are drawn one at a time, so that the first shows at once and the page responds. */
+function nextTurn() {
+  lastTurn = lastTurn.then(() => new Promise((resolve) => setTimeout(resolve)));
+  return lastTurn;
+}
+
 export class Chart {
   /** @type {Wanted | null} */
   #wanted = null;
@@ -143,7 +151,9 @@ export class Chart {
   }
 
   async #draw() {
+    if (!this.#visible) return;
     const library = await plotly;
+    if (!this.#plot.layout && !this.question.pending) await nextTurn();
     const { answer, error, pending } = this.question;
     if (!this.#wanted || !this.#visible) return;
     this.element.setAttribute("aria-busy", String(pending));
