@@ -14,7 +14,6 @@ from zlib import crc32
 
 import mlmetrics
 from mlmetrics import analysis
-from mlmetrics._formats import otlp
 from mlmetrics._formats.prometheus import query, schema
 from mlmetrics._formats.tables.params import read_params
 from mlmetrics._formats.tensorboard import encode
@@ -123,7 +122,6 @@ def protobuf(data):
         assert end == len(data)
     except wire.Malformed:
         pass
-    otlp.partial_success(data)
 
 
 @target(*_EVENTS)

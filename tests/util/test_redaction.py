@@ -1,5 +1,9 @@
+import importlib
+import re
+
 import pytest
 
+from mlmetrics._util import redaction
 from mlmetrics._util.redaction import without_secret_arguments, without_secrets
 
 
@@ -85,3 +89,19 @@ def test_a_long_repetitive_text_is_cleaned_to_its_end(unit):
     # At this length, a pattern that takes quadratic time would not finish.
     text = "pwd=" + unit * (300_000 // len(unit)) + "\n'\n sk-" + "hunter2" * 4
     assert "hunter2" not in without_secrets(text) + without_secrets(text[4:])
+
+
+def test_no_pattern_looks_ahead_without_bound():
+    # Such a look at each character of a long value takes quadratic time.
+    parser = getattr(re, "_parser", None) or importlib.import_module("sre_parse")
+
+    def widths(node):
+        if isinstance(node, tuple) and str(node[0]) in ("ASSERT", "ASSERT_NOT"):
+            yield node[1][1].getwidth()[1]
+        elif isinstance(node, tuple | list | parser.SubPattern):
+            for child in node:
+                yield from widths(child)
+
+    patterns = [each for each in vars(redaction).values() if isinstance(each, re.Pattern)]
+    assert 0 < max(widths([parser.parse(each.pattern) for each in patterns])) < 100
+    assert without_secrets("pwd=" + "," * 300_000 + "hunter2") == "pwd=[redacted]"
