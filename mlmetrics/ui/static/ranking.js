@@ -91,7 +91,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     h("th", numeric, comparison.stat),
     spread && [
       h("th", { class: "number spare" }, "sd"),
-      h("th", numeric, `${100 * comparison.confidence}% interval`),
+      h("th", { class: "number spare" }, `${100 * comparison.confidence}% interval`),
     ],
     h("th", { class: "drawing" }, direction(comparison.objective)),
     !brief && h("th", { "aria-label": "Runs that do not count" }),
@@ -116,7 +116,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
       h("td", { class: "number strong" }, number(group.mean, group.sd)),
       spread && [
         h("td", { class: "number spare" }, deviation(group.sd)),
-        h("td", numeric, ends?.join(" to ") ?? NOTHING),
+        h("td", { class: "number spare" }, ends?.join(" to ") ?? NOTHING),
       ],
       h("td", { class: "drawing" }, drawing(group, range)),
       !brief && h("td", {}, leftOut(group)),
