@@ -79,6 +79,11 @@ class Loop(loop.Loop):
         if index == 0 and is_new:
             self._binding.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
+        groups = self._updates[0][1].optimizer.param_groups
+        is_usual = is_new and len(groups) == len(self._updates) == 1
+        if is_usual and type(rate := groups[0].get("lr")) is float:
+            self._rates["learning_rate"] = rate  # as below, in fewer calls
+            return
         with self._tracker.guard:
             self._rates.update(learning_rates(self._updates, index))
 
@@ -147,7 +152,12 @@ class _Updates:
         self._emptied = not any(map(_parameters, self.optimizer.param_groups))
 
     def _begins_update(self) -> bool:
-        groups = {id(group): group for group in self.optimizer.param_groups}
+        groups = {}
+        for group in self.optimizer.param_groups:
+            groups[id(group)] = group
+        if not self._shown:
+            self._shown = groups
+            return True
         if not (self._wrapper or self._emptied or self._shown.keys().isdisjoint(groups)):
             self._shown = {}
         is_new = not self._shown

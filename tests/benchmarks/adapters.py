@@ -1,12 +1,13 @@
 """The time that each adapter, at its defaults, adds to a real training step of about 10 ms.
 
-    python -m tests.benchmarks.adapters [--seconds 15] [--processes 7] [NAME ...]
+    python -m tests.benchmarks.adapters [--seconds 15] [--processes 7] [--cpu] [NAME ...]
 
 Short stretches of training with and without the adapter alternate, and a process gives the median
 ratio of neighbours, so that a slow moment of the machine falls on both. Processes differ by more
 than an adapter costs, so the figure is the median of several. It includes what the framework itself
 does differently once it has a hook, which the `bare` cases show alone. A Pushgateway is attached.
 A process has one core: on several, where the framework's threads land matters more than any hook.
+`--cpu` takes the process's CPU time in place of the time that passes, for a machine that is busy.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from tests.support import ROOT
 from tests.support.servers import Gateway
 
 WIDTH, STEPS, STEP_SECONDS = 512, 20, 0.010
+clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
 
 
 def batch(size):
@@ -34,7 +36,7 @@ def batch(size):
     return random.normal(size=(size, WIDTH)).astype("float32"), random.integers(10, size=size)
 
 
-def pytorch(size):
+def pytorch(size, bare=False):
     """Like the others, gives a function that trains and returns the seconds of one step."""
     import torch
     from torch import nn
@@ -45,20 +47,26 @@ def pytorch(size):
     model = nn.Sequential(*layers, nn.Linear(WIDTH, 10))
     optimizers = [torch.optim.SGD(model.parameters(), lr=1e-3) for _ in range(2)]
     batches = [tuple(map(torch.tensor, batch(size)))] * STEPS
-    loop = Loop(optimizers[True])
+    if bare:
+        optimizers[True].register_step_pre_hook(lambda *_: None)
+        optimizers[True].register_step_post_hook(lambda *_: None)
+    else:
+        loop = Loop(optimizers[True])
 
     def train(adapter):
-        optimizer, start = optimizers[adapter], time.perf_counter()
-        for x, y in loop.train(batches) if adapter else batches:
+        optimizer, start = optimizers[adapter], clock()
+        for x, y in loop.train(batches) if adapter and not bare else batches:
             logits = model(x)
             loss = nn.functional.cross_entropy(logits, y)
             accuracy = (logits.argmax(1) == y).float().mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            if adapter:
+            if adapter and bare:
+                loss.item(), accuracy.item()
+            elif adapter:
                 loop.log(loss=loss, accuracy=accuracy)
-        return (time.perf_counter() - start) / STEPS
+        return (clock() - start) / STEPS
 
     return train
 
@@ -87,13 +95,13 @@ def jax_loop(size):
     initial = jax.device_put(initial_weights())
 
     def train(adapter):
-        weights, start = initial, time.perf_counter()
+        weights, start = initial, clock()
         for x, y in loop.train(batches) if adapter else batches:
             weights, (loss, accuracy) = step(weights, x, y)
             if adapter:
                 loop.log(loss=loss, accuracy=accuracy)
         jax.block_until_ready(weights)
-        return (time.perf_counter() - start) / STEPS
+        return (clock() - start) / STEPS
 
     return train
 
@@ -138,10 +146,10 @@ def session(size, bare=False):
 
     def train(adapter):
         monitored, train_op, feed = sessions[adapter]
-        start = time.perf_counter()
+        start = clock()
         for _ in range(STEPS):
             monitored.run(train_op, feed)
-        return (time.perf_counter() - start) / STEPS
+        return (clock() - start) / STEPS
 
     return train
 
@@ -159,7 +167,7 @@ def keras_fit(size, bare=False):
 
     class Timer(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
-            ends.append(time.perf_counter())
+            ends.append(clock())
 
     class Empty(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
@@ -180,6 +188,7 @@ def keras_fit(size, bare=False):
 
 CASES = {
     "pytorch": ("PyTorch Loop", pytorch),
+    "bare-pytorch": ("  empty optimizer hooks, and item()", partial(pytorch, bare=True)),
     "jax": ("Loop in JAX", jax_loop),
     "tensorflow": ("TensorFlow MetricsHook", session),
     "bare-tensorflow": ("  a hook that only fetches", partial(session, bare=True)),
@@ -188,6 +197,7 @@ CASES = {
     "keras-jax": ("Keras on JAX", keras_fit),
     "keras-torch": ("Keras on torch", keras_fit),
 }
+TARGETS = {"pytorch": 1, "jax": 1, "keras-tensorflow": 2, "keras-jax": 2, "keras-torch": 2}
 
 
 def calibrated(make):
@@ -225,6 +235,7 @@ def apart(name, seconds, directory, gateway):
     env["KERAS_BACKEND"] = name.partition("keras-")[2] or "tensorflow"
     env["PYTHONFAULTHANDLER"] = "1"
     command = [sys.executable, "-m", __spec__.name, name, "--here", f"--seconds={seconds}"]
+    command += ["--cpu"] if "--cpu" in sys.argv else []
     done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, f"{name}: status {done.returncode}\n{done.stdout}{done.stderr}"
     return [float(figure) for figure in done.stdout.split()[-2:]]
@@ -235,6 +246,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--seconds", type=float, default=15, help="for each process")
     parser.add_argument("--processes", type=int, default=7, help="for each adapter")
+    parser.add_argument("--cpu", action="store_true", help="measure CPU time")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
@@ -242,6 +254,7 @@ def main():
             os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         return print(*measure(*arguments.names, arguments.seconds))
     with tempfile.TemporaryDirectory() as directory, Gateway(directory) as gateway:
+        medians = {}
         for name in arguments.names or CASES:
             each = [
                 apart(name, arguments.seconds, directory, gateway)
@@ -250,8 +263,11 @@ def main():
             added, steps = zip(*each, strict=True)
             step, spread = statistics.median(steps), f"{min(added):.1f} to {max(added):.1f}"
             label = f"{CASES[name][0]}: added to a {step:.1f} ms step ({spread})"
-            target = None if name.startswith("bare-") else 2
-            report(label, statistics.median(added), "%", at_most=target)
+            medians[name] = statistics.median(added)
+            report(label, medians[name], "%", at_most=TARGETS.get(name))
+            if name == "bare-tensorflow" and "tensorflow" in medians:
+                beyond = medians["tensorflow"] - medians[name]
+                report("  MetricsHook beyond that", beyond, "points", at_most=0.5)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ def hold(value: Any) -> Any:
         return value
     if quick := QUICK.get(type(value)):
         try:
-            if type(number := quick(value)) is float:
-                return number
+            if type(number := quick(value)) is float or type(number) is int:
+                return float(number)
         except (ValueError, RuntimeError, OverflowError):
             pass
     if hasattr(value, "block_until_ready") and value.size == 1:

@@ -214,7 +214,9 @@ class EpochTracker:
 
     def advance(self, step: int, samples: Any = None) -> None:
         """End a training batch, with `step` updates completed (often no more, if accumulating)."""
-        if samples is not None:
+        if type(samples) is int:  # which cannot raise
+            self._train.count(samples)
+        elif samples is not None:
             self.count_samples(samples)
         previous, self._advanced = self._advanced, step
         self.binding.step = step
@@ -232,7 +234,10 @@ class EpochTracker:
             if self._gather and (due or self._sync_every_step):
                 due = any(report.due for report in self._all_gather(due=due))
             if due:
-                self._all_gather(sums=self._take())
+                if self._gather:
+                    self._all_gather(sums=self._take())
+                else:
+                    self._merge(self._take())
                 self._record()
                 self._sync_stop()
 
@@ -299,6 +304,10 @@ class EpochTracker:
             self._collect()
         return self._train.take()
 
+    def _merge(self, sums: Sums) -> None:
+        self._window.merge(sums)
+        self._totals.merge(sums)
+
     def _all_gather(self, **fields: Any) -> list[_Report]:
         """Exchange reports with the other ranks, and merge their sums and stop reasons."""
         if self._gather is None:
@@ -322,8 +331,7 @@ class EpochTracker:
             if report.sums and report.scope:
                 passes.setdefault(report.scope, Sums()).merge(report.sums)
             elif report.sums:
-                self._window.merge(report.sums)
-                self._totals.merge(report.sums)
+                self._merge(report.sums)
         for scope, sums in passes.items():
             self.log(sums.means(), scope=scope)
         return reports

@@ -103,6 +103,10 @@ class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
 
     def _plan_for(self, arguments: Any) -> Plan:
         fetches, feeds = leaves(arguments.fetches), list(arguments.feed_dict or ())
+        key: tuple[object, ...] = (*map(id, fetches), None, *map(id, feeds))
+        if known := self._plans.get(key):
+            return known[0]
+        # A name may be a new object in each call.
         key = tuple(i if isinstance(i, str) else id(i) for i in (*fetches, None, *feeds))
         if key not in self._plans:
             graph, call = self._graph, self._graph.call(fetches, feeds)
