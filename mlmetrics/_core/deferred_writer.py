@@ -104,7 +104,10 @@ class DeferredWriter(PointWriter):
             # A name's first step is needed at once, to tell whether a resumed run goes back.
             with suppress(KeyError, TypeError, Unusable):
                 points = [(self._names[name], later, self._convert(v)) for name, v in pairs]
-                return self._record(points, self._now())
+                self._stamp = self._now()
+                return self._record(points, self._stamp)
+        else:
+            step = later
         if step is None and not self.clock:  # It counts on from the name's previous step.
             self._wait_for(self._last_with_pending_step)
         return super()._log_checked(pairs, step)
