@@ -152,6 +152,8 @@ class RecordedRun(OwnedRun):
             if self.sinks:
                 self.session.attach(self.sinks)
             super().begin(params)
+            if self.session.sending:
+                self.session.sending.carry_on(self)
             if self.sampler:
                 record = self.writer.log_background
                 self.sampler.start(lambda sample: record(sample, self._current_step()))
@@ -192,6 +194,8 @@ class RecordedRun(OwnedRun):
 
     def finish(self, state: str | None, timeout: float | None, error: Error = None) -> bool:
         deadline = self._deadline(timeout)
+        if self.session.sending and timeout is not None:
+            self.session.sending.waits_in_full = True
         self.session.begin_finish(state, deadline, error)
         return self.session.await_finish(deadline)
 
@@ -207,11 +211,22 @@ class RecordedRun(OwnedRun):
         histories = self._restore(step, explicit=False)
         if self.evaluator and self._observers and self.address.attempt > 1:
             self.evaluator.start(histories)
+        if self.session.sending and self.address.attempt > 1:
+            self.session.sending.settle()
+
+    def begins_at(self, step: int) -> None:
+        """The first attempt on this disk trains from `step`."""
+        self.resumed = True
+        self.note("begins", step=step)
+        if self.session.sending:
+            self.session.sending.settle()
 
     def _restore(self, step: int | None, *, explicit: bool = True) -> Mapping[str, History]:
         self.resumed = step is not None
         # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
         has_past = step and (explicit or self.settings.id_source != "generated")
+        if self.address.attempt == 1 and step is not None and (has_past or not step):
+            self.begins_at(step)
         if self.address.attempt == 1 and not has_past:
             return {}
         from mlmetrics._core import resume

@@ -115,9 +115,8 @@ def _withdraw(impl: RecordedRun, rank: int) -> None:
     impl.evaluator = None
     if address.run_id == session.wanted_id and impl.settings.id_source != "generated":
         # Rank 0 takes this id over, so sinks must not hear that the run has ended.
-        for sender in session.senders:
-            sender.abandon()
-        session.senders = []
+        if session.sending:
+            session.sending.withdraw()
     else:
         impl.note("about", rank=rank or 1)  # Where a sink has it already, readers leave it out.
     session.begin_finish("terminated", deadline := time.monotonic() + 1)

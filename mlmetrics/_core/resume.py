@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from mlmetrics._core.config import Settings
@@ -63,7 +64,11 @@ def read_past(
 def restore(run: RecordedRun, step: int | None) -> Mapping[str, History]:
     """Carry on from earlier attempts, at `step` if known. Returns the points that rules watch."""
     if run.address.attempt == 1:
-        _warn_of_missing_journal(run.settings, run.address.run_id, step or 0)
+        warn = partial(_warn_of_missing_journal, run.settings, run.address.run_id, step or 0)
+        if sending := run.session.sending:
+            sending.unless_recovered(warn)
+        else:
+            warn()
         return {}
     state, writer = run.journal_state(), run.writer
     watched = run.evaluator.observers if run.evaluator else ()

@@ -27,6 +27,7 @@ class SavedState:
     start: float
     attempt_start: float
     seconds: float
+    rank: int = 0  # The order of the attempt that saved it.
     # For each name: its count, and its last, least and greatest point.
     metrics: dict[str, list[Any]]
     rules: list[dict[str, Any]] = field(default_factory=list)
@@ -45,6 +46,7 @@ def save(run: BaseRun) -> dict[str, Any]:
         start=min([*starts.values(), used.timestamp - used.value]),
         attempt_start=starts.get(run.address.attempt, 0.0),
         seconds=used.value,
+        rank=_rank(run),
         metrics=metrics,
         rules=run.evaluator.state_dict() if run.evaluator else [],
     )
@@ -68,6 +70,7 @@ def parse(state: object) -> SavedState:
             start=float(state["start"]),
             attempt_start=float(state["attempt_start"]),
             seconds=max(float(state["seconds"]), 0.0),
+            rank=int(state.get("rank", 0)),
             metrics={
                 to_name(name): [
                     int(count),
@@ -93,17 +96,21 @@ def load(run: BaseRun, saved: SavedState) -> None:
     if run.address.attempt > 1:
         run.resume_at(saved.step)
     elif isinstance(run, RecordedRun):
-        run.resumed = True  # so that it does not warn of the missing journal
+        run.begins_at(saved.step)
     metrics, _ = _read(run)
     # What was logged after the checkpoint's step is superseded, so it need not be there.
-    if any(
+    journal = run.journal_state()
+    # What a store has given may be an estimate, which the checkpoint replaces.
+    if (journal and journal.description.has_carried) or any(
         last.step <= saved.step and metrics.get(name, [0])[0] < count
         for name, (count, last, _, _) in saved.metrics.items()
     ):
         fields = {"start": saved.start, "seconds": saved.seconds, "metrics": saved.metrics}
-        run.note("carried", attempt=run.address.attempt, **fields)
+        run.note("carried", attempt=run.address.attempt, rank=saved.rank, **fields)
         metrics = _read(run)[0] or saved.metrics
         run.writer.continue_from({name: row[1].step for name, row in metrics.items()}, set())
+    if isinstance(run, RecordedRun) and run.session.sending:
+        run.session.sending.rules_are_loaded()
     run.earlier_seconds = max(run.earlier_seconds, saved.seconds)
     if run.evaluator:
         run.evaluator.load_state_dict(saved.rules)
@@ -121,6 +128,12 @@ def _read(run: BaseRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
             return rows, {number: attempt.start for number, attempt in journal.attempts.items()}
 
     return run_in_thread(read)
+
+
+def _rank(run: BaseRun) -> int:
+    journal = run.journal_state()
+    order = run_in_thread(journal.info)._order if journal else None
+    return order.rank if order else 0
 
 
 def _point(row: Any) -> Point:

@@ -18,6 +18,7 @@ from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, wait_until
 
 if TYPE_CHECKING:
+    from mlmetrics._core.sending import Sending
     from mlmetrics._delivery.sender import SinkSender
     from mlmetrics.sinks._base import BaseSink
 
@@ -53,6 +54,7 @@ class Session:
             records=True,
             strict=settings.strict,
         )
+        self.sending: Sending | None = None
         self.senders: list[SinkSender] = []
         self.workers: list[Worker] = list(journal.workers)
         self._provenance = Provenance(journal) if settings.provenance else None
@@ -62,22 +64,14 @@ class Session:
         self._outcome: list[bool] = []
 
     def attach(self, sinks: list[BaseSink]) -> None:
-        journal, settings = self.journal, self._settings
-        for sink in sinks:
-            # Imported here, so that a run without sinks loads none of this.
-            from mlmetrics._delivery.sender import SinkSender
-            from mlmetrics._journal.feed import JournalFeed
-            from mlmetrics.sinks._base import cursor_key
+        from mlmetrics._core.sending import Sending  # A run without sinks loads none of this.
 
-            feed = JournalFeed(journal.state, key=cursor_key(sink), since=journal.attempt)
-            try:
-                self.senders.append(SinkSender(sink, feed, settings.interval))
-            except Exception as error:
-                logger.warning("The sink %s cannot start, and is left out: %s", sink, error)
+        self.sending = Sending(self.journal, self._settings, sinks)
+        self.senders = self.sending.senders
 
     def start(self) -> None:
         lifecycle.register(self, signals=self._settings.signals)
-        for worker in [*self.workers, *(sender.worker for sender in self.senders)]:
+        for worker in [*self.workers, *(self.sending.workers() if self.sending else ())]:
             worker.start()
 
     def logged(self) -> int:
@@ -120,7 +114,7 @@ class Session:
             if self._provenance:
                 self._provenance.finish(deadline)
             self.journal.close(state, ended)
-            self._tickets = [sender.request(deadline, close=True) for sender in self.senders]
+            self._tickets = self.sending.close(state, deadline) if self.sending else []
             self._ending = None
 
     def await_finish(self, deadline: float) -> bool:
@@ -142,24 +136,18 @@ class Session:
             self.on_fork()
 
     def _senders_settled(self, tickets: list[int], deadline: float) -> bool:
-        for sender in self.senders:
-            sender.worker.run_inline()
-        return all(s.settled(t, deadline) for s, t in zip(self.senders, tickets, strict=False))
+        return self.sending is None or self.sending.settled(tickets, deadline)
 
     def _all_delivered(self, tickets: list[int]) -> bool:
         return all(s.has_all(t) for s, t in zip(self.senders, tickets, strict=False))
 
     def _shut_down(self) -> None:
-        for sender, ticket in zip(self.senders, self._tickets, strict=False):
-            sender.abandon()
-            if not sender.has_all(ticket):
-                from mlmetrics._core.undelivered import report_undelivered
-
-                report_undelivered(sender, self.address, self._settings.root)
+        if self.sending:
+            self.sending.shut_down(self._tickets, self.address)
         # Local work is brief, so it gets a moment even when the sinks were given none.
         if wait_until(lambda: all(worker.done for worker in self.workers), time.monotonic() + 0.25):
             self.journal.release()
-        for worker in [*self.workers, *(sender.worker for sender in self.senders)]:
+        for worker in [*self.workers, *(self.sending.workers() if self.sending else ())]:
             worker.join()
         self.on_fork = None
         lifecycle.unregister(self)

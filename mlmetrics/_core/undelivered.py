@@ -25,6 +25,8 @@ def report_undelivered(sender: SinkSender, address: Address, root: Path) -> None
         command = ["mlmetrics", "export", str(root), f"--job={address.job}"]
         command += [f"--run={address.run_id}", "--to", stats.name]
         remedy = f"To send the rest later: {shlex.join(command)}"
+        if sender.sink._destination:
+            remedy = f"The next run with this directory and sink tries again. {remedy}"
     logger.warning(
         "Run %r ended without delivering %s to the sink %s (%s). %s",
         address.run_id,

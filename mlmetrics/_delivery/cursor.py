@@ -85,6 +85,9 @@ class PersistentFeed(Feed, Generic[Position]):
         owed = sum(points for span in list(self._owed) for _, _, points in span.values())
         return owed + self._count_new()
 
+    def has_refusals(self) -> bool:
+        return bool(self._refused)
+
     def claim(self) -> bool:
         free = self._file is None or self._file.lock()
         advancing = self._reload()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from mlmetrics._delivery.succession import Lineage
 from mlmetrics._model import Point, RunInfo
 
 
@@ -29,6 +30,8 @@ class Feed(Protocol):
     sent_state: str | None = None
     # Set by the sender: whether a chunk of many names may exceed `max_points`, if no name does.
     wide_chunks: bool = False
+    # Of a journal, which can take over what a store has from another disk.
+    lineage: Lineage | None = None
 
     def poll(self) -> RunInfo:
         """The run as it is now. `take` goes up to this moment."""
@@ -41,6 +44,10 @@ class Feed(Protocol):
 
     def pending(self) -> int:
         """The number of points still to send."""
+
+    def has_refusals(self) -> bool:
+        """Whether the cursor has passed points that the sink refused."""
+        return False
 
     def claim(self) -> bool:
         """Lock a saved cursor, or raise `Busy`. True if another sender has moved it."""
@@ -76,3 +83,5 @@ class Source(NamedTuple):
     feed: Callable[[str | None], Feed]
     # The run's state, where that is known without reading it.
     state: str | None = None
+    # Called with a sink's destination once that has all of a run that is over.
+    on_delivered: Callable[[str], None] | None = None

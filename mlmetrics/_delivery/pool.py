@@ -253,3 +253,7 @@ class SenderPool:
         if not sender.has_all(task.ticket):
             self._incomplete += 1
             self._undelivered += stats.pending + stats.given_up
+        elif (
+            task.source.on_delivered and self._sink._destination and sender.seen_state != "running"
+        ):
+            task.source.on_delivered(self._sink._destination)

@@ -26,7 +26,7 @@ class RetryPolicy:
         self.not_before = 0.0
         # Since when a send has been under way or failing.
         self.stalled_since: float | None = None
-        self._failures = 0
+        self.failures = 0
 
     def note_stall(self, *, afresh: bool = False) -> None:
         if afresh or self.stalled_since is None:
@@ -39,15 +39,15 @@ class RetryPolicy:
             self.stalled_since = self.not_before
             return error.after
         self.note_stall()
-        self._failures = min(self._failures + 1, 20)
-        return min(_FIRST_BACKOFF * 2**self._failures, _LONGEST_BACKOFF, longest) * jitter(0.5, 1)
+        self.failures = min(self.failures + 1, 20)
+        return min(_FIRST_BACKOFF * 2**self.failures, _LONGEST_BACKOFF, longest) * jitter(0.5, 1)
 
     def shorten(self) -> None:
         """Go back to short pauses, since someone is waiting."""
-        self._failures = min(self._failures, 1)
+        self.failures = min(self.failures, 1)
 
     def reset(self) -> None:
-        self._failures, self.stalled_since = 0, None
+        self.failures, self.stalled_since = 0, None
 
 
 class OutageReporter:
@@ -58,14 +58,16 @@ class OutageReporter:
         self._reported: dict[object, float] = {}
         self._in_outage = False
         self.last_error: str | None = None
-        # When the sink last took or refused a batch, on the monotonic clock.
-        self.answered_at = -math.inf
+        self.last_cause: BaseException | None = None  # What that error was raised from.
+        # When the sink last took or refused a batch, and last failed, on the monotonic clock.
+        self.answered_at = self.failed_at = -math.inf
 
     def failed(self, error: BaseException, consequence: str, *, reading: bool = False) -> None:
         own = isinstance(error, Rejected | RetryLater)
         text = str(error) if own else f"{type(error).__name__}: {error}"
         self.last_error = text = without_credentials(text).rstrip(". ")
-        now = time.monotonic()
+        self.last_cause = error.__cause__
+        self.failed_at = now = time.monotonic()
         if not self._in_outage:
             self._reported = {c: at for c, at in self._reported.copy().items() if now - at < _QUIET}
         # A cause is the server's status or, failing that, the message without its numbers.

@@ -12,6 +12,7 @@ from mlmetrics._delivery.feed import Busy, Chunk, Feed, Replaced
 from mlmetrics._delivery.heartbeat import Heartbeat
 from mlmetrics._delivery.retry import OutageReporter, RetryPolicy, jitter
 from mlmetrics._delivery.stats import SinkStats
+from mlmetrics._delivery.succession import Succession
 from mlmetrics._model import COMMIT, RunInfo
 from mlmetrics._model.progress import Pace
 from mlmetrics._process.fork_guard import apart_from_forks
@@ -51,13 +52,15 @@ class SinkSender:
         *,
         live: bool = True,
         outages: OutageReporter | None = None,
+        is_new: bool = False,
     ) -> None:
         self.sink, self._feed, self._live = sink, feed, live
         self._opened = open_copy(sink, feed.sink_state) if live else None
         self.worker = Worker(f"sink-{parse_spec(str(sink))[0]}", self.tick)
         self.retry = RetryPolicy()
+        self.succession = Succession(feed.lineage, live=live, is_new=is_new)
         self._heartbeat, self._pace = Heartbeat(sink, interval), Pace()
-        self._outages = outages or OutageReporter(str(sink))
+        self.outages = outages or OutageReporter(str(sink))
         self.seen_state: str | None = None
         # Whether a stall is the sink's doing, and not the source's or another sender's.
         self.sending = False
@@ -93,6 +96,13 @@ class SinkSender:
     def has_all(self, ticket: int) -> bool:
         return self._served >= ticket and not self._given_up and not self._state_refused
 
+    def has_refusals(self) -> bool:
+        """Whether the sink has refused points, of an earlier attempt too."""
+        return self._feed.has_refusals()
+
+    def is_failing(self) -> bool:
+        return self.retry.failures > 0
+
     def abandon(self) -> None:
         """Send no more. The sink is closed when the call that it is in returns."""
         self._abandoned = True
@@ -104,14 +114,14 @@ class SinkSender:
             delivered=self._delivered,
             pending=self._feed.pending(),
             given_up=self._given_up,
-            last_error=self._waiting or self._outages.last_error,
+            last_error=self._waiting or self.outages.last_error,
         )
 
     def cause(self) -> str:
         """Why the sink lacks something, as a clause."""
         refused = self._given_up or self._state_refused
         overload = None if refused or not self._feed.pending() else self._backlog.overload()
-        if known := self._waiting or overload or self._outages.last_error:
+        if known := self._waiting or overload or self.outages.last_error:
             return known
         return "it did not answer in time" if self.sending else "the journal was still being read"
 
@@ -125,7 +135,7 @@ class SinkSender:
         try:
             self._catch_up()
         except Busy as busy:
-            self._outages.last_error = str(busy)
+            self.outages.last_error = str(busy)
             self.retry.note_stall(afresh=busy.advancing)
             return _BUSY_PAUSE
         except Replaced:
@@ -154,6 +164,7 @@ class SinkSender:
         self.sending = False
         if self._unanswered:
             batch, chunk = self._unanswered
+            self._check_store(self._latest() if self._live else batch.run)
             if self._state_first:
                 chunk = chunk._replace(last=False)
                 batch = self._batch(self._latest(), chunk)
@@ -167,11 +178,34 @@ class SinkSender:
             chunk = self._feed.take(self.sink.max_batch_points)
             changed = chunk.changed or run.state != self._feed.sent_state or self._end_first
             if _has_content(chunk) or (chunk.last and (changed or self._heartbeat.is_due(run))):
+                if self._check_store(run):
+                    run = self._poll()
+                    continue
                 self._send(self._batch(run, chunk), chunk)
             else:
                 self._commit(chunk, refused=False)
             if chunk.last:
                 return
+
+    def _check_store(self, run: RunInfo) -> bool:
+        """Whether the run has taken something over from the store, and must be read again."""
+        if self.sink._destination is None or run._order is None:
+            return False
+        self._waiting, self.sending = None, True
+        self.retry.note_stall()
+        with apart_from_forks():
+            changed = self.succession.check(self._open(), run, self._timeout())
+        self.sending = False
+        return changed
+
+    def _open(self) -> BaseSink:
+        if self._opened is None:
+            self._opened = open_copy(self.sink, self._feed.sink_state)
+        return self._opened
+
+    def _timeout(self) -> float:
+        left = math.inf if self._close_by is None else self._close_by - time.monotonic()
+        return max(min(SEND_TIMEOUT, left), 0.05)
 
     def _poll(self) -> RunInfo:
         self._polled_at, self._polled_closing = time.monotonic(), self._close_by is not None
@@ -221,21 +255,19 @@ class SinkSender:
         # A retry of points is the very same batch. A retry of the state is the newest state.
         self._unanswered = (batch, chunk) if _has_content(chunk) else None
         started, self._waiting, self.sending = time.monotonic(), None, True
-        left = math.inf if self._close_by is None else self._close_by - started
         self.retry.note_stall()
         try:
             with apart_from_forks():
-                if self._opened is None:
-                    self._opened = open_copy(self.sink, self._feed.sink_state)
-                self._opened.send(batch, max(min(SEND_TIMEOUT, left), 0.05))
+                self._open().send(batch, self._timeout())
         except NotYet as wait:
             self._backlog.note_try(started, wait=wait.after)
             raise
         except Rejected as error:
             self._backlog.forget()
             taken = error.taken if isinstance(error, PartlyRejected) else 0
-            self._outages.failed(error, self._consequence(len(chunk.points) - taken))
+            self.outages.failed(error, self._consequence(len(chunk.points) - taken))
             self._state_refused = True
+            self.succession.note_failure()
             if self._unanswered:
                 self._commit(chunk, refused=not 0 < taken == chunk.size, taken=taken)
         else:
@@ -246,9 +278,9 @@ class SinkSender:
             self._feed.sent_state, self._state_refused = batch.run.state, False
             self._commit(chunk, refused=False)
             if chunk.points or not self._given_up:  # A sink may take the state and refuse points.
-                self._outages.recovered()
+                self.outages.recovered()
         self.sending, self.retry.stalled_since = False, None
-        self._outages.answered_at = time.monotonic()
+        self.outages.answered_at = time.monotonic()
 
     def _commit(self, chunk: Chunk, *, refused: bool, taken: int = 0) -> None:
         self._unanswered = None
@@ -277,8 +309,9 @@ class SinkSender:
                 return 0.0 if self._end_first else error.after
         else:
             self._backlog.forget()
+            self.succession.note_failure()
             how = " in the background; nothing is lost" if self._live else ""
-            self._outages.failed(error, f"It is tried again{how}.", reading=not self.sending)
+            self.outages.failed(error, f"It is tried again{how}.", reading=not self.sending)
         longest = self._heartbeat.interval if self._close_by is None else 1.0
         return self.retry.pause_after(error, longest)
 
@@ -294,7 +327,7 @@ class SinkSender:
                 with apart_from_forks():
                     opened.close()
         except (Exception, SystemExit) as error:
-            self._outages.failed(error, "That was on closing it.")
+            self.outages.failed(error, "That was on closing it.")
 
 
 def _has_content(chunk: Chunk) -> bool:

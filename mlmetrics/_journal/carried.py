@@ -1,35 +1,99 @@
-"""Summaries that a run has taken over without their points, as from a model's checkpoint.
+"""Summaries that a run has taken over without their points.
 
-They come in a `carried` note, and stand for all that earlier attempts logged under their names.
+A `carried` note has those of a model's checkpoint, and a `stored` note those that a sink's store
+held. Each stands for all that earlier attempts logged under its names, so a name takes its count
+from one note only.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-from mlmetrics._model import Attempt, Point, cutoff
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._journal.description import Description
+from mlmetrics._model import Attempt, AttemptOrder, Point, cutoff
+from mlmetrics._model.succession import points_beyond
+from mlmetrics._model.summaries import RunningSummary
+
+Note = Mapping[str, Any]
 
 
-def summaries(
-    note: Mapping[str, Any], attempts: Mapping[int, Attempt]
-) -> dict[str, RunningSummary]:
-    """The note's summaries. Of one that is partly superseded, what is known of the rest."""
-    limit, found = cutoff(attempts.values(), note["attempt"]), {}
-    for name, (count, *rows) in note["metrics"].items():
-        last, low, high = (row and Point(*row) for row in rows)
-        if limit is None or last.step <= limit:
-            found[name] = RunningSummary(count, last, low, high)
-        elif kept := sorted({point for point in (low, high) if point and point.step <= limit}):
-            found[name] = RunningSummary.of(History(kept))
+class Carried(NamedTuple):
+    """A summary that stands for the attempts before `attempt`."""
+
+    attempt: int
+    exact: bool
+    summary: RunningSummary
+
+
+def summaries(description: Description, attempts: Mapping[int, Attempt]) -> dict[str, Carried]:
+    """For each name, the best that the notes know of the points that are not superseded."""
+    found: dict[str, list[Carried]] = {}
+    for note, limit in _notes(description, attempts):
+        for name, (count, *rows) in note["metrics"].items():
+            whole = RunningSummary(count, *(row and Point(*row) for row in rows))
+            if kept := _up_to(whole, limit):
+                found.setdefault(name, []).append(Carried(note["attempt"], kept is whole, kept))
+    return {name: _best(each) for name, each in found.items()}
+
+
+def missing_attempt(description: Description, attempts: Mapping[int, Attempt]) -> Attempt:
+    """An attempt numbered 0, as long as the training time that this journal has not seen."""
+    own = [attempt for attempt in attempts.values() if attempt.number]
+    notes = [note for note, _ in _notes(description, attempts)]
+    unseen = (
+        note["seconds"]
+        - sum(each.end - each.start for each in own if each.number < note["attempt"])
+        for note in notes
+    )
+    seconds = max(0.0, *unseen)
+    start = min([*(note["start"] for note in notes), *(each.start - seconds for each in own)])
+    return Attempt(0, start, start + seconds)
+
+
+def orders(description: Description, attempts: Mapping[int, Attempt]) -> dict[int, AttemptOrder]:
+    """Each attempt's place: after every attempt that it knows of, whatever the clocks say."""
+    notes = [note for note, _ in _notes(description, attempts)]
+    found, rank, trained = {}, 0, 0.0
+    for number in sorted(attempts):
+        attempt = attempts[number]
+        if number:
+            known = (note.get("rank", 0) for note in notes if note["attempt"] == number)
+            start = int(attempt.start * 1000)
+            rank = max(start, rank + 1, max(known, default=0) + 1)
+            idle = attempt.start - attempts[min(attempts)].start - trained
+            found[number] = AttemptOrder(rank, start, max(idle, 0.0))
+        trained += attempt.end - attempt.start
     return found
 
 
-def missing_attempt(note: Mapping[str, Any], attempts: Mapping[int, Attempt]) -> Attempt:
-    """An attempt numbered 0, as long as the training time that this journal has not seen."""
-    own = [attempt for attempt in attempts.values() if attempt.number]
-    seen = sum(attempt.end - attempt.start for attempt in own if attempt.number < note["attempt"])
-    seconds = max(note["seconds"] - seen, 0.0)
-    start = min([note["start"], *(attempt.start - seconds for attempt in own)])
-    return Attempt(0, start, start + seconds)
+def _notes(
+    description: Description, attempts: Mapping[int, Attempt]
+) -> Iterator[tuple[Note, int | None]]:
+    """Each note, with the step beyond which its points are superseded."""
+    if note := description.carried:
+        yield note, cutoff(attempts.values(), note["attempt"])
+    for note in description.stored:
+        yield note, cutoff(attempts.values(), note["attempt"] - 1)
+
+
+def _up_to(summary: RunningSummary, limit: int | None) -> RunningSummary | None:
+    """What is known of the points up to the step `limit`. Their count is an estimate."""
+    if limit is None or summary.last.step <= limit:
+        return summary
+    kept = sorted(point for point in (summary.low, summary.high) if point and point.step <= limit)
+    if not kept:
+        return None
+    count = max(summary.count - points_beyond(summary, limit), len(set(kept)))
+    by_value = sorted(kept, key=lambda point: point.value)
+    return RunningSummary(count, kept[-1], by_value[0], by_value[-1])
+
+
+def _best(found: list[Carried]) -> Carried:
+    best = max(found, key=lambda each: (each.attempt, each.exact, each.summary.count))
+    summary = best.summary
+    lows = [each.summary.low for each in (best, *found) if each.summary.low]
+    highs = [each.summary.high for each in (best, *found) if each.summary.high]
+    summary.low = min(lows, key=lambda point: point.value, default=None)
+    summary.high = max(highs, key=lambda point: point.value, default=None)
+    return best

@@ -25,6 +25,9 @@ class Description:
     outcome: str | None = None
     exiting: bool = False  # Whether the attempt's exit status is in a file of its own.
     carried: dict[str, Any] | None = None  # The latest note of that type.
+    stored: list[dict[str, Any]] = field(default_factory=list)  # Every note of that type.
+    has_carried: bool = False  # Whether any summary of those notes counts.
+    begins_at: int | None = None  # The step at which the first attempt here began to train.
     replaced_params: list[list[Any]] = field(default_factory=list)  # attempt, key, value
 
     def apply(self, note: Mapping[str, Any]) -> None:
@@ -38,6 +41,12 @@ class Description:
             self.outcome = note["state"]
         elif kind == "carried":
             self.carried = dict(note)
+        elif kind == "stored":
+            self.stored.append(dict(note))
+            given = {key: value for key, value in note.get("about", {}).items() if value}
+            self.defaults = {**given, **self.defaults}
+        elif kind == "begins":
+            self.begins_at = note["step"]
         elif kind == "replaced":
             self.replaced_params += ([note["attempt"], *pair] for pair in note["params"].items())
         elif kind == "about":
@@ -63,7 +72,7 @@ class Description:
             earlier_params.setdefault(attempt, {})[key] = value
         return {
             "earlier_params": earlier_params,
-            "partial": self.carried is not None,
+            "partial": bool(self.carried or self.has_carried or (self.begins_at or 0) > 0),
             **{key: found.get(key) for key in _FIELDS},
             "objective": Objective(*found["objective"]) if "objective" in found else None,
             "error": RunError(*self.error) if self.error else None,

@@ -11,6 +11,7 @@ from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
 from mlmetrics._journal.histories import pairs_in
 from mlmetrics._journal.reader import POINTS_PER_NAME, Block
+from mlmetrics._journal.recovery import Recovery
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Point, RunInfo
 from mlmetrics._model.history import Pairs
@@ -34,10 +35,12 @@ class JournalFeed(PersistentFeed[Offsets]):
         key: str | None = None,
         since: int = 0,
         resend: bool = False,
+        recovery: Recovery | None = None,
         on_error: Callable[[Exception], None] = lambda error: None,
     ) -> None:
         self._state, self._since = state, 0 if key else since
         self._polled: list[FileProgress] = []
+        self.lineage = recovery or Recovery(lambda: self._state)
         file = CursorFile(state.directory, key, on_error) if key and state.directory else None
         super().__init__(file, resend=resend)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sized
@@ -16,7 +15,7 @@ from mlmetrics._journal import files, format
 from mlmetrics._journal.description import Description
 from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
-from mlmetrics._model import Attempt, Metrics, Point, RunInfo, cutoff
+from mlmetrics._model import Attempt, AttemptOrder, Metrics, Point, RunInfo, cutoff
 from mlmetrics._model.summaries import RunningSummary, rows_of, taken
 from mlmetrics._util.files import Descriptor, load, store
 from mlmetrics._util.log import WarnOnce
@@ -58,7 +57,7 @@ class JournalState:
         self._last_from: dict[str, str] = {}
         # The summaries of the attempts before the last resume, after what they depend on. A later
         # resume that goes no further back need not read those attempts again.
-        self._settled: list[Any] | None = None
+        self.settled: list[Any] | None = None
         self._local: dict[str, Writer] = {}
         self._superseding = False
         self._torn: dict[str, int] = {}
@@ -105,7 +104,9 @@ class JournalState:
                 if sizes[name] > file.offset:
                     self._read_new(file, sizes[name] if name in self._local else None)
             if self._superseding:
-                self._summarize_again()
+                from mlmetrics._journal.superseding import summarize_again
+
+                summarize_again(self)
                 self._superseding = False
             if (
                 self.description.exiting
@@ -139,8 +140,17 @@ class JournalState:
                 _heartbeat=alive,
                 _heartbeat_interval=self.heartbeat_interval,
                 _attempts=attempts,
+                _order=self._order(),
                 **self.description.fields(self.labels),
             )
+
+    def _order(self) -> AttemptOrder | None:
+        if len(self.attempts) > 1:
+            from mlmetrics._journal.carried import orders
+
+            return max(orders(self.description, self.attempts).values())
+        starts = [int(attempt.start * 1000) for attempt in self.attempts.values()]
+        return AttemptOrder(starts[0], starts[0]) if starts else None
 
     def offsets(self) -> list[FileProgress]:
         """How far each file has been read, earlier attempts first."""
@@ -194,8 +204,8 @@ class JournalState:
                 "files": {
                     e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
                 },
-                "metrics": self._dump_summaries(),
-                "settled": self._settled,
+                "metrics": self.dump_summaries(),
+                "settled": self.settled,
             }
         if self.directory is not None:
             store(self.directory / files.CHECKPOINT, content)
@@ -221,16 +231,16 @@ class JournalState:
         for name, (offset, points, names) in content["files"].items():
             if (attempt := files.attempt_of(name)) is not None:
                 self.files[name] = FileProgress(name, attempt, offset, points, dict(names))
-        self._load_summaries(content["metrics"])
-        self._settled = content.get("settled")
+        self.load_summaries(content["metrics"])
+        self.settled = content.get("settled")
 
-    def _dump_summaries(self) -> dict[str, list[Any]]:
+    def dump_summaries(self) -> dict[str, list[Any]]:
         return {
             name: [self._last_from[name], t.count, t.last, t.low, t.high]
             for name, t in self.summaries.items()
         }
 
-    def _load_summaries(self, stored: Mapping[str, list[Any]]) -> None:
+    def load_summaries(self, stored: Mapping[str, list[Any]]) -> None:
         self.summaries, self._last_from, point = {}, {}, Point._make
         for name, (source, count, last, low, high) in stored.items():
             self._last_from[name] = source
@@ -261,8 +271,8 @@ class JournalState:
                 if note["type"] == "name":
                     file.names[note["number"]] = note["name"]
                 else:
-                    self._apply(file.attempt, note)
-            count, latest = self._summarize(file, block)
+                    self.apply(file.attempt, note)
+            count, latest = self.summarize(file, block)
             file.points += count
             if count and file.attempt == max(self.attempts, default=0):
                 self.note_heartbeat(file.attempt, latest)
@@ -272,7 +282,7 @@ class JournalState:
                 # Less than a block, so that what comes meanwhile needs no second one.
                 writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE * 3 // 4
 
-    def _apply(self, number: int, note: Mapping[str, Any]) -> None:
+    def apply(self, number: int, note: Mapping[str, Any]) -> None:
         kind, attempt = note["type"], self.attempts.get(number)
         self.description.apply(note)
         if kind == "begin":
@@ -287,8 +297,11 @@ class JournalState:
             attempt = attempt or Attempt(number, note["time"], note["time"])
             self.attempts[number] = replace(attempt, resume_step=note["step"])
             self._superseding = True
-        elif kind == "carried":
-            self._superseding, self._settled = True, None
+        elif kind in ("carried", "stored"):
+            self._superseding, self.settled = True, None
+            self.labels = {**note.get("labels", {}), **self.labels}
+            for key in note.get("params", {}).keys() - self.params.keys():
+                self._set_param(key, note["params"][key], True)
         elif kind == "stop":
             self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
         elif kind == "end":
@@ -305,7 +318,7 @@ class JournalState:
             self.default_params.add(key)
         self.params[key] = value
 
-    def _summarize(self, file: FileProgress, block: Block) -> tuple[int, float]:
+    def summarize(self, file: FileProgress, block: Block) -> tuple[int, float]:
         """Gives the number of points, superseded ones too, and the time of the latest other."""
         points, count, latest = format.points_in(block.records), 0, 0.0
         limit = cutoff(self.attempts.values(), file.attempt)
@@ -335,40 +348,6 @@ class JournalState:
             if last.timestamp > latest:
                 latest = last.timestamp
         return count, latest
-
-    def _summarize_again(self) -> None:
-        """Extremes cannot be taken back, so a resume starts the summaries over."""
-        known, note = self.offsets(), self.description.carried
-
-        def before(number: int) -> list[Any]:
-            """What the summaries of the attempts before `number` depend on."""
-            points = sum(file.points for file in known if file.attempt < number)
-            attempts = [number - 1, *([note["attempt"]] if note else [])]
-            return [number, points, *(cutoff(self.attempts.values(), n) for n in attempts)]
-
-        def summarize(first: float, stop: float) -> None:
-            for file in (file for file in known if first <= file.attempt < stop):
-                if note and file.attempt < note["attempt"]:
-                    file.names = {k: n for k, n in file.names.items() if n not in note["metrics"]}
-                for block in self.blocks(file, names=file.names):
-                    self._summarize(file, block)
-
-        settled = self._settled
-        if not settled or settled[0] != before(settled[0][0]):
-            settled = None
-        self._load_summaries(settled[1] if settled else {})
-        if note:
-            from mlmetrics._journal import carried
-
-            self.attempts[0] = carried.missing_attempt(note, self.attempts)
-            if not settled:
-                self.summaries = carried.summaries(note, self.attempts)
-                self._last_from = dict.fromkeys(self.summaries, "")
-        resumes = (a.number for a in self.attempts.values() if a.resume_step is not None)
-        resumed = max(resumes, default=0)
-        summarize(settled[0][0] if settled else 0, resumed)
-        self._settled = [before(resumed), self._dump_summaries()]
-        summarize(resumed, math.inf)
 
     def _report(self, name: str, offset: int) -> None:
         if name not in self._local:  # The writer has already said what became of its own file.

@@ -89,6 +89,14 @@ class Attempt:
     resume_step: int | None = None
 
 
+class AttemptOrder(NamedTuple):
+    """An attempt's place among its run's, on any disk. The greater is the newer."""
+
+    rank: int  # Its start, or more if an attempt that it knows of has a higher rank.
+    start: int  # In milliseconds, by its own clock.
+    idle: float = 0.0  # The seconds between the run's attempts before it.
+
+
 class NotFound(KeyError):
     """Raised for an unknown job, run or metric. Its message lists the known ones."""
 
@@ -155,6 +163,7 @@ class RunInfo:
     _attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
     # As a sender estimated it, for sources without a history. See `progress.py`.
     _seconds_left: float | None = field(default=None, repr=False, compare=False)
+    _order: AttemptOrder | None = field(default=None, repr=False, compare=False)  # of the last one
     # The kind of rule that stopped it. None where the source has only the text.
     _stop_kind: str | None = field(default=None, repr=False, compare=False)
     # Whether "running" only means that it logged lately, as with event files.

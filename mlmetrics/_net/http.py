@@ -118,6 +118,7 @@ class Client:
             return HttpError(f"no whole answer within {timeout:.3g} s")
         text = isinstance(error, OSError) and error.strerror
         failure = HttpError(self._safe(text or str(error) or type(error).__name__))
+        failure.unreachable = isinstance(error, ConnectionRefusedError | socket.gaierror)
         failure.was_reset = isinstance(error, ConnectionResetError | BrokenPipeError)
         if isinstance(error, ssl.SSLError):
             failure.tls_reason = vars(error).get("reason") or ""

@@ -8,6 +8,8 @@ class ServerError(ConnectionError):
 
     # Whether asking again would not help.
     permanent = False
+    # Whether the system said at once that there is no such server, as when the port is closed.
+    unreachable = False
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)

@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 from mlmetrics._delivery.feed import Replaced, Source
 from mlmetrics._formats.description import rank_in_id
-from mlmetrics._journal import files
+from mlmetrics._journal import files, unsent
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.histories import JournalHistories
@@ -87,7 +87,13 @@ class DirectoryReader(Reader):
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         unread: dict[Path, Exception] = {}
         sources = [
-            Source(found.view.job, found.view.run_id, partial(_Feed, self, found), found.view.state)
+            Source(
+                found.view.job,
+                found.view.run_id,
+                partial(_Feed, self, found),
+                found.view.state,
+                partial(unsent.clear, found.directory),
+            )
             for found in self._scan(job, run_id, unread)
         ]
         # These fail when they are opened, so that the export does not claim to be complete.
@@ -202,12 +208,24 @@ class _Feed(JournalFeed):
         found = self._reader._read_run(directory) if is_run(directory) else None
         if found is None:  # It has been deleted.
             return replace(before, state="lost") if before.state == "running" else before
-        if before.start_time not in (0, found.view.start_time):
+        # Not the start time, which goes back when the run takes over from another disk.
+        if before.start_time and _began(before) != _began(found.view):
             raise Replaced
         if before.start_time:  # Its id may have been made distinct from another folder's.
             found = found._replace(view=replace(found.view, run_id=before.run_id))
         self._found, self._state, self._polled = found, found.state, found.offsets
         return found.view
+
+
+def feed_of(directory: Path, key: str | None) -> JournalFeed | None:
+    """A feed of the run in `directory`, if there is one."""
+    reader = DirectoryReader(directory)
+    found = reader._read_run(directory) if is_run(directory) else None
+    return _Feed(reader, found, key) if found else None
+
+
+def _began(view: RunView) -> float | None:
+    return next((attempt.start for attempt in view._attempts if attempt.number), None)
 
 
 def warn_of_cursor(once: WarnOnce, sink: object, where: object, fix: str, error: Exception) -> None:

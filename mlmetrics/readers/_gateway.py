@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import partial
-from typing import Any
 
 from requests import Response
 
-from mlmetrics._formats.prometheus import schema
-from mlmetrics._model import RunInfo, heartbeat_ceased
+from mlmetrics._formats.prometheus import groups, schema
+from mlmetrics._model import heartbeat_ceased
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
@@ -23,9 +22,7 @@ from mlmetrics.readers._view import RunView, view_of, without_history
 
 TIMEOUT = 30.0
 
-_Group = Mapping[str, Any]
-_PUSH_TIME = "push_time_seconds"
-_GATEWAYS_OWN = {"labels", "last_push_successful", _PUSH_TIME, "push_failure_time_seconds"}
+_GATEWAYS_OWN = {"labels", "last_push_successful", groups.PUSH_TIME, "push_failure_time_seconds"}
 
 
 class GatewayReader(Reader):
@@ -38,7 +35,7 @@ class GatewayReader(Reader):
         )
         self._lock = threading.Lock()
         self._polled_at = -1.0
-        self._runs: list[RunInfo] = []
+        self._runs: list[RunView] = []
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
@@ -47,31 +44,38 @@ class GatewayReader(Reader):
         with self._lock:
             if self._polled_at <= asked:
                 began = time.monotonic()
-                self._runs = [run for run, _ in self._decoded(self._groups()[0])]
+                found, now = self._groups()
+                self._runs = [self._view(held, now) for held in self._decoded(found)]
                 self._polled_at = began
             runs = self._runs
-        return [view_of(run, self._no_history) for run in runs if run_id in (None, run.run_id)]
+        return [run for run in runs if run_id in (None, run.run_id)]
 
     def _removals(self, job: str | None, run_id: str | None) -> list[Removal]:
         """The runs that match, oldest first."""
         with self._lock:
-            groups, now = self._groups()
+            found, now = self._groups()
         removals = []
-        for run, group in self._decoded(groups):
-            if job in (None, run.job) and run_id in (None, run.run_id):
-                # Silent by the gateway's clock too, since the run's or this host's may be wrong.
-                pushed = float(group[_PUSH_TIME]["metrics"][0]["value"])
-                silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
-                alive = None if silent or not run._heartbeat_interval else True
-                foreign = sorted(group.keys() - schema.HELP.keys() - _GATEWAYS_OWN)
+        for held in self._decoded(found):
+            if job in (None, held.run.job) and run_id in (None, held.run.run_id):
+                foreign = sorted(held.group.keys() - schema.HELP.keys() - _GATEWAYS_OWN)
                 obstacle = f"its group also holds {foreign[0]}" if foreign else None
-                view = view_of(run, self._no_history, alive=alive)
-                removals.append(Removal(view, partial(self._delete, run), obstacle))
+                removals.append(
+                    Removal(self._view(held, now), partial(self._delete, held), obstacle)
+                )
         return sorted(removals, key=lambda removal: removal.view.start_time)
 
-    def _delete(self, run: RunInfo) -> None:
+    def _view(self, held: groups.Held, now: float) -> RunView:
+        # Silent by the gateway's clock too, since the run's or this host's may be wrong.
+        run, pushed = held.run, float(held.source[groups.PUSH_TIME]["metrics"][0]["value"])
+        silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
+        alive = None if silent or not run._heartbeat_interval else True
+        return view_of(run, self._no_history, alive=alive)
+
+    def _delete(self, held: groups.Held) -> None:
         with self._lock:
-            self._request("DELETE", schema.group_path(run.job, run.run_id))
+            for attempt in held.copies:
+                self._request("DELETE", groups.copy_path(held.run, attempt))
+            self._request("DELETE", schema.group_path(held.run.job, held.run.run_id))
 
     def _request(self, method: str, path: str) -> Response:
         try:
@@ -79,9 +83,9 @@ class GatewayReader(Reader):
         except HttpError as error:
             raise HttpError(f"{self.location}: {error}", error.status) from None
 
-    def _groups(self) -> tuple[list[_Group], float]:
+    def _groups(self) -> tuple[list[groups.Group], float]:
         """Every group, and the time by the gateway's clock."""
-        answer, now = self._request("GET", "/api/v1/metrics"), time.time()
+        answer, now = self._request("GET", groups.PATH), time.time()
         with suppress(TypeError, ValueError):
             now = parsedate_to_datetime(answer.headers.get("Date", "")).timestamp()
         try:
@@ -89,22 +93,8 @@ class GatewayReader(Reader):
         except (ValueError, KeyError, TypeError):
             raise HttpError(f"{self.location} did not answer as a Pushgateway does") from None
 
-    def _decoded(self, groups: list[_Group]) -> Iterator[tuple[RunInfo, _Group]]:
-        for group in groups:
-            key = group["labels"]
-            if key.keys() == {"job", "run"} and schema.STATE in group:
-                try:
-                    run = schema.decode(key["job"], key["run"], _samples(group))
-                except (KeyError, TypeError, ValueError, OverflowError):
-                    self._once.warn(
-                        str(key), f"The group {key} is left out: it is not a whole run."
-                    )
-                else:
-                    if run:
-                        yield run, group
+    def _decoded(self, found: list[groups.Group]) -> Iterator[groups.Held]:
+        def warn(key: object) -> None:
+            self._once.warn(str(key), f"The group {key} is left out: it is not a whole run.")
 
-
-def _samples(group: _Group) -> Iterator[schema.Sample]:
-    for family in schema.HELP.keys() & group.keys():
-        for series in group[family]["metrics"]:
-            yield schema.Sample(family, series["labels"], float(series["value"]))
+        return groups.runs_in(found, warn)

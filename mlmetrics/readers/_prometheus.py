@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from mlmetrics._formats.prometheus import newest as newest_attempt
 from mlmetrics._formats.prometheus import pages, query, schema, snapshot
 from mlmetrics._formats.prometheus.pages import TIMEOUT
 from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
 from mlmetrics._model import NoHistory, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
+from mlmetrics._model.succession import CLOCK_SKEW
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import WarnOnce
@@ -92,7 +94,7 @@ class PrometheusReader(Reader):
             elif at := written.get(copy) or scraped_now.get(copy) or self._search(copy, heartbeat):
                 due[copy] = round(at)
         for group in _groups(due):
-            for copy, fetched in self._fetch(group):
+            for copy, fetched in self._of_newest_attempts(dict(self._fetch(group))).items():
                 found[copy] = fetched
                 if fetched.whole and (copy in written or fetched.run.state != "running"):
                     self._known[copy] = written.get(copy, fetched.run._heartbeat), fetched
@@ -151,10 +153,33 @@ class PrometheusReader(Reader):
             except (KeyError, TypeError, ValueError, OverflowError):
                 self._once.warn(copy, f"Run {copy.run_id!r} is left out: its series are damaged.")
 
+    def _of_newest_attempts(self, latest: dict[_Copy, Snapshot]) -> dict[_Copy, Snapshot]:
+        """The states of one group, each replaced if an older attempt has written after a newer."""
+        ranks = {copy: each.run._order.rank for copy, each in latest.items() if each.run._order}
+        if not ranks:
+            return latest
+        any_one, last = next(iter(ranks)), max(each.time for each in latest.values())
+        matchers = query.equal(job=any_one.job, via=any_one.via)
+        matchers.append(query.one_of("run", (copy.run_id for copy in ranks)))
+        # A newer attempt has written since this one began.
+        first = max(min(ranks.values()) - CLOCK_SKEW, last - self._lookback)
+        for labels, rank in newest_attempt.highest_ranks(
+            self._api, matchers, min(first, last), last, parts=_MOST_PARTS, timeout=TIMEOUT
+        ):
+            if rank > ranks.get(copy := _Copy.of(labels), rank):
+                at = newest_attempt.last_time_of(
+                    self._api, labels, rank, first, last, timeout=TIMEOUT
+                )
+                latest.update(self._fetch({copy: at}) if at else ())
+                ranks[copy] = round(rank)
+        return latest
+
     def _view(self, copies: Mapping[_Copy, Snapshot], scraped_now: Collection[_Copy]) -> RunView:
         written = [found for copy, found in copies.items() if copy.via == VIA]
         newest = max(written, key=lambda found: found.time, default=None)
-        copy, chosen = max(copies.items(), key=lambda item: _rank(item[0], item[1], newest))
+        copy, chosen = max(
+            _of_last_attempt(copies), key=lambda item: _rank(item[0], item[1], newest)
+        )
         run, alive = chosen.run, None
         if copy in scraped_now:  # The time since the last scrape is not the run's silence.
             alive = not heartbeat_ceased(run, chosen.time / 1000)
@@ -214,6 +239,16 @@ def _up_to(history: History, summary: Summary) -> History:
         if point.step == summary.step and point.timestamp >= since:
             return history[:end]
     return history[: summary.count]
+
+
+def _of_last_attempt(copies: Mapping[_Copy, Snapshot]) -> list[tuple[_Copy, Snapshot]]:
+    """The copies that no other is known to be a newer attempt than."""
+    last = max((each.run._order[:2] for each in copies.values() if each.run._order), default=())
+    return [
+        (c, each)
+        for c, each in copies.items()
+        if not each.run._order or each.run._order[:2] == last
+    ]
 
 
 def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float, ...]:

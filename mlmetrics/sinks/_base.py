@@ -5,9 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from mlmetrics._model import Point, RunInfo
+
+if TYPE_CHECKING:
+    from mlmetrics.sinks._store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +101,10 @@ class BaseSink:
     is_pull = False
     # The environment variables of a built-in kind, so that `doctor` can tell a misspelt one.
     _variables: tuple[str, ...] = ()
+    # Of an opened copy, if its destination can be asked what it has of the run.
+    _store: Store | None = None
+    # If a later run may send what an earlier one has left: what tells destinations apart.
+    _destination: str | None = None
 
     @classmethod
     def _from_target(cls, target: str | None) -> BaseSink:
@@ -121,6 +128,10 @@ class BaseSink:
     def check(self, timeout: float) -> Finding:
         """Tell `doctor` whether batches would arrive, storing nothing. The sink is not opened."""
         return Finding("warning", "it loads, but has no check of its destination")
+
+    def _is_up(self, timeout: float) -> bool:
+        """Whether the destination answers. Any thread may ask, also while a send hangs."""
+        return True
 
     def __str__(self) -> str:
         # Not a subclass's repr, which may show credentials.

@@ -49,6 +49,25 @@ class HttpSink(BaseSink):
                 raise Rejected(str(error)) from error
             raise RetryLater(str(error), error.retry_after) from error
 
+    def _answers(self, method: str, path: str, timeout: float, **request: Any) -> bool:
+        """Whether the server is there. A proxy in front of one that is not answers 502 to 504."""
+        from mlmetrics._net.http import Client, HttpError
+
+        with closing(Client(self._endpoint)) as client:
+            try:
+                client.request(method, path, timeout=timeout, **request)
+            except HttpError as error:
+                return error.status not in (None, 502, 503, 504)
+        return True
+
+    def _with_tenant(self) -> str:
+        """The spec, and what may select a tenant there. A token is left out, as it changes."""
+        http = self._endpoint.http
+        user = http.auth[0] if isinstance(http.auth, tuple | list) else None
+        headers = {name.lower(): value for name, value in (http.headers or {}).items()}
+        headers.pop("authorization", None)
+        return repr((self.spec, self._endpoint.query, user, sorted(headers.items())))
+
     def _probe(
         self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float
     ) -> Finding | tuple[int, str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mlmetrics._model import Point, is_other_rank
 from mlmetrics._model.scalars import Unusable, to_name
+from mlmetrics._model.succession import points_beyond
 from mlmetrics._process import context
 from mlmetrics._util.checks import beats, checked_mode, finite, reaches, whole
 from mlmetrics._util.log import logger, short_repr
@@ -20,6 +21,7 @@ from mlmetrics.stop._reason import kind_of, reason
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from mlmetrics._model.summaries import RunningSummary
     from mlmetrics.readers import Reader, RunView
 
 __all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]
@@ -92,6 +94,16 @@ class Plateau(_BuiltinRule):
         self._seen = self._waited = 0
         self._best: Point | None = None
         self._warned = False
+
+    def _assume(self, summary: RunningSummary) -> None:
+        """Stand just before the last of points that are known only by their summary."""
+        count, last = summary.count, summary.last
+        best = summary.low if self.mode == "min" else summary.high
+        self._seen = count - 1
+        if best and best.step < last.step:
+            after = min(points_beyond(summary, best.step), count - 1)
+            if count - after > self.warmup:
+                self._best, self._waited = best, max(after - 1, 0)
 
     def check(self, point: Point) -> str | None:
         self._seen += 1
@@ -242,6 +254,10 @@ class MedianStop(_BuiltinRule):
 
     def close(self) -> None:
         self._others.stop()
+
+    def _assume(self, summary: RunningSummary) -> None:
+        best = summary.low if self.mode == "min" else summary.high
+        self._seen, self._best = summary.count - 1, best.value if best else None
 
     def _new_others(self) -> OtherRuns:
         return OtherRuns(self.reader, self.metric, self.align, _ended_normally, self._cache)

@@ -18,8 +18,10 @@ from mlmetrics.stop._reason import Reason
 
 if TYPE_CHECKING:
     from mlmetrics._core.run import Run
+    from mlmetrics._model.summaries import RunningSummary
 
 
+_MOST_SEEN = 20_000
 # A copy of each rule, and the copies of any MedianStop inside them.
 _Copies = tuple[list[Any], list[Any]]
 
@@ -52,6 +54,8 @@ class RuleEvaluator:
         self._waiting: deque[tuple[str | None, Point]] = deque()
         self._lock = threading.RLock()
         self._busy = False
+        # This attempt's points, while `carry_on` may still put an earlier one's before them.
+        self.seen: list[tuple[str, Point]] | None = None
         self._reason: str | None = None
         self._reason_metric: str | None = None
         # Whether the metric that gave the reason has been logged again since.
@@ -61,10 +65,13 @@ class RuleEvaluator:
         }
         self.missing_metric = MissingMetricWarner(self.observers)
 
-    def start(self, histories: Mapping[str, Iterable[Point]]) -> None:
+    def start(
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, RunningSummary] = {}
+    ) -> None:
         """Start fresh copies of the rules, and replay the points that the run already has.
 
         Only the result on the last point counts: a plateau that the run has left is no reason.
+        `summaries` stand for points before those, of which no more is known.
         """
         with self._lock:
             self.close()
@@ -79,14 +86,31 @@ class RuleEvaluator:
             self._reason, self._reason_metric, self._logged_after_stop = None, None, False
             for rule in rules:
                 reason = None
+                if summary := summaries.get(rule.metric):
+                    if isinstance(rule, Plateau | MedianStop):
+                        rule._assume(summary)
+                    reason = self._check(rule, summary.last)
                 for point in histories.get(rule.metric, ()):
                     reason = self._check(rule, point)
                 self._record(rule, reason)
+
+    def carry_on(
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, RunningSummary]
+    ) -> None:
+        """Start again from what another disk's attempt has left, then this attempt's points."""
+        with self._lock:
+            self._drain(wait=True)
+            if self.seen is not None:
+                points = {name: list(histories.get(name, ())) for name in self.observers}
+                for name, point in self.seen:
+                    points[name].append(point)
+                self.start(points, {n: s for n, s in summaries.items() if n not in histories})
 
     def start_fold(self) -> bool:
         """Start Plateau and Target afresh, for another model. Whether no reason is left."""
         with self._lock:
             self._drain(wait=True)
+            self.seen = None
             for index, rule in enumerate(self.rules):
                 if isinstance(rule, Plateau | Target):
                     self._copies[index] = copy.deepcopy(rule)
@@ -169,6 +193,9 @@ class RuleEvaluator:
         try:
             while self._waiting and not nested:
                 name, point = self._waiting.popleft()
+                if name and (seen := self.seen) is not None:
+                    seen.append((name, point))
+                    self.seen = seen if len(seen) < _MOST_SEEN else None
                 for rule in self._active:
                     if rule.metric == name:
                         self._record(rule, self._check(rule, point))

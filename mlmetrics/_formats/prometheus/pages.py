@@ -31,16 +31,21 @@ def histories(
     attempt: int | None = None,
 ) -> dict[str, History]:
     """The points of `names`, or of all metrics, from the millisecond `first` to `last`."""
-    found: dict[str, History] = defaultdict(History)
+    found: dict[tuple[int, str], History] = defaultdict(History)
     for name in [None] if names is None else names:
         number = None if attempt is None else str(attempt)
         matchers = query.equal(job=run.job, run=run.run_id, metric=name, attempt=number)
         both = query.selector([HISTORY_STEP, HISTORY_VALUE], *matchers)
         for page in _pages(api, query.selector([HISTORY_STEP], *matchers), first, last):
-            for metric, rows in _rows(api.raw(both, *page, timeout=TIMEOUT), run, superseded):
+            for key, rows in _rows(api.raw(both, *page, timeout=TIMEOUT), run, superseded):
                 times, steps, values = zip(*rows, strict=True)
-                found[metric]._extend(map(int, steps), values, (time / 1000 for time in times))
-    return dict(found)
+                found[key]._extend(map(int, steps), values, (time / 1000 for time in times))
+    # By attempt, and not by time: an attempt's clock may be behind that of the one before.
+    joined: dict[str, History] = {}
+    for (_, metric), history in sorted(found.items()):
+        if joined.setdefault(metric, history) is not history:
+            joined[metric]._add(history)
+    return joined
 
 
 def _pages(api: query.Api, selected: str, first: int, last: int) -> Iterator[tuple[int, int]]:
@@ -56,11 +61,11 @@ def _pages(api: query.Api, selected: str, first: int, last: int) -> Iterator[tup
 
 def _rows(
     page: list[query.Series], run: RunInfo, superseded: bool
-) -> Iterator[tuple[str, list[_Row]]]:
+) -> Iterator[tuple[tuple[int, str], list[_Row]]]:
     families: dict[str, dict[frozenset[tuple[str, str]], query.Series]] = defaultdict(dict)
     for series in page:
         families[series.labels.pop("__name__")][frozenset(series.labels.items())] = series
-    parts: dict[str, list[list[_Row]]] = defaultdict(list)
+    parts: dict[tuple[int, str], list[list[_Row]]] = defaultdict(list)
     for key, (labels, times, steps) in families[HISTORY_STEP].items():
         _, value_times, values = families[HISTORY_VALUE].get(key, (labels, [], []))
         if value_times != times:  # VictoriaMetrics drops a NaN, but has its step.
@@ -69,14 +74,15 @@ def _rows(
         if max(steps, default=0) > _LAST_STEP:
             steps = [min(step, _LAST_STEP) for step in steps]
         rows = list(zip(times, steps, values, strict=True))
-        limit = None if superseded else cutoff(run._attempts, int(labels.get("attempt", 1)))
+        attempt = int(labels.get("attempt", 1))
+        limit = None if superseded else cutoff(run._attempts, attempt)
         if rows := rows if limit is None else [row for row in rows if row[1] <= limit]:
-            parts[labels["metric"]].append(rows)
-    for metric, each in parts.items():
-        yield metric, each[0] if len(each) == 1 else _merged(each)
+            parts[attempt, labels["metric"]].append(rows)
+    for part, each in parts.items():
+        yield part, each[0] if len(each) == 1 else _merged(each)
 
 
 def _merged(parts: list[list[_Row]]) -> list[_Row]:
-    """Attempts, points sent again and replicas are series of their own, and may overlap."""
+    """Points sent again and replicas are series of their own, and may overlap."""
     distinct = {row[:2]: row for rows in parts for row in rows}
     return [distinct[key] for key in sorted(distinct)]

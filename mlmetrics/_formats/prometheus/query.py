@@ -114,13 +114,14 @@ class Api:
         return int(sum(float(series["value"][1]) for series in found))
 
     def latest(
-        self, selected: str, first: int, last: int, *, parts: int, timeout: float
+        self, selected: str, first: int, last: int, *, parts: int, timeout: float, by: str = "last"
     ) -> list[tuple[dict[str, str], float]]:
-        """The last value of each series, looking back at most `parts` times `longest`.
+        """The last value (or "max") of each series, looking back at most `parts` times `longest`.
 
         If a series comes more than once, the later is the newer.
         """
-        found = self._over_time("last_over_time({})".format, selected, first, last, timeout, parts)
+        expression = f"{by}_over_time({{}})".format
+        found = self._over_time(expression, selected, first, last, timeout, parts)
         return [(series["metric"], float(series["value"][1])) for series in found]
 
     def _over_time(

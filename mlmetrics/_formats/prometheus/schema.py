@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._formats import description
-from mlmetrics._model import RESERVED_LABELS, STATES, Metrics, RunInfo, Summary
+from mlmetrics._model import RESERVED_LABELS, STATES, AttemptOrder, Metrics, RunInfo, Summary
 from mlmetrics._model.progress import fraction_done, seconds_left
 
 VERSION = "1"
@@ -57,6 +57,9 @@ TOTAL_STEPS = "mlmetrics_run_total_steps"
 RANK = "mlmetrics_run_rank"
 PROGRESS = "mlmetrics_run_progress_ratio"
 REMAINING = "mlmetrics_run_remaining_seconds"
+ORDER = "mlmetrics_run_attempt_order"
+_ATTEMPT_START = "mlmetrics_run_attempt_start_time_milliseconds"
+_IDLE = "mlmetrics_run_idle_seconds"
 _GAUGES = {"total_steps": TOTAL_STEPS, "rank": RANK}
 
 HELP = {
@@ -71,6 +74,9 @@ HELP = {
     TOTAL_STEPS: "The step at which training will end.",
     PROGRESS: "The share of the total steps that is done.",
     REMAINING: "The estimated time from the last point to the end; -1 if there is no estimate.",
+    ORDER: "Greater for each newer attempt of the run, whatever its clock says.",
+    _ATTEMPT_START: "When the attempt started, if that is not its order.",
+    _IDLE: "The time between the run's attempts, if there is any.",
     RANK: "The global rank of the process that records the run.",
 }
 
@@ -102,6 +108,12 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
     yield Sample(START, {}, run.start_time)
     yield Sample(HEARTBEAT, {}, run._heartbeat if run.end_time is None else run.end_time)
     yield Sample(HEARTBEAT_INTERVAL, {}, run._heartbeat_interval)
+    if order := run._order:
+        yield Sample(ORDER, {}, order.rank)
+        if order.start != order.rank:
+            yield Sample(_ATTEMPT_START, {}, order.start)
+        if order.idle:
+            yield Sample(_IDLE, {}, order.idle)
     if (fraction := fraction_done(run)) is not None:
         yield Sample(PROGRESS, {}, fraction)
         # Always there, or a query that looks back would find an old estimate.
@@ -160,10 +172,18 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         labels={k: v for k, v in about.items() if v and k not in RESERVED_LABELS},
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
         _heartbeat=heartbeat,
+        _order=_order_in(single),
         _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
         _seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
         **description.decode(described, run_id),
     )
+
+
+def _order_in(single: Mapping[str, float]) -> AttemptOrder | None:
+    if (rank := single.get(ORDER)) is None:
+        return None
+    start = single.get(_ATTEMPT_START, rank)
+    return AttemptOrder(round(rank), round(start), single.get(_IDLE, 0.0))
 
 
 def group_path(job: str, run_id: str) -> str:

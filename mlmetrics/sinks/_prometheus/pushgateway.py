@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from mlmetrics._formats.prometheus import schema
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from mlmetrics._formats.prometheus import groups, schema
 from mlmetrics._net.endpoint import Http, variables_of
-from mlmetrics.sinks._base import Batch, Finding
+from mlmetrics.sinks._base import Batch, Finding, Rejected
 from mlmetrics.sinks._checks import identify
 from mlmetrics.sinks._http_sink import HttpSink
+
+if TYPE_CHECKING:
+    from mlmetrics.sinks._prometheus.gateway_store import GatewayStore, Listing
 
 
 class Pushgateway(HttpSink):
@@ -22,6 +28,7 @@ class Pushgateway(HttpSink):
     saves_cursor = False
     # A gateway checks its whole store at each push, so a full one needs its clients to slow down.
     adaptive_interval = True
+    _store: GatewayStore | None = None
 
     def __init__(
         self, url: str, *, interval: float | None = None, http: Http | None = None
@@ -31,6 +38,17 @@ class Pushgateway(HttpSink):
         super().__init__(url, interval=interval, http=http)
         self._render = exposition.render
         self._headers = {"Content-Type": exposition.CONTENT_TYPE}
+        self._destination = self._with_tenant()
+        self._listings: list[Listing] = []
+
+    def open(self, state: Any) -> None:
+        from mlmetrics.sinks._prometheus.gateway_store import GatewayStore
+
+        super().open(state)
+        self._store = GatewayStore(self._endpoint, self._client, self._listings)
+
+    def _is_up(self, timeout: float) -> bool:
+        return self._answers("GET", groups.HEALTH_PATH, timeout)
 
     def check(self, timeout: float) -> Finding:
         from mlmetrics.sinks._prometheus.gateway_load import crowding
@@ -59,5 +77,15 @@ class Pushgateway(HttpSink):
         return Finding("problem", f"it does not answer as a Pushgateway does: {answer[1]}", fix)
 
     def send(self, batch: Batch, timeout: float) -> None:
-        path = schema.group_path(batch.run.job, batch.run.run_id)
-        self._write("PUT", path, self._render(batch.run, {}), self._headers, timeout)
+        run, store = batch.run, self._store
+        if store and store.superseded:
+            return
+        body = self._render(run, {})
+        rank = run._order.rank if run._order and store and store.has_predecessor else None
+        if rank:
+            with suppress(Rejected):  # A proxy may allow only the run's own group.
+                path = groups.copy_path(run, rank)
+                self._write("PUT", path, groups.as_copy(body), self._headers, timeout)
+        self._write("PUT", schema.group_path(run.job, run.run_id), body, self._headers, timeout)
+        if store and rank:
+            store.remove_older_copies(rank, timeout)

@@ -7,6 +7,7 @@ a sample from the future makes Prometheus refuse everybody else's.
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from mlmetrics._formats.prometheus import remote_write, snapshot
 from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased
+from mlmetrics._model.succession import follows, order_of
 from mlmetrics._net.endpoint import SIGV4_REGION, Http, variables_of
 from mlmetrics.sinks._base import (
     Batch,
@@ -27,9 +29,11 @@ from mlmetrics.sinks._base import (
 )
 from mlmetrics.sinks._checks import identify
 from mlmetrics.sinks._http_sink import HttpSink
+from mlmetrics.sinks._store import Unreadable
 
 if TYPE_CHECKING:
     from mlmetrics.sinks._prometheus.refusal import Refusal
+    from mlmetrics.sinks._prometheus.series_store import SeriesStore
 
 # Waits for the clock, in seconds. A short one is slept. A long one means that a clock is wrong.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
@@ -47,6 +51,7 @@ class RemoteWrite(HttpSink, SeriesSink):
     _variables = (*variables_of(_kind), SIGV4_REGION)
     needs_heartbeat = adaptive_interval = True
     max_batch_points = 8192  # A request costs as much as some 3,000 points.
+    _store: SeriesStore
 
     def __init__(
         self, url: str, *, interval: float | None = None, http: Http | None = None
@@ -55,13 +60,16 @@ class RemoteWrite(HttpSink, SeriesSink):
         if not urlsplit(self._endpoint.url).path:
             self._endpoint = replace(self._endpoint, url=self._endpoint.url + WRITE_PATH)
             self.spec += WRITE_PATH
+        self._destination = self._with_tenant()
         self.open(None)  # A user's sink may wrap this one, and never open it.
 
     def open(self, state: Any) -> None:
         from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
+        from mlmetrics.sinks._prometheus.series_store import SeriesStore
 
         state = state or {}
         self._writer = RemoteWriteClient(self._endpoint)
+        self._store = SeriesStore(self._endpoint, state.get("store", {}))
         self._timeline = Timeline(state.get("timeline"))
         self._resumes: dict[str, int] = dict(state.get("resumes", {}))
         self._state_time: int = state.get("state", 0)
@@ -74,8 +82,12 @@ class RemoteWrite(HttpSink, SeriesSink):
         self._columns: list[MetricSamples] = []
 
     def saved_state(self) -> Any:
-        timeline = self._timeline.state()
-        return {"timeline": timeline, "resumes": dict(self._resumes), "state": self._state_time}
+        own = {"timeline": self._timeline.state(), "resumes": dict(self._resumes)}
+        return {**own, "state": self._state_time, "store": self._store.saved_state()}
+
+    def _is_up(self, timeout: float) -> bool:
+        empty = remote_write.request([])
+        return self._answers("POST", "", timeout, data=empty, headers=remote_write.HEADERS)
 
     def send(self, batch: Batch, timeout: float) -> None:
         keep = False
@@ -91,7 +103,8 @@ class RemoteWrite(HttpSink, SeriesSink):
         if batch.points is not self._points:
             self._points = batch.points
             self._columns = self._timeline.assign(batch.points, resent=batch._resent)
-            self._writer.begin(batch, self._columns)
+            number = self._store.number_of(batch.run, batch.attempt)
+            self._writer.begin(replace(batch, attempt=number), self._columns)
         if batch.resume_step is not None:
             self._resumes[str(batch.attempt)] = batch.resume_step
         if batch._more and batch.run.state != "running" and not (self._has_end or batch._resent):
@@ -146,14 +159,35 @@ class RemoteWrite(HttpSink, SeriesSink):
         return not (self._has_end or is_recent or heartbeat_ceased(_promising(run), time.time()))
 
     def _write_state(self, run: RunInfo, newest_point: int, deadline: float) -> Refusal | None:
+        from mlmetrics.sinks._prometheus.refusal import Cause
+
+        store = self._store
+        refusal = None if store.superseded else self._write_snapshot(run, newest_point, deadline)
+        if refusal and refusal.cause is Cause.CONFLICT and run._order:
+            # Another attempt, whose clock is ahead, has written since the store was last asked.
+            with suppress(Unreadable):
+                stored = store.look_up(run, max(deadline - time.monotonic(), 0.05), live=True)
+                if stored and order_of(stored).start != run._order.start and follows(stored, run):
+                    return None
+                return self._write_snapshot(run, newest_point, deadline)
+        return refusal
+
+    def _write_snapshot(self, run: RunInfo, newest_point: int, deadline: float) -> Refusal | None:
         # The state is timed now, even if the run ended long ago, so no server finds it too old.
         earliest = max(self._state_time + 1, newest_point)
         _wait_until(earliest)
-        now = self._state_time = max(_now(), earliest)
-        starts = [self._timeline.first, *(column.times[0] for column in self._columns)]
+        store, self._state_time = self._store, max(_now(), earliest)
+        # The store has taken that time already, so going just past it harms no other writer.
+        now = store.written = max(self._state_time, store.written + 1)
+        starts = [
+            self._timeline.first,
+            store.history_start,
+            *(column.times[0] for column in self._columns),
+        ]
         first = min(filter(None, starts), default=None)
         common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
-        head, columns, tail = snapshot.encode(_promising(run), now, first, self._resumes)
+        run, resumes = store.renumbered(_promising(run, store.clock_lag), self._resumes)
+        head, columns, tail = snapshot.encode(run, now, first, resumes)
         others = [remote_write.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
         series = remote_write.singles(others, now, [sample.value for sample in (head, *tail)])
         for family, metrics, values in reversed(columns):
@@ -166,15 +200,20 @@ class RemoteWrite(HttpSink, SeriesSink):
                 gone += remote_write.identities(family, common, sorted({*before} - {*current}))
         series[:0] = [remote_write.end_of_series(each, now) for each in gone]
         refusal = self._writer.write_state(series, deadline)
-        self._names, self._identities, self._state_took = names, {*others}, max(_now() - now, 0)
+        self._names, self._identities, self._state_took = (
+            names,
+            {*others},
+            max(_now() - self._state_time, 0),
+        )
         return refusal
 
 
-def _promising(run: RunInfo) -> RunInfo:
-    """The run with the heartbeat interval that this sink can keep."""
+def _promising(run: RunInfo, clock_lag: float = 0.0) -> RunInfo:
+    """The run with the heartbeat interval that this sink can keep, by a clock that may lag."""
     if run.state != "running":
         return run
-    return replace(run, _heartbeat_interval=max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL))
+    interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
+    return replace(run, _heartbeat_interval=interval + clock_lag // 3)
 
 
 def _now() -> int:

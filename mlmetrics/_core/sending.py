@@ -1,0 +1,179 @@
+"""A live run's senders, with what goes beyond that run: its past in a store, and earlier runs."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlmetrics._core.config import Settings
+from mlmetrics._delivery.patience import Patience
+from mlmetrics._delivery.sender import SinkSender
+from mlmetrics._journal import carried, unsent
+from mlmetrics._journal.feed import JournalFeed
+from mlmetrics._journal.journal import Journal
+from mlmetrics._journal.recovery import Recovery
+from mlmetrics._process.children import Address
+from mlmetrics._util.env import env
+from mlmetrics._util.log import logger
+from mlmetrics._util.threads import Worker, run_in_thread
+from mlmetrics.sinks._base import BaseSink, cursor_key
+
+if TYPE_CHECKING:
+    from mlmetrics._core.catch_up import CatchUp
+    from mlmetrics._core.owned_run import RecordedRun
+
+# The seconds that the end of a run waits for earlier runs to be sent. The next run goes on.
+_FOR_EARLIER_RUNS = 5.0
+_DOWN = "down"
+
+
+class Sending:
+    def __init__(self, journal: Journal, settings: Settings, sinks: list[BaseSink]) -> None:
+        self._journal, self._root, self._began = journal, settings.root, time.monotonic()
+        self._recovery = Recovery(lambda: journal.state)
+        self._is_new = settings.id_source == "generated"
+        self._run: RecordedRun | None = None
+        self._if_not_recovered: list[Callable[[], None]] = []
+        self.senders: list[SinkSender] = []
+        self._unsent: dict[SinkSender, Path] = {}
+        self._catch_ups: dict[SinkSender, CatchUp] = {}
+        self._patience: dict[SinkSender, Patience] = {}
+        self._closed_at = math.inf
+        # Whether the user has said how long to wait, even for a store that is down.
+        self.waits_in_full = env("MLMETRICS_EXIT_TIMEOUT") is not None
+        for sink in sinks:
+            feed = JournalFeed(
+                journal.state, key=cursor_key(sink), since=journal.attempt, recovery=self._recovery
+            )
+            try:
+                sender = SinkSender(sink, feed, settings.interval, is_new=self._is_new)
+            except Exception as error:
+                logger.warning("The sink %s cannot start, and is left out: %s", sink, error)
+                continue
+            self.senders.append(sender)
+            sender.succession.on_answer = self._check_recovered
+            if sink._destination and journal.directory:
+                self._track(sender, sink._destination, journal.directory, settings)
+
+    def workers(self) -> list[Worker]:
+        return [s.worker for s in self.senders] + [c.worker for c in self._catch_ups.values()]
+
+    def carry_on(self, run: RecordedRun) -> None:
+        """Let the run's budget and stop rules go on from what a store turns out to have."""
+        if not self._asking():
+            return
+        self._run, self._recovery.on_change = run, self._update_run
+        if run.evaluator and run.evaluator.observers:
+            run.evaluator.seen = []
+            for sender in self.senders:
+                sender.succession.watched = run.evaluator.observers
+
+    def rules_are_loaded(self) -> None:
+        """A checkpoint has given the stop rules their state, which is better than a store's."""
+        if self._run and self._run.evaluator:
+            self._run.evaluator.seen = None
+
+    def settle(self) -> None:
+        """The run has said where it resumes."""
+        if self._journal.state.description.stored:
+            run_in_thread(partial(self._recovery.settle, again=True))
+
+    def unless_recovered(self, warn: Callable[[], None]) -> None:
+        """Call `warn` once it is clear that no store has the run's past."""
+        self._if_not_recovered.append(warn)
+        self._check_recovered()
+
+    def close(self, state: str, deadline: float) -> list[int]:
+        """Ask the senders to finish. Returns their tickets."""
+        self._closed_at = time.monotonic()
+        # A run that is terminated may be about to lose its disk.
+        if not self.waits_in_full and state != "terminated":
+            for sender, path in self._unsent.items():
+                duration = self._closed_at - self._began
+                self._patience[sender] = Patience(sender, duration, path.with_name(_DOWN))
+        elif state == "terminated":
+            for catch_up in self._catch_ups.values():
+                catch_up.abandon()
+        return [sender.request(deadline, close=True) for sender in self.senders]
+
+    def settled(self, tickets: list[int], deadline: float) -> bool:
+        for worker in self.workers():
+            worker.run_inline()
+        # Each is asked, so that the stores are probed at the same time.
+        done = [self._settled(s, t, deadline) for s, t in zip(self.senders, tickets, strict=False)]
+        return all(done)
+
+    def withdraw(self) -> None:
+        """Send no more, and leave nothing for later."""
+        for sender in self.senders:
+            sender.abandon()
+        for path in self._unsent.values():
+            unsent.remove(path)
+        self.senders.clear()
+
+    def shut_down(self, tickets: list[int], address: Address) -> None:
+        for catch_up in self._catch_ups.values():
+            catch_up.abandon()
+        self._check_recovered(at_end=True)
+        self._run, self._recovery.on_change = None, lambda: None
+        for sender, ticket in zip(self.senders, tickets, strict=False):
+            sender.abandon()
+            path = self._unsent.get(sender)
+            if not sender.has_all(ticket):
+                from mlmetrics._core.undelivered import report_undelivered
+
+                report_undelivered(sender, address, self._root)
+            elif path:
+                with suppress(OSError):
+                    path.with_name(_DOWN).unlink()
+                if not sender.has_refusals():
+                    unsent.remove(path)
+
+    def _track(
+        self, sender: SinkSender, destination: str, directory: Path, settings: Settings
+    ) -> None:
+        self._unsent[sender] = path = unsent.path_of(directory, destination)
+        has_others = path.parent.exists()
+        unsent.Unsent(path, settings.job, self._journal.run_id, str(sender.sink)).save()
+        if has_others:
+            from mlmetrics._core.catch_up import CatchUp
+
+            find = partial(unsent.left_in, self._root, destination)
+            self._catch_ups[sender] = CatchUp(sender, find, path, settings.interval)
+
+    def _settled(self, sender: SinkSender, ticket: int, deadline: float) -> bool:
+        if not sender.settled(ticket, deadline):
+            return sender in self._patience and self._patience[sender].has_run_out()
+        catch_up = self._catch_ups.get(sender)
+        if not catch_up or self._closed_at == math.inf or not sender.has_all(ticket):
+            return True
+        is_late = time.monotonic() > self._closed_at + _FOR_EARLIER_RUNS
+        return catch_up.worker.done or catch_up.resting or is_late
+
+    def _asking(self) -> bool:
+        return any(s.sink._destination and not s.succession.has_asked for s in self.senders)
+
+    def _check_recovered(self, *, at_end: bool = False) -> None:
+        if self._journal.state.description.stored or (self._asking() and not at_end):
+            return
+        if self._run and self._run.evaluator:
+            self._run.evaluator.seen = None
+        with suppress(IndexError):
+            self._if_not_recovered.pop()()
+
+    def _update_run(self) -> None:
+        if not (run := self._run) or run.state is not None:
+            return
+        state = self._journal.state
+        with state.lock:
+            taken = carried.summaries(state.description, state.attempts)
+            earlier = [a for a in state.attempts.values() if a.number < self._journal.attempt]
+        run.earlier_seconds = max(run.earlier_seconds, sum(a.end - a.start for a in earlier))
+        if run.evaluator:
+            summaries = {name: each.summary for name, each in taken.items()}
+            run.evaluator.carry_on(self._recovery.histories(), summaries)

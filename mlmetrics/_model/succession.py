@@ -1,0 +1,43 @@
+"""A run's attempts on different disks: which is the newer, and what a summary tells of one."""
+
+from __future__ import annotations
+
+import math
+
+from mlmetrics._model import AttemptOrder, RunInfo
+from mlmetrics._model.summaries import RunningSummary
+
+# How far apart two hosts' clocks may be, in milliseconds.
+CLOCK_SKEW = 120_000
+
+
+def order_of(run: RunInfo) -> AttemptOrder:
+    """The place of the run's last attempt. Release 0.1.0 stored none, so its clock decides."""
+    start = int((run._attempts[-1].start if run._attempts else run.start_time) * 1000)
+    return run._order or AttemptOrder(start, start)
+
+
+def follows(run: RunInfo, other: RunInfo) -> bool:
+    """Whether the last attempt of `run` is newer than that of `other`."""
+    own, others = order_of(run), order_of(other)
+    # Two that never knew of each other are ranked by their clocks. One that began in the middle of
+    # training is better evidence than a small difference of those.
+    if run.partial != other.partial and abs(own.rank - others.rank) < CLOCK_SKEW:
+        first = other if run.partial else run
+        if order_of(first).rank == order_of(first).start and not _began_earlier(first):
+            return run.partial
+    return own > others
+
+
+def points_beyond(summary: RunningSummary, step: int) -> int:
+    """An estimate: as if they came at even intervals, the first after one or else at step 0."""
+    count, last = summary.count, summary.last.step
+    has_zero = any(point and not point.step for point in (summary.low, summary.high))
+    from_zero = count > 1 and (has_zero or last % count != 0 == last % (count - 1))
+    intervals = count - 1 if from_zero else count
+    return math.ceil((last - step) * intervals / last) if last > 0 else count
+
+
+def _began_earlier(run: RunInfo) -> bool:
+    """Whether the run is older than its last attempt, which then knows of another."""
+    return order_of(run).start - run.start_time * 1000 > 20  # A store may round the start.
