@@ -20,6 +20,7 @@ from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger, short_repr, without_credentials
 from mlmetrics.readers._annotation import Annotation, checked_annotation
 from mlmetrics.readers._frames import runs_frame
+from mlmetrics.readers._grace import RetryGrace
 from mlmetrics.readers._view import RunView
 
 if TYPE_CHECKING:
@@ -81,8 +82,20 @@ class Reader(ABC):
             error.args = (f"{error} at {self.location}: {cause}",)
         raise error
 
-    def wait(self, run_id: str, job: str | None = None, timeout: float | None = None) -> RunView:
-        """The run, once it has ended or is lost. It need not have started yet."""
+    def wait(
+        self,
+        run_id: str,
+        job: str | None = None,
+        timeout: float | None = None,
+        *,
+        retry_grace: float = 0.0,
+    ) -> RunView:
+        """The run, once it has ended or is lost. It need not have started yet.
+
+        A run that is terminated, lost or failed gets `retry_grace` seconds to start again, as
+        after a pre-emption. If `timeout` comes first, it is returned as it is.
+        """
+        grace = RetryGrace(retry_grace)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         pause = 0.02
         while True:
@@ -90,7 +103,7 @@ class Reader(ABC):
             try:
                 found = self._matching(job, run_id)
                 found = found or find(self._matching(job, None), run_id, loose=False)
-                if found and only(found, run_id).state != "running":
+                if found and grace.is_over(only(found, run_id), deadline):
                     return found[0]
                 status = "is still running" if found else "has not appeared"
             except ConnectionError as error:  # A server that restarts does not end the wait.

@@ -18,7 +18,16 @@ from typing import Any
 from mlmetrics._journal import files
 from mlmetrics._journal.histories import JournalHistories
 from mlmetrics._journal.state import FileProgress, JournalState
-from mlmetrics._model import ENDED, Attempt, Metrics, Objective, RunError, RunInfo, Summary
+from mlmetrics._model import (
+    ENDED,
+    Attempt,
+    AttemptOrder,
+    Metrics,
+    Objective,
+    RunError,
+    RunInfo,
+    Summary,
+)
 from mlmetrics._util.files import component, load, store
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._run_folders import SETTLED
@@ -127,6 +136,7 @@ def _decoded(row: list[Any]) -> dict[str, Any]:
         objective=values["objective"] and Objective(*values["objective"]),
         error=values["error"] and RunError(*values["error"]),
         _attempts=tuple([Attempt(*each) for each in values["_attempts"]]),
+        _order=values["_order"] and AttemptOrder(*values["_order"]),
     )
     return values
 

@@ -22,6 +22,7 @@ from mlmetrics.analysis._curves import Line, Panel, positive
 from mlmetrics.analysis._limits import limits_without_spikes
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options, _select
+from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render import chart, format, runs_data, runs_table
 from mlmetrics.cli._render.curve_cache import CurveCache
 from mlmetrics.cli._render.output import held_warnings, note, print_json, safe
@@ -31,6 +32,7 @@ from mlmetrics.cli._render.sparklines import sparkline
 from mlmetrics.cli._render.table import Cell, Column
 from mlmetrics.cli._render.terminal import DIM, RED, Terminal
 from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._grace import RetryGrace
 
 _CHARTED = 6
 _CHART_ROWS = 10
@@ -49,11 +51,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--until-done", action="store_true", help="exit once there are runs and none is running"
     )
+    parser.add_argument(
+        "--retry-grace",
+        type=_options.seconds,
+        metavar="SECONDS",
+        help="with --until-done, give a terminated, lost or failed run this long to start again",
+    )
     _options.add_json(parser)
     _options.add_event_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.retry_grace and not args.until_done:
+        raise UsageError("--retry-grace needs --until-done")
     watch = _Watch(_options.open_reader(args, must_exist=False), args)
     if args.json or not Terminal.detect().redraws:
         _print_changes(watch, args)
@@ -70,6 +80,7 @@ class _Watch:
         self._curves = CurveCache()
         self._divergences = runs_table.Divergences()
         self._live_jobs: set[str] = set()
+        self._grace = RetryGrace(args.retry_grace or 0.0)
         self._polled = False
         self.views: list[RunView] = []
         self.problem = ""
@@ -88,7 +99,8 @@ class _Watch:
         self.views = _select.in_states(views, self._args.state)
         running = {view.job for view in views if view.state == "running"}
         self._live_jobs |= running
-        self.done = bool(self._args.until_done and views and not running)
+        over = [self._grace.is_over(view) for view in views]
+        self.done = bool(self._args.until_done and views and all(over))
 
     def pause(self, began: float) -> float:
         """The seconds until the next poll. A slow source is asked less often."""

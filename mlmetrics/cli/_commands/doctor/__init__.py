@@ -19,6 +19,7 @@ from mlmetrics._core import config
 from mlmetrics._net.endpoint import endpoint
 from mlmetrics._util.log import without_credentials
 from mlmetrics.cli import _options
+from mlmetrics.cli._commands.doctor import undelivered
 from mlmetrics.cli._commands.doctor.settings import Setting, findings, in_force
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render import format
@@ -97,6 +98,8 @@ def _checks(
     if found := list(findings(settings, faults)):
         yield _Check("environment", None, found)
     yield _Check(f"directory {settings.root}", None, [writable(settings.root, directory=True)])
+    if found := list(undelivered.findings(settings.root)):
+        yield _Check("undelivered runs", None, found)
     specs: list[str] = []
     described = [*_registry.in_environment(), *((text, "--to") for text in args.to)]
     for description, source in described:
