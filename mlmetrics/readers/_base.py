@@ -17,7 +17,7 @@ from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.where import parse, select
 from mlmetrics._util.checks import checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
-from mlmetrics._util.log import logger, short_repr, without_credentials
+from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
 from mlmetrics.readers._annotation import Annotation, checked_annotation
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._grace import RetryGrace
@@ -241,8 +241,10 @@ class Reader(ABC):
     @cached_property
     def _snapshot_feeds(self) -> SnapshotFeeds:
         from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
+        from mlmetrics.readers._cursors import cursor_file
 
-        return SnapshotFeeds()
+        location, once = self.location, WarnOnce()
+        return SnapshotFeeds(lambda run, key: cursor_file((location, run, key), key, once))
 
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
         views = self.find_runs(job, run_id)

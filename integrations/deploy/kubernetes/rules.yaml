@@ -7,14 +7,24 @@ spec:
   groups:
     - name: mlmetrics
       rules:
+        - record: copy:mlmetrics_heartbeat_time_seconds:newest
+          expr: |
+            last_over_time(mlmetrics_run_heartbeat_time_seconds[1h])
+            unless (
+              last_over_time(mlmetrics_run_attempt_order[1h])
+              < on (job, run) group_left () max by (job, run) (
+                max_over_time(mlmetrics_run_attempt_order[2h])
+                or max_over_time(mlmetrics_copy_run_attempt_order[2h])
+              )
+            )
         - record: run:mlmetrics_heartbeat_time_seconds:max
-          expr: max by (job, run) (last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]))
+          expr: max by (job, run) (copy:mlmetrics_heartbeat_time_seconds:newest)
         - record: run:mlmetrics_running:min
           expr: |
             min by (job, run) (
               last_over_time(mlmetrics_run_state{state="running"}[1h])
               and ignoring (state) (
-                last_over_time(mlmetrics_run_heartbeat_time_seconds[1h])
+                copy:mlmetrics_heartbeat_time_seconds:newest
                 > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 120
               )
             )
@@ -70,7 +80,10 @@ spec:
             description: "Its process is alive. Look for a hung data loader or collective."
         - alert: TrainingRunDiverged
           expr: |
-            group by (job, run, metric) (mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0)
+            group by (job, run, metric) (
+              mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0
+              and on (job, run, instance, via) copy:mlmetrics_heartbeat_time_seconds:newest
+            )
             * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group
             and on (job, run) time() - run:mlmetrics_heartbeat_time_seconds:max < 5 * 60
           labels:
@@ -83,7 +96,7 @@ spec:
             run:mlmetrics_labels:group and on (job, run) (
               last_over_time(mlmetrics_run_state{state="failed"}[1h]) == 1
               and ignoring (state) (
-                last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]) > time() - 3600
+                copy:mlmetrics_heartbeat_time_seconds:newest > time() - 3600
                 > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 1
               )
             )

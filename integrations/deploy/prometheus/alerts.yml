@@ -6,8 +6,20 @@
 groups:
   - name: mlmetrics
     rules:
+      # The heartbeat of each copy of a run, unless a newer attempt has reported anywhere.
+      - record: copy:mlmetrics_heartbeat_time_seconds:newest
+        expr: |
+          last_over_time(mlmetrics_run_heartbeat_time_seconds[1h])
+          unless (
+            last_over_time(mlmetrics_run_attempt_order[1h])
+            < on (job, run) group_left () max by (job, run) (
+              max_over_time(mlmetrics_run_attempt_order[2h])
+              or max_over_time(mlmetrics_copy_run_attempt_order[2h])
+            )
+          )
+
       - record: run:mlmetrics_heartbeat_time_seconds:max
-        expr: max by (job, run) (last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]))
+        expr: max by (job, run) (copy:mlmetrics_heartbeat_time_seconds:newest)
 
       # 1 unless a copy of the run that is up to date says that it has ended.
       - record: run:mlmetrics_running:min
@@ -15,7 +27,7 @@ groups:
           min by (job, run) (
             last_over_time(mlmetrics_run_state{state="running"}[1h])
             and ignoring (state) (
-              last_over_time(mlmetrics_run_heartbeat_time_seconds[1h])
+              copy:mlmetrics_heartbeat_time_seconds:newest
               > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 120
             )
           )
@@ -86,7 +98,10 @@ groups:
       # With an alert for each metric, PromQL copies only the labels that are named: add yours.
       - alert: TrainingRunDiverged
         expr: |
-          group by (job, run, metric) (mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0)
+          group by (job, run, metric) (
+            mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0
+            and on (job, run, instance, via) copy:mlmetrics_heartbeat_time_seconds:newest
+          )
           * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group
           and on (job, run) time() - run:mlmetrics_heartbeat_time_seconds:max < 5 * 60
         labels:
@@ -101,7 +116,7 @@ groups:
           run:mlmetrics_labels:group and on (job, run) (
             last_over_time(mlmetrics_run_state{state="failed"}[1h]) == 1
             and ignoring (state) (
-              last_over_time(mlmetrics_run_heartbeat_time_seconds[1h]) > time() - 3600
+              copy:mlmetrics_heartbeat_time_seconds:newest > time() - 3600
               > on (job, run) group_left () run:mlmetrics_heartbeat_time_seconds:max - 1
             )
           )
