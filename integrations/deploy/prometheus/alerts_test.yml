@@ -386,3 +386,41 @@ tests:
             exp_annotations:
               summary: Run r of j has gone silent without ending.
               description: Its process was killed, or cannot reach its sink.
+
+  - name: an attempt that fails after its replacement has reported raises nothing
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="failed"}'
+        values: 0x2 1x30
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: 0+60x2 240x30
+      - series: 'mlmetrics_run_attempt_order{job="j",run="r",instance="a"}'
+        values: 1x33
+      - series: 'mlmetrics_copy_run_attempt_order{job="j",run="r",attempt="2"}'
+        values: _ _ 2x31
+    promql_expr_test:
+      - {eval_time: 30m, expr: 'count_over_time(ALERTS[30m])', exp_samples: []}
+
+  - name: a newer attempt's failure counts, though an older one's clock is ahead
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",instance="a",state="failed"}'
+        values: 0x10
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",instance="a"}'
+        values: 60x10
+      - series: 'mlmetrics_run_attempt_order{job="j",run="r",instance="a"}'
+        values: 1x10
+      - series: 'mlmetrics_run_state{job="j",run="r",via="remote-write",state="failed"}'
+        values: "1"
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r",via="remote-write"}'
+        values: "0"
+      - series: 'mlmetrics_run_attempt_order{job="j",run="r",via="remote-write"}'
+        values: "2"
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TrainingRunFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r}
+            exp_annotations:
+              summary: Run r of j has failed.
+              description: It recorded no error. See its output.
