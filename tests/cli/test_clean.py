@@ -172,7 +172,7 @@ def test_a_live_run_with_a_slow_clock_stays_on_the_gateway(gateway, monkeypatch)
             patch.setattr(time, "time", lambda: now() - 3600)
             live.log("loss", 1)
             live.flush()
-        assert mlmetrics.read(gateway.url).run("slow").state == "lost"
+        assert mlmetrics.read(gateway.url).run("slow").state == "running"
         assert "Removed 0 of 1" in cli("clean", gateway.url).err
 
 

@@ -151,7 +151,7 @@ def test_a_resume_reads_only_the_attempts_since_the_last_one(monkeypatch):
 
 def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
     attempt(range(1, 30_001))
-    summarize, calls = JournalState._summarize, itertools.count()
+    summarize, calls = JournalState.summarize, itertools.count()
 
     interrupted = threading.Event()
 
@@ -167,7 +167,7 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
         return summarize(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-        patch.setattr(JournalState, "_summarize", interrupt_midway)
+        patch.setattr(JournalState, "summarize", interrupt_midway)
         signal.signal(signal.SIGINT, on_sigint)
         mlmetrics.init("job", "r", resume_step=29_000)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"

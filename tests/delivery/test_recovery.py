@@ -184,7 +184,8 @@ def test_a_second_export_from_a_server_sends_only_what_is_new(store, job):
     def exported(*more):
         assert main(["export", store.url, "--job", job, "--to", "jsonl=out.jsonl", *more]) == 0
         with open("out.jsonl") as file:
-            return [row["step"] for row in map(json.loads, file) if "step" in row]
+            rows = list(map(json.loads, file))
+        return [row["_step"] for row in rows]
 
     first_attempt(store, job)
     has_history = store.kind == "remote-write"

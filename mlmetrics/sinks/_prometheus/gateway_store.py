@@ -23,19 +23,20 @@ _SHARED_FOR = 10
 
 
 class Listing:
-    """One request for all groups, on a thread of its own."""
+    """One request for all groups, on a thread of its own for a `live` run."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, live: bool) -> None:
         self._endpoint, self._body = endpoint, b""
         self.error: HttpError | None = None
         self.began = self.ended = time.monotonic()
         self.worker = Worker("listing", self._fetch)
-        self.worker.start()
+        if live:
+            self.worker.start()
         self.worker.run_inline()
 
     def is_recent(self) -> bool:
         age, took = time.monotonic() - self.ended, self.ended - self.began
-        return not self.worker.done or (not self.error and age < _SHARED_FOR * took)
+        return not self.error and age < _SHARED_FOR * took
 
     def find(self, job: str, run_id: str) -> groups.Held | None:
         # Most runs are not there yet, and parsing a large answer competes with training.
@@ -76,7 +77,7 @@ class GatewayStore(Store):
     def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> RunInfo | None:
         recent = [each for each in self._shared if not live and each.is_recent()]
         self._listing = listing = self._listing or (
-            recent[0] if recent else Listing(self._endpoint)
+            recent[0] if recent else Listing(self._endpoint, live)
         )
         if not live:
             self._shared[:] = [listing]
