@@ -185,7 +185,7 @@ def test_a_second_export_from_a_server_sends_only_what_is_new(store, job):
         assert main(["export", store.url, "--job", job, "--to", "jsonl=out.jsonl", *more]) == 0
         with open("out.jsonl") as file:
             rows = list(map(json.loads, file))
-        return [row["_step"] for row in rows]
+        return [row["global_step"] for row in rows]
 
     first_attempt(store, job)
     has_history = store.kind == "remote-write"

@@ -19,7 +19,7 @@ POD = """
     time.time = lambda: real() + skew
     signal.signal(signal.SIGTERM, lambda *_: None)  # It saves a checkpoint in its grace period.
     import mlmetrics
-    run = mlmetrics.init(job, "r", dir=disk, sinks=[sink] if sink else [], resume_step=first or None)
+    run = mlmetrics.init(job, "r", dir=disk, sinks=[sink], resume_step=first or None)
     for step in range(first + 1, last + 1):
         run.log("loss", 1 + abs(step - 5), step)
     print(run.flush(30), flush=True)

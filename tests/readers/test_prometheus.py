@@ -171,13 +171,13 @@ def test_resumes_are_read_from_victoriametrics(victoria, job):
     assert_resumed(*settled(victoria, job, 1))
 
 
-def test_an_id_used_again_without_its_journal_starts_over_and_loses_nothing(prometheus, job):
+def test_an_id_used_again_without_its_journal_carries_on(prometheus, job):
     for steps in range(1, 6), range(6, 9):
         shutil.rmtree(".mlmetrics", ignore_errors=True)
         with mlmetrics.Run(run_id="r", sinks=[sink(prometheus)]) as run:
             train(run, steps)
     view = mlmetrics.read(prometheus.url).run("r", job)
-    assert [point.step for point in view.history("loss")] == [6, 7, 8]
+    assert [point.step for point in view.history("loss")] == list(range(1, 9))
     assert [point.step for point in view.history("loss", superseded=True)] == list(range(1, 9))
 
 
