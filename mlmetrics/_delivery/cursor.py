@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from mlmetrics._delivery.feed import Busy, Chunk, Feed
 from mlmetrics._process import forks
 from mlmetrics._util.files import Descriptor, load, store, try_lock, unlock
+from mlmetrics._util.log import MALFORMED
 
 # The names of what `CursorFile` leaves in a run's directory, as a regular expression.
 NAMES = r"sent-[0-9a-f]{16}\.(json|lock)"
@@ -108,13 +109,20 @@ class PersistentFeed(Feed, Generic[Position]):
     def _reload(self) -> bool:
         """Continue from where another sender has got to. False if none has saved a cursor since."""
         content = self._file.read_if_changed() if self._file else None
-        if content is not None and not self._starting_over:
-            self._restore(_from_list_layout(*content) if isinstance(content, list) else content)
+        if self._file and content is not None and not self._starting_over:
+            try:
+                self._restore(_from_list_layout(*content) if isinstance(content, list) else content)
+            except MALFORMED:
+                self._file.report_malformed()
+                self._restore({})
         return content is not None
 
     def _restore(self, content: dict[str, Any]) -> None:
         self._position = self._load_position(content.get("place"))
-        self._refused: list[Span] = content.get("refused", [])
+        self._refused: list[Span] = [
+            {name: [int(start), int(stop), int(n)] for name, (start, stop, n) in span.items()}
+            for span in content.get("refused", [])
+        ]
         self._owed = [span for span in self._owed if span in self._refused]
         self.sink_state, self.sent_state = content.get("memo"), content.get("state")
         self._saved, self._moved = self._content(), True
@@ -151,6 +159,9 @@ class CursorFile:
             return None
         seen, self._seen = self._seen, repr(content)
         return None if seen == self._seen else content
+
+    def report_malformed(self) -> None:
+        self._on_error(ValueError(f"{self._path} is not a cursor"))
 
     def store(self, content: Any) -> None:
         try:

@@ -57,7 +57,7 @@ class JournalFeed(PersistentFeed[Offsets]):
         super().commit(refused=refused)
 
     def _load_position(self, stored: Any) -> Offsets:
-        return stored or {}
+        return {name: [int(at), int(points)] for name, (at, points) in (stored or {}).items()}
 
     def _read_new(self, max_points: int) -> tuple[Chunk, Offsets, list[Span]]:
         ahead = self._ahead(self._polled)

@@ -104,10 +104,11 @@ def notes_in(records: bytes) -> list[dict[str, Any]]:
         if records.startswith(b"\0\0", first * SIZE + 24) and kinds[stop - 1] == NOTE:
             parts = [records[at : at + 24] for at in range(first * SIZE, stop * SIZE, SIZE)]
             texts.append(b"".join(parts).rstrip(b"\0"))
-    with suppress(ValueError):  # One call is far quicker, where thousands of names are defined.
+    # One call is far quicker, where thousands of names are defined.
+    with suppress(ValueError, RecursionError):
         return list(json.loads(b"[%b]" % b",".join(texts)))
     for text in texts:
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             notes.append(json.loads(text))
     return notes
 
@@ -115,6 +116,11 @@ def notes_in(records: bytes) -> list[dict[str, Any]]:
 def points_in(records: bytes) -> bytes:
     runs = _POINTS.finditer(records[KIND_AT::SIZE])
     return b"".join([records[run.start() * SIZE : run.end() * SIZE] for run in runs])
+
+
+def count_points(records: bytes) -> int:
+    kinds = records[KIND_AT::SIZE]
+    return kinds.count(POINT) + kinds.count(POINT_AND_MORE)
 
 
 def finished_length(records: bytes) -> int:

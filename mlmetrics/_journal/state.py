@@ -18,7 +18,7 @@ from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Attempt, AttemptOrder, Metrics, Point, RunInfo, cutoff
 from mlmetrics._model.summaries import RunningSummary, rows_of, taken
 from mlmetrics._util.files import Descriptor, load, store
-from mlmetrics._util.log import WarnOnce
+from mlmetrics._util.log import MALFORMED, WarnOnce
 
 if TYPE_CHECKING:
     from mlmetrics._model.history import History
@@ -268,11 +268,16 @@ class JournalState:
             elif block.damage is not None:
                 self._report(file.name, block.damage)
             for note in block.notes():
-                if note["type"] == "name":
-                    file.names[note["number"]] = note["name"]
-                else:
-                    self.apply(file.attempt, note)
+                try:
+                    if note["type"] == "name":
+                        file.names[note["number"]] = note["name"]
+                    else:
+                        self.apply(file.attempt, note)
+                except MALFORMED:  # The last records of a killed run have no checksum.
+                    self._report(file.name, file.offset)
             count, latest = self.summarize(file, block)
+            if count < format.count_points(block.records):  # Their name's note is lost.
+                self._report(file.name, file.offset)
             file.points += count
             if count and file.attempt == max(self.attempts, default=0):
                 self.note_heartbeat(file.attempt, latest)

@@ -9,7 +9,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -23,6 +23,8 @@ from mlmetrics._util import protobuf
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import without_credentials
 
+# Of a body, unpacked. That of a refusal is only quoted from, so the rest of it is dropped.
+MAX_ANSWER, _MAX_REFUSAL = 256 * 2**20, 2**20
 _LONGEST_EXPLANATION = 500
 
 
@@ -92,6 +94,7 @@ class Client:
                 timeout=timeout,
                 allow_redirects=False,
                 verify=self._verify,
+                hooks={"response": _limit_body},
             )
         except (requests.RequestException, OSError) as error:
             raise self._no_answer(error, timeout) from None
@@ -141,6 +144,24 @@ class Client:
 
 def _keep_headers(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
+
+
+def _limit_body(answer: requests.Response, **options: Any) -> None:
+    """requests has no limit of its own, and reads every body through `iter_content`."""
+    refused, parts = answer.status_code >= 300, answer.iter_content(2**16)
+
+    def within_limit(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        del answer.iter_content  # The cycle would keep the body until a garbage collection.
+        left = _MAX_REFUSAL if refused else MAX_ANSWER
+        for part in parts:
+            if (left := left - len(part)) < 0:
+                answer.close()
+                if refused:
+                    return
+                raise OSError(f"its answer is larger than {MAX_ANSWER // 2**20} MiB, the limit")
+            yield part
+
+    answer.iter_content = within_limit  # type: ignore[method-assign]
 
 
 def _explanation(answer: requests.Response) -> bytes:

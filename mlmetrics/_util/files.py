@@ -19,6 +19,7 @@ from mlmetrics._util.threads import wait_until
 if sys.platform != "win32":
     import fcntl
 
+MAX_STORED = 256 * 2**20
 _PLAIN = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,78}[a-z0-9_])?"
 )
@@ -48,10 +49,15 @@ def store(path: Path, content: Any, mode: int = 0o666) -> None:
 
 def load(path: Path) -> Any:
     """What `store` wrote. Raises ValueError if it has been damaged."""
+    if path.stat().st_size > MAX_STORED:
+        raise ValueError(f"{path} is larger than {MAX_STORED // 2**20} MiB, which is the limit")
     match = re.fullmatch(rb'\{"crc":"([0-9a-f]{8})","body":(.*)\}', path.read_bytes(), re.DOTALL)
     if not match or int(match[1], 16) != crc32(match[2]):
         raise ValueError(f"{path} fails its checksum")
-    return json.loads(match[2])
+    try:
+        return json.loads(match[2])
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply") from None
 
 
 class Descriptor:

@@ -11,6 +11,9 @@ from typing import Any
 
 logger = logging.getLogger("mlmetrics")
 
+# What using JSON raises where it is not of the expected shape.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
 # A password may have a bare slash in it, but digits and then a slash are a port and a path.
 # It ends before the next URL, or a text of many URLs would take quadratic time.
 _USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/|//)(?:(?!://)[^\s@])*)@")

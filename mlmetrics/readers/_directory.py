@@ -22,11 +22,12 @@ from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._util.env import DEFAULT_DIR
 from mlmetrics._util.files import component
-from mlmetrics._util.log import WarnOnce
+from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._annotation import Annotation, write_annotation
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._index import RunIndex
 from mlmetrics.readers._run_folders import RunFolders, is_run
+from mlmetrics.readers._shape import Misshapen, check_shape
 from mlmetrics.readers._view import RunView, view_of
 
 
@@ -129,7 +130,7 @@ class DirectoryReader(Reader):
             try:
                 if found := self._read_run(directory):
                     runs.append(found)
-            except (NewerFormat, OSError) as error:
+            except (NewerFormat, Misshapen, OSError) as error:
                 if unread is not None:
                     unread[directory] = error
                 elif run_id is not None and directory.name == component(run_id):
@@ -174,6 +175,16 @@ class DirectoryReader(Reader):
             return state
 
     def _read_run(self, directory: Path) -> Found | None:
+        try:
+            return self._read_journals(directory)
+        except (NewerFormat, OSError):
+            raise
+        except MALFORMED as error:
+            with self._lock:
+                self._states.pop(directory, None)
+            raise Misshapen(directory, error) from error
+
+    def _read_journals(self, directory: Path) -> Found | None:
         # Asked before reading: a run that ends in between must not seem to have died.
         held = files.is_held(directory)
         state = self._state_of(directory)
@@ -186,6 +197,7 @@ class DirectoryReader(Reader):
             if rank := rank_in_id(state.run_id):
                 state.description.defaults.setdefault("rank", rank)
             run, offsets = state.info(), state.offsets()
+        check_shape(run, offsets)
         load = JournalHistories(state, offsets, run._attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.
         alive = held or (files.is_held(directory) if state.host == files.host() else None)

@@ -15,7 +15,7 @@ from requests import Response
 from mlmetrics._formats.prometheus import groups, schema
 from mlmetrics._model import heartbeat_ceased
 from mlmetrics._net.http import Client, HttpError
-from mlmetrics._util.log import WarnOnce
+from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._removal import Removal
 from mlmetrics.readers._view import RunView, view_of, without_history
@@ -66,7 +66,7 @@ class GatewayReader(Reader):
 
     def _view(self, held: groups.Held, now: float) -> RunView:
         # Silent by the gateway's clock too, since the run's or this host's may be wrong.
-        run, pushed = held.run, float(held.source[groups.PUSH_TIME]["metrics"][0]["value"])
+        run, pushed = held.run, groups.pushed_at(held.source)
         silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
         alive = None if silent or not run._heartbeat_interval else True
         return view_of(run, self._no_history, alive=alive)
@@ -89,8 +89,8 @@ class GatewayReader(Reader):
         with suppress(TypeError, ValueError):
             now = parsedate_to_datetime(answer.headers.get("Date", "")).timestamp()
         try:
-            return answer.json()["data"] or [], now
-        except (ValueError, KeyError, TypeError):
+            return groups.checked(answer.json()), now
+        except MALFORMED:
             raise HttpError(f"{self.location} did not answer as a Pushgateway does") from None
 
     def _decoded(self, found: list[groups.Group]) -> Iterator[groups.Held]:

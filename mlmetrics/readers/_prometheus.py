@@ -19,7 +19,7 @@ from mlmetrics._model.history import History
 from mlmetrics._model.succession import CLOCK_SKEW
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
-from mlmetrics._util.log import WarnOnce
+from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._view import RunView, view_of
 
@@ -150,7 +150,7 @@ class PrometheusReader(Reader):
             try:
                 if found := snapshot.decode(copy.job, copy.run_id, at, samples):
                     yield copy, found
-            except (KeyError, TypeError, ValueError, OverflowError):
+            except MALFORMED:
                 self._once.warn(copy, f"Run {copy.run_id!r} is left out: its series are damaged.")
 
     def _of_newest_attempts(self, latest: dict[_Copy, Snapshot]) -> dict[_Copy, Snapshot]:

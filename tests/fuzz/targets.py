@@ -296,6 +296,7 @@ def _group():
     for family, labels, value in [
         (schema.STATE, {"state": "finished"}, 1),
         (schema.START, {}, THEN),
+        ("push_time_seconds", {}, THEN),
         (schema.PARAM, {"param": "lr", "value": "[0.1]"}, 1),
         (schema.INFO, {"team": "a"}, 1),
         (schema.DESCRIPTION, {"field": "objective", "value": "loss:min"}, 1),

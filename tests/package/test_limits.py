@@ -11,6 +11,7 @@ CONSTANTS = """
     _model:MAX_PARAMS _core.param_notes:_MAX_DEFAULT_PARAMS _model.params:MAX_SIZE
     _model.params:MAX_SIZE/_model.params:_ITEM _model.params:_MAX_TOTAL_SIZE
     _formats.prometheus.schema:LONGEST_LABEL _formats.prometheus.schema:_LABEL_BYTES
+    _net.http:MAX_ANSWER _util.files:MAX_STORED
     _formats.tensorboard.scan:MAX_TAGS _formats.tensorboard.decode:_LONGEST_TEXT
     _util.protobuf:MAX_FIELDS _formats.tensorboard.scan:MAX_OVERLAP
     _formats.tensorboard.framing:SMALL_RECORD

@@ -7,6 +7,7 @@ from typing import Literal
 
 from mlmetrics._formats.prometheus import query
 from mlmetrics._net.http import Client, HttpError
+from mlmetrics._util.log import MALFORMED
 
 
 def server_kind(
@@ -29,7 +30,7 @@ def server_kind(
     status = None
     try:
         answer = (gateway or client).request("GET", "/api/v1/metrics", timeout=timeout)
-        with suppress(ValueError, TypeError):
+        with suppress(*MALFORMED):
             if "data" in answer.json():
                 return "pushgateway"
     except HttpError as error:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from mlmetrics._formats.prometheus import schema
 from mlmetrics._model import RunInfo
 from mlmetrics._model.succession import order_of
+from mlmetrics._util.log import MALFORMED
 
 PATH, HEALTH_PATH = "/api/v1/metrics", "/-/healthy"
 PUSH_TIME = "push_time_seconds"
@@ -41,6 +42,18 @@ def as_copy(text: bytes) -> bytes:
     return _FAMILY.sub(rf"\1{_COPY_PREFIX}".encode(), text)
 
 
+def checked(answer: Any) -> list[Group]:
+    """The groups in the API's answer. Raises one of `MALFORMED` if they are not groups."""
+    groups = list(answer["data"] or ())
+    if not all(isinstance(text, str) for each in groups for text in each["labels"].values()):
+        raise TypeError("a label is not text")
+    return groups
+
+
+def pushed_at(group: Group) -> float:
+    return float(group[PUSH_TIME]["metrics"][0]["value"])
+
+
 def runs_in(groups: Iterable[Group], on_damage: Callable[[object], None]) -> Iterator[Held]:
     """`on_damage` gets the key of a group that is not a whole run."""
     mains: list[Group] = []
@@ -58,8 +71,9 @@ def runs_in(groups: Iterable[Group], on_damage: Callable[[object], None]) -> Ite
             try:
                 samples = _samples(group, _PREFIX if group is main else _COPY_PREFIX)
                 if run := schema.decode(job, run_id, samples):
+                    pushed_at(group)  # A group without that is damaged too.
                     states.append((run, group))
-            except (KeyError, TypeError, ValueError, OverflowError):
+            except MALFORMED:
                 on_damage(group["labels"])
         if states:
             run, source = max(states, key=lambda each: (order_of(each[0]), each[0]._heartbeat))

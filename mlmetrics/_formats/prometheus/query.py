@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlmetrics._util.errors import ServerError
-from mlmetrics._util.log import without_credentials
+from mlmetrics._util.log import MALFORMED, without_credentials
 
 if TYPE_CHECKING:
     from mlmetrics._net.http import Client
@@ -80,6 +81,14 @@ def _quoted(text: str) -> str:
     return '"' + re.sub("[\0-\x1f\x7f\ufffd]", lambda m: rf"\u{ord(m[0]):04x}", plain) + '"'
 
 
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED:
+        raise NotPrometheus("it did not answer as Prometheus does") from None
+
+
 class Api:
     """A client of the query API, for one thread at a time."""
 
@@ -88,6 +97,7 @@ class Api:
         #: The milliseconds that a query is cut to, once the server has refused a longer one.
         self.longest: int | None = None
 
+    @_well_formed()
     def instant(
         self, expression: str, time: int | None = None, *, timeout: float
     ) -> list[tuple[dict[str, str], float]]:
@@ -95,6 +105,7 @@ class Api:
         found = self._query(expression, time, timeout)
         return [(series["metric"], float(series["value"][1])) for series in found]
 
+    @_well_formed()
     def raw(self, selected: str, first: int, last: int, *, timeout: float) -> list[Series]:
         """The samples as they were stored, from the millisecond `first` to `last`."""
         # By time, because VictoriaMetrics keeps a sample as often as it was sent.
@@ -108,11 +119,13 @@ class Api:
                 result.append(Series(dict(labels), times, [float(samples[t]) for t in times]))
         return result
 
+    @_well_formed()
     def count(self, selected: str, first: int, last: int, *, timeout: float) -> int:
         """At least the number of samples that `raw` would give."""
         found = self._over_time("sum(count_over_time({}))".format, selected, first, last, timeout)
         return int(sum(float(series["value"][1]) for series in found))
 
+    @_well_formed()
     def latest(
         self, selected: str, first: int, last: int, *, parts: int, timeout: float, by: str = "last"
     ) -> list[tuple[dict[str, str], float]]:
@@ -157,11 +170,10 @@ class Api:
         if time is not None:
             form["time"] = f"{time / 1000:.3f}"
         response = self._client.request("POST", PATH, data=form, timeout=timeout)
-        try:
-            answer = response.json()
-            result = list(answer["data"]["result"] or ())
-        except (ValueError, KeyError, TypeError):
-            raise NotPrometheus("it did not answer as Prometheus does") from None
+        answer = response.json()
+        result = list(answer["data"]["result"] or ())
+        if not all(isinstance(text, str) for each in result for text in each["metric"].values()):
+            raise TypeError("a label is not text")
         # These queries give no cause for a warning but a store that could not be read.
         if answer.get("warnings") or answer.get("isPartial"):
             said = without_credentials(f"{answer.get('warnings') or 'isPartial'!r:.500}")
