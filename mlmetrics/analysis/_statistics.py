@@ -14,9 +14,12 @@ _RESAMPLES = 5000
 # Only this share of the allowed error is spent, so that the promise also holds in the worst cases,
 # where all configurations tie and one is far noisier than the rest.
 _SPENT = 0.7
-# From so many configurations on, if the quartiles of their deviations are within this ratio, the
-# deviations are taken to say something about one another.
-_ENOUGH_TO_SHARE, _SIMILAR = 6, 4.5
+# From so many configurations on, their deviations are taken to say something about one another,
+# if the quartiles are within one ratio, and the ninth decile within another of the median.
+_ENOUGH_TO_SHARE, _QUARTILE_RATIO, _DECILE_RATIO = 6, 4.5, 3.5
+# The deviation of two or of three runs is then mostly chance. Under so many times the median it
+# is replaced by a multiple of the median. The figures come from simulation; see docs/analysis.md.
+_USUAL_OF_TWO, _USUAL, _MULTIPLE_FOR_THREE = 2.5, 2.0, 1.2
 
 
 class Sample(NamedTuple):
@@ -66,14 +69,26 @@ def ruled_out(samples: Sequence[Sample], confidence: float) -> Any:
     if deviation.any() and not deviation.all():
         # Runs that tie on a metric such as accuracy do not show it to be exact.
         deviation[deviation == 0] = statistics.median_low(deviation[deviation > 0])
+    own, rival, freedom = deviation, deviation, size - 1
+    if typical := _typical(deviation.tolist()):
+        usual = deviation < _USUAL * typical
+        own = np.where((size == 2) & (deviation < _USUAL_OF_TWO * typical), typical, deviation)
+        rival = np.where(
+            usual & (size == 3), _MULTIPLE_FOR_THREE * typical, deviation.clip(typical)
+        )
+        freedom = freedom + (usual & (size > 2))
     # A sample's own bad luck is the same in all of its comparisons, but each rival is a new chance.
-    own = np.maximum(_t(size - 1, error), -special.ndtri(each)) * deviation / np.sqrt(size)
-    freedom = size - 1
-    low, typical, high = statistics.quantiles(deviation.tolist(), method="inclusive")
-    if len(samples) >= _ENOUGH_TO_SHARE and high < _SIMILAR * low:
-        deviation, freedom = np.maximum(deviation, typical), freedom + (size > 2)
-    rival = _t(freedom, each) * deviation / np.sqrt(size)
+    own = np.maximum(_t(size - 1, error), -special.ndtri(each)) * own / np.sqrt(size)
+    rival = _t(freedom, each) * rival / np.sqrt(size)
     return center - center[:, None] > np.hypot(own[:, None], rival)
+
+
+def _typical(deviations: Sequence[float]) -> float | None:
+    """The median, if the deviations are many and alike."""
+    low, median, high = statistics.quantiles(deviations, method="inclusive")
+    decile = statistics.quantiles(deviations, n=10, method="inclusive")[-1]
+    alike = high < _QUARTILE_RATIO * low and decile < _DECILE_RATIO * median
+    return median if alike and len(deviations) >= _ENOUGH_TO_SHARE else None
 
 
 def ruled_out_in_pairs(table: Sequence[Sequence[float]], confidence: float, *, folds: bool) -> Any:

@@ -24,6 +24,7 @@ TIES = {
     "its rivals are noisy, with 2 seeds": ([0] * 24, [1] + [3] * 23, [10] + [2] * 23),
     "a quarter are noisy, with 2 seeds": ([0] * 24, [1] * 18 + [30] * 6, [6] * 18 + [2] * 6),
     "a fifth are noisy": ([0] * 24, [1] * 19 + [30] * 5, [3] * 24),
+    "a third are noisy": ([0] * 24, [1] * 17 + [12] * 7, [3] + [10] * 16 + [3] * 7),
     "all differ": ([0] * 12, [1.5**i for i in range(12)], [2, 3, 5, 8] * 3),
 }
 LEADS = {
@@ -32,9 +33,6 @@ LEADS = {
     "of 8": ([1] * 8, [3] * 8),
     "of 24": ([1] * 24, [3] * 24),
     "of 8 that differ": ([1, 0.2, 0.4, 0.6, 0.8, 1, 1, 0.5], [3, 3, 5, 3, 4, 3, 8, 3]),
-}
-# Here the two promises conflict, and that of marking the best is the one that is kept.
-HARD_LEADS = {
     "of 50": ([1] * 50, [3] * 50),
     "of 8, two of which have 2 seeds": ([1] * 8, [3, 2, 3, 5, 2, 3, 4, 3]),
 }
@@ -57,13 +55,13 @@ def test_the_truly_best_is_marked_in_95_percent_of_sweeps(case):
     assert rate >= 0.95
 
 
-@pytest.mark.parametrize("case", LEADS | HARD_LEADS)
+@pytest.mark.parametrize("case", LEADS)
 def test_one_that_is_10_deviations_ahead_stands_alone_in_85_percent(case):
-    deviations, counts = (LEADS | HARD_LEADS)[case]
+    deviations, counts = LEADS[case]
     marks = marked([10] + [0] * (len(counts) - 1), deviations, counts)
     rate = (marks[:, 0] & (marks.sum(axis=1) == 1)).mean()
     print(f"{case}: {rate:.1%}")
-    assert rate >= (0.85 if case in LEADS else 0.65)
+    assert rate >= 0.85
 
 
 @pytest.mark.parametrize(("stat", "runs"), [("mean", 3), ("iqm", 8)])
