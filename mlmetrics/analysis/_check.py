@@ -15,6 +15,7 @@ from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
 from mlmetrics.analysis._gate_config import Condition, GateConfig
+from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import divergence, outcome, trials
 from mlmetrics.analysis._quantities import WALL_TIME, NoValue, Quantity
 from mlmetrics.analysis._wording import count, distinct, joined, number
@@ -105,7 +106,7 @@ def check(
 
     state = _state(run)
     if state.status == "failed" and not asked and run.state != "running":
-        state = _excused(state, gate, earlier)
+        state = _excused(state, run, gate, earlier)
     checks = [state, *asked, *_configured(gate, run, good, waived=state.status == "skipped")]
     if goal and state.status != "skipped" and all(c.name != _summary_config.GOAL for c in checks):
         checks.append(_present(Quantity.named(_summary_config.GOAL, [run], by, goal), run))
@@ -139,8 +140,9 @@ def _state(run: RunView) -> Check:
     )
 
 
-def _excused(state: Check, gate: GateConfig, earlier: Sequence[RunView]) -> Check:
-    if not gate.fails_failed_runs:
+def _excused(state: Check, run: RunView, gate: GateConfig, earlier: Sequence[RunView]) -> Check:
+    # A run that diverged and went on to the end is a bad result, not a failed job.
+    if not gate.fails_failed_runs and run.state not in ("finished", "stopped"):
         return _waived(state, "alert_for_failed_jobs is false")
     if gate.needs_two_failures and earlier and outcome(earlier[-1]) == "completed":
         return _waived(state, "it is the first failure in a row")
@@ -161,13 +163,13 @@ def _configured(
     conditions = {name: gate.conditions.get(name, gate.default) for name in names if not waived}
     yield from (_present(quantity(name), run) for name in gate.required)
     for name, condition in conditions.items():
-        if condition is None:
-            yield Check(name=name, status="skipped", reason="it has no success condition")
-            continue
-        result = _test(quantity(name), condition, run, earlier)
+        if condition is not None:
+            result = _test(quantity(name), condition, run, earlier)
+        elif (result := _present(quantity(name), run)).status == "passed":
+            result = replace(result, status="skipped", reason="it has no success condition")
         if result.status == "failed" and not gate.fails_out_of_bounds:
             result = _waived(result, "alert_for_oob_metrics is false")
-        elif result.status == "failed" and gate.needs_two_failures and earlier:
+        elif result.status == "failed" and gate.needs_two_failures and earlier and condition:
             before = _test(quantity(name), condition, earlier[-1], earlier[:-1])
             if before.status != "failed":
                 result = _waived(result, "it is the first failure in a row")
@@ -206,7 +208,7 @@ def _test(
         return result
     bound, basis = condition.threshold, ""
     if bound is None or condition.wait:
-        values = _earlier_values(quantity, earlier, condition.window)
+        used, values = _earlier_values(quantity, earlier, condition.window)
         if len(values) < (needed := _needed(condition)):
             reason = f"needs {count(needed, 'earlier run')}, and has {len(values)}"
             return replace(result, status="skipped", reason=reason)
@@ -219,6 +221,8 @@ def _test(
             )
             if usual.count < len(values):
                 basis += f" (not counting {len(values) - usual.count} out of bounds)"
+            if mixed := [name for name in group_runs(used).by if name != "run"]:
+                basis += f"; they differ in {joined(mixed)}, which may widen the bound"
     if holds(result.value, condition.operator, bound):
         return replace(result, bound=bound, reason=basis and f"within {basis}")
     value, limit = distinct(result.value, bound)
@@ -233,14 +237,19 @@ def _needed(condition: Condition) -> int:
     return max(condition.wait, 2 if condition.deviations else 1)
 
 
-def _earlier_values(quantity: Quantity, runs: Sequence[RunView], most: int | None) -> list[float]:
+def _earlier_values(
+    quantity: Quantity, runs: Sequence[RunView], most: int | None
+) -> tuple[list[RunView], list[float]]:
+    """The latest runs that have a value, and their values, oldest first."""
+    used: list[RunView] = []
     values: list[float] = []
     for run in reversed(runs):
         if len(values) == most:
             break
         with suppress(NoValue):
             values.append(quantity.of(run))
-    return values[::-1]
+            used.append(run)
+    return used[::-1], values[::-1]
 
 
 class _Baseline:

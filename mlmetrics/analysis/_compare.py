@@ -10,15 +10,14 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-from mlmetrics._model.measures import is_timing
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics._util.checks import finite, one_of
 from mlmetrics.analysis import _extra, _verdict
 from mlmetrics.analysis._comparison import Comparison, Estimate, Group
-from mlmetrics.analysis._grouping import Configuration, Grouping, group_runs, is_seed
-from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.analysis._grouping import Configuration, Grouping, fixed_seeds, group_runs, is_seed
+from mlmetrics.analysis._outcome import outcome, trials, without_searches
 from mlmetrics.analysis._overview import rankings
 from mlmetrics.readers import RunView
 
@@ -43,7 +42,7 @@ def compare(
     (`by="last"`), or that at the step where the metric `at` was best. `group_by` names the params
     that make a configuration. `stat` is "mean" or "iqm", the interquartile mean.
     """
-    views, stat = _without_parents(trials(runs)), one_of(stat, "stat", STATS)
+    views, stat = without_searches(trials(runs)), one_of(stat, "stat", STATS)
     if not 0.5 <= (confidence := finite(confidence, "confidence")) < 1:
         raise ValueError(
             f"confidence must be from 0.5 to below 1, such as 0.95, not {confidence:g}"
@@ -57,14 +56,16 @@ def compare(
     else:
         objective, selector = rankings(views, metric, mode, by, at)
     check_logged(views, objective.metric)
-    grouping = group_runs(views, over, group_by)
+    grouping = group_runs(without_searches(views, objective.metric), over, group_by)
     samples = [_collect(each, grouping, objective, selector) for each in grouping.configurations]
     groups = [_group(sample, stat) for sample in samples]
     if not any(group.n for group in groups):
         raise LookupError(_verdict.nothing_counts(groups, objective, selector))
-    blocks: tuple[str, ...] = ()
+    blocks = tuple(name for name in grouping.over if not is_seed(name))
+    uneven = blocks if _are_uneven(samples, blocks) else ()
+    if not (find_spec("scipy") and stat == "mean" and _can_pair(samples, blocks)):
+        blocks = ()
     if find_spec("scipy"):
-        blocks = _blocks(samples, grouping) if stat == "mean" else ()
         groups = _judged(groups, samples, blocks, objective.mode, stat, confidence)
     sign = 1 if objective.mode == "min" else -1
     groups.sort(key=lambda group: math.inf if group.mean is None else sign * group.mean)
@@ -81,19 +82,9 @@ def compare(
     )
     return replace(
         comparison,
-        notes=tuple(_verdict.notes(comparison, pooled=group_by is not None)),
+        notes=tuple(_verdict.notes(comparison, pooled=group_by is not None, uneven=uneven)),
         verdict=_verdict.verdict(comparison),
     )
-
-
-def _without_parents(runs: Sequence[RunView]) -> list[RunView]:
-    """The run around a search, which logs no result of its own, is no configuration."""
-    parents = {(run.job, run.labels.get("parent")) for run in runs}
-    return [
-        run
-        for run in runs
-        if (run.job, run.run_id) not in parents or not all(map(is_timing, run.metrics))
-    ]
 
 
 @dataclass
@@ -111,6 +102,7 @@ def _collect(
     configuration: Configuration, grouping: Grouping, objective: Ranking, selector: Ranking | None
 ) -> _Sample:
     sample, seen = _Sample(configuration), set()
+    seeded = grouping.over or fixed_seeds(configuration.runs, grouping.over)
     for run in configuration.runs:
         if (state := outcome(run, objective.metric)) != "completed":
             sample.left_out[state] += 1
@@ -121,7 +113,7 @@ def _collect(
             continue
         # The same seed with the same result again says nothing more about the noise.
         repeat = (*(param_key(run.params.get(name)) for name in grouping.over), value)
-        if grouping.over and repeat in seen and not grouping.pools:
+        if seeded and repeat in seen and not grouping.pools:
             sample.left_out["duplicates"] += 1
             continue
         seen.add(repeat)
@@ -174,11 +166,16 @@ def _estimate(values: Sequence[float], stat: str) -> Estimate:
     )
 
 
-def _blocks(samples: Sequence[_Sample], grouping: Grouping) -> tuple[str, ...]:
-    """The params such as `fold` to pair runs by, if every configuration has the same values."""
-    names = tuple(name for name in grouping.over if not is_seed(name))
+def _can_pair(samples: Sequence[_Sample], names: Sequence[str]) -> bool:
+    """Whether every repeated configuration has the same values of params such as `fold`."""
     held = {frozenset(_by_block(sample, names)) for sample in samples if len(sample.values) > 1}
-    return names if len(held) == 1 and len(held.pop()) > 2 else ()
+    return len(held) == 1 and len(held.pop()) > 2
+
+
+def _are_uneven(samples: Sequence[_Sample], names: Sequence[str]) -> bool:
+    """Whether configurations share some values of such params, but not all."""
+    held = [frozenset(_by_block(sample, names)) for sample in samples if sample.values]
+    return len(set(held)) > 1 and len(frozenset().union(*held)) < sum(map(len, held))
 
 
 def _by_block(sample: _Sample, names: Sequence[str]) -> Mapping[tuple[str, ...], list[float]]:

@@ -19,13 +19,15 @@ _Column = list[Any]
 
 # These are matched against a param's words, as in "trainer default root dir".
 _SEED = re.compile(r"\b(seeds?\d*|random state|rng|prng key|seed (\d+|value|id|everything))$")
+_FOLD = re.compile(r"(?<!\bn )(?<!\bk )(?<!\bnum )\bfold( (id|idx|index))?$")
 _BOOKKEEPING = re.compile(
     r"\b(out|outputs?|log|logs|logging|save|saving|run|work|working|results?|checkpoints?|exp"
     r"|experiment|tensorboard|tb|wandb|default root|tmp|temp|trial|cache) ?(dir|directory|folder)$"
     r"|\b(out|output|log|save|results?|tensorboard) ?(path|file)$"
     r"|\b(run|trial|job|task array|slurm \w+|wandb|process) (id|index|idx|number|num|uuid)$"
     r"|\b(run|trial|wandb) name$|^(trial|run|repeat|rep|replicate)$"
-    r"|\b(time ?stamp|(start|launch|end) (time|date)|(created|started)( at)?|date|datetime|uuid"
+    r"|(^|\b(run|launch|creation) )date ?(time)?$"
+    r"|\b(time ?stamp|(start|launch|end) time|(created|started)( at)?|uuid"
     r"|hostname|host|pid|port|local rank|(gpu|device|cuda) (id|index)|visible devices)$"
 )
 _NAMING = re.compile(
@@ -69,6 +71,16 @@ class Grouping:
 def is_seed(name: str) -> bool:
     text = " ".join(words(name))
     return bool(_SEED.search(text)) and not re.search(r"\b(n|num|number)\b", text)
+
+
+def is_fold(name: str) -> bool:
+    return bool(_FOLD.search(" ".join(words(name))))
+
+
+def fixed_seeds(runs: Sequence[RunView], over: Collection[str]) -> list[str]:
+    """The seeds that are set, if nothing is recorded that the runs were repeated over."""
+    held = {name for run in runs for name, value in run.params.items() if value is not None}
+    return [] if over else sorted(filter(is_seed, held))
 
 
 def group_runs(

@@ -15,8 +15,8 @@ from mlmetrics._model.values import as_number, param_key
 from mlmetrics._util.log import logger
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._grouping import group_runs
-from mlmetrics.analysis._outcome import outcome, trials
-from mlmetrics.analysis._verdict import ignored_note
+from mlmetrics.analysis._outcome import outcome, trials, without_searches
+from mlmetrics.analysis._verdict import folds_note, ignored_note
 from mlmetrics.analysis._wording import count, joined
 from mlmetrics.readers import RunView
 
@@ -70,10 +70,11 @@ def assess(
         _extra.require(module, "Importance")
     from scipy.stats import rankdata
 
-    if not (views := trials(runs)):
+    if not (views := without_searches(trials(runs))):
         raise LookupError("there are no runs to learn from")
     objective = objective_of(views, metric, mode, by)
     check_logged(views, objective.metric)
+    views = without_searches(views, objective.metric)
     grouping = group_runs(views, over)
     scored = [
         (configuration.params, badness)
@@ -95,11 +96,14 @@ def assess(
     warnings = tuple(_doubts(columns, ranks, tied))
     first, share = next(iter(shares.items()))
     claim = f"{first} matters most to {objective.metric}, with a share of {share:.0%}"
+    notes = [objective.caveat, ignored_note(grouping.ignored), folds_note(grouping.by)]
+    if left_out := len(views) - len(scored):
+        notes.append(f"Left out as failed, running or without a value: {count(left_out, 'run')}.")
     return Importances(
         objective=objective,
         n=len(scored),
         shares=shares,
-        notes=tuple(filter(None, (objective.caveat, ignored_note(grouping.ignored)))),
+        notes=tuple(filter(None, notes)),
         warnings=warnings,
         verdict=f"{claim}{', but these runs cannot show that for sure' if warnings else ''}.",
     )

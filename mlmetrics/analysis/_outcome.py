@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from mlmetrics._model import is_other_rank
-from mlmetrics._model.measures import is_main_loss
+from mlmetrics._model.measures import is_main_loss, is_timing
+from mlmetrics._model.values import differing_params
 from mlmetrics.readers import NoHistory, RunView
 from mlmetrics.readers._curves import chunks
 
@@ -78,3 +79,28 @@ def trials(runs: Iterable[RunView]) -> list[RunView]:
         if not is_other_rank(run):
             unique.setdefault((run.job, run.run_id, round(run.start_time, 2)), run)
     return list(unique.values())
+
+
+def without_searches(runs: Sequence[RunView], metric: str | None = None) -> list[RunView]:
+    """Less the run around a search, unless it has `metric` and all that its trials differ in.
+
+    Not every tuner labels its trials with that run. Without a label, it is one that has logged no
+    result, and has none of the params in which those with results differ.
+    """
+    parents = {(run.job, run.labels.get("parent")) for run in runs}
+    empty = {id(run) for run in runs if all(map(is_timing, run.metrics))}
+    others = [r for r in runs if id(r) not in empty and (r.job, r.run_id) not in parents]
+    if len(others) == len(runs):
+        return others
+    searched = set(differing_params(others))
+    shared = searched.intersection(*(run.params for run in others))
+
+    def is_search(run: RunView) -> bool:
+        if (run.job, run.run_id) in parents:
+            has_result = metric in run.metrics if metric else id(run) not in empty
+            return not (has_result and shared.issubset(run.params))
+        # A trial may fail before it has recorded its params.
+        is_bare = id(run) in empty and bool(searched) and searched.isdisjoint(run.params)
+        return is_bare and outcome(run) != "failed"
+
+    return [run for run in runs if not is_search(run)]

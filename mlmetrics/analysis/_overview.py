@@ -20,7 +20,7 @@ from mlmetrics._model.objective import (
 )
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params
-from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._grouping import group_runs, is_fold
 from mlmetrics.analysis._outcome import trials
 from mlmetrics.readers import RunView
 
@@ -142,9 +142,12 @@ def _at_best(run: RunView, selector: Ranking) -> RunView:
     return replace(run, metrics=Metrics(summaries))
 
 
-def repeats_seeds(runs: Sequence[RunView]) -> bool:
-    """Whether configurations were repeated over seeds, so that the best run may be a lucky one."""
+def luck_note(runs: Sequence[RunView]) -> str:
+    """What to do if configurations were repeated, so that the best run may be a lucky one."""
     grouping = group_runs(trials(runs))
+    if fold := next(filter(is_fold, grouping.by), None):
+        return f"The best run may have the easiest fold: use `mlmetrics compare --over {fold}`."
     seeded = bool(grouping.over) or grouping.by == ("run",)
-    sizes = [len(configuration.runs) for configuration in grouping.configurations]
-    return seeded and max(sizes) > 1
+    if seeded and any(len(each.runs) > 1 for each in grouping.configurations):
+        return "The best of several seeds may be luck: `mlmetrics compare` tests that."
+    return ""

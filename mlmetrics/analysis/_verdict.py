@@ -9,6 +9,7 @@ from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics.analysis._comparison import Comparison, Group
 from mlmetrics.analysis._extra import INSTALL
+from mlmetrics.analysis._grouping import fixed_seeds, is_fold
 from mlmetrics.analysis._wording import configuration, count, distinct, joined, number
 
 _FEW_FOR_A_BOOTSTRAP = 10
@@ -71,7 +72,7 @@ def verdict(comparison: Comparison) -> str:
     return f"{leads}, and that is more than noise: it is the best {level}."
 
 
-def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
+def notes(comparison: Comparison, *, pooled: bool, uneven: Sequence[str]) -> Iterator[str]:
     """What was assumed or left out."""
     groups = comparison.groups
     rankings = (comparison.objective, comparison.at)
@@ -82,10 +83,13 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
         yield f"Runs in a group may also differ in {ignored}, which counts as noise."
     elif ignored:
         yield ignored_note(comparison.ignored)
-    if not pooled and any(_repeats_a_seed(group, comparison.over) for group in groups):
+    if not pooled:
+        yield from filter(None, [folds_note(comparison.group_by)])
+        yield from _doubts_about_repeats(comparison)
+    if uneven:
         yield (
-            f"Some runs of one configuration have the same {joined(comparison.over)}. If they "
-            "differ in more than that, name the params to group by."
+            f"Not every configuration has a result for each {joined(uneven)}, so one may lead only "
+            "for having had the easier ones."
         )
     if len(groups) == 1 and len(groups[0].runs) > 1 and not comparison.over and not pooled:
         yield "No param tells these runs apart, so they count as repeats. Record params in init()."
@@ -105,6 +109,28 @@ def notes(comparison: Comparison, *, pooled: bool) -> Iterator[str]:
         yield f"Runs are compared in pairs that have the same {joined(comparison.over)}."
     if comparison.stat == "iqm" and any(1 < group.n < _FEW_FOR_A_BOOTSTRAP for group in groups):
         yield f"With under {_FEW_FOR_A_BOOTSTRAP} runs, a bootstrap interval is too narrow."
+
+
+def _doubts_about_repeats(comparison: Comparison) -> Iterator[str]:
+    repeated = [group for group in comparison.groups if group.n > 1]
+    if any(_repeats_a_seed(group, comparison.over) for group in repeated):
+        yield (
+            f"Some runs of one configuration have the same {joined(comparison.over)}. If they "
+            "differ in more than that, name the params to group by."
+        )
+    if fixed := fixed_seeds([run for group in repeated for run in group.runs], comparison.over):
+        yield f"All repeats have the same {joined(fixed)}, so the noise over seeds may be greater."
+    if repeated and not any(group.sd for group in repeated):
+        yield (
+            "Repeats gave exactly the same value, so the noise counts as zero. "
+            "Check that the seed reaches the training."
+        )
+
+
+def folds_note(names: Sequence[str]) -> str:
+    if fold := next(filter(is_fold, names), None):
+        return f"{fold} counts as a setting here. To average over the folds, give --over {fold}."
+    return ""
 
 
 def ignored_note(names: Sequence[str]) -> str:

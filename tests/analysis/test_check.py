@@ -217,3 +217,24 @@ def test_summarize_reads_the_same_file():
 def test_a_bad_config_is_refused(gate, message):
     with pytest.raises(ValueError, match=message):
         check(nights(0.5), config=gate)
+
+
+def test_a_config_that_excuses_crashes_does_not_excuse_a_nan():
+    lenient = config({"loss_final": fixed("less", 1)}, alert_for_failed_jobs=False)
+    assert results(check(view({"loss": [0.5, math.nan]}), config=lenient)) == {
+        "loss_final": "failed"
+    }
+
+
+def test_a_metric_of_the_subset_must_be_there_even_without_a_condition():
+    gate = config({}, metric_subset_to_alert=["accuracy_final", "loss_final"])
+    expected = {"accuracy_final": "skipped", "loss_final": "failed"}
+    assert results(check(nights(0.9), config=gate)) == expected
+
+
+def test_a_history_of_several_configurations_is_pointed_out():
+    def reason(name):
+        runs = [view({"accuracy": value}, {name: n % 2}) for n, value in enumerate(USUAL)]
+        return check(runs, no_worse="accuracy").checks[1].reason
+
+    assert "they differ in lr" in reason("lr") and "differ" not in reason("seed")

@@ -194,3 +194,56 @@ def test_the_run_around_a_search_is_no_configuration():
     runs = [view({"system/cpu": 1}, {"epochs": 3}, run_id="search")]
     runs += [view({"loss": n}, {"epochs": 3, "lr": n}, labels={"parent": "search"}) for n in (1, 2)]
     assert [group.params for group in compare(runs).groups] == [{"lr": 1}, {"lr": 2}]
+
+
+def folds(values, **params):
+    return [view({"val/score": v}, {**params, "fold": fold}) for fold, v in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "params", "labels"),
+    [
+        ({}, {"data": "iris"}, {}),  # Its trials are not labelled.
+        ({"train/loss": 1}, {"lr": 1}, {"parent": "search"}),  # The best was refitted in it.
+        ({"val/score": 99}, {"lr": 1}, {"parent": "search"}),
+    ],
+)
+def test_the_run_around_a_search_is_neither_a_configuration_nor_a_fold(metrics, params, labels):
+    runs = [replace(run, labels=labels) for run in folds([4, 5, 6], lr=1) + folds([1, 2, 3], lr=2)]
+    result = compare([view(metrics, params, run_id="search"), *runs], over="fold")
+    found = [(group.params, len(group.runs), group.mean) for group in result.groups]
+    assert found == [({"lr": 1}, 3, 5), ({"lr": 2}, 3, 2)]
+
+
+def test_a_trial_that_failed_before_it_had_params_is_still_counted():
+    runs = [*seeds([1, 2], lr=1), *seeds([3, 4], lr=2), view({}, state="failed")]
+    assert sum(group.failed for group in compare(runs).groups) == 1
+
+
+def test_running_one_seed_again_says_nothing_of_the_noise():
+    again = [view({"loss": lr}, {"lr": lr, "seed": 42}) for lr in (1, 2) for _ in range(3)]
+    result = compare(again)
+    assert [(group.n, group.duplicates) for group in result.groups] == [(1, 2), (1, 2)]
+    assert "noise is unknown" in result.verdict
+    jittery = [view({"loss": 1 + n / 1e6}, {"seed": 42}) for n in range(3)]
+    assert any("the same seed" in note for note in compare(jittery).notes)
+    unseeded = [view({"loss": loss}, {"random_state": None}) for loss in (1, 1, 2)]
+    assert compare(unseeded).groups[0].n == 3
+    unused = seeds([0.9] * 3, lr=1) + seeds([0.8] * 3, lr=2)
+    assert any("noise counts as zero" in note for note in compare(unused).notes)
+
+
+def test_folds_that_are_not_averaged_or_not_shared_are_pointed_out():
+    def noted(text, runs, **options):
+        return any(text in note for note in compare(runs, **options).notes)
+
+    whole = folds([9, 5, 1], lr=1) + folds([8, 4, 0], lr=2)
+    assert noted("--over fold", whole) and not noted("--over fold", whole, over="fold")
+    assert not noted("--over", [view({"loss": n}, {"n_fold": n}) for n in (3, 5)])
+    assert noted("easier", whole[:-1], over="fold") and not noted("easier", whole, over="fold")
+
+
+@pytest.mark.parametrize("name", ["start_date", "train_end_date", "cutoff_date"])
+def test_a_date_that_chooses_the_data_is_a_setting(name):
+    runs = seeds([1, 2], **{name: "2019-01-01"}) + seeds([3, 4], **{name: "2021-01-01"})
+    assert compare(runs).group_by == (name,)

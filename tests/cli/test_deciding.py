@@ -203,3 +203,23 @@ def test_the_commands_work_without_numpy(runs):
     assert done.stdout.endswith("[0, 0, 0, 1]\n")
     assert "0.5625" in done.stdout and "mlmetrics-sdk[stats]" in done.stdout
     assert "mlmetrics-sdk[stats]" in done.stderr
+
+
+def test_a_check_that_cannot_be_made_replaces_the_report_that_passed(runs):
+    cli("check", "--junit", "a.xml")
+    cli("check", "--job", "absent", "--junit", "a.xml", status=1)
+    assert "nothing was checked" in ElementTree.parse("a.xml").find(".//failure").text
+
+
+def test_check_says_when_the_latest_run_is_old(runs, monkeypatch):
+    assert "ago" not in cli("check").out
+    tomorrow = time.time() + 90_000
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert "This run ended 25h ago" in cli("check").out
+
+
+def test_runs_of_several_folds_point_to_compare():
+    for fold in range(2):
+        with mlmetrics.Run("cv", params={"fold": fold}) as run:
+            run.log("val/loss", fold)
+    assert "mlmetrics compare --over fold" in cli("runs").out

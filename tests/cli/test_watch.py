@@ -117,3 +117,18 @@ def test_a_run_that_stays_diverged_is_not_read_again_for_each_frame(monkeypatch)
         assert step_after(1.0, math.nan, math.nan) == 2
         assert step_after(math.nan) == 2 and starts and 0 not in starts
         assert step_after(1.0, math.nan) == 6
+
+
+def test_the_screen_shows_progress_and_the_values_at_the_best_step():
+    with (
+        mlmetrics.Run("job", "live", total_steps=10) as run,
+        OnTerminal("watch", "--at", "val/loss", *FAST) as terminal,
+    ):
+        run.log("test/accuracy", 0.25, 1)
+        terminal.frame(lambda text: "No 'val/loss' yet" in text and "10%" in text)
+        run.log_many({"val/loss": 0.5, "test/accuracy": 0.75}, 2)
+        run.log_many({"val/loss": 0.6, "test/accuracy": 0.99}, 4)
+        lines = terminal.frame(lambda text: "40%" in text and "0.7500" in text)
+    assert "lowest val/loss" in lines[0]
+    assert re.search(r"at step +done +left", lines[1])
+    assert re.search(r"running +2 +40% +\d+s .*0\.5000 .*0\.7500", lines[2])

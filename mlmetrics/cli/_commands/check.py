@@ -13,7 +13,9 @@ from __future__ import annotations
 
 import argparse
 import math
+import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,7 @@ from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import GREEN, RED, YELLOW, Terminal
 
 _STYLES = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
+_OLD_SECONDS = 3600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +64,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
+        report = _check(args)
+    except Exception as error:
+        # Else a CI server would show no result, or the last report that passed.
+        failure = Check(name="state", status="failed", reason=f"nothing was checked: {error}")
+        _write_junit(args.junit, args.job or "mlmetrics", args.run or "", [failure])
+        raise
+    if args.json:
+        print_json({**vars(report), "run": _deciding.identity(report.run)})
+    else:
+        _print_table(report)
+    _write_junit(args.junit, report.run.job, report.run.run_id, report.checks)
+    return 0 if report.passed else 1
+
+
+def _check(args: argparse.Namespace) -> CheckReport:
+    try:
         requirements(args.require)
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -68,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     reader = _options.open_reader(args)
     if not (views := _options.passing_runs(reader, args)):
         raise Failure(_options.no_runs(reader, args))
-    report = check(
+    return check(
         views,
         run=None if args.run is None else _options.one_run(reader, args),
         require=args.require,
@@ -80,14 +99,6 @@ def run(args: argparse.Namespace) -> int:
         min_history=args.min_history,
         max_history=args.max_history,
     )
-    if args.json:
-        print_json({**vars(report), "run": _deciding.identity(report.run)})
-    else:
-        _print_table(report)
-    if args.junit:
-        args.junit.parent.mkdir(parents=True, exist_ok=True)
-        _junit(report).write(args.junit, encoding="utf-8", xml_declaration=True)
-    return 0 if report.passed else 1
 
 
 def _configuration(args: argparse.Namespace) -> dict[str, Any]:
@@ -106,7 +117,10 @@ def _print_table(report: CheckReport) -> None:
         Column("reason", [Cell(each.reason) for each in checks]),
     ]
     print(*table(replace(terminal, columns=None), columns).lines, sep="\n")
-    _deciding.conclude(terminal, (), report.verdict, GREEN if report.passed else RED)
+    # A training that crashes before init() leaves no run, and the one before it is then the latest.
+    age = time.time() - (report.run.end_time or math.inf)
+    notes = [f"This run ended {format.duration(age)} ago."] if age > _OLD_SECONDS else []
+    _deciding.conclude(terminal, notes, report.verdict, GREEN if report.passed else RED)
 
 
 def _shown(each: Check, value: float | None) -> str:
@@ -117,19 +131,21 @@ def _limit(each: Check) -> str:
     return "" if each.bound is None else f"{each.operator} {_shown(each, each.bound)}"
 
 
-def _junit(report: CheckReport) -> ElementTree.ElementTree[ElementTree.Element]:
+def _write_junit(path: Path | None, job: str, run_id: str, checks: Sequence[Check]) -> None:
     """A suite for the job, whose cases keep their names from run to run, as CI servers expect."""
-    job, statuses = printable(report.run.job), Counter(each.status for each in report.checks)
-    counts = {"tests": len(report.checks), "failures": statuses["failed"], "errors": 0}
+    if path is None:
+        return
+    job, statuses = printable(job), Counter(each.status for each in checks)
+    counts = {"tests": len(checks), "failures": statuses["failed"], "errors": 0}
     totals = {name: str(amount) for name, amount in counts.items()}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(
         root, "testsuite", totals, name=job, skipped=str(statuses["skipped"])
     )
     properties = ElementTree.SubElement(suite, "properties")
-    ElementTree.SubElement(properties, "property", name="run", value=printable(report.run.run_id))
+    ElementTree.SubElement(properties, "property", name="run", value=printable(run_id))
     seen: Counter[str] = Counter()
-    for each in report.checks:
+    for each in checks:
         seen[each.name] += 1
         name = each.name if seen[each.name] == 1 else f"{each.name} ({seen[each.name]})"
         case = ElementTree.SubElement(suite, "testcase", classname=job, name=printable(name))
@@ -138,7 +154,8 @@ def _junit(report: CheckReport) -> ElementTree.ElementTree[ElementTree.Element]:
             reason = printable(each.reason)
             ElementTree.SubElement(case, tag, message=reason).text = reason
     ElementTree.indent(root)
-    return ElementTree.ElementTree(root)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
 def _deviations(text: str) -> float:

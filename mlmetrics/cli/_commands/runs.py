@@ -26,7 +26,6 @@ from mlmetrics.readers._csv import csv_lines
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     runs_table.add_arguments(parser)
-    _options.add_at(parser)
     formats = parser.add_mutually_exclusive_group()
     _options.add_json(formats)
     formats.add_argument("--csv", action="store_true", help="print CSV")

@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 
 from mlmetrics._model import listing
+from mlmetrics._model.objective import split_mode
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger
 from mlmetrics.analysis._curves import Line, Panel, positive
@@ -112,7 +113,8 @@ class _Watch:
             return [safe(f"Waiting for runs at {self._reader.location} ...")]
         table = RunsTable(views, self._args, self._divergences)
         known = metric_names(views)
-        for name in [self._args.sort, *(self._args.metric or ())]:
+        at = self._args.at and split_mode(self._args.at)[0]
+        for name in [self._args.sort, at, *(self._args.metric or ())]:
             if name and not _select.chosen("metric", [name], known, strict=False):
                 notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
         spare = height - len(notes) - table.note_rows - 5
@@ -124,7 +126,7 @@ class _Watch:
         lines = [table.heading(terminal)]
         if not table.metrics:
             return lines + table.lines(terminal, rows)
-        curves = self._curves.of(rows, table.metrics[0])
+        curves = self._curves.of(list(map(table.whole, rows)), table.metrics[0])
         sparklines = [Cell(sparkline(terminal, curve.ys, 16)) for curve in curves]
         extra = [Column("curve", sparklines, rank=5 if charted else 3.5)]
         drawn = [n for n in _rows_that_fit(rows, _CHARTED) if charted and curves[n].xs]

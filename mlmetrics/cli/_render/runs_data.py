@@ -22,7 +22,7 @@ def entries(views: Sequence[RunView], args: argparse.Namespace) -> list[dict[str
     for view in table.listed():
         found.append(entry(table.whole(view), narrowed(table.whole(view), args)))
         if args.at:
-            summaries = narrowed(view, args).metrics.items()
+            summaries = narrowed(view, args).metrics.items() if table.at else {}.items()
             found[-1]["at"] = {name: Point(s.step, s.last, s.timestamp) for name, s in summaries}
     return found
 

@@ -17,8 +17,8 @@ from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.analysis import Divergence, divergence, progress
 from mlmetrics.analysis._overview import (
     headline,
+    luck_note,
     metric_names,
-    repeats_seeds,
     standings,
     step_of,
     telling_params,
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sort", metavar="METRIC", help="rank the runs by this metric, best first")
     _options.add_mode(parser, "the metric that ranks the runs")
     _options.add_by(parser)
-    parser.set_defaults(at=None)
+    _options.add_at(parser)
 
 
 class Divergences:
@@ -94,12 +94,14 @@ class RunsTable:
         if asked and asked[0] not in args.metric:
             asked.sort(key=lambda name: name != usual[0])
         metric, mode = args.sort or next(iter(asked), None), args.mode
-        at = args.at if views else None
+        # Under `watch`, the metric may be yet to come.
+        at = args.at if args.at and split_mode(args.at)[0] in metric_names(views) else None
         self._standings = found = standings(views, metric, mode, by=args.by, at=at)
         self._mode_assumed = bool(args.sort) and found.ranking is None
         if self._mode_assumed:
             self._standings = found = standings(views, metric, "min", by=args.by)
         self.views, self.ranking, self.leader = found.runs, found.ranking, found.leader
+        self.at = found.at
         # With --at, `views` have only one step's points.
         self._whole = dict(zip(map(id, self.views), views, strict=True))
         first = [each.metric for each in (self.ranking, found.at) if each]
@@ -124,7 +126,7 @@ class RunsTable:
         counts = ", ".join(f"{states[s]:,} {s}" for s in format.STATE_STYLES if s in states)
         title = jobs[0] if len(jobs) == 1 else format.count(len(jobs), "job")
         values = f" (each run's {self._args.by} values)" if self.ranking else ""
-        if at := self._standings.at:
+        if at := self.at:
             values = safe(f" (values at each run's {format.EXTREMES[at.mode]} {at.metric})")
         return f"{terminal.paint(safe(title), BOLD)}: {counts}{terminal.paint(values, DIM)}"
 
@@ -181,8 +183,8 @@ class RunsTable:
             if len(self.views) == 1:
                 return []
             notes.append("Give --sort METRIC and --mode, or pass objective= to init().")
-        if self.leader and repeats_seeds(self.views):
-            notes.append("The best of several seeds may be luck: `mlmetrics compare` tests that.")
+        if self.leader and (luck := luck_note(self.views)):
+            notes.append(luck)
         return notes
 
     def _leader_line(self, terminal: Terminal, ranking: Ranking, leader: RunView) -> str:
@@ -206,7 +208,7 @@ class RunsTable:
             yield Column("job", [Cell(view.job) for view in rows], rank=2, least=10)
         yield Column("state", [Cell(v.state, format.STATE_STYLES.get(v.state, "")) for v in rows])
         steps = [_NOTHING if s is None else Cell(str(s)) for s in map(step_of, rows)]
-        yield Column("at step" if self._args.at else "step", steps, right=True, rank=2)
+        yield Column("at step" if self.at else "step", steps, right=True, rank=2)
         yield from _progress_columns([self.whole(view) for view in rows])
         ages = [Cell(format.duration(now - view.start_time)) for view in rows]
         yield Column("age", ages, right=True, rank=3)
@@ -226,13 +228,13 @@ class RunsTable:
             if index == 0:
                 trends = [self._trend(self.whole(view)) for view in rows]
                 urgent = any(cell.style == RED for cell in trends)
-                if urgent or (self.ranking and not self._args.at):
+                if urgent or (self.ranking and not self.at):
                     yield Column("trend", trends, rank=2.2 if urgent else 3)
 
     def _trend(self, view: RunView) -> Cell:
         if diverged := self._divergences.of(view, self.ranking.metric if self.ranking else None):
             return Cell(str(diverged), RED)
-        return trend(view, self.ranking) if self.ranking and not self._args.at else _NOTHING
+        return trend(view, self.ranking) if self.ranking and not self.at else _NOTHING
 
     def _value(self, view: RunView, name: str) -> Cell:
         if (summary := view.metrics.get(name)) is None:
