@@ -142,6 +142,19 @@ def unfinished(wandb):
     return []
 
 
+def introspection(wandb):
+    settings = wandb.Settings(silent=True)
+    settings.mode = "offline"
+    run = wandb.init(id="introspection", project="p", config={"lr": 1}, settings=settings)
+    wandb.termwarn("a warning of the script's own")
+    wandb.log({"loss": 1}, step=3, commit=True)
+    seen = [run.settings.mode, run.settings.project, run.start_time > 0, wandb.config._items["lr"]]
+    seen += [isinstance(run, wandb.sdk.wandb_run.Run), isinstance(run.config, wandb.Config)]
+    seen += [run.summary["_step"], run.summary["_timestamp"] > 0, wandb.__version__ > "0.2"]
+    run.finish()
+    return seen
+
+
 def summary(run):
     def plain(value):
         return {k: plain(value[k]) for k in value.keys()} if hasattr(value, "keys") else value  # noqa: SIM118
@@ -151,6 +164,7 @@ def summary(run):
 
 SCRIPTS = (
     *(quickstart, steps_and_commits, nested, custom_axes, media, disabled, out_of_order),
+    introspection,
     unfinished,
 )
 

@@ -41,7 +41,15 @@ run: Run | None = None
 config = _config.before_init("config")
 summary = _config.before_init("summary")
 
-Settings = dict
+# The release of wandb whose interface this follows, for scripts that check it.
+__version__ = "0.32.0"
+
+# Names that scripts use in annotations and isinstance().
+Config = _config.Values
+wandb_run = SimpleNamespace(Run=Run)
+sdk = wandb_sdk = SimpleNamespace(wandb_run=wandb_run, wandb_config=SimpleNamespace(Config=Config))
+
+Settings = _config.Settings
 util = SimpleNamespace(generate_id=lambda length=8: secrets.token_hex(length)[:length])
 errors = SimpleNamespace(Error=Error, UsageError=Error, CommError=Error)
 
@@ -85,8 +93,8 @@ def init(
         run.finish()
     for option in filter(others.get, _CHANGES_WHAT_IS_RECORDED):
         _unsupported.warnings.warn(option, f"wandb.init({option}=) does nothing in mlmetrics.")
-    settings = others.get("settings") if isinstance(others.get("settings"), dict) else {}
-    mode = mode or (settings or {}).get("mode") or env("WANDB_MODE") or "online"
+    settings = _config.to_dict(others.get("settings"))
+    mode = mode or settings.get("mode") or env("WANDB_MODE") or "online"
     one_of(mode, "mode", ("online", "offline", "disabled", "shared", "dryrun", "run"))
     if (env("WANDB_DISABLED") or "").lower() in ("true", "1"):
         mode = "disabled"
@@ -150,6 +158,12 @@ def login(*args: Any, **kwargs: Any) -> bool:
     return True
 
 
+def termlog(string: str = "", *args: Any, **kwargs: Any) -> None:
+    """Print a line to stderr."""
+    print(string, file=sys.stderr)
+
+
+termwarn = termerror = termlog
 join = finish
 require = setup = teardown = login
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from mlmetrics._model.params import as_mapping
@@ -36,6 +37,10 @@ class Values(MutableMapping[str, Any]):
 
     _as_dict = as_dict
 
+    @property
+    def _items(self) -> dict[str, Any]:
+        return self._values
+
     def persist(self) -> None:
         self.update(self._values)
 
@@ -66,6 +71,14 @@ class Values(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self._values)
+
+
+class Settings(SimpleNamespace):
+    """`wandb.Settings`. Only `mode` has an effect, and one that was not set is None."""
+
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("__"):
+            raise AttributeError(name)
 
 
 def before_init(name: str) -> Values:

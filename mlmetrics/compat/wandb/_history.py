@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ class Rows:
         record: Callable[[Mapping[str, float], int], None],
         set_objective: Callable[[Objective], None],
     ) -> None:
-        self.step = 0
+        self.step, self._start = 0, time.time()
         self.summary: dict[str, Any] = {}
         self._record, self._set_objective = record, set_objective
         # The metrics that could be the objective, with their modes.
@@ -94,6 +95,9 @@ class Rows:
             for name, value in values.items():
                 by_step[self._step_of(name)][name] = value
             _merge(self.summary, row)
+            if row:
+                now = time.time()
+                self.summary.update(_step=self.step, _timestamp=now, _runtime=now - self._start)
             self._aggregate(values)
             for step, part in by_step.items():
                 self._record(part, step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import mlmetrics
 from mlmetrics._core.run import implementation
 from mlmetrics._model import Objective
-from mlmetrics.compat.wandb._config import Values
+from mlmetrics.compat.wandb._config import Settings, Values
 from mlmetrics.compat.wandb._history import Metric, Rows
 from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Error, Placeholder, warnings
 
@@ -57,6 +58,10 @@ class Run:
         self.project, self.id, self.entity = identity.project, identity.id, identity.entity
         self.group, self.job_type, self._tags = identity.group, identity.job_type, identity.tags
         self.disabled, self.offline = run is None, identity.mode == "offline"
+        self.settings = self._settings = Settings(
+            mode=identity.mode, project=identity.project, run_id=identity.id
+        )
+        self.start_time = time.time()
         self.resumed = earlier is not None
         if earlier is not None:
             self._rows.restore(earlier.histories())
@@ -113,6 +118,11 @@ class Run:
 
     def get_url(self) -> None:
         """A run has no web page."""
+
+    get_project_url = get_sweep_url = get_url
+
+    def project_name(self) -> str:
+        return self.project
 
     def log(self, data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
         """Add values to the step's row. With neither `step` nor `commit`, the row is committed."""

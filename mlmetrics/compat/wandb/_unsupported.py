@@ -17,7 +17,7 @@ UNSUPPORTED = {
     *("Artifact", "ArtifactTTL", "finish_artifact", "link_artifact", "log_artifact"),
     *("upsert_artifact", "use_artifact", "link_model", "log_model", "use_model"),
     *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "tensorboard"),
-    *("AlertLevel", "alert", "display", "mark_preempting", "pin_config_keys"),
+    *("AlertLevel", "alert", "display", "mark_preempting", "pin_config_keys", "status", "to_html"),
 }
 
 
