@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from mlmetrics._model.objective import NoObjective, split_mode
 from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
+from mlmetrics.analysis._baseline import Baseline
 from mlmetrics.analysis._gate_config import Condition, GateConfig
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import divergence, outcome, trials
@@ -209,11 +209,11 @@ def _test(
     bound, basis = condition.threshold, ""
     if bound is None or condition.wait:
         used, values = _earlier_values(quantity, earlier, condition.window)
-        if len(values) < (needed := _needed(condition)):
+        if len(values) < (needed := condition.needed):
             reason = f"needs {count(needed, 'earlier run')}, and has {len(values)}"
             return replace(result, status="skipped", reason=reason)
         if bound is None:
-            usual = _Baseline(values, condition)
+            usual = Baseline(values, condition)
             bound = usual.bound()
             basis = (
                 f"{condition.deviations:g} deviations from the mean, "
@@ -231,12 +231,6 @@ def _test(
     return replace(result, status="failed", bound=bound, reason=reason)
 
 
-def _needed(condition: Condition) -> int:
-    if condition.threshold is not None:
-        return condition.wait
-    return max(condition.wait, 2 if condition.deviations else 1)
-
-
 def _earlier_values(
     quantity: Quantity, runs: Sequence[RunView], most: int | None
 ) -> tuple[list[RunView], list[float]]:
@@ -250,30 +244,6 @@ def _earlier_values(
             values.append(quantity.of(run))
             used.append(run)
     return used[::-1], values[::-1]
-
-
-class _Baseline:
-    """The mean and deviation of earlier values, updated one at a time by Welford's method.
-
-    A value that was out of bounds in its day is left out, or a regression would widen its own
-    bounds and pass the next day.
-    """
-
-    def __init__(self, values: Iterable[float], condition: Condition) -> None:
-        self._condition = condition
-        self.count, self.mean, self._squares = 0, 0.0, 0.0
-        # A deviation from fewer values is too unsure to exclude anything for good.
-        trusted = max(_needed(condition), MIN_HISTORY if condition.deviations else 1)
-        for value in values:
-            if self.count < trusted or holds(value, condition.operator, self.bound()):
-                self.count += 1
-                before, self.mean = self.mean, self.mean + (value - self.mean) / self.count
-                self._squares += (value - before) * (value - self.mean)
-
-    def bound(self) -> float:
-        freedom = self.count if self._condition.population else self.count - 1
-        margin = self._condition.deviations * math.sqrt(self._squares / freedom)
-        return self.mean + (margin if "<" in self._condition.operator else -margin)
 
 
 def _verdict(run: RunView, checks: Sequence[Check]) -> str:

@@ -39,6 +39,13 @@ class Condition:
     # Whether the deviation is that of the earlier runs themselves, or an estimate from them.
     population: bool = False
 
+    @property
+    def needed(self) -> int:
+        """The fewest earlier runs with which it can be tested."""
+        if self.threshold is not None:
+            return self.wait
+        return max(self.wait, 2 if self.deviations else 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class GateConfig:

@@ -79,8 +79,8 @@ def is_fold(name: str) -> bool:
 
 def fixed_seeds(runs: Sequence[RunView], over: Collection[str]) -> list[str]:
     """The seeds that are set, if nothing is recorded that the runs were repeated over."""
-    held = {name for run in runs for name, value in run.params.items() if value is not None}
-    return [] if over else sorted(filter(is_seed, held))
+    names = () if over else sorted(filter(is_seed, {name for run in runs for name in run.params}))
+    return [name for name in names if _can_seed(_column(runs, name))]
 
 
 def group_runs(
@@ -98,10 +98,9 @@ def group_runs(
     for name in asked:
         if name not in known and name != "seed":
             raise NotFound("param", name, known)
-    columns = {name: [run.params.get(name, ABSENT) for run in runs] for name in sorted(differing)}
-    repeats = [
-        n for n in dict.fromkeys([*asked, *columns]) if n in columns and (n in asked or is_seed(n))
-    ]
+    columns = {name: _column(runs, name) for name in sorted(differing)}
+    seeds = [name for name, column in columns.items() if is_seed(name) and _can_seed(column)]
+    repeats = [name for name in dict.fromkeys([*asked, *seeds]) if name in columns]
     if group_by is not None:
         chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in _names(group_by)}
         repeats = [name for name in repeats if name not in chosen]
@@ -129,6 +128,19 @@ def group_runs(
         ignored,
         group_by is not None and bool(ignored),
     )
+
+
+def _column(runs: Sequence[RunView], name: str) -> _Column:
+    """Beside numbers, text that spells one is that number: MLflow keeps only text."""
+    column = [run.params.get(name, ABSENT) for run in runs]
+    if not any(type(value) in (int, float) for value in column):
+        return column
+    return [value if (number := as_number(value)) is None else number for value in column]
+
+
+def _can_seed(column: _Column) -> bool:
+    """Not a switch such as `use_fixed_seed`, nor a seed that is never set."""
+    return not all(value is ABSENT or isinstance(value, bool | None) for value in column)
 
 
 def _defining(
@@ -160,6 +172,12 @@ def _defining(
             stems = _without_seeds(column) or (_without_counters(column) if name == "run" else None)
             if stems and 1 < len(set(stems)) < len(stems):
                 return {name: stems}
+        # Or a name such as run_name=ours does, if the same seeds were run under each.
+        for name, column in columns.items():
+            is_text = all(isinstance(value, str) for value in column)
+            pairs = set(zip(map(_key, column), seeds, strict=True))
+            if merges and is_text and len(pairs) == len(runs) >= 2 * len(set(column)):
+                return {name: column}
     return kept
 
 

@@ -92,7 +92,10 @@ def notes(comparison: Comparison, *, pooled: bool, uneven: Sequence[str]) -> Ite
             "for having had the easier ones."
         )
     if len(groups) == 1 and len(groups[0].runs) > 1 and not comparison.over and not pooled:
-        yield "No param tells these runs apart, so they count as repeats. Record params in init()."
+        yield (
+            "No param tells these runs apart, so they count as repeats. Record params in init(), "
+            "or give --group-by run."
+        )
     if comparison.group_by == ("run",) and any(len(group.runs) > 1 for group in groups):
         yield "No param tells these runs apart, so they are grouped by their ids, less the number."
     commits = {(run.provenance or {}).get(COMMIT) for group in groups for run in group.runs}

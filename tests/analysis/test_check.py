@@ -238,3 +238,16 @@ def test_a_history_of_several_configurations_is_pointed_out():
         return check(runs, no_worse="accuracy").checks[1].reason
 
     assert "they differ in lr" in reason("lr") and "differ" not in reason("seed")
+
+
+@pytest.mark.parametrize("bad_night", range(0, 24, 3))
+def test_a_bad_night_never_widens_the_bound_wherever_it_is_in_the_history(bad_night):
+    history = USUAL * 4
+    history[bad_night : bad_night + 2] = 0.7, 0.7
+    assert not check(nights(*history, 0.82), no_worse="accuracy").passed
+    assert check(nights(*history, 0.9), no_worse="accuracy").passed
+
+
+@pytest.mark.parametrize("history", [[0.9, 0.91, 0.5, 0.9, 0.905], [0.9, 0.9, 0.5, 0.9, 0.9]])
+def test_nor_does_one_among_a_jobs_first_nights(history):
+    assert not check(nights(*history, 0.7), no_worse="accuracy").passed

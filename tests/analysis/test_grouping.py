@@ -143,3 +143,20 @@ def test_runs_without_params_are_grouped_by_ids_that_count_repeats(ids, stems):
     groups = group_runs([view({"loss": 1}, run_id=each) for each in ids.split()]).configurations
     found = " ".join(group.params.get("run", "") for group in groups)
     assert found == ("Ant-v4__ppo Ant-v4__sac" if stems is None else stems)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("use_fixed_seed", [True, False]), ("run_name", ["base", "ours"])]
+)
+def test_what_alone_tells_the_same_seeds_apart_is_a_setting(name, values):
+    runs = [view({"loss": 1}, {name: value, "seed": seed}) for value in values for seed in (0, 1)]
+    assert [each.params for each in group_runs(runs).configurations] == [{name: v} for v in values]
+
+
+def test_a_number_and_its_text_are_one_value_but_two_texts_are_two():
+    def sizes(*values):
+        runs = [view({"loss": 1}, {"x": value}) for value in values]
+        return [len(each.runs) for each in group_runs(runs).configurations]
+
+    assert sizes(0.001, "1e-3", "0.001", 0.1) == [3, 1]
+    assert sizes("3.1", "3.10") == [1, 1]
