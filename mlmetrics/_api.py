@@ -51,7 +51,7 @@ class CurrentRun:
         return getattr(self._thread, "run", None)
 
     def is_latest(self, run: Run) -> bool:
-        return run is self._latest and not run._tokens
+        return run in (self._latest, self.of_thread()) and not run._tokens
 
     def owned(self, *, of_block: bool = True) -> Run | None:
         """The current run, if this process owns one. During exit, that is the one it had last."""

@@ -7,6 +7,7 @@ that call has ended the program or was caught.
 from __future__ import annotations
 
 import builtins
+import marshal
 import sys
 import threading
 import traceback
@@ -44,15 +45,23 @@ class _Exit:
 
 
 def watch(*, if_named: bool = False) -> None:
-    """Start watching, or with `if_named` only if the script's top level names `exit`."""
+    """Start watching, or with `if_named` only if the script's top level names a way to exit."""
     global _outermost
     frames = [] if _outermost or isinstance(sys.exit, _Exit) or hasattr(sys, "ps1") else _stack()
-    script = (frame for frame in frames if frame.f_globals.get("__name__") == "__main__")
-    if frames and (not if_named or any("exit" in frame.f_code.co_names for frame in script)):
-        _outermost = frames[-1]
+    script = [frame for frame in frames if frame.f_globals.get("__name__") == "__main__"]
+    names = {name for frame in script for name in frame.f_code.co_names}
+    if frames and (not if_named or names & {"exit", "SystemExit"}):
+        _outermost, original = frames[-1], sys.exit
         for module in (sys, builtins):
-            if original := vars(module).get("exit"):
-                vars(module)["exit"] = _Exit(original)
+            if function := vars(module).get("exit"):
+                vars(module)["exit"] = _Exit(function)
+        for frame in frames:
+            if frame.f_globals.get("exit") is original:  # from sys import exit
+                frame.f_globals["exit"] = sys.exit
+        if script and b"SystemExit" in marshal.dumps(script[-1].f_code):
+            from mlmetrics._process.raised_exit import route_through_exit
+
+            route_through_exit(script[-1])
 
 
 def outcome() -> SystemExit | bool:

@@ -11,6 +11,7 @@ _ORDER = (
     "background work",  # clear imports that a sink had under way, as a later hook may import;
     "free threading",  # replace the locks of the hot path, on Python without the GIL;
     "current run",  # replace the lock that is held while a run starts;
+    "trainings",  # replace the lock that is held while a training is given its run;
     "ancestors",  # note the parent's process id;
     "child writers",  # drop the parent's files for runs that it does not own;
     "open runs",  # turn the parent's runs into handles, and close their lock files;

@@ -10,7 +10,7 @@ from typing import Any
 import mlmetrics
 from mlmetrics._api import current
 from mlmetrics._core.run import implementation
-from mlmetrics._util.log import needs
+from mlmetrics._util.log import logger, needs
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("accelerate", "accelerate", __name__):
@@ -46,6 +46,12 @@ class MetricsTracker(tracking.GeneralTracker):
 
     def start(self) -> mlmetrics.Run:
         run = current.existing()
+        if run is not None and run in _started:
+            logger.warning(
+                "Run %r had no end_training(), and is recorded as finished. If an exception ended "
+                "it, call accelerator.end_training() in a finally block to have it marked failed.",
+                run.run_id,
+            )
         if run is None or run in _started or self._init_arguments:
             _started.add(run := mlmetrics.init(self._job, **self._init_arguments))
         self._run = run

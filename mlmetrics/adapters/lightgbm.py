@@ -35,13 +35,23 @@ class MetricsCallback(BoostingCallback):
     @property
     def order(self) -> int:
         """After LightGBM's own records (20), and before its early stopping (30)."""
+        # A callback is called before rounds or after them, and this one needs both. LightGBM asks
+        # for the order just after it has listed the first kind.
+        before = caller_locals("lightgbm", "train", "cv").get("callbacks_before_iter")
+        if isinstance(before, list) and self._begin not in before:
+            before.append(self._begin)
         return 25
+
+    def _begin(self, env: Any, *, after_round: bool = False) -> _Training:
+        training: _Training | None = self._thread.training
+        if training is None or training.model() is not env.model:
+            first = env.iteration + int(after_round)
+            training = self._thread.training = _Training(self._new_rounds(), env, self, first)
+        return training
 
     def __call__(self, env: Any) -> None:
         # LightGBM calls it after each round, and has no event for the start or the end.
-        training = self._thread.training
-        if training is None or training.model() is not env.model:
-            training = self._thread.training = _Training(self._new_rounds(), env, self)
+        training = self._begin(env, after_round=True)
         training.end_round(env)
         if training.rounds.tracker.should_stop():
             training.close()
@@ -52,9 +62,11 @@ class MetricsCallback(BoostingCallback):
 
 
 class _Training:
-    """One call of `train` or `cv`, from the end of its first round."""
+    """One call of `train` or `cv`."""
 
-    def __init__(self, rounds: Rounds, env: Any, callback: MetricsCallback) -> None:
+    def __init__(
+        self, rounds: Rounds, env: Any, callback: MetricsCallback, timed_from: int
+    ) -> None:
         self.rounds, self.model = rounds, weakref.ref(env.model)
         self._step = env.iteration
         # Another callback may end training by raising, which is seen only by wrapping it.
@@ -74,7 +86,7 @@ class _Training:
             env.model,
             env.params,
             range(env.iteration, env.end_iteration),
-            timed_from=env.iteration + 1,
+            timed_from=timed_from,
             within=function if callbacks else None,
         )
 

@@ -94,10 +94,11 @@ class Loop(loop.Loop):
             updates.end()
 
     def _model(self) -> object:
-        """The same object for all optimizers that share a parameter."""
+        """The same object for all optimizers that share a parameter which is trained."""
         groups = (group for _, each in self._updates for group in each.optimizer.param_groups)
         parameters = [parameter for group in groups for parameter in group["params"]]
-        known = (_models[parameter] for parameter in parameters if parameter in _models)
+        # Several models may be built on one frozen backbone.
+        known = (_models[each] for each in parameters if each.requires_grad and each in _models)
         model = next(known, None) or _Model()
         for parameter in parameters:
             _models[parameter] = model

@@ -36,3 +36,11 @@ def test_the_users_own_run_is_used_and_left_open():
     (view,) = mlmetrics.read().runs()
     assert (view.job, view.params) == ("mine", {"seed": 2, "lr": 0.5})
     assert set(view.metrics) == {"loss", "f1/0", "afterwards"}
+
+
+def test_a_run_that_is_left_without_end_training_is_named(warnings_):
+    accelerate.Accelerator(cpu=True, log_with="mlmetrics").init_trackers("project")
+    left = mlmetrics.current_run()
+    train(0.5)
+    [warning] = warnings_()
+    assert left.run_id in warning and "end_training" in warning

@@ -85,8 +85,9 @@ def test_an_error_of_xgboosts_own_fails_the_run(task, params):
     assert (runs()[0].state, runs()[0].error.type) == ("failed", "XGBoostError")
 
 
-def test_an_error_in_a_metric_of_lightgbms_fails_the_run(task):
-    library, left = LightGBM(task), [1.0, 2.0]
+@pytest.mark.parametrize("good_rounds", [0, 2])
+def test_an_error_in_a_metric_of_lightgbms_fails_the_run(task, good_rounds):
+    library, left = LightGBM(task), [1.0] * good_rounds
     options = {"valid_sets": [library.val], "feval": lambda *_: ("own", left.pop(), True)}
     with mlmetrics.init(), pytest.raises(IndexError):
         lightgbm.train(library.params, library.data, 5, callbacks=[library.callback()], **options)

@@ -172,3 +172,10 @@ def test_an_error_in_the_data_fails_the_run():
         echo().fit(batches(), verbose=0, callbacks=[MetricsCallback()])
     (view,) = runs()
     assert (view.state, view.error.type) == ("failed", raised.type.__name__)
+
+
+def test_what_a_callback_adds_to_the_logs_of_batches_is_recorded_once_an_epoch():
+    add = Lambda(on_train_batch_end=lambda batch, logs: logs.update(norm=batch))
+    with capture() as view:
+        fit(echo(), [1, 1, 1], MetricsCallback(), add, epochs=2)
+    assert pairs(view.history("norm")) == [(3, 2), (6, 2)]

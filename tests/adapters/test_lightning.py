@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
+from mlmetrics._core import ranks
 from mlmetrics.stop import Budget, Target
 from mlmetrics.testing import capture
 from tests.adapters.digits import Task, assert_matches, reference, steps, values
@@ -371,7 +372,9 @@ def test_two_ranks_give_one_run_of_the_whole_data_and_stop_together():
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_ranks_that_are_children_obey_the_launchers_rules_and_add_to_its_run():
     script = """
-        import mlmetrics
+        import contextlib, mlmetrics
+        from lightning.pytorch.callbacks import LambdaCallback
+        from torch.multiprocessing import ProcessRaisedException
         from mlmetrics.adapters.lightning import MetricsCallback, MetricsLogger
         from mlmetrics.stop import Budget
         from tests.adapters.digits import Task
@@ -379,6 +382,20 @@ def test_ranks_that_are_children_obey_the_launchers_rules_and_add_to_its_run():
 
         if __name__ == "__main__":
             task = Task(samples=128, epochs=2)
+
+            def fork(crash_at=None):
+                def check(trainer, *_):
+                    if trainer.global_step == crash_at:
+                        raise MemoryError("no room")
+
+                callbacks = [MetricsCallback(), LambdaCallback(on_train_batch_end=check)]
+                with contextlib.suppress(ProcessRaisedException):
+                    fit(task, None, callbacks, devices=2, strategy="ddp_fork")
+                pathlib.Path("meeting").unlink(missing_ok=True)
+
+            fork(3), fork()
+            with mlmetrics.init("job", "retried"):
+                fork(3), fork()
             with mlmetrics.init("job", "forked", stop=[Budget(steps=7)]):
                 module = Digits(task)
                 for _ in range(2):
@@ -389,10 +406,30 @@ def test_ranks_that_are_children_obey_the_launchers_rules_and_add_to_its_run():
                 fit(task, None, [], logger=MetricsLogger(), devices=2, strategy="ddp_spawn")
     """
     assert "Traceback" not in run_ranks(script)
-    forked, spawned = mlmetrics.read().runs()
+    crashed, other, retried, forked, spawned = mlmetrics.read().runs()
+    assert (crashed.state, crashed.error.type) == ("failed", "MemoryError")
+    for view in (other, retried):
+        assert (view.state, pairs(view.history("epoch"))) == ("finished", [(2, 1), (4, 2)])
     assert (forked.state, steps(forked, "train/batch_loss")) == ("stopped", [2, 4, 5, 6, 7])
     assert (spawned.state, steps(spawned, "train/batch_loss")) == ("stopped", [2, 3])
     assert spawned.params["optimizer.name"] == "SGD"
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_under_slurm_lightnings_rank_wins_over_that_of_an_earlier_init(rank, monkeypatch):
+    # With no MASTER_ADDR, init() takes each task for rank 0.
+    monkeypatch.setattr(ranks, "of_framework", None)
+    monkeypatch.setattr(lightning.pytorch.utilities.rank_zero_only, "rank", 0)
+    for name, value in {"NTASKS": 2, "NTASKS_PER_NODE": 2, "PROCID": rank, "LOCALID": rank}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    run = mlmetrics.init("job")
+    assert run.rank == 0
+    callback = MetricsCallback()
+    tasks = trainer(Task(), [callback], devices=2, strategy="ddp")
+    callback.setup(tasks, None, "fit")
+    mlmetrics.log("m", 1)
+    assert (run.rank, run.world_size) == (rank, 2)
+    assert [set(view.metrics) for view in mlmetrics.read().runs()] == ([] if rank else [{"m"}])
 
 
 def test_min_steps_delays_a_stop(small):

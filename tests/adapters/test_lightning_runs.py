@@ -268,3 +268,21 @@ def test_the_logger_and_callback_are_copied_before_during_and_after_training(tin
             logger.log_metrics({"afterwards": 1})
         assert steps(view, "a/val/loss") == steps(view, "b/val/loss") == [4]
         assert values(view, "a/afterwards") == [1]
+
+
+def test_the_tuners_tries_of_batch_sizes_are_not_recorded(tiny, way):
+    class Sized(Digits):
+        batch_size = 2
+
+        def train_dataloader(self):
+            return torch.utils.data.DataLoader(
+                list(zip(*tiny.train[0], strict=True)), self.batch_size
+            )
+
+    module, tuned = Sized(tiny), trainer(tiny, limit_val_batches=0, **way())
+    with capture() as view:
+        Tuner(tuned).scale_batch_size(module, max_trials=2, steps_per_trial=1)
+        assert not view.metrics
+        tuned.fit(module)
+    assert steps(view, "train/loss") == [tuned.global_step // 2, tuned.global_step]
+    assert view.params["batch_size"] == module.batch_size > 2

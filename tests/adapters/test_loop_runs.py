@@ -167,3 +167,15 @@ def test_optimizers_that_share_a_parameter_train_one_model():
     one, other = mlmetrics.read().runs()
     assert (pairs(one.history("epoch")), steps(other, "epoch")) == ([(4, 1), (8, 2)], [4])
     assert (steps(one, "val/loss"), steps(other, "val/loss")) == ([0, 4], [0])
+
+
+def test_heads_on_one_frozen_backbone_are_models_of_their_own():
+    torch, adapter = require("torch"), require("mlmetrics.adapters.torch")
+    backbone = torch.nn.Linear(1, 1).requires_grad_(False)
+    for rate in (0.1, 0.2):
+        model = torch.nn.Sequential(backbone, torch.nn.Linear(1, 1))
+        loop = adapter.Loop(optimizer := torch.optim.SGD(model.parameters(), rate))
+        for _ in loop.steps(2):
+            optimizer.step()
+    mlmetrics.finish()
+    assert [v.params["optimizer.learning_rate"] for v in mlmetrics.read().runs()] == [0.1, 0.2]

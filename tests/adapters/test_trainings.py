@@ -152,6 +152,85 @@ def test_unrelated_trainings_on_threads_are_runs_of_their_own():
     assert sorted(map(curve, views())) == [[(1, 1), (2, 1)], [(1, 2), (2, 2)]]
 
 
+def test_threads_that_begin_together_keep_their_trainings_and_later_values_apart():
+    both = threading.Barrier(2, timeout=30)
+
+    def trial(value):
+        both.wait()
+        fit(Model(), [value])
+        both.wait()
+        mlmetrics.log("score", value)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(trial, range(6)))
+    fit(Model(), [9])  # which ends the runs of the threads
+    *found, _ = views()
+    seen = sorted((curve(view), view.metrics["score"].last, view.state) for view in found)
+    assert seen == [([(1, value)], value, "finished") for value in range(6)]
+
+
+def test_models_that_train_at_once_in_the_users_run_get_a_warning(warnings_):
+    def losses():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(fit, Model(), [2]).result()
+        yield 1
+
+    with mlmetrics.init():
+        fit(Model(), losses())
+    [warning] = warnings_()
+    assert "several models at once" in warning
+
+
+def test_a_model_goes_back_to_its_run_to_train_or_be_evaluated(warnings_):
+    first, second, crashed = Model(), Model(), Model()
+    with pytest.raises(OSError):
+        fit(crashed, [9, OSError()])
+    for step in (0, 1):
+        fit(first, [1 + step], step=step)
+        fit(second, [5 + step], step=step)
+    for model, loss in [(first, 3), (crashed, 8), (second, 7)]:
+        evaluate(model, None, loss)
+    found = sorted((curve(v), curve(v, "train/evaluated/loss"), v.state) for v in views())
+    assert found == [
+        ([(1, 1), (2, 2)], [(2, 3)], "finished"),
+        ([(1, 5), (2, 6)], [(2, 7)], "finished"),
+        ([(1, 9)], [(1, 8)], "failed"),
+    ]
+    assert not warnings_()
+
+
+def test_a_teacher_that_is_evaluated_within_a_training_does_not_end_its_run():
+    def losses():
+        yield 2
+        evaluate(teacher, None, 2)
+        yield 1
+
+    fit(teacher := Model(), [5])
+    fit(Model(), losses())
+    assert curve(views()[1])[-1] == (2, 1)
+
+
+def test_a_baseline_of_the_next_model_follows_it_to_its_run(warnings_):
+    for loss in (1, 2):
+        evaluate(model := Model(), None, 10 * loss)
+        fit(model, [loss])
+    assert [curve(view) for view in views()] == [[(0, 10), (1, 1)], [(0, 20), (1, 2)]]
+    [warning] = warnings_()
+    assert "train/loss" in warning and "next model" in warning
+
+
+def test_tokens_go_on_with_the_steps():
+    model = Model()
+    for _ in range(3):
+        tracker = EpochTracker(prefix="lm")
+        tracker.start(model=model)
+        tracker.begin_epoch()
+        tracker.count_tokens(10)
+        tracker.advance(1)
+        tracker.close()
+    assert curve(views()[0], "lm/tokens_seen") == [(1, 10), (2, 20), (3, 30)]
+
+
 def test_folds_in_the_users_run_go_on_with_fresh_rules(warnings_):
     with mlmetrics.init(stop=[Plateau("train/loss", "min", 1), Budget(steps=5)]):
         fit(Model(), [1, 2, 3])

@@ -31,6 +31,10 @@ def outcome(location=None):
         ("main()\ntry: sys.exit(2)\nfinally: print()", 2, "SystemExit: exit status 2"),
         ("main()\ntry: {}['k']\nexcept Exception: sys.exit(1)", 1, "KeyError: 'k'"),
         ("main(); raise OSError('token=hunter22')", 1, "OSError: token=[redacted]"),
+        ("raise SystemExit(main(2))", 2, "SystemExit: exit status 2"),
+        ("def f(): main(); raise SystemExit('nan') from None\nf()", 1, "SystemExit: nan"),
+        ("raise SystemExit(main(0))", 0, None),
+        ("main()\ntry: raise SystemExit(2)\nexcept SystemExit: pass", 0, None),
         ("sys.exit(main(0))", 0, None),
         ("main()\ntry: sys.exit(2)\nexcept SystemExit: pass", 0, None),
         ("main()\ntry: sys.exit(2)\nexcept SystemExit: pass\nraise SystemExit", 0, None),
@@ -43,12 +47,18 @@ def test_the_exit_status_decides_in_the_journal_and_in_sinks(ending, status, err
     assert outcome() == outcome("out.jsonl") == expected
 
 
+def test_an_exit_that_was_imported_first_is_seen_and_still_pickles():
+    ending = "import pickle; pickle.dumps(exit); exit(main(3))"
+    run_script("from sys import exit" + START + ending, status=3, env=WITH_SINK)
+    assert outcome("out.jsonl") == ("failed", "SystemExit: exit status 3 (at step 7)")
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs on_exit")
 def test_a_status_that_python_hides_reaches_the_journal(monkeypatch):
     monkeypatch.setenv("MLMETRICS_RUN_ID", "r")
-    run_script(START + "raise SystemExit(main(4))", status=4)
+    run_script(START + "error = SystemExit(main(4)); raise error", status=4)
     assert outcome() == ("failed", "SystemExit: exit status 4 (at step 7)")
-    run_script(START + "raise SystemExit(main(0))")
+    run_script(START + "error = SystemExit(main(0)); raise error")
     assert outcome() == ("finished", None)
 
 

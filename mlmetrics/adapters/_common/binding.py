@@ -10,13 +10,14 @@ import mlmetrics
 from mlmetrics._core import saved_state
 from mlmetrics._core.run import implementation
 from mlmetrics._util.log import WarnOnce, guard
-from mlmetrics.adapters._common import placement
+from mlmetrics.adapters._common import implicit_runs, placement
 from mlmetrics.adapters._common.calls import Call
 from mlmetrics.adapters._common.names import Names
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.trainings import (
     Restart,
     Training,
+    is_key,
     relation,
     trainings_of,
     weakly,
@@ -41,8 +42,10 @@ class RunBinding:
     """
 
     offset = epoch_offset = 0
+    token_offset = 0.0
     _training: Training | None = None
     _trial: Trial | None = None  # one that ends with this training
+    _evaluated: Callable[[], object] | None = None  # a model whose step is not known
     is_guess = False  # the step of an evaluation
 
     def __init__(self, options: TrackerConfig, on_finish: Callable[[], None]) -> None:
@@ -71,20 +74,44 @@ class RunBinding:
             return trial.run
         return self.options.run or mlmetrics.current_run()
 
+    def run_of(self, model: object) -> mlmetrics.Run:
+        """As `choose_run`. Without `init()`, a model goes back to the run that it trained in."""
+        run = self.choose_run()
+        with self.guard, implicit_runs.lock:
+            if not self.bound and self._is_implicit(run := self.choose_run()):
+                implicit_runs.return_to_run_of(model, run)
+                run = self.choose_run()
+        return run
+
     def run_for_new_training(self, model: object) -> mlmetrics.Run:
         """The run that `model` will train in from step 0, for an adapter that must know early."""
-        run = self.choose_run()
-        with self.guard:
-            trainings_of(run).notice_failures(implementation(run))
-            previous = trainings_of(run).latest.get(self.options.prefix)
-            if self.options.run or not placement.is_implicit(run):
-                return run
-            if previous is None and implementation(run).failure:  # before its first step
-                return placement.next_run(run, Training(None, None, 0, 0))
-            ended = previous and not previous.is_under_way()
-            if previous and ended and relation(previous, model, 0, implicit=True) == "unrelated":
-                return placement.next_run(run, previous)
-        return run
+        with implicit_runs.lock:
+            run = self.run_of(model)
+            with self.guard:
+                trainings_of(run).notice_failures(implementation(run))
+                previous = trainings_of(run).latest.get(self.options.prefix)
+                if not self._is_implicit(run):
+                    return run
+                if previous is None and implementation(run).failure:  # before its first step
+                    return implicit_runs.next_run(run, Training(None, None, 0, 0))
+                is_other = previous and relation(previous, model, 0, implicit=True) == "unrelated"
+                if previous and is_other and not previous.is_under_way():
+                    return self._next_run(run, previous, model)
+            return run
+
+    def _is_implicit(self, run: mlmetrics.Run) -> bool:
+        return not self.options.run and implicit_runs.is_implicit(run)
+
+    def _next_run(self, run: mlmetrics.Run, previous: Training, model: object) -> mlmetrics.Run:
+        new = implicit_runs.next_run(run, previous)
+        if is_key(model) and (values := trainings_of(run).evaluated.pop(model, None)):
+            new.log_many(values, 0)
+            self.warn(
+                f"Run {run.run_id!r} holds an evaluation ({', '.join(values)}) of the next model, "
+                f"which only now begins to train, in run {new.run_id!r}. That run has it too. To "
+                "keep them apart, call mlmetrics.init() before you evaluate a new model."
+            )
+        return new
 
     def open_trial(self, params: Any) -> None:
         """Give the training that begins next a run of its own."""
@@ -101,21 +128,9 @@ class RunBinding:
     ) -> None:
         """Bind to the run that this training belongs in. See `EpochTracker.start`."""
         new = Training(weakly(model), Call.named(within) if within else None, step, step, epoch)
-        run, prefix = self.choose_run(), self.options.prefix
-        with self.guard:
-            if not implementation(run).is_owner:
-                from mlmetrics._core.delegated_run import delegate
-
-                if (child := delegate(run)) and step == 0:
-                    new.offset, new.epoch_offset = child.reached(prefix)
-            trainings_of(run).notice_failures(implementation(run), new)
-            if (previous := trainings_of(run).latest.get(prefix)) and (
-                model is not None or restart
-            ):
-                run = self._follow(run, new, previous, model, restart)
+        with implicit_runs.lock:
+            run = self._place(new, model, restart)
         impl = implementation(run)
-        new.params = dict(impl.writer.params)
-        trainings_of(run).latest[prefix] = self._training = new
         if saved := placement.parse_state(run, state):
             _, new.offset, new.epoch_offset = saved
         self.offset, self.epoch_offset, self.is_guess = new.offset, new.epoch_offset, False
@@ -123,20 +138,48 @@ class RunBinding:
             if saved and impl.address.attempt == 1:  # first, or it would warn of its empty disk
                 saved_state.load(impl, saved[0])
         self._attach(run)
+        with self.guard:
+            name = self.names.preview("", "tokens_seen")
+            self.token_offset = placement.value_at(run, name, self.offset) if self.offset else 0.0
         self.bind(step, training=True)
         with self.guard:
             if saved and impl.address.attempt > 1:
                 saved_state.load(impl, saved[0])
 
+    def leave_to_children(self) -> None:
+        """After `begin_training`: child processes do the training."""
+        if self._training:
+            self._training.child_prefix = self.options.prefix
+        self.close(failed=False)
+
     def begin_evaluation(self, step: int | None, model: object) -> None:
         """Bind to evaluate the weights of `step`. See `placement.without_replacing`."""
-        run = self.choose_run()
+        run = self.run_of(model)
         self._training, self.offset = None, 0
+        self._evaluated = weakly(model) if step is None and is_key(model) else None
         self.is_guess = step is None or model is not None
         with self.guard:
             at = placement.evaluation_step(run, self.options.prefix, model, step)
             self.offset = at - (step or 0)
         self.bind(step or 0, training=False)
+
+    def _place(self, new: Training, model: object, restart: Restart | None) -> mlmetrics.Run:
+        run, prefix = self.run_of(model), self.options.prefix
+        with self.guard:
+            if not implementation(run).is_owner:
+                from mlmetrics._core.delegated_run import delegate
+
+                if (child := delegate(run)) and new.first == 0:
+                    new.offset, new.epoch_offset = child.reached(prefix)
+            trainings_of(run).notice_failures(implementation(run), new)
+            previous = trainings_of(run).latest.get(prefix)
+            if previous and (model is not None or restart):
+                run = self._follow(run, new, previous, model, restart)
+            if self._is_implicit(run):
+                implicit_runs.claim(run, model)
+        new.params = dict(implementation(run).writer.params)
+        trainings_of(run).latest[prefix] = self._training = new
+        return run
 
     def _follow(
         self,
@@ -146,14 +189,21 @@ class RunBinding:
         model: object,
         restart: Restart | None,
     ) -> mlmetrics.Run:
-        implicit = not self.options.run and placement.is_implicit(run)
+        implicit = self._is_implicit(run)
         how = restart or relation(previous, model, new.first, implicit=implicit)
-        if previous.is_under_way(new.call):  # on another thread, or around this one
-            if implicit and how == "unrelated":
-                self.open_trial(None)
-                return mlmetrics.current_run()
-        elif implicit and how == "unrelated":
-            return placement.next_run(run, previous)
+        is_under_way, is_here = previous.is_under_way(new.call), previous.thread is new.thread
+        if implicit and how == "unrelated":
+            if not (is_under_way and is_here):
+                return self._next_run(run, previous, model)
+            self.open_trial(None)  # within the other training
+            return mlmetrics.current_run()
+        if is_under_way:
+            if how == "unrelated" and not is_here and not trainings_of(run).has_folds:
+                warn_once_per_run(
+                    run,
+                    f"Run {run.run_id!r} trains several models at once, whose points mix. Give "
+                    "each thread a run of its own with mlmetrics.init(), or names with prefix=.",
+                )
         else:
             placement.follow(run, new, previous, how)
             if how == "unrelated" and previous.names and not trainings_of(run).has_folds:
@@ -261,6 +311,8 @@ class RunBinding:
                 self._training.last = self.step
                 self._training.names.update(values)
             elif self.is_guess:
+                if self._evaluated and (model := self._evaluated()) is not None:
+                    trainings_of(self.run).evaluated.setdefault(model, {}).update(values)
                 values = placement.without_replacing(self.run, values, step)
             try:
                 self.run.log_many(values, step)

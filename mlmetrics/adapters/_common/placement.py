@@ -1,4 +1,4 @@
-"""Puts a training or an evaluation that begins in the right run, at the right steps."""
+"""Puts a training or an evaluation that begins at the right steps of its run."""
 
 from __future__ import annotations
 
@@ -7,30 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import mlmetrics
-from mlmetrics._api import current
 from mlmetrics._core import restart, resume, saved_state
-from mlmetrics._core.owned_run import OwnedRun
 from mlmetrics._core.run import implementation
 from mlmetrics._model.scalars import Unusable, to_value
 from mlmetrics._util.log import logger
 from mlmetrics.adapters._common.trainings import Restart, Training, trainings_of
-
-
-def is_implicit(run: mlmetrics.Run) -> bool:
-    """Whether a call of `log()` or an adapter started the run, rather than the user."""
-    impl = implementation(run)
-    return isinstance(impl, OwnedRun) and impl.recipe.lenient and current.is_latest(run)
-
-
-def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
-    """Finish an implicit run and start another, which gets the params that were logged since."""
-    params = dict(implementation(run).writer.params)
-    if overwritten := {k: v for k, v in previous.params.items() if params.get(k) != v}:
-        run.log_params(overwritten)
-    implementation(run).finish(None, None)
-    new = mlmetrics.current_run()
-    new.log_params(params)
-    return new
 
 
 def follow(run: mlmetrics.Run, new: Training, previous: Training, how: Restart) -> None:
@@ -66,7 +47,8 @@ def parse_state(run: mlmetrics.Run, state: Any) -> tuple[saved_state.SavedState,
 
 def evaluation_step(run: mlmetrics.Run, prefix: str, model: object, step: int | None) -> int:
     """The run's step for weights at the framework's `step`, or for None the likeliest one."""
-    previous = trainings_of(run).latest.get(prefix)
+    if previous := trainings_of(run).latest.get(prefix):
+        previous.catch_up(implementation(run))
     if step is not None:
         is_its = previous and (previous.trains(model) or previous.first < step <= previous.last)
         return step + (previous.offset if previous and is_its else 0)
@@ -75,6 +57,14 @@ def evaluation_step(run: mlmetrics.Run, prefix: str, model: object, step: int | 
     state = implementation(run).journal_state()
     metrics = resume.read_past(state).run.metrics if state else {}
     return max((summary.step for summary in metrics.values()), default=0)
+
+
+def value_at(run: mlmetrics.Run, name: str, step: int) -> float:
+    """The last value of `name` up to `step`, or 0."""
+    state = implementation(run).journal_state()
+    history = resume.read_past(state, [name]).histories.get(name, ()) if state else ()
+    values = [point.value for point in history if point.step <= step]
+    return values[-1] if values else 0.0
 
 
 def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) -> dict[str, Any]:

@@ -351,7 +351,9 @@ class EpochTracker:
         self._tokens += window.tokens
         if self.binding.skipping:
             return
-        values: dict[str, Any] = {"tokens_seen": self._tokens} if window.tokens else {}
+        values: dict[str, Any] = {}
+        if window.tokens:
+            values["tokens_seen"] = self._tokens + self.binding.token_offset
         if steps > 0:
             values.update(self._rates())
             if seconds > 0:

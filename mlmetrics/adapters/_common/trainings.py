@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import mlmetrics
+from mlmetrics._core import resume
 from mlmetrics._core.base_run import BaseRun
 from mlmetrics._core.run import implementation
 from mlmetrics.adapters._common.calls import Call
@@ -35,6 +36,7 @@ class Training:
     closed: bool = False
     has_raised: bool = False
     failed: bool = False
+    child_prefix: str | None = None  # if child processes do it, as under Lightning's ddp_spawn
 
     @property
     def end(self) -> int:
@@ -50,6 +52,18 @@ class Training:
             return self.call.is_under_way(newer)
         return self.thread is not threading.current_thread() and self.thread.is_alive()
 
+    def catch_up(self, run: BaseRun) -> None:
+        """Learn from the journal how far child processes have got."""
+        if (prefix := self.child_prefix) is not None and (state := run.journal_state()):
+            metrics = resume.read_past(state).run.metrics
+            own = {n: s for n, s in metrics.items() if s.timestamp >= self.began}
+            steps = (s.step for name, s in own.items() if name.startswith(prefix + "train/"))
+            self.last = max(steps, default=self.end) - self.offset
+            if epoch := own.get(prefix + "epoch"):
+                self.epochs = int(epoch.last) - self.epoch_offset
+            self.names.update(own)
+            self.failed = run.failure is not None and run.failure.state == "failed"
+
     def fail(self, run: BaseRun, error: BaseException | None) -> None:
         run.fail(error)
         self.call, self.has_raised = None, True
@@ -63,11 +77,19 @@ class Trainings:
 
     latest: dict[str, Training] = field(default_factory=dict)
     has_folds: bool = False
+    # The values of each model that was evaluated at a guessed step.
+    evaluated: weakref.WeakKeyDictionary[object, dict[str, Any]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+
+    def watch(self, run: BaseRun) -> None:
+        run.on_end.append(lambda: self.notice_failures(run))
 
     def notice_failures(self, run: BaseRun, new: Training | None = None) -> None:
         """Fail the run for a training whose framework has left it without a word."""
         newer, model = new.call if new else None, new and new.model and new.model()
         for training in list(self.latest.values()):
+            training.catch_up(run)
             if training.trains(model) and training.last == training.first and not training.names:
                 continue  # Another callback of the same call has just begun it.
             if not training.closed and training.call and not training.is_under_way(newer):
@@ -80,9 +102,8 @@ _of_run: weakref.WeakKeyDictionary[mlmetrics.Run, Trainings] = weakref.WeakKeyDi
 
 def trainings_of(run: mlmetrics.Run) -> Trainings:
     if (found := _of_run.get(run)) is None:
-        trainings = found = _of_run.setdefault(run, Trainings())
-        impl = implementation(run)
-        impl.on_end.append(lambda: trainings.notice_failures(impl))
+        found = _of_run.setdefault(run, Trainings())
+        found.watch(implementation(run))
     return found
 
 
@@ -91,6 +112,11 @@ def weakly(model: object) -> Callable[[], object] | None:
         return weakref.ref(model)
     except TypeError:  # as for None
         return None
+
+
+def is_key(model: object) -> bool:
+    """Whether a WeakKeyDictionary takes it."""
+    return isinstance(model, Hashable) and weakly(model) is not None
 
 
 def relation(previous: Training, model: object, step: int, *, implicit: bool) -> Restart:

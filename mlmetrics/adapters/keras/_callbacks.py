@@ -23,11 +23,18 @@ class CallbackWatch:
         self._on_error = on_error
         self._of_fit, self._of_validation = ExitStack(), ExitStack()
         self._watch_data("fit", self._of_fit)
-        callbacks = caller_locals("keras", "on_train_begin").get("self")
+        callbacks = self._callbacks = caller_locals("keras", "on_train_begin").get("self")
         if isinstance(callbacks, keras.callbacks.CallbackList):
             self._patch(self._of_fit, callbacks, "on_epoch_end", lambda *_, **__: after_epoch())
             for event in _EVENTS:
                 self._patch(self._of_fit, callbacks, event)
+
+    def read_batch_logs(self, read: Callable[[Any], None]) -> None:
+        """Call `read` with each training batch's logs, after all callbacks."""
+        if isinstance(self._callbacks, keras.callbacks.CallbackList):
+            last = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: read(logs))
+            self._callbacks.callbacks.append(last)
+            self._of_fit.callback(self._callbacks.callbacks.remove, last)
 
     def begin_validation(self, model: Any) -> None:
         self._watch_data("evaluate", self._of_validation)

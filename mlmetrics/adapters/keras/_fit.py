@@ -59,6 +59,8 @@ class Fit:
         self._trial = tuner_trial(options)
         refuse_timed_decisions("Keras", self.tracker.binding.choose_run(), options)
         self._watch = CallbackWatch(self._after_callbacks, self._fail)
+        if ON_JAX:  # where `end_batch` has the step's own result, and not the callbacks' copy
+            self._watch.read_batch_logs(self._note_further_keys)
 
     def begin_epoch(self, epoch: int) -> None:
         self._after_callbacks()
@@ -84,7 +86,7 @@ class Fit:
         with self.tracker.guard:
             evaluated = take_evaluated_flag(self._model)
             if self._means:
-                self._note_further_keys(self._means)
+                self._note_further_keys(self._logs)
                 if evaluated and self._batches:  # in mid-epoch, from another callback
                     self._sync()
                     self._means.skip()
@@ -132,7 +134,7 @@ class Fit:
             self._end_training_pass()
             self._remember_weights()
             if means := self._means:
-                self._note_further_keys(means)
+                self._note_further_keys(self._logs)
                 # For a custom step, Keras may give the epoch other values than its last batch.
                 own = self._logs if means.stock else logs
                 self._added.from_model({key: own.get(key) for key in means.keys})
@@ -149,7 +151,7 @@ class Fit:
     def _start(self, epoch: int) -> None:
         model, tracker, prefix = self._synced(), self.tracker, self._options.prefix
         optimizers = self._optimizers = Optimizers(model, tracker.binding.warn)
-        run, known = tracker.binding.choose_run(), progress_of.setdefault(model, [])
+        run, known = tracker.binding.run_of(model), progress_of.setdefault(model, [])
         mine = (p for p in known if p.run is run and p.prefix == prefix and not p.open_fit())
         earlier, skipped, tracker.epoch = next(mine, None), 0, epoch
         if earlier and optimizers.updates:
@@ -203,9 +205,9 @@ class Fit:
                     self._trial.saw_epoch(logs, self._added.name_of, self.tracker.binding)
                 self._stop_if_due()
 
-    def _note_further_keys(self, means: RunningMeans) -> None:
-        if len(self._logs) > len(means.keys):
-            self._added.from_batch({k: v for k, v in self._logs.items() if k not in means.keys})
+    def _note_further_keys(self, logs: Mapping[str, Any]) -> None:
+        if (means := self._means) and len(logs) > len(means.keys):
+            self._added.from_batch({k: v for k, v in logs.items() if k not in means.keys})
 
     def _classify_logs(self) -> RunningMeans:
         model, names = self._sync(), self.tracker.binding.names

@@ -51,7 +51,7 @@ def start_evaluation(tracker: EpochTracker, model: Any) -> None:
     The optimizer's count does not show that: restoring the best weights leaves it as it is.
     """
     binding = tracker.binding
-    run = binding.choose_run()
+    run = binding.run_of(model)
     known = [progress for progress in progress_of.get(model, ()) if progress.run is run]
     if fit := next(filter(None, (progress.open_fit() for progress in known)), None):
         step = fit.tracker.step + fit.tracker.binding.offset

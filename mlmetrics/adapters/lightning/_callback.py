@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import weakref
-from multiprocessing.context import get_spawning_popen
 from typing import Any, NamedTuple
+
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 import mlmetrics
 from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import set_rank
+from mlmetrics.adapters._common.searches import printed_error
 from mlmetrics.adapters._common.torch_rates import learning_rates
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._description import describe_hyperparameters
 from mlmetrics.adapters.lightning._fit_tracker import FitTracker
+from mlmetrics.adapters.lightning._launch import Launched
 from mlmetrics.adapters.lightning._packages import Callback, locals_of
 
 
@@ -27,7 +30,7 @@ class _Checkpoint(NamedTuple):
 _loaded: weakref.WeakKeyDictionary[Any, _Checkpoint] = weakref.WeakKeyDictionary()
 
 
-class MetricsCallback(PicklableCallback, Callback):
+class MetricsCallback(PicklableCallback, Launched, Callback):
     """Records the standard metrics, from what the module gives to `self.log`.
 
     `on_step`, `on_epoch`, `sync_dist` and the Trainer's `logger` make no difference to a mean.
@@ -40,7 +43,7 @@ class MetricsCallback(PicklableCallback, Callback):
     _further = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        before_spawn(self._options)
+        self._before_spawn()
         return {name: value for name, value in super().__getstate__().items() if name != "_fitted"}
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
@@ -153,23 +156,19 @@ def prepare_run(options: TrackerConfig, trainer: Any) -> mlmetrics.Run:
     binding = EpochTracker(**vars(options)).binding
     if _is_new_fit(trainer):
         return binding.run_for_new_training(trainer.lightning_module)
-    return binding.choose_run()
+    return binding.run_of(trainer.lightning_module)
 
 
 def fail_run(options: TrackerConfig, trainer: Any, error: BaseException) -> None:
     """For an exception outside training and evaluation, as in `setup` or the sanity check."""
     tracker = EpochTracker(**vars(options))
     with tracker.guard:
+        if isinstance(error, ProcessRaisedException):  # It holds a rank's traceback as text.
+            error = printed_error(str(error))
         tracker.start(None, training=False, reduced=True)
         if _is_new_fit(trainer) and not trainer.ckpt_path:
             describe_hyperparameters(tracker.binding, trainer, trainer.lightning_module)
         tracker.close(error=error)
-
-
-def before_spawn(options: TrackerConfig) -> None:
-    """Under ddp_spawn, being pickled is all that the launching process sees. It owns the run."""
-    if get_spawning_popen() and not options.run:
-        mlmetrics.current_run()
 
 
 def _note_next_checkpoint(module: Any) -> None:

@@ -18,15 +18,15 @@ from mlmetrics.adapters._common.names import Names
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters.lightning._callback import (
     MetricsCallback,
-    before_spawn,
     fail_run,
     has_callback,
     prepare_run,
 )
+from mlmetrics.adapters.lightning._launch import Launched
 from mlmetrics.adapters.lightning._packages import Logger, classes, locals_of
 
 
-class MetricsLogger(Logger):
+class MetricsLogger(Launched, Logger):
     """Records what `MetricsCallback` does, as `Trainer(logger=MetricsLogger())`.
 
     `name` is the run's. Checkpoints go to `<save_dir>/<job>/<run id>`, by default in the Trainer's
@@ -49,7 +49,7 @@ class MetricsLogger(Logger):
         self._attached = False  # to a call of a Trainer that is under way
 
     def __getstate__(self) -> dict[str, Any]:
-        before_spawn(self._options)
+        self._before_spawn()
         return {**vars(self), "_last_run": None, "_attached": False}
 
     @property

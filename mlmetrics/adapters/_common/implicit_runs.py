@@ -1,0 +1,86 @@
+"""Where nobody called `init()`: a run for each model, and for each thread that trains."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from dataclasses import replace
+
+import mlmetrics
+from mlmetrics._api import current
+from mlmetrics._core.owned_run import OwnedRun
+from mlmetrics._core.run import implementation, implicit_run, prepare, rebind
+from mlmetrics._process import forks
+from mlmetrics.adapters._common.trainings import Training, is_key, trainings_of
+
+# Held from the choice of a run until the training is entered in it.
+lock = threading.RLock()
+_of_model: weakref.WeakKeyDictionary[object, mlmetrics.Run] = weakref.WeakKeyDictionary()
+_left_open: set[mlmetrics.Run] = set()  # for other threads, which may still log to them
+
+
+def is_implicit(run: mlmetrics.Run) -> bool:
+    """Whether a call of `log()` or an adapter started the run, rather than the user."""
+    impl = implementation(run)
+    return isinstance(impl, OwnedRun) and impl.recipe.lenient and current.is_latest(run)
+
+
+def claim(run: mlmetrics.Run, model: object) -> None:
+    """Make `run` that of this thread and of `model`."""
+    current.set(run)
+    if is_key(model):
+        _of_model[model] = run
+
+
+def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
+    """Leave `run` and start another, which gets the params that were logged since `previous`."""
+    params = dict(implementation(run).writer.params)
+    if overwritten := {k: v for k, v in previous.params.items() if params.get(k) != v}:
+        run.log_params(overwritten)
+    _leave(run)
+    with current.starting():
+        new = current.set(implicit_run())
+    new.log_params(params)
+    return new
+
+
+def return_to_run_of(model: object, run: mlmetrics.Run) -> None:
+    """If `model` has trained in another run than `run`, make that one current again."""
+    own = _of_model.get(model, run) if is_key(model) else run
+    if own is run or not isinstance(old := implementation(own), OwnedRun):
+        return
+    trainings_of(run).notice_failures(implementation(run))
+    here = threading.current_thread()
+    if any(not each.closed and each.thread is here for each in trainings_of(run).latest.values()):
+        return  # It is used within another model's training.
+    _leave(run)
+    with current.starting():
+        if old.state is not None:
+            settings = replace(old.settings, run_id=own.run_id, id_source="argument")
+            new = prepare(own, settings, old.recipe, (), None)()
+            rebind(own, new)
+            new.failure = old.failure
+            if old.stop_reason:
+                new.stop(old.stop_reason, old.stop_kind)
+            trainings_of(own).watch(new)
+        _left_open.discard(own)
+        current.set(own)
+
+
+def _leave(run: mlmetrics.Run) -> None:
+    """Finish it, unless a live thread has trained in it. Those of dead threads end too."""
+    _left_open.add(run)
+    for each in list(_left_open):
+        threads = {training.thread for training in trainings_of(each).latest.values()}
+        if not any(thread.is_alive() for thread in threads - {threading.current_thread()}):
+            _left_open.remove(each)
+            implementation(each).finish(None, None)
+
+
+def _after_fork() -> None:
+    global lock
+    lock = threading.RLock()
+    _left_open.clear()
+
+
+forks.register("trainings", in_child=_after_fork)
