@@ -43,7 +43,7 @@ class Patience:
         if isinstance(cause, ServerError) and cause.unreachable:
             return now >= self._least and outages.failed_at > self._began
         if self._probe is None and now - self._began > _AGAIN / 2:
-            self._probed_at, self._probe = now, Worker("probe", self._ask)
+            self._probed_at, self._probe = now, Worker("reach", self._ask)
             self._probe.start()
         if self._probe:
             self._probe.run_inline()
