@@ -327,8 +327,11 @@ class JournalState:
         """Gives the number of points, superseded ones too, and the time of the latest other."""
         points, count, latest = format.points_in(block.records), 0, 0.0
         limit = cutoff(self.attempts.values(), file.attempt)
-        steps = format.column(points, "q", 16) if limit is not None else ()
-        superseding = limit is not None and max(steps, default=limit) > limit
+        kept = None
+        if limit is not None:
+            from mlmetrics._journal.superseding import rows_up_to
+
+            kept = rows_up_to(limit, format.column(points, "q", 16))
         values = format.column(points, "d", 8)
 
         def point(row: int) -> Point:
@@ -338,7 +341,7 @@ class JournalState:
             if (name := file.names.get(number)) is None:  # Damage has taken its note.
                 continue
             count += len(rows)
-            if superseding and not (rows := [row for row in rows if steps[row] <= limit]):
+            if kept and not (rows := kept(rows)):
                 continue
             last, summary = point(rows[-1]), self.summaries.get(name)
             if summary is None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._journal import carried
@@ -44,3 +46,12 @@ def summarize_again(state: JournalState) -> None:
     summarize(first, resumed)
     state.settled = [before(resumed), state.dump_summaries()]
     summarize(resumed, math.inf)
+
+
+def rows_up_to(limit: int, steps: Sequence[int]) -> Callable[[Sequence[int]], Sequence[int]] | None:
+    """What leaves out of ascending rows those whose steps pass `limit`. None if no step does."""
+    cut = bisect_right(steps, limit)
+    if max(steps[:cut], default=limit) > limit or min(steps[cut:], default=math.inf) <= limit:
+        return lambda rows: [row for row in rows if steps[row] <= limit]
+    # Steps mostly rise, and then one row divides the kept from the superseded.
+    return (lambda rows: rows[: bisect_left(rows, cut)]) if cut < len(steps) else None
