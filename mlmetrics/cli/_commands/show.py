@@ -106,13 +106,14 @@ def _metrics(
     args: argparse.Namespace,
 ) -> list[str]:
     rows: list[list[Cell]] = []
+    blank = Cell("")
     for name in names:
         summary = view.metrics[name]
         last = Cell(format.reading(name, summary.last), "" if math.isfinite(summary.last) else RED)
         bests = [_best(name, summary, mode) for mode in _modes(name, view, args)]
-        first, *more = bests or [[Cell("")] * 2]
+        first, *more = bests or [[blank] * 2]
         rows.append([Cell(name), last, Cell(str(summary.step)), *first])
-        rows += ([Cell("")] * 3 + cells for cells in more)
+        rows += [[blank] * 3 + cells for cells in more]
     headers = ("metric", "last", "step", "best", "at step")
     columns = [
         Column(header, cells, right=header != "metric", least=24 if header == "metric" else None)

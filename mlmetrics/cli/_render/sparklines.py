@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from mlmetrics._model.arrays import ranges
 from mlmetrics._model.history import History
@@ -14,7 +15,7 @@ _Range = tuple[float, float]
 
 
 def sparkline(terminal: Terminal, values: Sequence[float], cells: int) -> str:
-    starts = [start for _, start in _cell_starts(0, len(values), len(values), cells)]
+    starts = _cell_starts(0, len(values), len(values), cells)[1] if len(values) else ()
     return _drawn(terminal, ranges([values], starts))
 
 
@@ -32,11 +33,12 @@ def sparklines(
         for name, part in chunk.items():
             (before, last), values = seen.get(name, (0, -1)), part._columns()[1]
             count = len(values) if counts is None else counts.get(name, 1)
-            if edges := list(_cell_starts(before, len(values), count, cells)):
+            if size := len(values):
+                first, own_starts = _cell_starts(before, size, count, cells)
                 columns.append(values)
-                starts += [offset + start for _, start in edges]
-                owners.append((name, len(edges), edges[0][0] == last))
-                seen[name], offset = (before + len(values), edges[-1][0]), offset + len(values)
+                starts += [offset + start for start in own_starts]
+                owners.append((name, len(own_starts), first == last))
+                seen[name], offset = (before + size, first + len(own_starts) - 1), offset + size
         new, at = ranges(columns, starts), 0
         for name, size, continues in owners:
             own = found.setdefault(name, [])
@@ -47,16 +49,14 @@ def sparklines(
     return {name: _drawn(terminal, own) for name, own in found.items()}
 
 
-def _cell_starts(before: int, size: int, count: int, cells: int) -> Iterator[tuple[int, int]]:
-    """The cells of `size` points that follow `before` others of `count`, and where each begins."""
-    if size:
-        cells = min(cells, count)
-        first, last = (
-            min(((row + 1) * cells - 1) // count, cells - 1) for row in (before, before + size - 1)
-        )
-        yield first, 0
-        for cell in range(first + 1, last + 1):
-            yield cell, count * cell // cells - before
+@lru_cache(maxsize=64)  # The names of a wide step have the same counts.
+def _cell_starts(before: int, size: int, count: int, cells: int) -> tuple[int, tuple[int, ...]]:
+    """The first cell of `size` points after `before` others of `count`, and each cell's start."""
+    cells = min(cells, count)
+    first, last = (
+        min(((row + 1) * cells - 1) // count, cells - 1) for row in (before, before + size - 1)
+    )
+    return first, (0, *(count * cell // cells - before for cell in range(first + 1, last + 1)))
 
 
 def _joined(one: _Range, other: _Range) -> _Range:
@@ -68,11 +68,11 @@ def _joined(one: _Range, other: _Range) -> _Range:
 def _drawn(terminal: Terminal, cells: Sequence[_Range]) -> str:
     levels = "▁▂▃▄▅▆▇█" if terminal.unicode else "_.-~=+*#"
     # In halves, since a sum or a difference of the whole values can overflow.
-    known = sorted([low / 2 + high / 2 for low, high in cells if low == low])
+    known = sorted([low * 0.5 + high * 0.5 for low, high in cells if low == low])
     middle = known[len(known) // 2] if known else 0.0
-    halves = [(high if low / 2 + high / 2 > middle else low) / 2 for low, high in cells]
+    halves = [(high if low * 0.5 + high * 0.5 > middle else low) * 0.5 for low, high in cells]
     finite = [half for half in halves if half == half] or [0.0]
     least, top = min(finite), len(levels) - 1
-    span = max(finite) - least
-    rows = (round((h - least) / span * top) if span else top // 2 for h in finite)
-    return "".join([levels[next(rows)] if half == half else "!" for half in halves])
+    if not (span := max(finite) - least):
+        return "".join([levels[top // 2] if half == half else "!" for half in halves])
+    return "".join([levels[round((h - least) / span * top)] if h == h else "!" for h in halves])
