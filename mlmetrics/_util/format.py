@@ -36,7 +36,7 @@ def param(value: Any, *, exact: bool = False) -> str:
         return value or '""'
     if isinstance(value, float):
         return repr(value) if exact else f"{value:.4g}"
-    return json.dumps(value, ensure_ascii=False)
+    return str(value) if type(value) is int else json.dumps(value, ensure_ascii=False)
 
 
 def count(amount: int, noun: str) -> str:

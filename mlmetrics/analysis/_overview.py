@@ -20,7 +20,7 @@ from mlmetrics._model.objective import (
 )
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params
-from mlmetrics.analysis._grouping import group_runs, is_fold
+from mlmetrics.analysis._grouping import Grouping, group_runs, is_fold
 from mlmetrics.analysis._outcome import trials
 from mlmetrics.readers import RunView
 
@@ -58,17 +58,16 @@ def headline(runs: Sequence[RunView], most: int) -> list[str]:
     return [name for name in dict.fromkeys([*first, *names]) if name in runs_with][:most]
 
 
-def telling_params(runs: Sequence[RunView]) -> list[str]:
+def telling_params(runs: Sequence[RunView], grouping: Grouping) -> list[str]:
     """The params that differ: those of the configuration, then seeds, then mere names."""
-    grouping = group_runs(runs)
     names = differing_params(runs)
     return sorted(names, key=lambda name: (name in grouping.ignored, name in grouping.over))
 
 
 def step_of(run: RunView) -> int | None:
     """The step that training has reached."""
-    steps = (s.step for name, s in run.metrics.items() if not name.startswith("system/"))
-    return max(steps, default=None)
+    steps = [s.step for name, s in run.metrics.items() if not name.startswith("system/")]
+    return max(steps) if steps else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,9 +141,10 @@ def _at_best(run: RunView, selector: Ranking) -> RunView:
     return replace(run, metrics=Metrics(summaries))
 
 
-def luck_note(runs: Sequence[RunView]) -> str:
+def luck_note(runs: Sequence[RunView], grouping: Grouping) -> str:
     """What to do if configurations were repeated, so that the best run may be a lucky one."""
-    grouping = group_runs(trials(runs))
+    if len(distinct := trials(runs)) < len(runs):
+        grouping = group_runs(distinct)
     if fold := next(filter(is_fold, grouping.by), None):
         return f"The best run may have the easiest fold: use `mlmetrics compare --over {fold}`."
     seeded = bool(grouping.over) or grouping.by == ("run",)

@@ -80,10 +80,11 @@ class DirectoryReader(Reader):
 
     def _index_of(self, directory: Path) -> RunIndex:
         folder = str(directory).rpartition(os.sep)[0]
-        with self._lock:
-            if folder not in self._indexes:
-                self._indexes[folder] = RunIndex(directory.parent, self._once)
-            return self._indexes[folder]
+        if folder not in self._indexes:
+            with self._lock:
+                if folder not in self._indexes:
+                    self._indexes[folder] = RunIndex(directory.parent, self._once)
+        return self._indexes[folder]
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         unread: dict[Path, Exception] = {}
@@ -126,7 +127,7 @@ class DirectoryReader(Reader):
         self, directories: Iterable[Path], run_id: str | None, unread: dict[Path, Exception] | None
     ) -> list[Found]:
         runs = []
-        for directory in directories:
+        for directory in filter(is_run, directories):
             try:
                 if found := self._read_run(directory):
                     runs.append(found)
@@ -141,6 +142,8 @@ class DirectoryReader(Reader):
 
     def _with_distinct_ids(self, runs: list[_Run]) -> list[_Run]:
         """Where folders hold the same job and id, each that is out of place gets `<id>@<path>`."""
+        if len({found.view.run_id for found in runs}) == len(runs):
+            return runs
 
         def place(found: Found | _Listed) -> Path:
             return files.run_directory(self._root, found.view.job, found.view.run_id)

@@ -6,14 +6,17 @@ A row is used only while the run's folder and files are as they were when it was
 from __future__ import annotations
 
 import json
+import math
 import os
+import struct
 import threading
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mlmetrics._journal import files
 from mlmetrics._journal.histories import JournalHistories
@@ -38,9 +41,13 @@ NAME = "+index.json"
 # Fewer runs than this are read quickly enough, so they are no reason to write the file.
 _LEAST_NEW = 100
 _FIELDS = [each.name for each in fields(RunInfo)]
-_OF_SUMMARY = [each.name for each in fields(Summary)]
+_OF_PARTS = [each.name for kind in (Summary, Attempt) for each in fields(kind)]
 # Raise the number when a run that is read from the same files would come out differently.
-_LAYOUT = [2, _FIELDS, _OF_SUMMARY]
+_LAYOUT = [3, _FIELDS, _OF_PARTS]
+# A summary is packed, since parsing its numbers as JSON would be a quarter of a listing's time.
+_SUMMARY = struct.Struct("<dqdqdqdq")
+
+_T = TypeVar("_T")
 
 
 class RunIndex:
@@ -86,7 +93,7 @@ class RunIndex:
         if not stamp or max(stamp[::3]) / 1e9 > began - SETTLED:
             return
         if stamp[8 : 6 + 3 * len(ends) : 3] == list(ends.values()):
-            with self._lock:
+            with self._lock, suppress(struct.error):  # A checkpoint may hold any JSON.
                 self._rows[directory.name] = [names, stamp, ends, _encoded(view)]
                 self._new += directory.parent.name == component(view.job)
 
@@ -102,12 +109,14 @@ class RunIndex:
 
 def _stamp(directory: Path, names: list[str]) -> list[int] | None:
     """The change time, which no tool can set back, inode and size of the folder and the files."""
-    stamp, folder = list[int](), str(directory)
+    stamp: list[int] = []
+    folder = str(directory) + os.sep
     try:
-        for path in (folder, *[f"{folder}{os.sep}{name}" for name in names]):
-            status = os.stat(path)
+        for name in ("", *names):
+            status = os.stat(folder + name)
+            changed, modified = status.st_ctime_ns, status.st_mtime_ns
             # On Windows the change time is that of creation.
-            stamp += max(status.st_ctime_ns, status.st_mtime_ns), status.st_ino, status.st_size
+            stamp += changed if changed > modified else modified, status.st_ino, status.st_size
     except OSError:
         return None
     return stamp
@@ -116,45 +125,69 @@ def _stamp(directory: Path, names: list[str]) -> list[int] | None:
 def _encoded(view: RunView) -> list[Any]:
     values = {name: getattr(view, name) for name in _FIELDS}
     values |= {
-        "metrics": {n: [getattr(s, key) for key in _OF_SUMMARY] for n, s in view.metrics.items()},
+        "metrics": {name: _packed(summary) for name, summary in view.metrics.items()},
         "params": _kept(view.params),
         "earlier_params": [[n, _kept(params)] for n, params in view.earlier_params.items()],
         "error": view.error and astuple(view.error),
-        "_attempts": [[a.number, a.start, a.end, a.resume_step] for a in view._attempts],
+        "_attempts": [dict(vars(attempt)) for attempt in view._attempts],
     }
     return [dict(value) if isinstance(value, dict) else value for value in values.values()]
 
 
 def _decoded(row: list[Any]) -> dict[str, Any]:
-    values, metrics = dict(zip(_FIELDS, row, strict=True)), {}
-    # Here and below, the constructors of frozen dataclasses would take most of the time.
-    for name, numbers in values["metrics"].items():
-        metrics[name] = summary = object.__new__(Summary)
-        vars(summary).update(zip(_OF_SUMMARY, numbers))  # noqa: B905 (the keyword doubles its cost)
+    values = dict(zip(_FIELDS, row, strict=True))
+    objective, error, order = values["objective"], values["error"], values["_order"]
     values.update(
-        metrics=metrics,
-        objective=values["objective"] and Objective(*values["objective"]),
-        error=values["error"] and RunError(*values["error"]),
-        _attempts=tuple([Attempt(*each) for each in values["_attempts"]]),
-        _order=values["_order"] and AttemptOrder(*values["_order"]),
+        metrics={name: _unpacked(text) for name, text in values["metrics"].items()},
+        objective=objective and Objective(*objective),
+        error=error and RunError(*error),
+        _attempts=tuple([_made(Attempt, each) for each in values["_attempts"]]),
+        _order=order and AttemptOrder._make(order),
+        _load_attempt=None,
     )
     return values
 
 
 def _view(values: dict[str, Any], load: JournalHistories) -> RunView:
     """A view that shares with `values` only what cannot be changed."""
-    view = object.__new__(RunView)
-    vars(view).update(
-        values,
-        metrics=Metrics(values["metrics"]),
-        params=_copied(values["params"]),
-        labels=dict(values["labels"]),
-        provenance=values["provenance"] and dict(values["provenance"]),
-        earlier_params={number: _copied(params) for number, params in values["earlier_params"]},
-        _load=load,
-        _load_attempt=None,
-    )
-    return view
+    own = values.copy()
+    own["metrics"] = Metrics(values["metrics"])
+    own["params"] = _copied(values["params"])
+    own["labels"] = values["labels"].copy()
+    own["provenance"] = values["provenance"] and values["provenance"].copy()
+    own["earlier_params"] = {number: _copied(each) for number, each in values["earlier_params"]}
+    own["_load"] = load
+    return _made(RunView, own)
+
+
+def _packed(s: Summary) -> str:
+    """An extreme is finite, so NaN can stand for none."""
+    low = (math.nan, 0) if s.min is None else (s.min, s.min_step)
+    high = (math.nan, 0) if s.max is None else (s.max, s.max_step)
+    packed = _SUMMARY.pack(s.last, s.step, s.timestamp, s.count, *low, *high)
+    return b2a_base64(packed, newline=False).decode()
+
+
+def _unpacked(text: str) -> Summary:
+    last, step, timestamp, count, low, low_step, high, high_step = _SUMMARY.unpack(a2b_base64(text))
+    values = {
+        "last": last,
+        "step": step,
+        "timestamp": timestamp,
+        "count": count,
+        "min": low if low == low else None,
+        "max": high if high == high else None,
+        "min_step": low_step if low == low else None,
+        "max_step": high_step if high == high else None,
+    }
+    return _made(Summary, values)
+
+
+def _made(kind: type[_T], values: dict[str, Any]) -> _T:
+    """A frozen dataclass that owns this dict of its fields. Its constructor is far slower."""
+    made = object.__new__(kind)
+    object.__setattr__(made, "__dict__", values)
+    return made
 
 
 def _kept(params: Mapping[str, Any]) -> dict[str, Any] | str:
@@ -164,7 +197,7 @@ def _kept(params: Mapping[str, Any]) -> dict[str, Any] | str:
 
 
 def _copied(kept: dict[str, Any] | str) -> Any:
-    return json.loads(kept) if isinstance(kept, str) else dict(kept)
+    return json.loads(kept) if isinstance(kept, str) else kept.copy()
 
 
 class _OpenedOnDemand(JournalHistories):

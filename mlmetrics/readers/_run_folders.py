@@ -39,17 +39,20 @@ class _Folder:
         self.others: list[Path] = []
         with suppress(OSError), os.scandir(path) as entries:
             for entry in sorted(entries, key=attrgetter("name")):
-                with suppress(OSError):
+                try:
                     if entry.is_dir(follow_symlinks=links):
                         self._add(path / entry.name)
+                except OSError:
+                    continue
                 if first_only and self.runs:
                     break
 
     def _add(self, path: Path) -> None:
-        is_hidden = path.name.startswith(".") and path.name != DEFAULT_DIR
         if is_run(path):
             self.runs.append(path)
-        elif not is_hidden and path.name not in _NOT_SEARCHED:
+            return
+        is_hidden = path.name.startswith(".") and path.name != DEFAULT_DIR
+        if not is_hidden and path.name not in _NOT_SEARCHED:
             self.others.append(path)
 
     @cached_property
@@ -70,7 +73,10 @@ class RunFolders:
         return list(filter(is_run, (folder / component(run_id) for folder in jobs)))
 
     def find(self, job: str | None = None, run_id: str | None = None) -> Iterator[Path]:
-        """At least the folders of the runs that match, the nearest first."""
+        """At least the folders of the runs that match, the nearest first.
+
+        One that was listed by an earlier call may be no run any more.
+        """
         level = [self._root]
         for depth in range(_MAX_DEPTH):
             below = []
@@ -78,13 +84,13 @@ class RunFolders:
                 if is_run(path):  # The root, or a run that has begun since its folder was listed.
                     yield path
                     continue
-                before, folder = self._listed.get(path), self._list(path, depth)
+                folder = self._list(path, depth)
                 below += folder.others
                 if run_id is None and (job is None or path.name == component(job)):
-                    yield from filter(is_run, folder.runs) if folder is before else folder.runs
+                    yield from folder.runs
                     continue
                 for run, names in zip(folder.runs, folder.names, strict=True):
-                    if _may_match(run, names, job, run_id) and is_run(run):
+                    if _may_match(run, names, job, run_id):
                         yield run
             level = below
 

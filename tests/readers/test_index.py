@@ -12,6 +12,7 @@ import mlmetrics
 from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
+from mlmetrics._util.files import load, store
 from mlmetrics.cli import main
 
 INDEX = Path(".mlmetrics/job/+index.json")
@@ -122,3 +123,23 @@ def test_a_run_that_has_only_just_changed_is_not_indexed(monkeypatch):
 def test_cleaning_leaves_no_copy_of_a_run(reader):
     assert main(["clean", "--job", "job", "--yes"]) == 0
     assert not INDEX.parent.exists()
+
+
+def test_summaries_come_back_exactly():
+    with mlmetrics.Run("job", "a") as run:
+        run.log_many({"nan": math.nan, "inf": -math.inf, "zero": -0.0, "tiny": 5e-324}, -(2**53))
+        run.log_many({"inf": 0.1, "zero": math.inf}, 2**53)
+    mlmetrics.read().runs()
+    assert INDEX.exists()
+    metrics = assert_fresh(mlmetrics.read())["a"].metrics
+    assert (metrics["nan"].min, metrics["nan"].max_step, metrics["inf"].step) == (None, None, 2**53)
+
+
+def test_a_summary_that_cannot_be_packed_is_read_from_the_run():
+    with mlmetrics.Run("job", "a") as run:
+        run.log("loss", 1.0)
+    content = load(checkpoint := Path(".mlmetrics/job/a", files.CHECKPOINT))
+    content["metrics"]["loss"][1] = 2**70
+    store(checkpoint, content)
+    for _ in range(2):
+        assert mlmetrics.read().runs()[0].metrics["loss"].count == 2**70

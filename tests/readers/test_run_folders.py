@@ -80,7 +80,7 @@ def test_a_copy_leaves_the_original_its_id_and_a_link_is_no_second_run():
 
 
 def test_a_reader_notices_changes_in_folders_that_it_has_listed(monkeypatch):
-    monkeypatch.setattr(_run_folders, "_SETTLED", -1)
+    monkeypatch.setattr(_run_folders, "SETTLED", -1)
     record("a")
     Path(".mlmetrics/job/b").mkdir()
     os.utime(".mlmetrics/job", (1, 1))

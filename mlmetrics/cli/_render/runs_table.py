@@ -15,6 +15,7 @@ from mlmetrics._model import NotFound
 from mlmetrics._model.objective import check_logged, mode_of, split_mode
 from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.analysis import Divergence, divergence, progress
+from mlmetrics.analysis._grouping import Grouping, group_runs
 from mlmetrics.analysis._overview import (
     headline,
     luck_note,
@@ -109,7 +110,11 @@ class RunsTable:
         if args.param:
             self.params = _select.chosen("param", args.param, param_names(views), strict=False)
         else:
-            self.params = telling_params(views)
+            self.params = telling_params(views, self._grouping)
+
+    @cached_property
+    def _grouping(self) -> Grouping:
+        return group_runs(list(self._whole.values()))
 
     def ranked(self) -> list[RunView]:
         return self.ranking.ranked(self.views) if self.ranking else list(self.views)
@@ -183,7 +188,7 @@ class RunsTable:
             if len(self.views) == 1:
                 return []
             notes.append("Give --sort METRIC and --mode, or pass objective= to init().")
-        if self.leader and (luck := luck_note(self.views)):
+        if self.leader and (luck := luck_note(list(self._whole.values()), self._grouping)):
             notes.append(luck)
         return notes
 
@@ -223,7 +228,7 @@ class RunsTable:
             yield Column(name, cells, right=numeric, rank=rank, least=10)
         for index, name in enumerate(self.metrics):
             rank = 1 if index == 0 else 2.5 if self._args.metric else 4.7 + index
-            cells = [self._value(view, name) for view in rows]
+            cells = list(self._values(rows, name))
             yield Column(name, cells, right=True, rank=rank, least=14)
             if index == 0:
                 trends = [self._trend(self.whole(view)) for view in rows]
@@ -236,15 +241,18 @@ class RunsTable:
             return Cell(str(diverged), RED)
         return trend(view, self.ranking) if self.ranking and not self.at else _NOTHING
 
-    def _value(self, view: RunView, name: str) -> Cell:
-        if (summary := view.metrics.get(name)) is None:
-            return _NOTHING
+    def _values(self, rows: Sequence[RunView], name: str) -> Iterator[Cell]:
         ranks = self.ranking if self.ranking and self.ranking.metric == name else None
-        mode = ranks.mode if ranks else mode_of(name, [view])
-        best = extreme(summary, mode)[0] if mode and self._args.by == "best" else None
-        value = summary.last if best is None else best
-        style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
-        return Cell(format.reading(name, value), style if math.isfinite(value) else RED)
+        usual = ranks.mode if ranks else mode_of(name)
+        for view in rows:
+            if (summary := view.metrics.get(name)) is None:
+                yield _NOTHING
+                continue
+            mode = mode_of(name, [view]) if view.objective and not ranks else usual
+            best = extreme(summary, mode)[0] if mode and self._args.by == "best" else None
+            value = summary.last if best is None else best
+            style = f"{BOLD};{GREEN}" if ranks and view is self.leader else ""
+            yield Cell(format.reading(name, value), style if math.isfinite(value) else RED)
 
 
 def _brief(message: str) -> str:
