@@ -172,8 +172,16 @@ class Sending:
         state = self._journal.state
         with state.lock:
             taken = carried.summaries(state.description, state.attempts)
-            earlier = [a for a in state.attempts.values() if a.number < self._journal.attempt]
+            attempts = list(state.attempts.values())
+        earlier = [a for a in attempts if a.number < self._journal.attempt]
         run.earlier_seconds = max(run.earlier_seconds, sum(a.end - a.start for a in earlier))
-        if run.evaluator:
-            summaries = {name: each.summary for name, each in taken.items()}
-            run.evaluator.carry_on(self._recovery.histories(), summaries)
+        if not run.evaluator or run.evaluator.seen is None:
+            return
+        fetched, points = self._recovery.histories(), {}
+        for name in run.evaluator.observers:
+            # Earlier attempts on this disk come between the store's points and this attempt's.
+            first = taken[name].attempt if name in taken else 0
+            files = [f for f in state.offsets() if first <= f.attempt < self._journal.attempt]
+            own = state.histories(files, attempts, [name]).get(name, ())
+            points[name] = [*fetched.get(name, ()), *own]
+        run.evaluator.carry_on(points, {n: each for n, each in taken.items() if n not in fetched})

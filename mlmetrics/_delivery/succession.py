@@ -13,7 +13,7 @@ from typing import Protocol
 
 from mlmetrics._model import AttemptOrder, RunInfo
 from mlmetrics._model.history import History
-from mlmetrics._model.succession import follows, order_of
+from mlmetrics._model.succession import follows, follows_unseen, order_of
 from mlmetrics._process import lifecycle
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.sinks._base import BaseSink, NotYet, RetryLater
@@ -29,6 +29,8 @@ _QUICK = 0.5
 _AT_START = 30.0
 # After so many failed questions, a store that takes writes gets them all the same.
 _MOST_FAILURES = 3
+# How far a store may round a time, in seconds.
+_ROUNDING = 0.02
 
 
 class Lineage(Protocol):
@@ -126,7 +128,7 @@ class Succession:
             return False
         is_known = lineage is not None and found.start in lineage.predecessors()
         at_start = first and self._at_start and time.monotonic() - self._began < _AT_START
-        if not (at_start or is_known or follows(run, stored)):
+        if not (at_start or is_known or self._follows(run, stored)):
             self._superseded = True
             store.give_way(timeout)
             self._once.warn("newer", _NEWER.format(run.run_id, sink))
@@ -142,6 +144,20 @@ class Succession:
         lineage.take_over(stored, number, histories)
         store.continue_with(number)
         return True
+
+    def _follows(self, run: RunInfo, stored: RunInfo) -> bool:
+        if self.has_asked or not (self._live or self._was_never_sent(run, stored)):
+            return follows(run, stored)
+        if self._live and lifecycle.sigterms() > self._sigterms:
+            run = replace(run, state="terminated")
+        return follows_unseen(run, stored)
+
+    def _was_never_sent(self, run: RunInfo, stored: RunInfo) -> bool:
+        """One that resumed and reached the store has taken over from it, or been taken over."""
+        if not run.partial or (self._lineage and self._lineage.predecessors()):
+            return False
+        is_raised = order_of(stored).rank == order_of(run).rank + 1
+        return not is_raised and abs(stored.start_time - run.start_time) > _ROUNDING
 
     def _wanted(self, stored: RunInfo) -> list[str]:
         """The names whose points are fetched: those that rules watch, then the shortest."""

@@ -7,7 +7,9 @@ from one note only.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._journal.description import Description
@@ -22,19 +24,24 @@ class Carried(NamedTuple):
     """A summary that stands for the attempts before `attempt`."""
 
     attempt: int
-    exact: bool
     summary: RunningSummary
+    # If a resume has cut it: the step of that, and the summary before. Then it is an estimate.
+    cut: tuple[int, RunningSummary] | None = None
 
 
 def summaries(description: Description, attempts: Mapping[int, Attempt]) -> dict[str, Carried]:
     """For each name, the best that the notes know of the points that are not superseded."""
-    found: dict[str, list[Carried]] = {}
+    found: dict[str, dict[object, Carried]] = {}
     for note, limit in _notes(description, attempts):
+        # A later note of one predecessor is made from its points, and replaces the earlier.
+        source = note["attempt"], note.get("began")
         for name, (count, *rows) in note["metrics"].items():
             whole = RunningSummary(count, *(row and Point(*row) for row in rows))
-            if kept := _up_to(whole, limit):
-                found.setdefault(name, []).append(Carried(note["attempt"], kept is whole, kept))
-    return {name: _best(each) for name, each in found.items()}
+            if limit is None or all(row[0] <= limit for row in rows if row):
+                found.setdefault(name, {})[source] = Carried(note["attempt"], whole)
+            elif kept := _up_to(whole, limit):
+                found.setdefault(name, {})[source] = Carried(note["attempt"], kept, (limit, whole))
+    return {name: _best(list(each.values())) for name, each in found.items()}
 
 
 def missing_attempt(description: Description, attempts: Mapping[int, Attempt]) -> Attempt:
@@ -62,7 +69,8 @@ def orders(description: Description, attempts: Mapping[int, Attempt]) -> dict[in
             start = int(attempt.start * 1000)
             rank = max(start, rank + 1, max(known, default=0) + 1)
             idle = attempt.start - attempts[min(attempts)].start - trained
-            found[number] = AttemptOrder(rank, start, max(idle, 0.0))
+            step = description.begins_at if number == 1 else attempt.resume_step
+            found[number] = AttemptOrder(rank, start, max(idle, 0.0), max(step or 0, 0))
         trained += attempt.end - attempt.start
     return found
 
@@ -77,20 +85,20 @@ def _notes(
         yield note, cutoff(attempts.values(), note["attempt"] - 1)
 
 
-def _up_to(summary: RunningSummary, limit: int | None) -> RunningSummary | None:
+def _up_to(summary: RunningSummary, limit: int) -> RunningSummary | None:
     """What is known of the points up to the step `limit`. Their count is an estimate."""
-    if limit is None or summary.last.step <= limit:
-        return summary
-    kept = sorted(point for point in (summary.low, summary.high) if point and point.step <= limit)
+    known = summary.low, summary.high, summary.last
+    kept = sorted(point for point in known if point and point.step <= limit)
     if not kept:
         return None
-    count = max(summary.count - points_beyond(summary, limit), len(set(kept)))
-    by_value = sorted(kept, key=lambda point: point.value)
-    return RunningSummary(count, kept[-1], by_value[0], by_value[-1])
+    count = max(summary.count - points_beyond(summary, limit), len({p.step for p in kept}))
+    finite, value = [point for point in kept if math.isfinite(point.value)], attrgetter("value")
+    low, high = min(finite, key=value, default=None), max(finite, key=value, default=None)
+    return RunningSummary(count, kept[-1], low, high)
 
 
 def _best(found: list[Carried]) -> Carried:
-    best = max(found, key=lambda each: (each.attempt, each.exact, each.summary.count))
+    best = max(found, key=lambda each: (each.attempt, not each.cut, each.summary.count))
     summary = best.summary
     lows = [each.summary.low for each in (best, *found) if each.summary.low]
     highs = [each.summary.high for each in (best, *found) if each.summary.high]

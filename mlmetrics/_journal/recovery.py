@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlmetrics._journal import carried, files, format
@@ -24,6 +24,22 @@ _BEGINNING = 2**18
 _LONGEST_PARAM = 300
 
 
+@dataclass(frozen=True)
+class _Again:
+    """A name's first steps in this attempt, with its count and last step before."""
+
+    name: str
+    steps: Sequence[int]
+    count: int
+    last: int
+
+    def is_from_beginning(self) -> bool:
+        if len(self.steps) < 2:
+            return False
+        first, second = (step * self.count for step in self.steps)
+        return first <= self.last and second <= 2 * self.last
+
+
 class Recovery:
     """Writes the `stored` notes of one run. `on_change` is called when they give other points."""
 
@@ -33,6 +49,7 @@ class Recovery:
         self.lock = threading.RLock()
         # The predecessor's points, where its store keeps them.
         self._histories: dict[str, History] = {}
+        self._cut: set[str] = set()  # The names whose summaries have been made from those.
         self._settled: object = None
         self._inspected, self._once = 0, WarnOnce()
 
@@ -87,8 +104,9 @@ class Recovery:
             if self._settled == (limit,) and not again:
                 return False
             self._settled = (limit,)
-            cut = {n: h for n, h in self.histories().items() if len(h) < len(self._histories[n])}
-            if rows := {name: RunningSummary.of(h) for name, h in cut.items() if h}:
+            kept = self.histories()
+            self._cut.update(n for n, h in kept.items() if len(h) < len(self._histories[n]))
+            if rows := {n: RunningSummary.of(h) for n, h in kept.items() if h and n in self._cut}:
                 metrics = {n: [s.count, s.last, s.low, s.high] for n, s in rows.items()}
                 same = {key: note[key] for key in ("rank", "began", "start", "seconds")}
                 self._write("stored", attempt=number, metrics=metrics, **same)
@@ -107,39 +125,50 @@ class Recovery:
     def _resume_step(self, state: JournalState, note: Mapping[str, Any]) -> int | None:
         number, given = note["attempt"], state.description.begins_at
         if number == 1 and given is not None:
+            self._check_steps(state, note, given)
             return given
         if (step := state.attempts[number].resume_step) is not None:
             return step
         # Nobody has said where training resumes. Only another training supersedes.
+        if not (again := self._logged_again(state, note)):
+            return None
+        step, name = min((each.steps[0], each.name) for each in again)
+        furthest = max(last[0] for _, last, _, _ in note["metrics"].values())
+        # A restart with nothing left to train may still evaluate, also at the first steps.
+        retrains = any(each.is_from_beginning() and 2 * each.last >= furthest for each in again)
+        if changed := _changed(note["params"], state):
+            how = f"with other params ({', '.join(changed[:10])})"
+        elif retrains and note["state"] in ("finished", "stopped"):
+            how = "from its beginning"
+        else:
+            if step < (last := note["metrics"][name][1][0]):
+                self._once.warn("", _STEPS_GO_BACK.format(state.run_id, name, step, last))
+            return None
+        logger.warning(_TRAINED_AGAIN, state.run_id, how, step)
+        return step - 1
+
+    def _check_steps(self, state: JournalState, note: Mapping[str, Any], resume_step: int) -> None:
+        for each in self._logged_again(state, note) if resume_step > 1 else ():
+            if each.steps[0] == 1 < each.last == each.count:
+                self._once.warn("", _COUNTS_AGAIN.format(state.run_id, resume_step, each.name))
+
+    def _logged_again(self, state: JournalState, note: Mapping[str, Any]) -> list[_Again]:
+        """The names that begin at a step which the predecessor had reached, if that is news."""
+        number = note["attempt"]
         own = [file for file in state.offsets() if file.name == files.journal_name(number)]
         if not own or (end := min(own[0].offset, _BEGINNING)) <= self._inspected:
-            return None
+            return []
         self._inspected = end
         reached = {name: (count, last[0]) for name, (count, last, _, _) in note["metrics"].items()}
         furthest = max((step for _, step in reached.values()), default=0)
-        again = [
-            (history.steps[0], name, len(history))
+        return [
+            _Again(name, history.steps[:2], *reached[name])
             for name, history in state.histories([replace(own[0], offset=end)], ()).items()
             if name in reached and not name.startswith("system/")
             # A script may log a constant at each start, such as the model's size at step 0.
             if history.steps[0] <= reached[name][1]
             and (reached[name][0] > 1 or reached[name][1] == furthest)
         ]
-        if not again:
-            return None
-        step, name, points = min(again)
-        count, last = reached[name]
-        ended_well = note["state"] in ("finished", "stopped")
-        if changed := _changed(note["params"], state):
-            how = f"with other params ({', '.join(changed[:10])})"
-        elif ended_well and points > 1 and step * count <= last:
-            how = "from its beginning"
-        else:
-            if step < last:
-                self._once.warn("", _STEPS_GO_BACK.format(state.run_id, name, step, last))
-            return None
-        logger.warning(_TRAINED_AGAIN, state.run_id, how, step)
-        return step - 1
 
     def _write(self, kind: str, *, attempt: int, **fields: Any) -> None:
         """In a file of its own, since the attempt may have ended before the store has answered."""
@@ -179,6 +208,10 @@ def _changed(earlier: Mapping[str, Any], state: JournalState) -> list[str]:
 _TRAINED_AGAIN = (
     "Run %r is trained again %s, which supersedes what its sink has of it from step %d on. Give "
     "another training another run id."
+)
+_COUNTS_AGAIN = (
+    "Run {!r} resumes at step {} on a new disk, but the steps of {!r} count from 1 again. Give "
+    "log() the step, or call run.load_state_dict()."
 )
 _STEPS_GO_BACK = (
     "Run {!r} logs {!r} at step {}, but in its sink an earlier attempt had reached step {}. Both "

@@ -150,7 +150,8 @@ class JournalState:
 
             return max(orders(self.description, self.attempts).values())
         starts = [int(attempt.start * 1000) for attempt in self.attempts.values()]
-        return AttemptOrder(starts[0], starts[0]) if starts else None
+        step = max(self.description.begins_at or 0, 0)
+        return AttemptOrder(starts[0], starts[0], 0.0, step) if starts else None
 
     def offsets(self) -> list[FileProgress]:
         """How far each file has been read, earlier attempts first."""

@@ -95,6 +95,7 @@ class AttemptOrder(NamedTuple):
     rank: int  # Its start, or more if an attempt that it knows of has a higher rank.
     start: int  # In milliseconds, by its own clock.
     idle: float = 0.0  # The seconds between the run's attempts before it.
+    step: int = 0  # Where its training began, if it has said.
 
 
 class NotFound(KeyError):

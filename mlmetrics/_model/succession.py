@@ -9,6 +9,7 @@ from mlmetrics._model.summaries import RunningSummary
 
 # How far apart two hosts' clocks may be, in milliseconds.
 CLOCK_SKEW = 120_000
+_ALIVE_OR_DONE = ("running", "finished", "stopped")
 
 
 def order_of(run: RunInfo) -> AttemptOrder:
@@ -29,9 +30,22 @@ def follows(run: RunInfo, other: RunInfo) -> bool:
     return own > others
 
 
+def follows_unseen(run: RunInfo, other: RunInfo) -> bool:
+    """`follows`, for an attempt that `other` cannot have learnt of from the store."""
+    own, others = order_of(run), order_of(other)
+    if abs(own.rank - others.rank) < CLOCK_SKEW:
+        # A cluster replaces an attempt that was terminated or failed, from a later checkpoint.
+        if other.state in ("terminated", "failed") and run.state in _ALIVE_OR_DONE:
+            return True
+        if own.step != others.step and other._order:
+            return own.step > others.step
+    return follows(run, other)
+
+
 def points_beyond(summary: RunningSummary, step: int) -> int:
     """An estimate: as if they came at even intervals, the first after one or else at step 0."""
-    count, last = summary.count, summary.last.step
+    count = summary.count
+    last = max(point.step for point in (summary.last, summary.low, summary.high) if point)
     has_zero = any(point and not point.step for point in (summary.low, summary.high))
     from_zero = count > 1 and (has_zero or last % count != 0 == last % (count - 1))
     intervals = count - 1 if from_zero else count

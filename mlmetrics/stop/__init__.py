@@ -95,15 +95,13 @@ class Plateau(_BuiltinRule):
         self._best: Point | None = None
         self._warned = False
 
-    def _assume(self, summary: RunningSummary) -> None:
-        """Stand just before the last of points that are known only by their summary."""
-        count, last = summary.count, summary.last
-        best = summary.low if self.mode == "min" else summary.high
-        self._seen = count - 1
-        if best and best.step < last.step:
-            after = min(points_beyond(summary, best.step), count - 1)
-            if count - after > self.warmup:
-                self._best, self._waited = best, max(after - 1, 0)
+    def _assume(self, summary: RunningSummary, step: int | None) -> None:
+        """Of points known only by their summary, take those up to `step`, or all but the last."""
+        self._seen, best = _known(summary, step, self.mode)
+        if best:
+            up_to_best = max(summary.count - points_beyond(summary, best.step), 1)
+            if up_to_best > self.warmup:
+                self._best, self._waited = best, max(self._seen - up_to_best, 0)
 
     def check(self, point: Point) -> str | None:
         self._seen += 1
@@ -255,9 +253,9 @@ class MedianStop(_BuiltinRule):
     def close(self) -> None:
         self._others.stop()
 
-    def _assume(self, summary: RunningSummary) -> None:
-        best = summary.low if self.mode == "min" else summary.high
-        self._seen, self._best = summary.count - 1, best.value if best else None
+    def _assume(self, summary: RunningSummary, step: int | None) -> None:
+        self._seen, best = _known(summary, step, self.mode)
+        self._best = best.value if best else None
 
     def _new_others(self) -> OtherRuns:
         return OtherRuns(self.reader, self.metric, self.align, _ended_normally, self._cache)
@@ -282,6 +280,15 @@ class MedianStop(_BuiltinRule):
             f"the best {self.metric} by step {point.step}, {best:g}, is worse than "
             f"the median of the job's other runs, {median:g}",
         )
+
+
+def _known(summary: RunningSummary, step: int | None, mode: str) -> tuple[int, Point | None]:
+    """The number of points up to `step`, or else before the last, and the best if it is of them."""
+    best = summary.low if mode == "min" else summary.high
+    if step is None:
+        return summary.count - 1, best if best and best.step != summary.last.step else None
+    count = max(summary.count - points_beyond(summary, step), 0)
+    return count, best if best and best.step <= step else None
 
 
 def _ended_normally(run: RunView) -> bool:

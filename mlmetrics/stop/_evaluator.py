@@ -18,7 +18,7 @@ from mlmetrics.stop._reason import Reason
 
 if TYPE_CHECKING:
     from mlmetrics._core.run import Run
-    from mlmetrics._model.summaries import RunningSummary
+    from mlmetrics._journal.carried import Carried
 
 
 _MOST_SEEN = 20_000
@@ -66,7 +66,7 @@ class RuleEvaluator:
         self.missing_metric = MissingMetricWarner(self.observers)
 
     def start(
-        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, RunningSummary] = {}
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Carried] = {}
     ) -> None:
         """Start fresh copies of the rules, and replay the points that the run already has.
 
@@ -86,16 +86,19 @@ class RuleEvaluator:
             self._reason, self._reason_metric, self._logged_after_stop = None, None, False
             for rule in rules:
                 reason = None
-                if summary := summaries.get(rule.metric):
+                if past := summaries.get(rule.metric):
+                    # The last point before a cut is not known, and an older one must not decide.
+                    step, whole = past.cut or (None, past.summary)
                     if isinstance(rule, Plateau | MedianStop):
-                        rule._assume(summary)
-                    reason = self._check(rule, summary.last)
+                        rule._assume(whole, step)
+                    if not past.cut:
+                        reason = self._check(rule, whole.last)
                 for point in histories.get(rule.metric, ()):
                     reason = self._check(rule, point)
                 self._record(rule, reason)
 
     def carry_on(
-        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, RunningSummary]
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Carried]
     ) -> None:
         """Start again from what another disk's attempt has left, then this attempt's points."""
         with self._lock:
@@ -104,7 +107,7 @@ class RuleEvaluator:
                 points = {name: list(histories.get(name, ())) for name in self.observers}
                 for name, point in self.seen:
                     points[name].append(point)
-                self.start(points, {n: s for n, s in summaries.items() if n not in histories})
+                self.start(points, summaries)
 
     def start_fold(self) -> bool:
         """Start Plateau and Target afresh, for another model. Whether no reason is left."""

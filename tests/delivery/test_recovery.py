@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
 import requests
@@ -9,7 +10,7 @@ import requests
 import mlmetrics
 from mlmetrics.cli import main
 from mlmetrics.stop import Budget, Plateau
-from tests.support import pairs, until
+from tests.support import pairs, run_script, until
 from tests.support.faults import Proxy
 from tests.support.remote import ago
 
@@ -92,6 +93,153 @@ def test_stop_rules_and_training_time_carry_on(store, job):
             if run.should_stop():
                 break
     assert step == 65 and "since 0.1 at step 30" in read(store, job).stop_reason
+
+
+def stops_at(run, first, of=loss):
+    assert run.flush()
+    for step in range(first, 200):
+        train(run, [step], of)
+        if run.should_stop():
+            return step
+    return None
+
+
+def test_stop_rules_count_the_points_between_the_best_and_the_checkpoint(store, job):
+    first_attempt(store, job)
+    with start(store, job, "second", resume_step=50, stop=[Plateau("loss", "min", 35)]) as run:
+        assert stops_at(run, 51) == 65
+
+
+@pytest.mark.parametrize("last_disk", ["first", "second"])
+def test_stop_rules_see_each_attempt_once_when_a_disk_is_used_again(store, job, last_disk):
+    def later(step):
+        return loss(step - 40)
+
+    for disk, begin, end in ("first", 0, 40), ("second", 40, 80):
+        run = start(store, job, disk, resume_step=begin)
+        train(run, range(begin + 1, end + 1), later)
+        assert run.finish("failed")
+    with start(store, job, last_disk, resume_step=75, stop=[Plateau("loss", "min", 35)]) as run:
+        assert stops_at(run, 76, later) == 105
+
+
+def test_no_rule_fires_on_an_old_point_that_stands_in_for_the_last(store, job):
+    class TooHigh:
+        metric = "loss"
+
+        def check(self, point):
+            return "too high" if point.value > 0.5 else None
+
+    run = start(store, job, "first")
+    train(run, range(1, 61), lambda step: 1 / step)
+    assert run.finish("terminated")
+    with start(store, job, "second", resume_step=50, stop=[TooHigh()]) as run:
+        assert run.flush() and not run.should_stop()
+
+
+@pytest.mark.parametrize("name, steps", [("test/accuracy", [1, 2, 3]), ("loss", [0, 60])])
+def test_a_restart_that_only_evaluates_erases_nothing(store, job, name, steps):
+    for disk, trained in ("first", range(1, 61)), ("second", ()):
+        with start(store, job, disk) as run:
+            train(run, trained)
+            for step in steps:
+                run.log(name, 0.9, step)
+    assert read(store, job).metrics["loss"].min == 0.1
+
+
+def test_a_resume_supersedes_an_extreme_that_lies_beyond_the_last_point(store, job):
+    for disk, steps in ("first", range(1, 61)), ("second", range(41, 46)):
+        run = start(store, job, disk)
+        train(run, steps, lambda step: 1 / step)
+        assert run.finish("terminated")
+    assert start(store, job, "third", resume_step=45).finish()
+    summary = read(store, job).metrics["loss"]
+    assert (summary.min, summary.min_step) == (1 / 45, 45)
+    assert summary.count == (50 if store.kind == "remote-write" else 48)
+
+
+def test_omitted_steps_that_count_from_one_again_are_reported(store, job, warnings_):
+    first_attempt(store, job)
+    with start(store, job, "second", resume_step=60) as run:
+        run.log("loss", 0.5)
+    (warning,) = warnings_()
+    assert "the steps of 'loss' count from 1 again" in warning
+
+
+@pytest.mark.parametrize("by_export", [False, True])
+@pytest.mark.parametrize("fate, checkpoint", [("terminated", 60), ("killed", 70)])
+def test_a_replacement_whose_clock_is_behind_wins_after_an_outage(
+    store, job, fate, checkpoint, by_export
+):
+    first_attempt(store, job)
+    script = """
+        import os, sys, mlmetrics
+        run = mlmetrics.init(sys.argv[1], "r", dir="second", sinks=[sys.argv[2]], resume_step=60)
+        for step in range(61, 76):
+            run.log("loss", 0.5, step)
+        run.flush(30) if sys.argv[3] == "killed" else run.finish("terminated", timeout=30)
+        os._exit(0)
+    """
+    run_script(script, job, store.sink, fate)
+    with Proxy(store.url) as proxy, ago(60):
+        proxy.fault = 503, {}, "starting"
+        sinks = [] if by_export else [f"{store.kind}={proxy.url}"]
+        run = start(store, job, "third", resume_step=checkpoint, sinks=sinks)
+        train(run, range(checkpoint + 1, 101))
+        until(lambda: by_export or run.stats().sinks[0].last_error)
+        proxy.fault = None
+        assert run.finish(timeout=30)
+    for disk in ["third", "second"] if by_export else ["second"]:
+        assert main(["export", disk, "--to", store.sink]) == 0
+        view = read(store, job)
+        assert (view.state, view.metrics["loss"].count) == ("finished", 100)
+
+
+def test_an_export_does_not_undo_a_later_attempt_that_went_back_to_an_older_checkpoint(store, job):
+    for disk, checkpoint, state in ("first", 50, "finished"), ("second", 40, "failed"):
+        run = start(store, job, disk, resume_step=checkpoint)
+        train(run, [checkpoint + 1])
+        assert run.finish(state)
+    assert main(["export", "first", "--to", store.sink]) == 0
+    assert read(store, job).state == "failed"
+
+
+def test_an_older_attempt_that_arrives_last_is_kept_out_of_the_history(store, job, capsys):
+    with ago(10):
+        older = mlmetrics.Run(job, "r", dir="first")
+    with start(store, job, "second", resume_step=50) as run:
+        train(run, range(51, 56))
+        assert run.flush()
+        train(older, range(1, 61))
+        older.finish("terminated")
+        assert main(["export", "first", "--to", store.sink]) == 0
+        train(run, range(56, 61))
+    if store.kind == "remote-write":
+        assert list(read(store, job).history("loss").steps) == list(range(51, 61))
+    assert main(["show", store.url, "--job", job]) == 0
+    assert "Partial: it resumed on another disk" in capsys.readouterr().out
+
+
+def test_an_old_pod_that_has_overwritten_its_replacement_puts_that_back(store, job):
+    def step_in_queries():
+        if store.kind == "remote-write":
+            return store.query(f'mlmetrics_step{{job="{job}"}}')[0]["value"][1]
+        lines = requests.get(f"{store.url}/metrics", timeout=30).text.splitlines()
+        return next(e for e in lines if e.startswith("mlmetrics_step{") and job in e).split()[-1]
+
+    old = mlmetrics.Run(job, "r", dir="first", sinks=[store.sink])
+    train(old, range(1, 61))
+    assert old.flush()
+    with start(store, job, "second", resume_step=50) as run:
+        train(run, range(51, 101))
+    before = read(store, job)
+    train(old, [61])
+    assert old.flush() and step_in_queries() == "61"
+    assert old.finish("terminated") and step_in_queries() == "100"
+    view = read(store, job)
+    assert (view.state, view.metrics) == ("finished", before.metrics)
+    if store.kind == "remote-write":
+        assert list(view.history("loss").steps) == list(range(1, 101))
 
 
 def test_a_budget_counts_the_earlier_attempt_but_not_the_gap(store, job):
@@ -183,16 +331,17 @@ def test_wait_gives_a_preempted_run_time_to_start_again(store, job):
 def test_a_second_export_from_a_server_sends_only_what_is_new(store, job):
     def exported(*more):
         assert main(["export", store.url, "--job", job, "--to", "jsonl=out.jsonl", *more]) == 0
-        with open("out.jsonl") as file:
-            rows = list(map(json.loads, file))
-        return [row["global_step"] for row in rows]
+        lines = out.read_text().splitlines()
+        out.write_text("")  # The sink would itself leave out the lines that its file has.
+        return [json.loads(line)["global_step"] for line in lines]
 
+    out = Path("out.jsonl")
     first_attempt(store, job)
     has_history = store.kind == "remote-write"
-    expected = list(range(1, 61)) if has_history else [60]
-    assert exported() == exported() == expected
+    assert exported() == (list(range(1, 61)) if has_history else [60])
+    assert exported() == []
     with start(store, job, "first") as run:
         train(run, [61, 62])
-    expected += [61, 62] if has_history else [62]
-    assert exported() == exported() == expected
-    assert exported("--again")[len(expected) :] == (expected if has_history else [62])
+    assert exported() == ([61, 62] if has_history else [62])
+    assert exported() == []
+    assert exported("--again") == (list(range(1, 63)) if has_history else [62])

@@ -75,6 +75,8 @@ def _rows(
             steps = [min(step, _LAST_STEP) for step in steps]
         rows = list(zip(times, steps, values, strict=True))
         attempt = int(labels.get("attempt", 1))
+        if not attempt and not superseded:
+            continue  # An older attempt that came after the newest, whose summaries lack it.
         limit = None if superseded else cutoff(run._attempts, attempt)
         if rows := rows if limit is None else [row for row in rows if row[1] <= limit]:
             parts[attempt, labels["metric"]].append(rows)

@@ -59,6 +59,7 @@ PROGRESS = "mlmetrics_run_progress_ratio"
 REMAINING = "mlmetrics_run_remaining_seconds"
 ORDER = "mlmetrics_run_attempt_order"
 _ATTEMPT_START = "mlmetrics_run_attempt_start_time_milliseconds"
+_ATTEMPT_STEP = "mlmetrics_run_attempt_start_step"
 _IDLE = "mlmetrics_run_idle_seconds"
 _GAUGES = {"total_steps": TOTAL_STEPS, "rank": RANK}
 
@@ -76,6 +77,7 @@ HELP = {
     REMAINING: "The estimated time from the last point to the end; -1 if there is no estimate.",
     ORDER: "Greater for each newer attempt of the run, whatever its clock says.",
     _ATTEMPT_START: "When the attempt started, if that is not its order.",
+    _ATTEMPT_STEP: "The step at which the attempt resumed training.",
     _IDLE: "The time between the run's attempts, if there is any.",
     RANK: "The global rank of the process that records the run.",
 }
@@ -112,6 +114,8 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
         yield Sample(ORDER, {}, order.rank)
         if order.start != order.rank:
             yield Sample(_ATTEMPT_START, {}, order.start)
+        if order.step:
+            yield Sample(_ATTEMPT_STEP, {}, order.step)
         if order.idle:
             yield Sample(_IDLE, {}, order.idle)
     if (fraction := fraction_done(run)) is not None:
@@ -182,8 +186,8 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
 def _order_in(single: Mapping[str, float]) -> AttemptOrder | None:
     if (rank := single.get(ORDER)) is None:
         return None
-    start = single.get(_ATTEMPT_START, rank)
-    return AttemptOrder(round(rank), round(start), single.get(_IDLE, 0.0))
+    start, step = single.get(_ATTEMPT_START, rank), single.get(_ATTEMPT_STEP, 0)
+    return AttemptOrder(round(rank), round(start), single.get(_IDLE, 0.0), int(step))
 
 
 def group_path(job: str, run_id: str) -> str:

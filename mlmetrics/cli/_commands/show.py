@@ -85,6 +85,8 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
         yield f"Progress: step {done.step} of {done.total_steps}{left}"
     if view.stop_reason:
         yield f"Stop reason: {safe(view.stop_reason)}"
+    if view.partial:
+        yield "Partial: it resumed on another disk, so its counts and best values may lack points."
     now = time.time()
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(view.start_time))
     facts = [f"Started {started} ({format.duration(now - view.start_time)} ago)"]

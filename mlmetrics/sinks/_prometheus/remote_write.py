@@ -7,6 +7,7 @@ a sample from the future makes Prometheus refuse everybody else's.
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -162,7 +163,12 @@ class RemoteWrite(HttpSink, SeriesSink):
         from mlmetrics.sinks._prometheus.refusal import Cause
 
         store = self._store
-        refusal = None if store.superseded else self._write_snapshot(run, newest_point, deadline)
+        if store.superseded:
+            if store.to_restore:  # Queries and the dashboard show whatever was written last.
+                self._write_snapshot(store.to_restore.run, newest_point, deadline)
+                store.to_restore = None
+            return None
+        refusal = self._write_snapshot(run, newest_point, deadline)
         if refusal and refusal.cause is Cause.CONFLICT and run._order:
             # Another attempt, whose clock is ahead, has written since the store was last asked.
             with suppress(Unreadable):
@@ -186,7 +192,12 @@ class RemoteWrite(HttpSink, SeriesSink):
         ]
         first = min(filter(None, starts), default=None)
         common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
-        run, resumes = store.renumbered(_promising(run, store.clock_lag), self._resumes)
+        if store.to_restore:
+            steps = ((str(each.number), each.resume_step) for each in run._attempts)
+            resumes: Mapping[str, int] = {n: step for n, step in steps if step is not None}
+            first = store.to_restore.history_start
+        else:
+            run, resumes = store.renumbered(_promising(run, store.clock_lag), self._resumes)
         head, columns, tail = snapshot.encode(run, now, first, resumes)
         others = [remote_write.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
         series = remote_write.singles(others, now, [sample.value for sample in (head, *tail)])

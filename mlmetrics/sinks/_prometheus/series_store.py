@@ -34,6 +34,9 @@ class SeriesStore(Store):
         self._client = Client(replace(endpoint, url=url or endpoint.url))
         self._api = query.Api(self._client) if url else None
         self._found: snapshot.Snapshot | None = None
+        self._is_overwritten = False  # Whether an older attempt has written since `_found`.
+        # The newest attempt's final state, if it should be written again for that reason.
+        self.to_restore: snapshot.Snapshot | None = None
         self._asked_at = _now()
         self._first_seen: float | None = None
         # The store's attempts, and the first of this journal's that comes after them.
@@ -75,7 +78,7 @@ class SeriesStore(Store):
             self._first_seen = self._first_seen or time.monotonic()
             if time.monotonic() - self._first_seen < _SHOWN_AFTER:
                 raise NotYet("the store shows only a part of the run's earlier state so far", 0.5)
-        self._found = found
+        self._found, self._is_overwritten = found, bool(found and found.time < last)
         return found.run if found else None
 
     def may_be_superseded(self, run: RunInfo, timeout: float) -> bool:
@@ -105,7 +108,9 @@ class SeriesStore(Store):
             self.history_start = self._found.history_start
 
     def give_way(self, timeout: float) -> None:
-        self.superseded = True
+        self.superseded, found = True, self._found
+        if found and found.whole and self._is_overwritten and found.run.state != "running":
+            self.to_restore = found
         if self._found and not self._earlier:
             self.continue_with(math.inf)
 
