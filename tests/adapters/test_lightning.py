@@ -420,13 +420,14 @@ def test_under_slurm_lightnings_rank_wins_over_that_of_an_earlier_init(rank, mon
     # With no MASTER_ADDR, init() takes each task for rank 0.
     monkeypatch.setattr(ranks, "of_framework", None)
     monkeypatch.setattr(lightning.pytorch.utilities.rank_zero_only, "rank", 0)
-    for name, value in {"NTASKS": 2, "NTASKS_PER_NODE": 2, "PROCID": rank, "LOCALID": rank}.items():
+    slurm = {"NTASKS": 2, "NTASKS_PER_NODE": 2, "NODEID": 0, "PROCID": rank, "LOCALID": rank}
+    for name, value in slurm.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     run = mlmetrics.init("job")
     assert run.rank == 0
     callback = MetricsCallback()
     tasks = trainer(Task(), [callback], devices=2, strategy="ddp")
-    callback.setup(tasks, None, "fit")
+    callback.setup(tasks, Digits(Task()), "fit")
     mlmetrics.log("m", 1)
     assert (run.rank, run.world_size) == (rank, 2)
     assert [set(view.metrics) for view in mlmetrics.read().runs()] == ([] if rank else [{"m"}])

@@ -279,7 +279,10 @@ def test_the_tuners_tries_of_batch_sizes_are_not_recorded(tiny, way):
                 list(zip(*tiny.train[0], strict=True)), self.batch_size
             )
 
-    module, tuned = Sized(tiny), trainer(tiny, limit_val_batches=0, **way())
+        def val_dataloader(self):
+            return self.train_dataloader()
+
+    module, tuned = Sized(tiny), trainer(tiny, **way())
     with capture() as view:
         Tuner(tuned).scale_batch_size(module, max_trials=2, steps_per_trial=1)
         assert not view.metrics

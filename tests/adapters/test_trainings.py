@@ -13,6 +13,7 @@ from mlmetrics.adapters import EpochTracker
 from mlmetrics.adapters._common.ranks import set_rank
 from mlmetrics.adapters._common.trials import Trial
 from mlmetrics.stop import Budget, Plateau
+from mlmetrics.testing import capture
 from tests.support import pairs, run_script
 
 
@@ -199,6 +200,25 @@ def test_a_model_goes_back_to_its_run_to_train_or_be_evaluated(warnings_):
     assert not warnings_()
 
 
+def test_a_model_does_not_go_back_to_a_run_that_the_user_finished():
+    model = Model()
+    for loss in (1, 2):
+        fit(model, [loss])
+        mlmetrics.finish()
+    assert [curve(view) for view in views()] == [[(1, 1)], [(1, 2)]]
+
+
+def test_a_capture_has_runs_of_its_own_and_leaves_the_outer_one_open():
+    fit(model := Model(), [1])
+    outer = mlmetrics.current_run()
+    with capture() as view:
+        fit(model, [2])
+        fit(Model(), [3])
+    assert curve(view) == [(1, 2), (1, 3)]
+    assert mlmetrics.current_run() is outer
+    assert [curve(view) for view in views()] == [[(1, 1)]]
+
+
 def test_a_teacher_that_is_evaluated_within_a_training_does_not_end_its_run():
     def losses():
         yield 2
@@ -357,7 +377,8 @@ def test_a_trackers_state_carries_its_own_run_to_an_empty_disk_and_no_other(warn
     [same], [other] = views("r"), views("other")
     loss = same.metrics["train/loss"]
     assert (loss.min, loss.min_step, loss.count, curve(same)) == (0.1, 2, 4, [(4, 2)])
-    assert (same.partial, other.partial, other.metrics["train/loss"].count) == (True, False, 1)
+    # The other run is partial too, since it begins beyond step 0. But it took nothing over.
+    assert (same.partial, other.partial, other.metrics["train/loss"].count) == (True, True, 1)
     assert [w for w in warnings_() if "'r'" in w] == []
 
 

@@ -16,7 +16,8 @@ from mlmetrics.adapters._common.trainings import Training, is_key, trainings_of
 # Held from the choice of a run until the training is entered in it.
 lock = threading.RLock()
 _of_model: weakref.WeakKeyDictionary[object, mlmetrics.Run] = weakref.WeakKeyDictionary()
-_left_open: set[mlmetrics.Run] = set()  # for other threads, which may still log to them
+_open: set[mlmetrics.Run] = set()  # those that a thread has trained in, and may still log to
+_left: weakref.WeakSet[mlmetrics.Run] = weakref.WeakSet()  # ended here, and not by the user
 
 
 def is_implicit(run: mlmetrics.Run) -> bool:
@@ -28,6 +29,8 @@ def is_implicit(run: mlmetrics.Run) -> bool:
 def claim(run: mlmetrics.Run, model: object) -> None:
     """Make `run` that of this thread and of `model`."""
     current.set(run)
+    _open.difference_update([each for each in _open if implementation(each).state is not None])
+    _open.add(run)
     if is_key(model):
         _of_model[model] = run
 
@@ -49,9 +52,11 @@ def return_to_run_of(model: object, run: mlmetrics.Run) -> None:
     own = _of_model.get(model, run) if is_key(model) else run
     if own is run or not isinstance(old := implementation(own), OwnedRun):
         return
+    if (old.state is not None and own not in _left) or not _share_directory(own, run):
+        return
     trainings_of(run).notice_failures(implementation(run))
-    here = threading.current_thread()
-    if any(not each.closed and each.thread is here for each in trainings_of(run).latest.values()):
+    going = (t for t in trainings_of(run).latest.values() if not (t.closed or t.has_raised))
+    if any(training.thread is threading.current_thread() for training in going):
         return  # It is used within another model's training.
     _leave(run)
     with current.starting():
@@ -63,24 +68,33 @@ def return_to_run_of(model: object, run: mlmetrics.Run) -> None:
             if old.stop_reason:
                 new.stop(old.stop_reason, old.stop_kind)
             trainings_of(own).watch(new)
-        _left_open.discard(own)
+        _open.discard(own)
+        _left.discard(own)
         current.set(own)
 
 
 def _leave(run: mlmetrics.Run) -> None:
     """Finish it, unless a live thread has trained in it. Those of dead threads end too."""
-    _left_open.add(run)
-    for each in list(_left_open):
+    _open.add(run)
+    for each in [each for each in _open if _share_directory(each, run)]:
         threads = {training.thread for training in trainings_of(each).latest.values()}
         if not any(thread.is_alive() for thread in threads - {threading.current_thread()}):
-            _left_open.remove(each)
-            implementation(each).finish(None, None)
+            _open.remove(each)
+            if implementation(each).state is None:
+                _left.add(each)
+                implementation(each).finish(None, None)
+
+
+def _share_directory(*runs: mlmetrics.Run) -> bool:
+    """The runs inside a `capture()` have a directory of their own."""
+    impls = map(implementation, runs)
+    return len({impl.settings.root if isinstance(impl, OwnedRun) else None for impl in impls}) == 1
 
 
 def _after_fork() -> None:
     global lock
     lock = threading.RLock()
-    _left_open.clear()
+    _open.clear()
 
 
 forks.register("trainings", in_child=_after_fork)

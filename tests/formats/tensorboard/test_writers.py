@@ -241,7 +241,9 @@ def test_samples_from_public_projects(answer, warnings_):
     view = only_run(answer.with_suffix(""))
     assert comparable(view.histories()) == comparable(json.loads(answer.read_text()))
     assert (view.run_id, view.state) == (answer.stem, "finished")
-    assert len(warnings_()) == ("truncated" in answer.stem)
+    hints = [warning for warning in warnings_() if "--each" in warning]
+    assert len(hints) == answer.with_suffix("").joinpath("run_2").exists()
+    assert len(warnings_()) - len(hints) == ("truncated" in answer.stem)
 
 
 def test_reading_imports_no_framework_and_needs_no_extra():
