@@ -1,4 +1,4 @@
-"""The same training metrics from any framework, for Prometheus and hyper-parameter tuners."""
+"""Log training metrics from any framework, compare runs, and feed Prometheus and tuners."""
 
 from typing import TYPE_CHECKING
 

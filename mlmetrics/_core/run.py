@@ -178,7 +178,7 @@ class Run:
         """For adapters: an omitted step is `clock()` from now on, until this is called with None.
 
         `training` says that training begins at that step, so earlier attempts' later points are
-        superseded. Only an attempt's first beginning counts. `on_finish` is the adapter's last
+        superseded; only the first such call of an attempt does so. `on_finish` is the last
         chance to log if the run ends under it, as after an exception; SIGTERM gives none.
         """
         self._impl.drive(clock, training, on_finish)

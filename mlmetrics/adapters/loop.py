@@ -72,7 +72,7 @@ class Loop(LoopState):
     def steps(self, total: int, batches: Iterable[Any] | None = None) -> Pass[Any]:
         """Train without epochs until `loop.step` is `total`. Each batch record gives `train/<m>`.
 
-        It yields `batches`, round and round, or without them the updates completed.
+        It yields `batches`, starting again when they run out, or without them `loop.step`.
         """
         end = whole(total, "total", 0)
         return Pass(self._watched(partial(self._steps, end, batches)), range(self.step, end), None)
@@ -151,7 +151,7 @@ class Loop(LoopState):
         self._tracker.count_tokens(tokens)
 
     def _count_part(self, current: PassState, metrics: Mapping[str, Any]) -> None:
-        """A metric that comes again within a step is of a further batch, as in accumulation."""
+        """Count another batch if a metric is logged again within a step, as in accumulation."""
         if not current.sized.isdisjoint(metrics):
             self._tracker.count_samples(current.size)
             current.sized.clear()

@@ -110,7 +110,7 @@ class _Reporter:
         self._recorded: set[str] = set()
 
     def start(self) -> None:
-        self._seen = 0  # The run shows its points from the first one, again if it resumes.
+        self._seen = 0  # On a resume, the rule is given all points again.
 
     def __deepcopy__(self, memo: object) -> _Reporter:
         return self  # A copy would report to a copy of the trial.

@@ -147,7 +147,7 @@ class _Reporter:
         elif (point.step, point.timestamp) not in self._earlier:
             try:
                 self._report({"step": point.step, self.metric: point.value}, self.run)
-            except SystemExit:  # Said now, so that no adapter on the way takes it for a crash.
+            except SystemExit:  # Stop the run first, or an adapter would take this for a crash.
                 where = f"at step {point.step}, where {self.metric} is {point.value:g}"
                 self.run.stop(f"Ray Tune: stopped {where}")
                 raise

@@ -148,7 +148,7 @@ class _Updates:
         return [hook.remove for hook in hooks]
 
     def end(self, *_: object, **__: object) -> None:
-        """The next call begins an update. The wrapper's `step()` and each batch say so."""
+        """End the current update. Called after the wrapper's `step()`, and for each batch."""
         self._shown = {}
         self._emptied = not any(map(_parameters, self.optimizer.param_groups))
 

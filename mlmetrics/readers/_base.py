@@ -93,7 +93,8 @@ class Reader(ABC):
         """The run, once it has ended or is lost. It need not have started yet.
 
         A run that is terminated, lost or failed gets `retry_grace` seconds to start again, as
-        after a pre-emption. If `timeout` comes first, it is returned as it is.
+        after a pre-emption. After `timeout` seconds this raises TimeoutError, unless the run is
+        within that grace period.
         """
         grace = RetryGrace(retry_grace)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)

@@ -63,7 +63,7 @@ class NotYet(RetryLater):
 
 
 class MoreToSend(NotYet):
-    """A part of a large batch has arrived. The sender may look up before it asks for the rest."""
+    """A part of a large batch was sent. The sender may check for newer state before the rest."""
 
 
 @runtime_checkable
@@ -103,7 +103,7 @@ class BaseSink:
     _variables: tuple[str, ...] = ()
     # Of an opened copy, if its destination can be asked what it has of the run.
     _store: Store | None = None
-    # If a later run may send what an earlier one has left: what tells destinations apart.
+    # Identifies the destination, if a later run may send there what an earlier one has left.
     _destination: str | None = None
 
     @classmethod

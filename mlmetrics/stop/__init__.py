@@ -53,7 +53,7 @@ class Rule(Protocol):
             """What the rule remembers of its points, as JSON, for `Run.state_dict()`."""
 
         def load_state_dict(self, state: dict[str, Any]) -> None:
-            """Take that back, in place of what the rule remembers now."""
+            """Replace what the rule remembers with the result of an earlier `state_dict()`."""
 
 
 class _BuiltinRule:

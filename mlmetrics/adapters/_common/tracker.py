@@ -253,7 +253,7 @@ class EpochTracker:
                     self._record()
                 reports = self._all_gather(complete=complete)
             complete = all(report.complete for report in reports)
-            # Batches whose update is still to come wait for its record, unless none may come.
+            # Accumulated batches wait for their update's record, unless training ends early.
             if self.step != self._recorded or (self._window.means() and not complete):
                 self._record()
             self._advanced = self.step

@@ -125,7 +125,7 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
 
     @contextmanager
     def _tracker(self, args: Any, state: Any, model: Any) -> Iterator[EpochTracker]:
-        """That of the training, or else one at the step of the model's weights."""
+        """The training's tracker or, outside training, one at the step of the model's weights."""
         if self._training:
             yield self._training.tracker
             return
