@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from dataclasses import replace
 from functools import partial
@@ -49,6 +50,12 @@ class EventReader(Reader):
             view_of(replace(snapshot.run, _may_have_ended=True), snapshot.histories, alive=True)
             for snapshot in snapshots
         ]
+
+    def hosts(self) -> set[str]:
+        """The machines that wrote the files, as their names give them."""
+        form = re.compile(r"tfevents\.\d+\.([^/]+?)(\.\d+\.\d+(\.[^/]*)?)?$")
+        found = (form.search(entry.name) for entry in self._storage.files(self._root))
+        return {match[1] for match in found if match}
 
     def _why_empty(self) -> str | None:
         reasons = (reason for logdir in self._list() for reason in logdir.left_out)

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import re
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from mlmetrics._model import Metrics
 from mlmetrics._model.measures import words
-from mlmetrics.readers import RunView
+from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._events import EventReader
+from mlmetrics.readers._several import parts
+from mlmetrics.readers._view import Histories
 
 # These are matched against the words of a param's or label's name.
 _HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$|^(node|pod|instance)$")
 _COMMAND = re.compile(r"\b(command( ?line)?|cmd( ?line)?|argv)$|^location$")
+# PyTorch names a folder of event files by the time, the host, and a comment with no separator.
+_AFTER_TIME = r"(?<=_\d\d-\d\d-\d\d_)"
 
 
-def anonymous(runs: Sequence[RunView], locations: Iterable[str]) -> list[RunView]:
+def anonymous(runs: Sequence[RunView], reader: Reader) -> list[RunView]:
     """Each host becomes `host-1`, `host-2` and so on, so that runs are grouped as they were."""
     hosts = {socket.gethostname()}
-    hosts.update(urlsplit(location).hostname or "" for location in locations)
+    for part in parts(reader):
+        if "://" in part.location:
+            hosts.add(urlsplit(part.location).hostname or "")
+        if isinstance(part, EventReader):
+            hosts |= part.hosts()
     for run in runs:
         for held in (run.provenance or {}, run.labels, run.params):
             hosts.update(v for name, v in held.items() if isinstance(v, str) and _is(_HOST, name))
@@ -37,7 +47,9 @@ class _Aliases:
         named |= {host.partition(".")[0] for host in named if host[0].isalpha()}
         self._hosts = {host: f"host-{n}" for n, host in enumerate(sorted(named), 1)}
         longest_first = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
-        self._pattern = re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])")
+        self._in_folder = re.compile(f"{_AFTER_TIME}(?:{longest_first})")
+        word = rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"
+        self._pattern = re.compile(f"{self._in_folder.pattern}|{word}")
         self._commands: dict[str, str] = {}
 
     def run(self, run: RunView) -> RunView:
@@ -45,8 +57,7 @@ class _Aliases:
             k: v for k, v in (run.provenance or {}).items() if k not in ("host", "command")
         }
         return replace(
-            run,
-            # PyTorch names a folder of event files after the host.
+            self._with_metrics_renamed(run),
             job=self._text(run.job),
             run_id=self._text(run.run_id),
             name=self._text(run.name),
@@ -57,6 +68,23 @@ class _Aliases:
             labels=self._values(run.labels),
             provenance=self._values(provenance) or None,
         )
+
+    def _with_metrics_renamed(self, run: RunView) -> RunView:
+        """Folders of event files that are read as one run give their names to its metrics."""
+        new = {name: self._in_folder.sub(self._alias, name) for name in run.metrics}
+        old = {alias: name for name, alias in new.items()}
+        if old == new:
+            return run
+
+        def load(names: Collection[str] | None, superseded: bool) -> Histories:
+            found = run._load(names and [old.get(name, name) for name in names], superseded)
+            return {new[name]: history for name, history in found.items() if name in new}
+
+        metrics = Metrics({new[name]: summary for name, summary in run.metrics.items()})
+        return replace(run, metrics=metrics, _load=load, _load_attempt=None)
+
+    def _alias(self, found: re.Match[str]) -> str:
+        return self._hosts[found[0]]
 
     def _values(self, held: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -70,6 +98,8 @@ class _Aliases:
     def _text(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(self._text, value))
+        if isinstance(value, Mapping):
+            return self._values(value)
         if isinstance(value, str):
-            return self._pattern.sub(lambda found: self._hosts[found[0]], value)
+            return self._pattern.sub(self._alias, value)
         return value

@@ -77,6 +77,7 @@ class Curves:
         self._slices, self._digits = slices, digits
         self._live = LiveCurves(slices)
         self._whole: dict[Hashable, tuple[Hashable, Curve]] = {}  # The least recently used first.
+        self._kept_points = 0
         self._lock = threading.Lock()
 
     def answer(self, scope: Scope, query: Query) -> dict[str, object]:
@@ -123,7 +124,7 @@ class Curves:
         summaries = filter(None, map(run.metrics.get, (style.metric, style.x)))
         version = run.start_time, *((each.count, each.timestamp) for each in summaries)
         with self._lock:
-            kept = self._whole.pop(key, None)
+            kept = self._take(key)
         if kept and kept[0] == version:
             curve = kept[1]
         elif style.smooth:
@@ -131,12 +132,17 @@ class Curves:
         else:
             curve = curve_of(run, style.metric, style.x)
         with self._lock:
+            self._take(key)  # Another thread may have made it too.
             self._whole[key] = version, curve
-            # A curve costs something however short it is.
-            sizes = [max(len(each.xs), 10_000) for _, each in self._whole.values()]
-            while len(sizes) > 2 and sum(sizes) > _KEPT_POINTS:
-                del self._whole[next(iter(self._whole))], sizes[0]
+            self._kept_points += _cost(curve)
+            while len(self._whole) > 2 and self._kept_points > _KEPT_POINTS:
+                self._take(next(iter(self._whole)))
         return curve
+
+    def _take(self, key: Hashable) -> tuple[Hashable, Curve] | None:
+        if kept := self._whole.pop(key, None):
+            self._kept_points -= _cost(kept[1])
+        return kept
 
     def _resumes(self, run: RunView, style: Style) -> list[float]:
         later = run._attempts[1:]
@@ -189,6 +195,11 @@ class Curves:
             xs = [x if isinstance(x, int) else float(f"{x:.{self._digits}g}") for x in xs]
             ys = [float(f"{y:.{self._digits}g}") for y in ys]
         return {"x": xs, "y": [None if math.isnan(y) else y for y in ys]}
+
+
+def _cost(curve: Curve) -> int:
+    """A curve costs something however short it is."""
+    return max(len(curve.xs), 10_000)
 
 
 def _has(run: RunView, style: Style) -> bool:

@@ -6,6 +6,7 @@ import base64
 import gzip
 import hashlib
 import json
+import pickle
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +15,11 @@ from itertools import combinations, product
 
 from mlmetrics._model.measures import words
 from mlmetrics._util.format import count
+from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._curves import AXES
 from mlmetrics.analysis._overview import metric_names
-from mlmetrics.readers import RunView
+from mlmetrics.readers import Reader, RunView
+from mlmetrics.readers._several import parts
 from mlmetrics.ui._anonymous import anonymous
 from mlmetrics.ui._answers import Answers
 from mlmetrics.ui._catalog import Snapshot, key_of
@@ -34,11 +37,14 @@ _DIFFERENCES, _POINTS_COMPARED = 1000, 2_000_000
 _Question = tuple[str, Mapping[str, str | Sequence[str]]]
 
 
-def report(snapshot: Snapshot, defaults: Query, *, whole: bool) -> str:
+def report(reader: Reader, runs: Sequence[RunView], defaults: Query, *, whole: bool) -> str:
     """`defaults` say what the runs are judged by. `whole` keeps hosts and command lines."""
-    servers = [] if whole else [each for each in snapshot.locations if "://" in each]
-    if not whole:
-        snapshot = Snapshot(anonymous(snapshot.runs, servers), [])
+    if len(runs) <= MOST_RUNS and sum(map(_size, runs)) <= _POINTS:
+        # A view's pickle holds its histories, which are otherwise read again for every answer.
+        runs = [pickle.loads(pickle.dumps(run)) for run in runs]
+    locations = [without_secrets(part.location) for part in parts(reader)]
+    servers = [] if whole else [each for each in locations if "://" in each]
+    snapshot = Snapshot(runs, locations) if whole else Snapshot(anonymous(runs, reader), [])
     contents = _Contents.of(snapshot, defaults)
     answers = Answers(Curves(contents.slices(), _DIGITS))
     stored, keys = [], list(map(key_of, contents.runs))
@@ -113,7 +119,7 @@ class _Contents:
 
     def _pairs(self) -> Iterator[tuple[RunView, RunView]]:
         """Each run with the best, and then the other pairs, for as long as that is quick."""
-        size = {id(r): sum(s.count for s in r.metrics.values()) for r in self.snapshot.runs}
+        size = {id(run): _size(run) for run in self.snapshot.runs}
         seen, points = set(), 0
         for a, b in (*product(self.leaders, self.runs), *combinations(self.runs, 2)):
             if a is not b and (pair := frozenset((id(a), id(b)))) not in seen:
@@ -128,6 +134,10 @@ class _Contents:
             yield f"This report has curves of the best {len(self.runs)} of {count(total, 'run')}."
         if len(self.metrics) < (total := len(metric_names(self.snapshot.runs))):
             yield f"This report has curves of {len(self.metrics)} of {count(total, 'metric')}."
+
+
+def _size(run: RunView) -> int:
+    return sum(summary.count for summary in run.metrics.values())
 
 
 def _page(stored: str) -> str:

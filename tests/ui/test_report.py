@@ -103,6 +103,22 @@ def test_host_names_and_command_lines_are_left_out_unless_asked(monkeypatch):
     assert [each for each in private if each not in text] == []
 
 
+@pytest.mark.parametrize("options", [(), ("--each",)])
+def test_the_hosts_that_wrote_event_files_are_left_out(monkeypatch, options):
+    monkeypatch.setattr(socket, "gethostname", lambda: "gpu17.lab")
+    for number in (1, 2):
+        with mlmetrics.init("job", str(number), sinks=["tensorboard=tb"]):
+            mlmetrics.log("loss", number / 8)
+        # PyTorch's default name of a folder, with a comment.
+        Path(f"tb/job/{number}").rename(f"tb/job/May04_22-14-54_gpu17.labLR{number}")
+    monkeypatch.setattr(socket, "gethostname", lambda: "laptop")
+    text = stored(report("tb/job", *options))
+    assert "gpu17" not in text and re.search(r"May04_22-14-54_host-\dLR2", text)
+    answers = json.loads(text)["answers"]
+    curves = [answer for name, query, answer in answers if name == "curves" and "band" not in query]
+    assert {line["y"][0] for answer in curves for line in answer["lines"]} == {1 / 8, 2 / 8}
+
+
 def test_a_server_s_address_is_left_out_too(gateway):
     for run_id in ("a", "b"):
         with mlmetrics.init("job", run_id, pushgateway=gateway.url):

@@ -11,14 +11,12 @@ import argparse
 from pathlib import Path
 
 from mlmetrics._model.objective import check_logged
-from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._errors import Failure, UsageError
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import note
-from mlmetrics.readers._several import parts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlmetrics.ui._catalog import Snapshot
     from mlmetrics.ui._extra import require
     from mlmetrics.ui._report import report
     from mlmetrics.ui._scope import Query
@@ -47,9 +44,8 @@ def run(args: argparse.Namespace) -> int:
     if args.metric:
         check_logged(runs, args.metric)
     group_runs(runs, over := _deciding.names(args.over))  # It raises for an unknown param.
-    snapshot = Snapshot(runs, [without_secrets(part.location) for part in parts(reader)])
     judged = {"metric": args.metric, "mode": args.mode, "by": args.by}
-    page = report(snapshot, Query.of({**judged, "over": over}), whole=args.full_provenance)
+    page = report(reader, runs, Query.of({**judged, "over": over}), whole=args.full_provenance)
     args.output.write_text(page, "utf-8")
     note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")
     return 0
