@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _MOST_PANELS, _MOST_GROUPS = 24, 30
+_LONGEST_LABEL, _LONGEST_BESIDE = 72, 24
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _LAYOUT = {"template": "plotly_white", "margin": {"l": 60, "r": 20, "t": 40, "b": 50}}
 
@@ -61,15 +62,22 @@ def of_chart(drawn: Chart) -> Figure:
     figure.update_annotations(font_size=13)
     caption = {"text": _text(drawn.caption).replace("; ", ";<br>"), "font_size": 11}
     legend = {"showlegend": len(listed) > 1, "legend_title": caption}
+    height = 100 + 280 * rows
+    labels = (line.label for panel in drawn.panels for line in panel.lines)
+    if len(listed) > 1 and max(map(len, labels)) > _LONGEST_BESIDE:
+        # Beside the curves, it would take half of a notebook's width.
+        below = {"orientation": "h", "x": 0, "y": -55 / (height - 90), "yanchor": "top"}
+        figure.update_layout(legend={**below, "title_side": "top", "tracegroupgap": 0})
+        height += 20 * min(len(listed), 8)
     # `uirevision` keeps the zoom when a live figure is replaced.
-    layout = {"height": 100 + 280 * rows, "hovermode": "x unified", "uirevision": "kept"}
+    layout = {"height": height, "hovermode": "x unified", "uirevision": "kept"}
     return figure.update_layout(**_LAYOUT, **layout, **legend, hoverlabel_namelength=-1)
 
 
 def _traces(line: Line, in_legend: bool) -> Iterator[dict[str, Any]]:
     turn, place = divmod(line.index if line.colour is None else line.colour, len(PALETTE))
     stroke = {"color": PALETTE[place], "dash": _DASHES[turn % len(_DASHES)], "width": 2}
-    shared = {"name": _text(line.label), "legendgroup": str(line.index), "mode": "lines"}
+    shared = {"name": _label(line.label), "legendgroup": str(line.index), "mode": "lines"}
     behind = {**shared, "showlegend": False, "hoverinfo": "skip"}
     if line.raw:
         yield {**behind, **_points(line.raw), "line": {**stroke, "width": 1}, "opacity": 0.2}
@@ -80,11 +88,19 @@ def _traces(line: Line, in_legend: bool) -> Iterator[dict[str, Any]]:
         yield {**behind, **outline, **area}
     mode = "lines" if len(line.curve.xs) > 1 else "markers"
     yield {**shared, **_points(line.curve), "mode": mode, "line": stroke, "showlegend": in_legend}
-    finite = [y for y in line.curve.drawable() if not math.isnan(y)]
-    if finite and (gaps := line.curve.gaps()):
-        marker = {"symbol": "x", "color": stroke["color"]}
-        marks = {"x": gaps, "y": [max(finite)] * len(gaps), "mode": "markers", "marker": marker}
-        yield {**shared, **marks, "showlegend": False, "hovertemplate": "NaN or infinite"}
+    if marks := _gap_marks(line.curve):
+        style = {"marker": {"symbol": "x", "color": stroke["color"]}, "showlegend": False}
+        yield {**shared, **marks, **style, "hovertemplate": "NaN or infinite"}
+
+
+def _gap_marks(curve: Curve) -> dict[str, Any]:
+    """At the ends of each stretch of NaNs. A mark on every one would look like a flat curve."""
+    ys = curve.drawable()
+    gap = [False, *map(math.isnan, ys), False]
+    xs = [x for i, x in enumerate(curve.xs) if gap[i + 1] and not (gap[i] and gap[i + 2])]
+    top = max((y for y in ys if not math.isnan(y)), default=1.0)
+    text = {"text": [" NaN or infinite"], "textposition": "middle right", "cliponaxis": False}
+    return {"x": xs, "y": [top] * len(xs), "mode": "markers+text", **text} if xs else {}
 
 
 def _points(curve: Curve) -> dict[str, list[float]]:
@@ -114,10 +130,16 @@ def of_comparison(comparison: Comparison) -> Figure:
     if len(groups) < len(counted):
         title += f" The first {len(groups)} of {len(counted):,}."
     figure.update_xaxes(title=_text(title), exponentformat="e")
-    ticks = [_text(label or "the rest") for label in param_labels(params, comparison.group_by)]
+    ticks = [_label(label or "the rest") for label in param_labels(params, comparison.group_by)]
     figure.update_yaxes(tickvals=list(range(len(groups))), ticktext=ticks, zeroline=False)
     layout = {"height": 130 + 28 * len(groups), "yaxis_range": [len(groups) - 0.5, -0.5]}
     return figure.update_layout(**_LAYOUT, **layout, showlegend=False, hoverlabel_namelength=-1)
+
+
+def _label(text: str) -> str:
+    """A long one would leave no room for the plot. Names differ at either end, so both stay."""
+    half = _LONGEST_LABEL // 2
+    return _text(text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}")
 
 
 def _text(text: str) -> str:

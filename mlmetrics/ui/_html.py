@@ -37,7 +37,8 @@ def _of_job(runs: Table) -> str:
         return row.label, _state(row), row.step, *row.params[:_MOST_PARAMS], *values
 
     order = f", best first by {runs.objective.metric}" if runs.objective else ""
-    headers = "run", "state", "step", *runs.params[:_MOST_PARAMS], *runs.columns
+    columns = map("{} {}".format, runs.kinds, runs.columns)
+    headers = "run", "state", "step", *runs.params[:_MOST_PARAMS], *columns
     title = _text(f": {format.count(len(runs.rows), 'run')}{order}", bold=runs.job)
     notes = _more(len(runs.params) - _MOST_PARAMS, "more param"), *map(_text, runs.notes)
     return "".join((title, _table(headers, list(map(cells, runs.rows))), *notes))

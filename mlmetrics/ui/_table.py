@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ from mlmetrics.ui._scope import Scope
 # on a dark page as on a light one, in place of their black and yellow.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c62c9", "#8a8f98")
 
-_METRIC_COLUMNS, _LONGEST_LEGEND, _EXACT = 4, 40, 6
+_METRIC_COLUMNS, _LONGEST_LEGEND, _EXACT = 4, 56, 6
 _LOST = "It stopped without a word, as when a process is killed or its machine goes down."
 
 
@@ -71,6 +72,7 @@ class Table:
     notes: Sequence[str]
     params: Sequence[str]
     columns: Sequence[str]
+    kinds: Sequence[str]
     metrics: Sequence[str]
     suggested: Sequence[str]
     palette: Sequence[str] = PALETTE
@@ -129,6 +131,7 @@ def table(scope: Scope) -> Table:
         notes=order.notes,
         params=params,
         columns=columns,
+        kinds=[each.mode if each.by == "best" else "last" for each in rankings],
         metrics=sorted(metrics, key=lambda name: name not in first),
         suggested=_suggested(rows),
         rows=rows,
@@ -179,8 +182,7 @@ def _legends(scope: Scope) -> list[str]:
     runs = scope.of_job
     grouping = scope.grouping if len(runs) == len(scope.runs) else group_runs(runs)
     texts = param_labels([run.params for run in runs], (*grouping.by, *grouping.over))
-    if max(map(len, texts), default=0) > _LONGEST_LEGEND:
-        texts = [""] * len(runs)
+    texts = [text if len(text) <= _LONGEST_LEGEND else _first_params(text) for text in texts]
     uses = Counter(run.name or text for run, text in zip(runs, texts, strict=True))
     several_jobs = len({run.job for run in runs}) > 1
     legends = []
@@ -193,6 +195,12 @@ def _legends(scope: Scope) -> list[str]:
             words = [run.run_id, text]
         legends.append(" ".join(filter(None, [f"{run.job}:" if several_jobs else "", *words])))
     return legends
+
+
+def _first_params(text: str) -> str:
+    """Those that fit. A value is not cut, or it could be taken for another."""
+    ends = [found.start() for found in re.finditer(r" (?=\S+=)", text)]
+    return text[: max((end for end in ends if end <= _LONGEST_LEGEND), default=0)]
 
 
 def _value(run: RunView, ranking: Ranking) -> float | None:

@@ -67,6 +67,7 @@ display(*things, *(thing.plot() for thing in things))
     assert ["0.1-64-1", "finished", "20", "0.1", "1", "64", least] in [
         row[:7] for row in rows(runs)
     ]
+    assert rows(runs)[0][6:8] == ["min val/loss", "max val/accuracy"]
     assert rows(run)[1][::3] == ["val/loss", least] and ["lr", "0.1"] in rows(run)
     assert html.escape(comparison.verdict) in ranking["text/html"]
     assert rows(ranking)[1][:5] == ["★", "0.1", "64", "3", f"{comparison.groups[0].mean:#.4g}"]
@@ -118,9 +119,22 @@ def test_the_options_of_a_figure(sweep):
     figure = reader.plot("val/loss", where="lr=0.01", over="seed", x="epoch", log=True)
     assert [trace.name for trace in figure.data if trace.fill] == ["width=16", "width=64"]
     assert (figure.layout.xaxis.title.text, figure.layout.yaxis.type) == ("epoch", "log")
-    assert reader.run("exploded").plot("val/loss").data[-1].x == tuple(range(9, 21))
+    assert reader.run("exploded").plot("val/loss").data[-1].x == (9, 20)
     with pytest.raises(mlmetrics.NotFound):
         reader.plot("absent")
+
+
+def test_a_figure_marks_a_curve_of_only_nans_and_has_room_beside_long_names():
+    need("plotly")
+    for number in (1, 2):
+        with mlmetrics.init("job", name=f"start {'long ' * 40}end {number}"):
+            for step in (1, 2, 3):
+                mlmetrics.log("loss", float("nan"), step=step)
+    figure = mlmetrics.read().plot()
+    assert [trace.x for trace in figure.data if trace.marker.symbol == "x"] == [(1, 3), (1, 3)]
+    names = {trace.name for trace in figure.data}
+    assert len(names) == 2 and max(map(len, names)) <= 72
+    assert figure.layout.legend.y < 0
 
 
 def test_text_stays_text_in_tables_and_figures():

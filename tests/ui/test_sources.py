@@ -2,6 +2,8 @@
 
 import csv
 import math
+import re
+from itertools import product
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -42,6 +44,36 @@ def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
         expect(page.get_by_role("alert")).to_be_empty()
         page.goto("about:blank")
     page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]
+
+
+def test_a_live_run_keeps_its_table_scrolled_and_its_tooltip_true(page):
+    mlmetrics.init("job", "live", dir="runs")
+    mlmetrics.log({"loss": 0.5, **{f"layer/{n}": n for n in range(30)}}, step=1)
+    with served("runs") as url:
+        page.goto(f"{url}#view=run&id=job/live")
+        box = page.get_by_label("Metrics", exact=True).locator(".scroll")
+        box.evaluate("box => box.scrollTo(0, 200)")
+        traces(page, "loss")
+        chart(page, "loss").get_by_role("group").press("End")
+        mlmetrics.log("loss", 0.25, step=2)
+        expect(box).to_contain_text("0.2500")
+        assert box.evaluate("box => box.scrollTop") == 200
+        expect(page.locator(".tooltip:visible")).to_contain_text("step 2live0.2500")
+        page.goto("about:blank")
+
+
+def test_runs_and_configurations_are_told_apart_by_their_params(page):
+    for number, (optimizer, seed) in enumerate(product(("momentum", "sgd", "adam"), (0, 1))):
+        slow = optimizer == "adam"
+        params = {"batch_size": 32 << slow, "hidden": 64 << slow, "optimizer": optimizer}
+        with mlmetrics.init("job", params={**params, "seed": seed}):
+            mlmetrics.log("loss", number)
+    with served() as url:
+        page.goto(url)
+        legend = page.get_by_label("Legend").get_by_role("listitem")
+        expect(legend.first).to_have_text(re.compile("optimizer=momentum seed=0$"))
+        expect(page.locator(".ranking tbody tr")).to_contain_text(["momentum", "sgd", "adam"])
+        page.goto("about:blank")
 
 
 def test_only_what_is_in_view_is_fetched_and_a_zoom_fetches_detail(page):
@@ -107,6 +139,7 @@ def test_servers_and_event_files_are_shown_and_an_outage_is_explained(page, gate
     with served(gateway.url) as url:
         page.goto(url)
         expect(page.get_by_role("main")).to_contain_text("Check the address")
+        expect(page.get_by_role("main")).to_contain_text(f"doctor --to pushgateway={gateway.url}")
         gateway.start()
         expect(page.get_by_role("main")).to_contain_text("No runs yet")
         page.goto("about:blank")

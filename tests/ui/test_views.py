@@ -63,6 +63,7 @@ def test_the_table_sorts_searches_filters_and_downloads(page, url, reader, sweep
     expect(links).to_have_text([run.run_id for run in ranked])
     headers = table.locator("th").all_text_contents()
     assert {"lr", "width", "seed"} < set(headers) and "data" not in headers
+    expect(page.get_by_role("button", name="max val/accuracy")).to_be_visible()
     for row, run in zip(cells(table), ranked, strict=True):
         shown = dict(zip(headers, row, strict=True))
         assert float(shown["val/loss"]) == pytest.approx(run.metrics["val/loss"].min, rel=1e-3)
@@ -104,6 +105,7 @@ def test_curves_are_drawn_as_plot_draws_them(page, url, reader, sweep):
     assert losses(reader.run("0.1-64-0")) in [line["y"] for line in drawn["lines"]]
     marks = {mark["marker"]["symbol"]: mark["x"] for mark in drawn["marks"]}
     assert marks == {"x": [9, STEPS], "triangle-up": [12]}
+    expect(page.locator("tbody a").nth(1)).to_contain_text("exploded")
 
     chart(page, "val/loss").get_by_role("group").focus()
     page.keyboard.press("Home")
@@ -184,8 +186,9 @@ def test_the_sweep_is_that_of_compare_and_importance(page, url, reader, sweep):
     expect(page.get_by_label("Importance").locator(".shares li")).to_have_text(
         [f"{name}{share:.0%}" for name, share in shares.items()]
     )
-    page.get_by_label("Group by").select_option("lr")
-    expect(ranking).to_contain_text(compare(reader.runs(), group_by="lr").verdict)
+    for name in ("run", "lr"):
+        page.get_by_label("Group by").select_option(name)
+        expect(ranking).to_contain_text(compare(reader.runs(), group_by=name).verdict)
 
     expect(page.locator("polyline")).to_have_count(len(reader.runs()))
     drag(page, page.locator("[data-axis=lr]"), (0.5, 0.85), (0.5, 0.99))

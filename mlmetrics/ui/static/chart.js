@@ -161,7 +161,7 @@ export class Chart {
     const { looks, log = false } = this.#wanted;
     const axis = this.#axis();
     const { clientWidth: width, clientHeight: height } = this.area;
-    const units = { isTime: axis === "time", isBytes: this.metric.endsWith("_bytes") };
+    const units = { axis, isBytes: this.metric.endsWith("_bytes") };
     const options = { width, height, log, ...units, ...this.#zoom() };
     const drawn = JSON.stringify([options, [...looks], error]);
     if (!width || (drawn === this.#drawn && answer === this.#curves)) return;
@@ -171,7 +171,7 @@ export class Chart {
       return look && line.x.length ? [/** @type {[Line, Look]} */ ([line, look])] : [];
     });
     const lines = this.#lines.map(([line]) => line);
-    const against = units.isTime || axis === "step" ? "" : ` together with ${axis}`;
+    const against = axis === "time" || axis === "step" ? "" : ` together with ${axis}`;
     const nothing = error ? sentence(error) : `No selected run has points of this${against}.`;
     fill(this.#message, !lines.length && nothing);
     this.#plot.hidden = !lines.length;
@@ -182,13 +182,14 @@ export class Chart {
       answer?.limits?.some((end) => end !== null) && h("span", {}, "spikes cut off"),
       lines.some((line) => line.y.includes(null)) && h("span", {}, "✕ NaN or infinite"),
       lines.some((line) => line.resumes.length) && h("span", {}, "▲ resumed"),
-      h("span", { class: "axis" }, units.isTime ? "training time" : axis),
+      h("span", { class: "axis" }, axis === "time" ? "training time" : axis),
     );
     const layers = this.#lines.map(([line, look]) => traces(line, look, { log, rising: !against }));
     const data = [0, 1].flatMap((depth) => layers.flatMap((each) => each[depth]));
     const isFirst = !this.#plot.layout;
     await library.react(this.#plot, data, layout(lines, answer?.limits, options), CONFIG);
     if (isFirst) this.#plot.on("plotly_relayout", (change) => this.#onRelayout(change));
+    if (!this.#tooltip.element.hidden) this.#showValues(this.#cursor);
   }
 
   #axis() {
@@ -207,6 +208,7 @@ export class Chart {
     this.#tooltip.show(this.#lines, {
       metric: this.metric,
       axis: this.#axis(),
+      smoothed: Boolean(this.#wanted?.query?.smooth?.length),
       x: start + share * (stop - start),
       pixel: (x) => MARGIN.l + ((x - start) / (stop - start)) * this.#width(),
     });

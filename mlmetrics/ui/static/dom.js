@@ -47,6 +47,23 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
+ * The new element's tables are scrolled as far as the old one's were.
+ * @param {ChildNode} old
+ * @param {Node} fresh
+ */
+function replace(old, fresh) {
+  const boxes = (/** @type {Node} */ node) =>
+    node instanceof Element
+      ? [node, ...node.querySelectorAll(".scroll")].filter((each) => each.matches(".scroll"))
+      : [];
+  const places = boxes(old).map((box) => ({ left: box.scrollLeft, top: box.scrollTop }));
+  old.replaceWith(fresh);
+  boxes(fresh).forEach((box, index) => {
+    if (places[index]?.left || places[index]?.top) box.scrollTo(places[index]);
+  });
+}
+
+/**
  * Gives `parent` these children. Those that have not changed stay, so a live update does not close
  * a menu or clear selected text. The focus returns to the element with the same `data-key`.
  * @param {Element} parent
@@ -62,7 +79,7 @@ export function fill(parent, ...children) {
   } else {
     fresh.forEach((node, index) => {
       if (!old[index]) parent.append(node);
-      else if (!old[index].isEqualNode(node)) old[index].replaceWith(node);
+      else if (!old[index].isEqualNode(node)) replace(old[index], node);
     });
     for (const node of old.slice(fresh.length)) node.remove();
   }

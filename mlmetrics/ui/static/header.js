@@ -125,7 +125,11 @@ export class Header {
       return h("a", { href: state.link(view), "aria-current": current, "data-key": text }, text);
     });
     fill(this.#tabs, tabs);
-    const [kind, text] = offline ? ["failed", "offline"] : ["running", "live"];
+    const [kind, text] = offline
+      ? ["failed", "offline"]
+      : table?.errors.length
+        ? ["terminated", "retrying"]
+        : ["running", "live"];
     const made = report && h("span", { class: "muted" }, `Report of ${date(report.made)}`);
     fill(this.#live, made ?? h("span", { class: `state ${kind}` }, text));
     const filter = state.all("where").join(", ");

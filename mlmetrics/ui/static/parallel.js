@@ -179,7 +179,10 @@ export class Parallel {
     const curves = { href: state.link("curves", selection.only(kept)) };
     fill(
       this.#caption,
-      "Yellow is best. Drag along an axis to narrow the runs, and click it to undo that. ",
+      scored.length < rows.length
+        ? "Yellow is best, and dashed has no result. "
+        : "Yellow is best. ",
+      "Drag along an axis to narrow the runs, and click it to undo that. ",
       rows.length < ended.length && `These are ${rows.length} of ${count(ended.length, "run")}. `,
       params.length > MOST_PARAMS && `Only ${MOST_PARAMS} of ${params.length} params are drawn. `,
       kept.length < rows.length &&

@@ -39,14 +39,14 @@ function drawing({ mean, interval, values, contender }, [low, high]) {
   return svg(
     "svg",
     { class: contender ? "interval contender" : "interval", "aria-hidden": "true" },
-    interval && svg("line", { x1, x2, y1: 10, y2: 10 }),
+    interval && x1 !== x2 && svg("line", { x1, x2, y1: 10, y2: 10 }),
     values
       .filter(inside)
       .slice(0, 50)
       .map((value) => svg("circle", { cx: at(value), cy: 10, r: 2 })),
     inside(mean)
       ? svg("line", { class: "mean", x1: at(mean), x2: at(mean), y1: 3, y2: 17 })
-      : svg("text", { x: at(mean), y: 14, "text-anchor": "middle" }, mean > high ? "›" : "‹"),
+      : svg("text", { x: at(mean), y: 14, "text-anchor": "middle" }, mean > high ? "→" : "←"),
   );
 }
 
@@ -67,14 +67,32 @@ function leftOut(group) {
 }
 
 /**
+ * The columns of up to three params that tell these configurations apart.
+ * @param {Group[]} groups
+ */
+function telling(groups) {
+  const distinct = (/** @type {number[]} */ columns) =>
+    new Set(groups.map(({ params }) => JSON.stringify(columns.map((i) => params[i])))).size;
+  const rest = [...groups[0].params.keys()].filter((column) => distinct([column]) > 1);
+  /** @type {number[]} */
+  const chosen = [];
+  while (rest.length && chosen.length < 3) {
+    rest.sort((a, b) => distinct([...chosen, b]) - distinct([...chosen, a]));
+    chosen.push(...rest.splice(0, 1));
+  }
+  return { columns: chosen.sort((a, b) => a - b), more: rest.length > 0 };
+}
+
+/**
  * @param {Comparison} comparison
  * @param {Group[]} groups Those to show, from the first.
  * @param {{brief?: boolean}} [options]
  */
 export function ranking(comparison, groups, { brief = false } = {}) {
   const range = span(groups);
-  const params = comparison.group_by.slice(0, brief ? 2 : undefined);
-  const more = params.length < comparison.group_by.length;
+  const every = { columns: [...comparison.group_by.keys()], more: false };
+  const { columns, more } = brief ? telling(groups) : every;
+  const params = columns.map((column) => comparison.group_by[column]);
   const numeric = { class: "number" };
   const spread = groups.some((group) => group.sd !== null) && !brief;
   // Many params would push the results out of view.
@@ -102,8 +120,8 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     const link = { href, title: "Show these runs' curves", "data-key": `group ${group.runs[0]}` };
     const ends = group.interval?.map((end) => number(end, group.sd));
     const whole = group.params.map((text, i) => `${comparison.group_by[i]}=${text ?? NOTHING}`);
-    const values = group.params
-      .slice(0, params.length)
+    const values = columns
+      .map((column) => group.params[column])
       .map((text) => h("td", { class: "clip", title: text }, text ?? NOTHING));
     return h(
       "tr",

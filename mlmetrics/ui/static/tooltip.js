@@ -23,9 +23,10 @@ export class Tooltip {
 
   /**
    * @param {[Line, Look][]} drawn
-   * @param {{metric: string, axis: string, x: number, pixel: (x: number) => number}} place
+   * @param {{metric: string, axis: string, smoothed: boolean, x: number,
+   *   pixel: (x: number) => number}} place
    */
-  show(drawn, { metric, axis, x, pixel }) {
+  show(drawn, { metric, axis, smoothed, x, pixel }) {
     const found = drawn.map(([line, look]) => ({ line, look, index: nearest(line.x, x) }));
     const xs = found.map(({ line, index }) => line.x[index]);
     const at = xs[nearest(xs, x)];
@@ -43,10 +44,9 @@ export class Tooltip {
         h("td", { class: "muted" }, [runs, elsewhere].filter(Boolean).join(" ")),
       );
     });
-    const smoothed = drawn.some(([line]) => line.raw) ? ", smoothed" : "";
     fill(
       this.element,
-      h("strong", {}, `${axis} ${text(at)}${smoothed}`),
+      h("strong", {}, `${axis} ${text(at)}${smoothed ? ", smoothed" : ""}`),
       h("table", {}, h("tbody", {}, rows)),
       found.length > MOST_ROWS && h("span", { class: "muted" }, `${found.length - MOST_ROWS} more`),
     );

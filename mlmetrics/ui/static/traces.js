@@ -85,6 +85,12 @@ export function traces(line, look, axes) {
     const marker = { color: look.colour, ...shape };
     front.push({ x: places, y: heights, yaxis, mode: "markers", marker, cliponaxis: false });
   }
+  if (gaps.length > 1) {
+    // A dotted line joins the ends of a stretch, which would otherwise look like two single NaNs.
+    const inGaps = { x: line.x, y: line.y.map((value) => (value === null ? 1 : null)) };
+    const dotted = { mode: "lines", line: { ...stroke, dash: "2px,3px", width: 2 }, opacity: 0.8 };
+    behind.push({ ...inGaps, ...dotted, yaxis: "y2" });
+  }
   return [behind, front];
 }
 
@@ -105,12 +111,13 @@ function timeTicks([start, stop], width) {
 /**
  * @param {Line[]} lines
  * @param {Curves["limits"] | undefined} limits
- * @param {{width: number, height: number, log: boolean, isTime: boolean, isBytes: boolean,
+ * @param {{width: number, height: number, log: boolean, axis: string, isBytes: boolean,
  *   x: Range2 | null, y: Range2 | null}} options `x` and `y` are the zoom.
  */
-export function layout(lines, limits, { width, height, log, isTime, isBytes, x, y }) {
+export function layout(lines, limits, { width, height, log, axis: along, isBytes, x, y }) {
   const axis = { gridcolor: GRID, zeroline: false, showline: false };
   const ends = lines.flatMap((line) => [line.x[0] ?? 0, line.x.at(-1) ?? 0]);
+  const [start, stop] = x ?? [Math.min(...ends), Math.max(...ends)];
   return {
     width,
     height,
@@ -124,7 +131,9 @@ export function layout(lines, limits, { width, height, log, isTime, isBytes, x, 
       ...axis,
       type: "linear",
       exponentformat: "SI",
-      ...(isTime && timeTicks(x ?? [Math.min(...ends), Math.max(...ends)], width)),
+      ...(along === "time" && timeTicks([start, stop], width)),
+      // There is no step 1.5.
+      ...(along === "step" && stop - start < 8 && { dtick: 1 }),
       ...(x ? { range: [...x] } : { autorange: true }),
     },
     yaxis: {
@@ -133,6 +142,7 @@ export function layout(lines, limits, { width, height, log, isTime, isBytes, x, 
       exponentformat: isBytes ? "SI" : "e",
       ...(log && logTicks(lines, y)),
       nticks: 7,
+      visible: lines.some((line) => line.y.some((value) => value !== null)),
       autorangeoptions: { clipmin: limits?.[0], clipmax: limits?.[1] },
       ...(y ? { range: [...y] } : { autorange: true }),
     },

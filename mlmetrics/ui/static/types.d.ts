@@ -51,6 +51,8 @@ interface Table {
   notes: string[];
   params: string[];
   columns: string[];
+  /** Which of a run's values each column shows. */
+  kinds: ("min" | "max" | "last")[];
   metrics: string[];
   suggested: string[];
   palette: string[];

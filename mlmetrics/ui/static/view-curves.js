@@ -17,6 +17,9 @@ function picker() {
   const status = h("span", { class: "muted" });
   /** @type {Row[]} */
   let rows = [];
+  // The selected runs come first, but not at once: a run must not move from under the pointer.
+  /** @type {Set<string> | null} */
+  let first = null;
   /** @type {(text: string, change: () => Query) => HTMLElement} */
   const button = (text, change) =>
     h("button", { type: "button", class: "quiet", onclick: () => state.set(change()) }, text);
@@ -34,7 +37,9 @@ function picker() {
      */
     update(table, looks) {
       const chosen = new Set(selection.keys());
-      rows = found(table);
+      if (!first || !state.all("run").length) first = chosen;
+      const place = (/** @type {Row} */ row) => (first?.has(row.key) ? 0 : 1);
+      rows = found(table).sort((a, b) => place(a) - place(b));
       search.update();
       const most = chosen.size >= selection.MOST ? " (the most)" : "";
       fill(status, `${looks.size} of ${table.rows.length.toLocaleString("en")}${most}`);
@@ -106,5 +111,5 @@ export function curves() {
 }
 
 const BAND =
-  "A line is the mean of a configuration's runs that ended well, selected or not, as far as all " +
-  "of them go. Its band is one standard deviation either side";
+  "A line is the mean of a configuration's runs that ended well (until then, of those running), " +
+  "selected or not, as far as all of them go. Its band is one standard deviation either side";

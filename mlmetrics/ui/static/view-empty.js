@@ -3,9 +3,34 @@
 import { fill, h } from "./dom.js";
 import * as state from "./state.js";
 
-const EXAMPLE = `import mlmetrics
+const code = (/** @type {string} */ text) => h("code", {}, text);
 
-mlmetrics.log("loss", 0.42, step=1)`;
+/** @param {string} location */
+function isServer(location) {
+  return /^https?:/.test(location);
+}
+
+/**
+ * How to get a run to a location.
+ * @param {string} location
+ */
+function example(location) {
+  if (isServer(location)) {
+    const sinks = [code("pushgateway"), " or ", code("remote-write")];
+    return h(
+      "p",
+      {},
+      "Training sends runs there with the sink ",
+      sinks,
+      ", and ",
+      code("mlmetrics export"),
+      " sends those on disk.",
+    );
+  }
+  const init = location === ".mlmetrics" ? "" : `mlmetrics.init(dir=${JSON.stringify(location)})\n`;
+  const isPath = !/^mlflow=|:\/\//.test(location);
+  return isPath && h("pre", {}, `import mlmetrics\n\n${init}mlmetrics.log("loss", 0.42, step=1)`);
+}
 
 /** @param {Table} table */
 function advice({ total, errors, locations }) {
@@ -14,24 +39,32 @@ function advice({ total, errors, locations }) {
     return [h("h1", {}, "No run passes the filter"), h("a", { href: everything }, "Show all runs")];
   }
   if (errors.length) {
-    const check = h("code", {}, "mlmetrics doctor");
+    const server = locations.find(isServer);
+    const check = server ? "the address, and that its server is up" : "the location";
     return [
       h("h1", {}, "The runs cannot be read"),
-      h("p", {}, "Check the address, and that its server is up. This page keeps trying."),
-      h("p", {}, check, " tests the connection and the credentials."),
+      h("p", {}, `Check ${check}. This page keeps trying.`),
+      server &&
+        h("p", {}, "To test the connection and the credentials of a Pushgateway or a Prometheus:"),
+      server &&
+        h(
+          "pre",
+          {},
+          `mlmetrics doctor --to pushgateway=${server}\nmlmetrics doctor --prometheus ${server}`,
+        ),
     ];
   }
   return [
     h("h1", {}, "No runs yet"),
-    h("p", {}, `A run that is logged to ${locations.join(" or ")} appears here by itself.`),
-    h("pre", {}, EXAMPLE),
     h(
       "p",
       {},
-      "For runs or event files elsewhere, use ",
-      h("code", {}, "mlmetrics ui LOCATION"),
-      ".",
+      "A run that is logged to ",
+      code(locations.join(" or ")),
+      " appears here by itself.",
     ),
+    example(locations[0]),
+    h("p", {}, "For runs or event files elsewhere, use ", code("mlmetrics ui LOCATION"), "."),
   ];
 }
 

@@ -1,7 +1,7 @@
 // The answer first: the best configuration, whether its lead is noise, what runs and what failed.
 
 import { fill, h } from "./dom.js";
-import { count, NOTHING, number, reading } from "./format.js";
+import { count, number, reading } from "./format.js";
 import { Charts, historyNotice } from "./grid.js";
 import * as parts from "./parts.js";
 import { direction, ranking } from "./ranking.js";
@@ -44,19 +44,23 @@ function bestConfiguration({ rows }, comparison) {
   const ends = best.interval?.map((end) => number(end, best.sd)).join(" to ");
   const interval = ends ? `, ${100 * confidence}% interval ${ends}` : "";
   const only = best.runs.length === 1 && rows.find((row) => row.key === best.runs[0]);
+  const params = group_by.flatMap((name, i) =>
+    best.params[i] === null ? [] : [[name, best.params[i]]],
+  );
+  const isLong = params.length > 3 || params.some(([, text]) => text.length > 24);
   const badge = lead !== "alone" && h("span", { class: `lead ${lead}` }, LEADS[lead]);
   return [
     h("h2", {}, groups.length > 1 ? "Best configuration" : "Result", badge),
     h(
       "dl",
-      { class: group_by.length > 3 ? "figures many" : "figures" },
+      { class: isLong ? "figures many" : "figures" },
       result(
         objective,
         number(best.mean, best.sd),
         best.n > 1 ? `${stat} of ${best.n} runs${interval}` : "",
       ),
       only && figure("run", parts.runLink(only)),
-      group_by.map((name, index) => figure(name, best.params[index] ?? NOTHING)),
+      params.map(([name, text]) => figure(name, text)),
     ),
     h("p", { class: "verdict" }, comparison.verdict),
     parts.notes(comparison.notes),
@@ -146,7 +150,7 @@ function list(title, rows, detail) {
 function running({ objective }, row) {
   const value = objective && row.score !== null && reading(objective.metric, row.score);
   const total = row.total_steps && ` of ${number(row.total_steps)}`;
-  const step = h("span", {}, parts.progress(row), total || " steps");
+  const step = h("span", {}, !total && "step ", parts.progress(row), total || "");
   return h("div", { class: "row" }, step, value && `${objective.metric} ${value}`);
 }
 

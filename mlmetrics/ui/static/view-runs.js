@@ -18,6 +18,7 @@ const STATES = ["running", "failed", "lost", "terminated", "diverged", "stopped"
  * @property {(row: Row) => Value} value What it is sorted by.
  * @property {(row: Row) => import("./dom.js").Child} [cell]
  * @property {string} [kind]
+ * @property {string} [which] Of a metric's values.
  */
 
 /**
@@ -39,6 +40,7 @@ function columns(table) {
     value: (row) => (format.isNumeric(row.values[index]) ? row.values[index] : null),
     cell: (row) => format.reading(name, row.values[index]),
     kind: name === table.objective?.metric ? "number strong" : "number",
+    which: table.kinds[index],
   }));
   /** @type {Column[]} */
   const job = [{ key: "job", title: "job", value: (row) => row.job }];
@@ -100,12 +102,13 @@ function sorted(rows, column) {
  * @param {Table} table
  * @param {Column} column
  */
-function header({ objective }, { key, title, kind }) {
+function header({ objective }, { key, title, kind, which }) {
   const ranks = !state.get("sort") && objective && key === `metric.${objective.metric}`;
   const byRank = ranks && (objective.mode === "min" ? "ascending" : "descending");
   const order = state.get("sort") === key ? state.get("order") || "ascending" : byRank;
   const onclick = () => state.set({ sort: key, order: order === "ascending" ? "descending" : "" });
-  const button = h("button", { type: "button", "data-key": key, title, onclick }, title);
+  const attributes = { type: "button", "data-key": key, "data-which": which, title, onclick };
+  const button = h("button", attributes, title);
   return h("th", { class: kind?.includes("number") && "number", "aria-sort": order }, button);
 }
 

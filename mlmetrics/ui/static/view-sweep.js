@@ -30,7 +30,7 @@ function bars({ shares, notes, verdict }) {
 function options({ params, metrics }) {
   return [
     parts.menu("Repeats over", "over", [["", "seed"], ...params.filter((name) => name !== "seed")]),
-    parts.menu("Group by", "group_by", [["", "all that differ"], ...params]),
+    parts.menu("Group by", "group_by", [["", "all that differ"], ...new Set([...params, "run"])]),
     parts.menu("Statistic", "stat", [
       ["", "mean"],
       ["iqm", "interquartile mean"],
