@@ -51,7 +51,11 @@ def series(
 
     The families share the `counts` of samples in their series, and the samples' `times`.
     """
-    samples, parts = _samples(times), list[bytes]()
+    # The names of a wide step share their times, which are then encoded once.
+    first = times[: counts[0]] if counts else times
+    is_shared = len(times) == len(first) * len(counts) and times == [*first] * len(counts)
+    samples = _samples(first) * len(counts) if is_shared else _samples(times)
+    parts: list[bytes] = []
     edges = list(accumulate((count * len(_SAMPLE) for count in counts), initial=0))
     for named, values in families:
         doubles = struct.pack(f"<{len(values)}d", *_plain_nans(values))
