@@ -133,7 +133,8 @@ def group_runs(
 def _column(runs: Sequence[RunView], name: str) -> _Column:
     """Beside numbers, text that spells one is that number: MLflow keeps only text."""
     column = [run.params.get(name, ABSENT) for run in runs]
-    if not any(type(value) in (int, float) for value in column):
+    kinds = set(map(type, column))
+    if kinds.isdisjoint((int, float)) or kinds <= {int, float}:
         return column
     return [value if (number := as_number(value)) is None else number for value in column]
 
@@ -208,10 +209,11 @@ def _follows(column: _Column, seeds: _Column) -> bool:
 
 def _is_text_of_one_seed(column: _Column, seeds: Sequence[object]) -> bool:
     """Whether it is text, no value of which was repeated with another seed."""
-    pairs = {(v, s) for v, s in zip(map(_key, column), seeds, strict=True) if v is not None}
     texts = [value for value in column if value is not ABSENT and value is not None]
-    is_text = all(isinstance(value, str) and as_number(value) is None for value in texts)
-    return is_text and len(texts) > 1 and len(pairs) == len({value for value, _ in pairs})
+    if len(texts) < 2 or not all(isinstance(v, str) and as_number(v) is None for v in texts):
+        return False
+    pairs = {(v, s) for v, s in zip(map(_key, column), seeds, strict=True) if v is not None}
+    return len(pairs) == len({value for value, _ in pairs})
 
 
 def _looks_like_a_name(name: str, column: _Column, runs: Sequence[RunView]) -> bool:

@@ -47,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line. The result is the exit status: 0, 1 for a failure, 2 for bad usage."""
     if argv is None:
         # The process is ours, and frequent collections slow a listing of thousands of runs.
-        gc.set_threshold(100_000)
+        # `runs` soon ends, and keeps nearly all that it makes until then.
+        gc.set_threshold(2_000_000 if sys.argv[1:2] == ["runs"] else 100_000)
     try:
         # A process that was started with its standard output closed has None there.
         with _warnings_on_stderr(), redirect_stdout(sys.stdout or io.StringIO()):

@@ -68,7 +68,8 @@ def _texts(column: Column) -> list[str]:
 
 
 def _cell_widths(texts: Sequence[str]) -> list[int]:
-    is_plain = all(width(character) == 1 for character in set("".join(texts)))
+    whole = "".join(texts)
+    is_plain = whole.isascii() or all(width(character) == 1 for character in set(whole))
     return list(map(len if is_plain else width, texts))
 
 
