@@ -41,7 +41,8 @@ NAME = "+index.json"
 # Fewer runs than this are read quickly enough, so they are no reason to write the file.
 _LEAST_NEW = 100
 _FIELDS = [each.name for each in fields(RunInfo)]
-_OF_PARTS = [each.name for kind in (Summary, Attempt) for each in fields(kind)]
+_OF_PARTS = [each.name for kind in (Summary, Attempt, RunError) for each in fields(kind)]
+_OF_PARTS += [*AttemptOrder._fields, *Objective._fields]
 # Raise the number when a run that is read from the same files would come out differently.
 _LAYOUT = [3, _FIELDS, _OF_PARTS]
 # A summary is packed, since parsing its numbers as JSON would be a quarter of a listing's time.
