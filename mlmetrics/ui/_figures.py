@@ -52,8 +52,10 @@ def of_chart(drawn: Chart) -> Figure:
     figure = make_subplots(rows, columns, subplot_titles=titles, vertical_spacing=0.35 / rows)
     listed: set[int] = set()
     for index, panel in enumerate(drawn.panels):
+        values = (y for line in panel.lines for y in line.curve.drawable() if not math.isnan(y))
+        top = max(values, default=1.0)
         for line in panel.lines:
-            for trace in _traces(line, line.index not in listed):
+            for trace in _traces(line, line.index not in listed, top):
                 figure.add_scatter(**trace, row=index // columns + 1, col=index % columns + 1)
             listed.add(line.index)
     figure.update_xaxes(title="training seconds" if drawn.x == "time" else _text(drawn.x))
@@ -74,7 +76,7 @@ def of_chart(drawn: Chart) -> Figure:
     return figure.update_layout(**_LAYOUT, **layout, **legend, hoverlabel_namelength=-1)
 
 
-def _traces(line: Line, in_legend: bool) -> Iterator[dict[str, Any]]:
+def _traces(line: Line, in_legend: bool, top: float) -> Iterator[dict[str, Any]]:
     turn, place = divmod(line.index if line.colour is None else line.colour, len(PALETTE))
     stroke = {"color": PALETTE[place], "dash": _DASHES[turn % len(_DASHES)], "width": 2}
     shared = {"name": _label(line.label), "legendgroup": str(line.index), "mode": "lines"}
@@ -88,17 +90,15 @@ def _traces(line: Line, in_legend: bool) -> Iterator[dict[str, Any]]:
         yield {**behind, **outline, **area}
     mode = "lines" if len(line.curve.xs) > 1 else "markers"
     yield {**shared, **_points(line.curve), "mode": mode, "line": stroke, "showlegend": in_legend}
-    if marks := _gap_marks(line.curve):
+    if marks := _gap_marks(line.curve, top):
         style = {"marker": {"symbol": "x", "color": stroke["color"]}, "showlegend": False}
         yield {**shared, **marks, **style, "hovertemplate": "NaN or infinite"}
 
 
-def _gap_marks(curve: Curve) -> dict[str, Any]:
+def _gap_marks(curve: Curve, top: float) -> dict[str, Any]:
     """At the ends of each stretch of NaNs. A mark on every one would look like a flat curve."""
-    ys = curve.drawable()
-    gap = [False, *map(math.isnan, ys), False]
+    gap = [False, *map(math.isnan, curve.drawable()), False]
     xs = [x for i, x in enumerate(curve.xs) if gap[i + 1] and not (gap[i] and gap[i + 2])]
-    top = max((y for y in ys if not math.isnan(y)), default=1.0)
     text = {"text": [" NaN or infinite"], "textposition": "middle right", "cliponaxis": False}
     return {"x": xs, "y": [top] * len(xs), "mode": "markers+text", **text} if xs else {}
 

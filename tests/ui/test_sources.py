@@ -73,6 +73,13 @@ def test_runs_and_configurations_are_told_apart_by_their_params(page):
         legend = page.get_by_label("Legend").get_by_role("listitem")
         expect(legend.first).to_have_text(re.compile("optimizer=momentum seed=0$"))
         expect(page.locator(".ranking tbody tr")).to_contain_text(["momentum", "sgd", "adam"])
+        for name in ("a", "b"):
+            with mlmetrics.init("paths", name, params={"lr": ord(name), "path": f"/{name}" * 40}):
+                mlmetrics.log("loss", ord(name))
+        page.goto(f"{url}#job=paths")
+        expect(legend).to_have_text(["a lr=97", "b lr=98"])
+        page.goto(f"{url}#job=gone")
+        expect(page.get_by_role("main")).to_contain_text("The job gone has no runs")
         page.goto("about:blank")
 
 

@@ -116,7 +116,7 @@ function timeTicks([start, stop], width) {
  */
 export function layout(lines, limits, { width, height, log, axis: along, isBytes, x, y }) {
   const axis = { gridcolor: GRID, zeroline: false, showline: false };
-  const ends = lines.flatMap((line) => [line.x[0] ?? 0, line.x.at(-1) ?? 0]);
+  const ends = lines.flatMap((line) => [Math.min(...line.x), Math.max(...line.x)]);
   const [start, stop] = x ?? [Math.min(...ends), Math.max(...ends)];
   return {
     width,

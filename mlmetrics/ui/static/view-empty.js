@@ -33,10 +33,14 @@ function example(location) {
 }
 
 /** @param {Table} table */
-function advice({ total, errors, locations }) {
+function advice({ total, errors, locations, job, jobs }) {
   if (total) {
     const everything = state.href({ where: "", job: "*" });
-    return [h("h1", {}, "No run passes the filter"), h("a", { href: everything }, "Show all runs")];
+    const isKnown = job === "*" || jobs.some(([name]) => name === job);
+    return [
+      h("h1", {}, isKnown ? "No run passes the filter" : `The job ${job} has no runs`),
+      h("a", { href: everything }, "Show all runs"),
+    ];
   }
   if (errors.length) {
     const server = locations.find(isServer);
