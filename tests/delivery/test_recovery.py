@@ -218,6 +218,8 @@ def test_an_older_attempt_that_arrives_last_is_kept_out_of_the_history(store, jo
         assert list(read(store, job).history("loss").steps) == list(range(51, 61))
     assert main(["show", store.url, "--job", job]) == 0
     assert "Partial: it resumed on another disk" in capsys.readouterr().out
+    assert main(["runs", store.url, "--job", job]) == 0
+    assert "Partial: r resumed on another disk" in capsys.readouterr().out
 
 
 def test_an_old_pod_that_has_overwritten_its_replacement_puts_that_back(store, job):

@@ -190,6 +190,12 @@ class RunsTable:
             notes.append("Give --sort METRIC and --mode, or pass objective= to init().")
         if self.leader and (luck := luck_note(list(self._whole.values()), self._grouping)):
             notes.append(luck)
+        if partial := [view for view in self.views if view.partial]:
+            more = f" and {len(partial) - 1:,} more" if partial[1:] else ""
+            notes.append(
+                f"Partial: {partial[0].name or partial[0].run_id}{more} resumed on another disk, "
+                "and may have had better values before."
+            )
         return notes
 
     def _leader_line(self, terminal: Terminal, ranking: Ranking, leader: RunView) -> str:
