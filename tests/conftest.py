@@ -1,10 +1,12 @@
 import logging
 import os
 import signal
+import time
 
 import pytest
 
 import mlmetrics
+from mlmetrics._process import lifecycle
 from tests.support.servers import Gateway
 
 # Set before any framework is imported, and inherited by every subprocess.
@@ -35,6 +37,10 @@ def isolated(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     yield
     mlmetrics.finish(timeout=2)
+    # A run that stayed open would be listed for the children of later tests.
+    for run in lifecycle.open_under(tmp_path):
+        run.begin_finish(None, time.monotonic() + 2, None)
+        run.await_finish(time.monotonic() + 2)
     records = caplog.get_records("call") + caplog.records
     faults = [r for r in records if r.name == "mlmetrics" and r.levelno >= logging.ERROR]
     assert not faults, [logging.Formatter().format(fault) for fault in faults]

@@ -9,6 +9,7 @@ import runpy
 import signal
 import socket
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import ray
@@ -78,8 +79,20 @@ def interrupted(config):
                     tune.report({}, checkpoint=tune.Checkpoint.from_directory(directory))
 
 
+class Reports(tune.Callback):
+    """Not the results' own table, from which a restart can drop rows that were not yet synced."""
+
+    def __init__(self):
+        self.of_trial = defaultdict(list)
+
+    def on_trial_result(self, iteration, trials, trial, result, **_):
+        for name in result.keys() & {"val/loss", "loss"}:
+            self.of_trial[trial.trial_id].append((result["step"], result[name]))
+
+
 def search(name, trainable, space, *, failures=0, **options):
     """Each trial's id, its reports of the loss, and its error."""
+    reports = Reports()
     results = tune.Tuner(
         trainable,
         param_space=space,
@@ -89,15 +102,13 @@ def search(name, trainable, space, *, failures=0, **options):
             storage_path=str(HERE / "results"),
             failure_config=tune.FailureConfig(max_failures=failures),
             verbose=0,
+            callbacks=[reports],
         ),
     ).fit()
     trials = {}
     for result in results:
-        frame = result.metrics_dataframe
-        name = next((name for name in ("val/loss", "loss") if name in frame), None)
-        reports = frame[["step", name]].dropna().to_numpy().tolist() if name else []
         trial_id = result.metrics["trial_id"]
-        trials[trial_id] = [tuple(report) for report in reports], repr(result.error)
+        trials[trial_id] = reports.of_trial[trial_id], repr(result.error)
     return trials
 
 

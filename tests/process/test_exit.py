@@ -106,7 +106,8 @@ def test_a_handler_that_exits_ends_a_with_block_as_terminated(on_gateway):
         with mlmetrics.init():
             mlmetrics.log("m", 1.0)
             print("ready", flush=True)
-            time.sleep(200)
+            while True:  # Python handles a signal that comes just before a sleep only after it.
+                time.sleep(0.1)
     """
     terminate(script, status=143)
     assert on_gateway() == ("terminated", 1)
@@ -139,7 +140,8 @@ def test_trio_runs_without_a_warning_and_sigterm_is_still_seen_afterwards(on_gat
         trio.run(trio.sleep, 0)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         print("ready", flush=True)
-        time.sleep(200)
+        while True:
+            time.sleep(0.1)
     """
     assert terminate(script, status=0).stderr == ""
     assert on_gateway() == ("terminated", 1)
