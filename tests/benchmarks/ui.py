@@ -8,6 +8,7 @@ import math
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -194,6 +195,8 @@ def long_curve(browser, root, points):
 
 
 def main(root, scale):
+    # A shell's background job ignores SIGINT, and so would the servers that are ended by it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(MLMETRICS_PROVENANCE="0", DO_NOT_TRACK="1")
     # As pip does, and has done for TensorBoard.
     compileall.compile_dir(Path(mlmetrics.__file__).parent, quiet=1)
