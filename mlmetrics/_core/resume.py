@@ -46,7 +46,8 @@ def read_past(
             if supersede:
                 supersede[1]("resume", step=supersede[0], time=time.time())
             count = _superseded(state) - before
-            run, offsets, defaults = state.info(), state.offsets(), frozenset(state.default_params)
+            run, defaults = state.info(), frozenset(state.default_params)
+            offsets = state.offsets() if names else []
         if supersede and count > 0:
             step = supersede[0]
             logger.warning(

@@ -60,15 +60,16 @@ def missing_attempt(description: Description, attempts: Mapping[int, Attempt]) -
 
 def orders(description: Description, attempts: Mapping[int, Attempt]) -> dict[int, AttemptOrder]:
     """Each attempt's place: after every attempt that it knows of, whatever the clocks say."""
-    notes = [note for note, _ in _notes(description, attempts)]
-    found, rank, trained = {}, 0, 0.0
+    known: dict[int, int] = {}
+    for note, _ in _notes(description, attempts):
+        known[note["attempt"]] = max(note.get("rank", 0), known.get(note["attempt"], 0))
+    found, rank, trained, first = {}, 0, 0.0, min(attempts, default=0)
     for number in sorted(attempts):
         attempt = attempts[number]
         if number:
-            known = (note.get("rank", 0) for note in notes if note["attempt"] == number)
             start = int(attempt.start * 1000)
-            rank = max(start, rank + 1, max(known, default=0) + 1)
-            idle = attempt.start - attempts[min(attempts)].start - trained
+            rank = max(start, rank + 1, known.get(number, 0) + 1)
+            idle = attempt.start - attempts[first].start - trained
             step = description.begins_at if number == 1 else attempt.resume_step
             found[number] = AttemptOrder(rank, start, max(idle, 0.0), max(step or 0, 0))
         trained += attempt.end - attempt.start

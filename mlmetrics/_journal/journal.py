@@ -149,7 +149,7 @@ class Journal:
         """Give back the space that a killed attempt had reserved."""
         for name, size in files.journals(self.directory) if self.directory else ():
             known = self.state.files.get(name)
-            if known and name == files.journal_name(known.attempt) and size > known.offset:
+            if known and size > known.offset and name == files.journal_name(known.attempt):
                 with suppress(OSError), open(Path(self.directory or "", name), "r+b") as file:
                     file.seek(known.offset)
                     if not file.read().strip(b"\0"):

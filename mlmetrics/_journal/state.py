@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sized
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -96,10 +96,11 @@ class JournalState:
                 self.directory = None  # What is at that path by now belongs to another run.
             sizes = dict(files.journals(self.directory)) if self.directory else {}
             sizes.update({name: writer.end() for name, writer in self._local.items()})
-            for file in self.files.values():
+            for file in (known := self.files).values():
                 if sizes.get(file.name, 0) < file.offset and not self._local:
                     self._report(file.name, sizes.get(file.name, 0))
-            for name in sorted(sizes, key=lambda name: (files.attempt_of(name), len(name), name)):
+            due = (n for n, size in sizes.items() if n not in known or size > known[n].offset)
+            for name in sorted(due, key=lambda name: (files.attempt_of(name), len(name), name)):
                 file = self.files.setdefault(name, FileProgress(name, files.attempt_of(name) or 0))
                 if sizes[name] > file.offset:
                     self._read_new(file, sizes[name] if name in self._local else None)
@@ -156,7 +157,8 @@ class JournalState:
     def offsets(self) -> list[FileProgress]:
         """How far each file has been read, earlier attempts first."""
         with self.lock:
-            return sorted(map(replace, self.files.values()), key=attrgetter("attempt"))
+            copies = (FileProgress(**vars(file)) for file in self.files.values())
+            return sorted(copies, key=attrgetter("attempt"))
 
     def blocks(
         self, file: FileProgress, start: int = 0, max_records: int = BLOCK, names: Sized = ()
@@ -201,7 +203,7 @@ class JournalState:
                 "params": dict(self.params),
                 "default_params": sorted(self.default_params),
                 "description": asdict(self.description),
-                "attempts": [astuple(attempt) for attempt in self.attempts.values()],
+                "attempts": [[*vars(attempt).values()] for attempt in self.attempts.values()],
                 "files": {
                     e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
                 },

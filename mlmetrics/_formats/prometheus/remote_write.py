@@ -98,6 +98,7 @@ def _plain_nans(values: Sequence[float]) -> Sequence[float]:
     return [math.nan if math.isnan(value) else value for value in values]
 
 
+@lru_cache(maxsize=4096)  # Each send repeats most labels many times.
 def _label(name: str, text: str) -> bytes:
     pair = sized(_FIRST, name.encode()), sized(_SECOND, text.encode(errors="replace"))
     return sized(_FIRST, *pair) if text else b""
@@ -105,7 +106,7 @@ def _label(name: str, text: str) -> bytes:
 
 @lru_cache(maxsize=2 * MAX_NAMES)
 def _metric_label(name: str) -> bytes:
-    return _label("metric", name)
+    return _label.__wrapped__("metric", name)
 
 
 @lru_cache(maxsize=4096)
