@@ -22,6 +22,7 @@ from mlmetrics.analysis._overview import rankings
 from mlmetrics.readers import RunView
 
 STATS = ("mean", "iqm")
+CONFIDENCE = 0.95
 
 
 def compare(
@@ -33,7 +34,7 @@ def compare(
     group_by: str | Iterable[str] | None = None,
     by: str = "best",
     stat: str = "mean",
-    confidence: float = 0.95,
+    confidence: float = CONFIDENCE,
     at: str | None = None,
 ) -> Comparison:
     """Group the runs that differ only in `over`, and find which groups could be the best.

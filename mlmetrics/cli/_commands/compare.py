@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 
 from mlmetrics._model.measures import is_bookkeeping
 from mlmetrics.analysis import Comparison, Estimate, Group, compare
-from mlmetrics.analysis._compare import STATS
+from mlmetrics.analysis._compare import CONFIDENCE, STATS
 from mlmetrics.analysis._overview import interest
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding
@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_at(parser)
     about = "the mean, or the interquartile mean with a bootstrap interval (default: mean)"
     add("--stat", type=str.lower, choices=STATS, default="mean", help=about)
-    about = "of the intervals, and that the best is among those marked (default: 0.95)"
-    add("--confidence", type=_confidence, default=0.95, metavar="LEVEL", help=about)
+    about = f"of the intervals, and that the best is among those marked (default: {CONFIDENCE})"
+    add("--confidence", type=_confidence, default=CONFIDENCE, metavar="LEVEL", help=about)
     _options.add_json(parser)
     _options.add_event_options(parser)
 
