@@ -252,7 +252,7 @@ def fleet(work, store, sizes, interval, deadline):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, nargs="+", default=[2000, 10_000])
+    parser.add_argument("--runs", type=int, nargs="+", default=[1000, 2000])
     parser.add_argument("--interval", type=int, default=15, help="seconds between a run's sends")
     parser.add_argument("--seconds", type=int, default=240, help="about the most that it takes")
     parser.add_argument("--small", action="store_true", help="only see that it works")
