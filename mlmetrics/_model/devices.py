@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -24,6 +25,9 @@ _free_buffers: dict[int, list[tuple[Any, memoryview]]] = {}
 # JAX compiles once for each list of dtypes, so lists that keep changing are copied singly.
 _MAX_COMPILED = 32
 _compiled: set[Hashable] = set()
+# A compiled copy is the cheaper one, but JAX makes its caller wait once 32 computations are queued.
+# So single values take at most half of those places.
+_latest_singles: deque[Transfer] = deque(maxlen=16)
 _WORDS = {"float64": "d", "int64": "q", "uint64": "Q", "uint32": "I"}
 
 
@@ -85,7 +89,8 @@ def _read(library: str, group: list[Any], recurring: bool = True) -> Sequence[An
             return _JaxTransfer(group).read()
         for array in group:
             array.copy_to_host_async()
-    return [array.item() for array in group]
+    as_numpy = sys.modules["numpy"].asarray  # JAX's own `item` takes several times as long.
+    return [as_numpy(array).item() for array in group]
 
 
 def _start(library: str, group: list[Any]) -> Sequence[Any]:
@@ -203,11 +208,15 @@ class _JaxTransfer:
             arrays = [array.addressable_data(0) for array in arrays]
         words = "".join(_word(array.dtype) for array in arrays)
         self._format = None
-        if len(arrays) > 1 and (words in _compiled or len(_compiled) < _MAX_COMPILED):
+        is_single, latest = len(arrays) == 1, _latest_singles
+        must_not_queue = is_single and len(latest) == latest.maxlen and not latest[0].is_ready()
+        if not must_not_queue and (words in _compiled or len(_compiled) < _MAX_COMPILED):
             _compiled.add(words)
             self._format, self._copies = "=" + words, [_packer()(arrays)]
+            if is_single:
+                latest.append(self)
         else:
-            # Unlike a computation, this does not count towards the few that JAX lets queue up.
+            # This takes no place in JAX's queue of computations.
             self._copies = sys.modules["jax"].device_put(arrays, may_alias=False)
         for copy in self._copies:
             copy.copy_to_host_async()
@@ -222,7 +231,7 @@ class _JaxTransfer:
         pass
 
     def read(self) -> Sequence[float]:
-        copies = sys.modules["jax"].device_get(self._copies)
+        copies = list(map(sys.modules["numpy"].asarray, self._copies))
         if self._format:
             return struct.unpack(self._format, copies[0].tobytes())
         return [copy.item() for copy in copies]

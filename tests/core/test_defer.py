@@ -94,6 +94,17 @@ def test_points_keep_their_order_steps_and_times_while_the_device_works(busy_zer
     assert times == sorted(times) and before <= times[0] and times[-1] <= after
 
 
+def test_more_calls_than_jax_queues_do_not_wait_either(busy_zero, done):
+    mlmetrics.init(defer=True)
+    one = busy_zero() + 1
+    for step in range(200):
+        mlmetrics.log("a", one, step)
+    assert not one.is_ready()
+    done.set()
+    mlmetrics.finish()
+    assert history("a") == [(step, 1) for step in range(200)]
+
+
 @pytest.mark.parametrize("compiled_lists", [32, 0])
 def test_values_of_every_type_outlive_their_donation(busy_zero, done, monkeypatch, compiled_lists):
     monkeypatch.setattr(devices, "_MAX_COMPILED", compiled_lists)
