@@ -1,9 +1,9 @@
 # Every target sets up what it needs under .venv/.
 SETUP = bash tests/setup.sh
 PYTEST = -m pytest -n 2 --dist loadfile
-# The core's tests. They need no framework.
+# The core's tests, less the two that need a framework.
 CORE = $(addprefix tests/,core delivery journal model process testing util readers/test_reader.py \
-	sinks/test_pushgateway.py)
+	sinks/test_pushgateway.py) --ignore tests/core/test_defer.py --ignore tests/core/test_ranks.py
 # Those that depend on the version of Python.
 PROCESSES = tests/process tests/core/test_concurrency.py
 # What `make coverage` and `make newest` run.
