@@ -13,7 +13,7 @@ from typing import Protocol
 
 from mlmetrics._model import AttemptOrder, RunInfo
 from mlmetrics._model.history import History
-from mlmetrics._model.succession import follows, follows_unseen, order_of
+from mlmetrics._model.succession import ROUNDING, follows, follows_unseen, order_of
 from mlmetrics._process import lifecycle
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.sinks._base import BaseSink, NotYet, RetryLater
@@ -29,8 +29,6 @@ _QUICK = 0.5
 _AT_START = 30.0
 # After so many failed questions, a store that takes writes gets them all the same.
 _MOST_FAILURES = 3
-# How far a store may round a time, in seconds.
-_ROUNDING = 0.02
 
 
 class Lineage(Protocol):
@@ -157,7 +155,7 @@ class Succession:
         if not run.partial or (self._lineage and self._lineage.predecessors()):
             return False
         is_raised = order_of(stored).rank == order_of(run).rank + 1
-        return not is_raised and abs(stored.start_time - run.start_time) > _ROUNDING
+        return not is_raised and abs(stored.start_time - run.start_time) > ROUNDING
 
     def _wanted(self, stored: RunInfo) -> list[str]:
         """The names whose points are fetched: those that rules watch, then the shortest."""

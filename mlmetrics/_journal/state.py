@@ -96,7 +96,8 @@ class JournalState:
                 self.directory = None  # What is at that path by now belongs to another run.
             sizes = dict(files.journals(self.directory)) if self.directory else {}
             sizes.update({name: writer.end() for name, writer in self._local.items()})
-            for file in (known := self.files).values():
+            known = self.files
+            for file in known.values():
                 if sizes.get(file.name, 0) < file.offset and not self._local:
                     self._report(file.name, sizes.get(file.name, 0))
             due = (n for n, size in sizes.items() if n not in known or size > known[n].offset)

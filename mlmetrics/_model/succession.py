@@ -9,6 +9,8 @@ from mlmetrics._model.summaries import RunningSummary
 
 # How far apart two hosts' clocks may be, in milliseconds.
 CLOCK_SKEW = 120_000
+# How far a store, such as VictoriaMetrics, may round a time in seconds.
+ROUNDING = 0.02
 _ALIVE_OR_DONE = ("running", "finished", "stopped")
 
 

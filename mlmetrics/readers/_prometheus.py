@@ -16,7 +16,7 @@ from mlmetrics._formats.prometheus.pages import TIMEOUT
 from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
 from mlmetrics._model import NoHistory, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
-from mlmetrics._model.succession import CLOCK_SKEW
+from mlmetrics._model.succession import CLOCK_SKEW, ROUNDING
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import MALFORMED, WarnOnce
@@ -28,8 +28,6 @@ _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 _LOOKBACK, _MOST_PARTS = 3650 * _DAY, 14
 # Runs whose states are this close in time are fetched together, within these limits.
 _CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
-# How far VictoriaMetrics may round a time in seconds.
-_ROUNDING = 0.02
 
 
 class _Copy(NamedTuple):
@@ -234,7 +232,7 @@ def _up_to(history: History, summary: Summary) -> History:
     """Cut at the summary's last point. That may lie past its count: event files withdraw points."""
     if len(history) <= summary.count:
         return history
-    since = summary.timestamp - _ROUNDING
+    since = summary.timestamp - ROUNDING
     for end, point in enumerate(history[summary.count - 1 :], summary.count):
         if point.step == summary.step and point.timestamp >= since:
             return history[:end]

@@ -12,7 +12,7 @@ from typing import Any
 from mlmetrics._formats.prometheus import newest, pages, query, schema, snapshot
 from mlmetrics._model import Attempt, RunInfo
 from mlmetrics._model.history import History
-from mlmetrics._model.succession import CLOCK_SKEW, order_of
+from mlmetrics._model.succession import CLOCK_SKEW, ROUNDING, order_of
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
@@ -22,8 +22,8 @@ from mlmetrics.sinks._store import Store, Unreadable
 # In milliseconds: how far back an earlier attempt is looked for, and how far ahead of this clock.
 _LOOKBACK, _AHEAD = 28 * 86_400_000, 600_000
 _MOST_PARTS = 4
-# VictoriaMetrics shows new series some seconds late, and rounds times in seconds.
-_SHOWN_AFTER, _ROUNDING = 20.0, 0.02
+# VictoriaMetrics shows new series some seconds late.
+_SHOWN_AFTER = 20.0
 
 
 class SeriesStore(Store):
@@ -121,7 +121,7 @@ class SeriesStore(Store):
         if number >= self._since:
             return self._earlier[-1].number + 1 + number - int(self._since)
         starts = [each.start for each in run._attempts if each.number == number]
-        same = (e.number for e in self._earlier for s in starts if abs(e.start - s) < _ROUNDING)
+        same = (e.number for e in self._earlier for s in starts if abs(e.start - s) < ROUNDING)
         return next(same, 0)
 
     def renumbered(
