@@ -131,6 +131,8 @@ class Client:
         if answer.is_redirect:
             target = answer.headers["Location"].partition("?")[0]
             body = f"a redirect to {target}, which is not followed; use the final URL"
+        elif body.lower().startswith(("<!doctype html", "<html")):
+            body = f"{answer.reason} (the answer is a web page)"
         if answer.status_code in (401, 403):
             body += " (check the credentials)"
         shown = "".join(filter(str.isprintable, self._safe(body)[:_LONGEST_EXPLANATION]))

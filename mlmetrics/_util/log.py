@@ -19,20 +19,36 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, 
 _USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d+/|//)(?:(?!://)[^\s@])*)@")
 
 
+class Notice:
+    """A warning's text, as its log record's first argument. `holds` until its cause has gone."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self.holds = text, True
+
+    def __str__(self) -> str:
+        return self._text
+
+
 class WarnOnce:
     """Gives each distinct warning once, and no more than `most` in all."""
 
     def __init__(self, most: int = 1000) -> None:
-        self._seen: dict[Hashable, object] = {}
+        self._seen: dict[Hashable, Notice] = {}
         self._most = most
 
     def warn(self, key: Hashable, message: str) -> None:
-        token = object()
-        if len(self._seen) < self._most and self._seen.setdefault(key, token) is token:
+        if given := self._seen.get(key):
+            given.holds = True
+            return
+        notice = Notice(message)
+        if len(self._seen) < self._most and self._seen.setdefault(key, notice) is notice:
             last = len(self._seen) == self._most
-            logger.warning(
-                "%s%s", message, " No more warnings of this kind follow." if last else ""
-            )
+            logger.warning("%s%s", notice, " No more warnings of this kind follow." if last else "")
+
+    def withdraw(self, key: Hashable) -> None:
+        """The cause has gone, so the page stops showing the warning."""
+        if given := self._seen.get(key):
+            given.holds = False
 
 
 _reported: set[str] = set()
