@@ -15,6 +15,7 @@ from importlib import import_module
 from mlmetrics import __version__
 from mlmetrics._util.log import logger
 from mlmetrics.cli._errors import UsageError, is_expected
+from mlmetrics.cli._parser import Parser
 from mlmetrics.cli._render.output import note
 
 __all__ = ["main"]
@@ -98,11 +99,10 @@ def _dispatch(argv: Sequence[str] | None) -> int:
 
 
 def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="mlmetrics",
         description="Look at training runs, and send them where they are needed.",
         epilog="`mlmetrics COMMAND --help` gives a command's options and examples.",
-        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"mlmetrics {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -115,7 +115,6 @@ def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
             description=summary,
             epilog=rest.strip("\n"),
             formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
         )
         module.add_arguments(command)
         command.set_defaults(execute=module.run)

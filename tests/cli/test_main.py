@@ -1,3 +1,5 @@
+import argparse
+import contextlib
 import pkgutil
 import shlex
 import subprocess
@@ -132,3 +134,22 @@ sys.exit(main(["plot", "-o", "loss.png"]))
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith("needs the matplotlib package: pip install matplotlib\n")
     assert result.returncode == 1
+
+
+@pytest.mark.parametrize("name", package._COMMANDS)
+def test_no_option_keeps_only_its_last_value(name):
+    command = package._parser()._subparsers._group_actions[0].choices[name]
+    for action in command._actions:
+        if action.option_strings and action.nargs != 0:
+            args = argparse.Namespace()
+            action(command, args, ["first"])
+            with contextlib.suppress(argparse.ArgumentError):
+                action(command, args, ["second"])
+            assert "first" in repr(getattr(args, action.dest)), action.option_strings
+
+
+def test_a_second_value_is_refused_by_name_and_the_same_one_is_not():
+    with mlmetrics.init("a"):
+        mlmetrics.log("loss", 1)
+    assert "--job: it takes one value" in cli("runs", "--job", "a", "--job=b", status=2).err
+    cli("runs", "--job", "a", "--job", "a")
