@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -21,12 +22,14 @@ from mlmetrics._model import VIEW_STATES
 from mlmetrics._model.history import History
 from mlmetrics._util.log import optional, without_credentials
 from mlmetrics._util.versions import LOWEST_MLFLOW, warn_if_below
+from mlmetrics.readers import _mlflow_database as database
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView
 from mlmetrics.sinks._mlflow import NATIVE_TAGS, normal_uri, request
 
 _STATES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "terminated"}
 _TIMEOUT = 10.0
+_ACTIVE_ONLY = 1  # mlflow.entities.ViewType
 _RUN_FOLDERS = ("artifacts", "params")
 
 
@@ -81,6 +84,11 @@ class MLflowReader(HistoryReader):
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
+        """A client that writes nothing to the store."""
+        if re.split("[:+]", self._uri)[0] in database.SCHEMES:
+            with database.opened(self._uri, self.location) as tables:
+                yield tables
+            return
         # Recent versions open a folder only with this variable, which is meant for those who write.
         variable = "MLFLOW_ALLOW_FILE_STORE"
         allow = self._path.is_dir() and variable not in os.environ
@@ -90,7 +98,14 @@ class MLflowReader(HistoryReader):
         try:
             if is_server:
                 request(self._uri, "/health", _TIMEOUT)
-            yield self._mlflow.MlflowClient(self._uri)
+            if self._path.is_dir():
+                # A store makes its trash folder when it is opened, so it is opened elsewhere.
+                with TemporaryDirectory() as elsewhere:
+                    store = self._mlflow.MlflowClient(elsewhere)._tracking_client.store
+                    store.root_directory = str(self._path)
+                    yield _FolderClient(store)
+            else:
+                yield self._mlflow.MlflowClient(self._uri)
         except self._mlflow.exceptions.MlflowException as error:
             is_outage = is_server and error.get_http_status_code() >= 500
             cause = without_credentials(" ".join(error.message.split()))[:500]
@@ -152,6 +167,15 @@ class MLflowReader(HistoryReader):
         )
         self._views[info.run_id] = stamp, view
         return view
+
+
+class _FolderClient:
+    """A file store behind the client's methods. The client itself may open the store anew."""
+
+    def __init__(self, store: Any) -> None:
+        self.search_experiments = store.search_experiments
+        self.search_runs = partial(store.search_runs, filter_string="", run_view_type=_ACTIVE_ONLY)
+        self.get_metric_history = store.get_metric_history
 
 
 def _description(run: Any, run_id: str) -> dict[str, Any]:

@@ -77,3 +77,22 @@ def test_what_is_no_store_is_left_as_it_is():
 def test_a_server_that_is_down_is_an_outage():
     with pytest.raises(ConnectionError, match="MLflow cannot read"):
         mlmetrics.read(f"mlflow=http://127.0.0.1:{free_port()}").runs()
+
+
+def test_reading_changes_nothing_in_a_store_of_an_older_mlflow_or_from_git(store):
+    path, _, run_id = store
+    copy = Path("copy", path.name).absolute()
+    copy.parent.mkdir()
+    if path.is_dir():
+        shutil.copytree(path, copy, ignore=shutil.ignore_patterns(".trash", "models"))
+    else:
+        shutil.copy(path, copy)
+        with closing(sqlite3.connect(copy)) as database:
+            database.execute("DROP TABLE logged_model_tags")
+
+    def contents():
+        return {each: each.is_file() and each.read_bytes() for each in Path().rglob("*")}
+
+    before = contents()
+    assert len(mlmetrics.read(copy).run(run_id).history("val_acc")) == 3
+    assert contents() == before
