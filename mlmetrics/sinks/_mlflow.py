@@ -25,6 +25,7 @@ from mlmetrics.sinks._text import distinct
 
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}
 _PERMANENT = {"INVALID_PARAMETER_VALUE", "INVALID_STATE", "RESOURCE_DOES_NOT_EXIST"}
+_CURRENT_USER = "/api/2.0/preview/scim/v2/Me"
 # MLflow's limits. Those on a request are counts, and 1 MB: a character can take 12 bytes in JSON.
 _KEY, _PARAM, _TAG = 250, 6000, 5000
 _METRICS, _TEXTS, _BYTES = 1000, 100, 900_000
@@ -78,7 +79,7 @@ class MLflow(BaseSink):
         try:
             self._check_server(timeout)
             if self._status is None:
-                self._open(batch.run)
+                self._open(batch.run, timeout)
             self._send_points(batch)
             self._send_params(batch.run)
             self._send_status(batch.run)
@@ -113,12 +114,12 @@ class MLflow(BaseSink):
         text = f"it does not answer as MLflow does (HTTP {answer.status_code})"
         return Finding("problem", text, "Check the port and the path.")
 
-    def _open(self, run: RunInfo) -> None:
+    def _open(self, run: RunInfo, timeout: float) -> None:
         self._client = self._client or self._mlflow.MlflowClient(self._uri)
         # Runs that are only being exported from this process are not the active run's.
         if self._active and run._attempts and run._attempts[-1].start >= self._made_at:
             self._id, self._joined = self._active, True
-        found = self._known() or self._find_or_create(run)
+        found = self._known() or self._find_or_create(run, timeout)
         self._id = found.info.run_id
         if found.info.lifecycle_stage != "active":
             raise Rejected(f"the MLflow run {self._id} has been deleted; restore it to go on")
@@ -134,11 +135,11 @@ class MLflow(BaseSink):
         self._joined = False  # The store has been wiped.
         return None
 
-    def _find_or_create(self, run: RunInfo) -> Any:
+    def _find_or_create(self, run: RunInfo, timeout: float) -> Any:
         client = self._client
         experiment, name = self._experiment
         if experiment is None:
-            name = name or self._experiment_name(run.job)
+            name = name or self._experiment_name(run.job, timeout)
             known = client.get_experiment_by_name(name)
             experiment = known.experiment_id if known else client.create_experiment(name)
         # A creation that timed out may have happened. A digest needs no quoting in the filter.
@@ -149,11 +150,13 @@ class MLflow(BaseSink):
             experiment, _milliseconds(run.start_time), {"mlmetrics.key": key}, run.run_id[:_KEY]
         )
 
-    def _experiment_name(self, job: str) -> str:
-        if re.match(r"databricks(://|$)", self._uri):
-            # It takes only a path in the workspace, in a folder that exists.
-            return job if job.startswith("/") else f"/Shared/{_legal_file(job)}"
-        return distinct(job, job.strip(), 256)
+    def _experiment_name(self, job: str, timeout: float) -> str:
+        if not re.match(r"databricks(://|$)", self._uri):
+            return distinct(job, job.strip(), 256)
+        # It takes only a path in the workspace, in a folder that exists.
+        if job.startswith("/"):
+            return job
+        return f"/Users/{_databricks_user(self._uri, timeout)}/{_legal_file(job)}"
 
     def _send_points(self, batch: Batch) -> None:
         if batch is not self._batch:
@@ -227,6 +230,19 @@ def request(uri: str, path: str, timeout: float) -> Any:
     login = import_module("mlflow.utils.credentials").get_default_host_creds(uri)
     http_request = import_module("mlflow.utils.rest_utils").http_request
     return http_request(login, path, "GET", max_retries=0, timeout=timeout)
+
+
+def _databricks_user(uri: str, timeout: float) -> str:
+    """The name of the user or service principal, which is also that of its private folder."""
+    login = import_module("mlflow.utils.databricks_utils").get_databricks_host_creds(uri)
+    http_request = import_module("mlflow.utils.rest_utils").http_request
+    answer = http_request(login, _CURRENT_USER, "GET", max_retries=0, timeout=timeout)
+    with suppress(ValueError, KeyError, TypeError):
+        return str(answer.json()["userName"])
+    raise RetryLater(
+        f"Databricks does not say whose credentials these are (HTTP {answer.status_code}), so "
+        "there is no folder for the experiment; name one in MLFLOW_EXPERIMENT_NAME"
+    )
 
 
 def normal_uri(uri: str) -> str:

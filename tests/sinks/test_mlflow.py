@@ -299,17 +299,24 @@ def test_a_version_below_the_extras_warns(monkeypatch, warnings_):
     assert '"mlflow-skinny>=2.18"' in (ROOT / "pyproject.toml").read_text()
 
 
+@pytest.fixture(scope="module")
+def databricks(server):
+    with Proxy(server.url) as proxy:
+        proxy.answers = {"/api/2.0/preview/scim/v2/Me": (200, {}, '{"userName":"ann@lab.example"}')}
+        yield proxy.url
+
+
 @pytest.mark.parametrize(
     ("job", "due"),
     [
-        ("train", "/Shared/train"),
-        ("a/b", "/Shared/a_b__[0-9a-f]{8}"),
+        ("train", "/Users/ann@lab.example/train"),
+        ("a/b", "/Users/ann@lab.example/a_b__[0-9a-f]{8}"),
         ("/Users/me/x", "/Users/me/x"),
     ],
 )
-def test_databricks_gets_a_path_in_a_folder_that_exists(server, monkeypatch, job, due):
+def test_databricks_gets_a_path_in_the_user_s_own_folder(server, databricks, monkeypatch, job, due):
     """Through MLflow's client for Databricks, which a tracking server answers as well."""
-    settings = {"HOST": server.url, "TOKEN": "any", "AUTH_TYPE": "pat", "CONFIG_FILE": os.devnull}
+    settings = {"HOST": databricks, "TOKEN": "any", "AUTH_TYPE": "pat", "CONFIG_FILE": os.devnull}
     for name, value in settings.items():
         monkeypatch.setenv(f"DATABRICKS_{name}", value)
     monkeypatch.setenv("MLFLOW_ENABLE_DB_SDK", "false")

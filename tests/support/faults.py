@@ -18,6 +18,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.fault, self.seen = upstream, None, []
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answers = {}  # By path, for what `upstream` lacks.
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -34,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = self.server.fault
+        fault = self.server.fault or self.server.answers.get(self.path)
         self.server.seen.append(Seen(self))
         time.sleep(self.server.delay)
         if fault == "trickle":
