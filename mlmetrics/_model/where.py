@@ -23,6 +23,8 @@ ABSENT = object()
 _OPERATOR = re.compile(r"[<>=!]=|[<>=]")
 _QUOTES = ("'", '"')
 _FIELDS = {"state": "state", "job": "job", "run": "run_id"}
+# This label is a set, joined with commas. A run passes `tags=a,b` if it has both.
+_TAGS = ("tags", "label.tags")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -163,6 +165,8 @@ def _passes(value: Any, test: Test, kind: str) -> bool:
 def _equals(value: Any, test: Test, kind: str) -> bool:
     if value == test.operand:
         return True
+    if kind == "label" and test.name in _TAGS:
+        return _tags(test.operand) <= _tags(value)
     if test.quoted or kind in ("field", "label"):  # The version 1.10 is not 1.1.
         return False
     if (number := as_number(value)) is not None:
@@ -171,6 +175,10 @@ def _equals(value: Any, test: Test, kind: str) -> bool:
         return _WORDS.get(test.operand.lower(), ABSENT) is value
     is_list = not isinstance(value, str)
     return is_list and _compact(param_key(value)) == _compact(test.operand)
+
+
+def _tags(text: str) -> set[str]:
+    return {tag.strip() for tag in text.split(",")}
 
 
 def _compact(text: str) -> str:

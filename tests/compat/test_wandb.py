@@ -285,3 +285,11 @@ def test_the_example_runs():
     [view] = mlmetrics.read().runs()
     assert view.history("val/accuracy").steps.tolist() == [1, 2, 3, 4, 5]
     assert view.metrics["best_accuracy"].last == view.metrics["val/accuracy"].max > 0.85
+
+
+def test_tags_filter_as_a_set():
+    for name, tags in {"a": ["gpu", "base"], "b": ["baseline"], "c": ["base"], "d": []}.items():
+        wandb.init(project="p", id=name, tags=tags).finish()
+    due = {"tags=base": "ac", "tags!=base": "bd", "tags=base,gpu": "a", "label.tags='gpu'": "a"}
+    for test, ids in due.items():
+        assert "".join(run.run_id for run in mlmetrics.read().runs(where=test)) == ids, test
