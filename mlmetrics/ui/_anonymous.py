@@ -1,30 +1,118 @@
-"""Runs without their host names and command lines, for a report that leaves the machine."""
+"""What a report holds of each run. It leaves the machine, so whatever is not listed is left out."""
 
 from __future__ import annotations
 
+import os
 import re
 import socket
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import MISSING, fields, replace
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
-from mlmetrics._model import Metrics
+from mlmetrics import stop
+from mlmetrics._model import Metrics, RunError
 from mlmetrics._model.measures import words
+from mlmetrics._model.values import as_number, param_key
+from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.readers._events import EventReader
 from mlmetrics.readers._several import parts
 from mlmetrics.readers._view import Histories
+from mlmetrics.stop._reason import kind_of
 
+# The fields of a run that are held as they are. `_Filter.run` adds parts of a few others.
+_RESULTS = frozenset(
+    {"state", "start_time", "end_time", "metrics", "objective", "rank", "total_steps", "partial"}
+    | {"heartbeat", "heartbeat_interval", "attempts", "seconds_left", "order", "stop_kind"}
+    | {"may_have_ended", "load", "load_attempt"}
+)
 # These are matched against the words of a param's or label's name.
-_HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$|^(node|pod|instance)$")
-_COMMAND = re.compile(r"\b(command( ?line)?|cmd( ?line)?|argv)$|^location$")
+_HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$")
+_COMMAND = re.compile(r"\b(command( ?line)?|cmd( ?line)?|argv)$")
+_BY_TUNER = re.compile(r"Optuna: pruned|(Ray Tune: stopped|scikit-learn: eliminated).*")
 # PyTorch names a folder of event files by the time, the host, and a comment with no separator.
 _AFTER_TIME = r"(?<=_\d\d-\d\d-\d\d_)"
+_HOME = r"(?:/home|/Users|[A-Za-z]:[\\/]Users)[\\/][^\\/\s\"',:;]+"
 
 
-def anonymous(runs: Sequence[RunView], reader: Reader) -> list[RunView]:
-    """Each host becomes `host-1`, `host-2` and so on, so that runs are grouped as they were."""
+def anonymous(runs: Sequence[RunView], reader: Reader, over: Iterable[str] = ()) -> list[RunView]:
+    """The runs with only what is listed. They fall into the same configurations as before."""
+    return list(map(_Filter(_hosts(runs, reader), _defining(runs, over)).run, runs))
+
+
+def left_out(runs: Sequence[RunView], over: Iterable[str] = ()) -> dict[str, list[str]]:
+    """Each kind of thing that `anonymous` leaves out of these runs, with names if it has any."""
+    defining = _defining(runs, over)
+    found: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        for kind, name, _ in _withheld(run, defining):
+            found[kind].update([name] if name else [])
+    return {kind: sorted(names) for kind, names in found.items()}
+
+
+def _withheld(run: RunView, defining: Collection[str]) -> Iterator[tuple[str, str, Any]]:
+    for name, value in sorted(run.params.items()):
+        if not _is_numeric(value) and (name not in defining or _is_provenance(name, value)):
+            yield "text params", name, value
+    for name, text in sorted(run.labels.items()):
+        yield "labels", name, text
+    whole = {
+        "provenance": sorted((run.provenance or {}).items()),
+        "notes": run.note,
+        "errors' messages": run.error and run.error.message,
+        "stop reasons": run.stop_reason != _stop_reason(run) and run.stop_reason,
+    }
+    yield from ((kind, "", value) for kind, value in whole.items() if value)
+
+
+def _defining(runs: Sequence[RunView], over: Iterable[str]) -> set[str]:
+    """The params that tell configurations, or their repeats, apart."""
+    over, jobs = list(over), defaultdict(list)
+    for run in runs:
+        jobs[run.job].append(run)
+
+    def of(some: Sequence[RunView]) -> set[str]:
+        grouping = group_runs(some, [n for n in over if any(n in run.params for run in some)])
+        return {*grouping.by, *grouping.over}
+
+    def values(name: str) -> set[str]:
+        return {param_key(run.params[name]) for run in runs if name in run.params}
+
+    # A param that one job has and another lacks says no more than the job's name does.
+    across = {name for name in of(runs) if len(values(name)) > 1} if len(jobs) > 1 else set()
+    return across.union(*map(of, jobs.values()))
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    return value is None or isinstance(value, bool) or as_number(value) is not None
+
+
+def _is_provenance(name: str, value: Any) -> bool:
+    """Whether a param is a machine's address or a command line, and so no setting."""
+    with suppress(ValueError):
+        return bool(ip_address(str(value)))
+    is_line = isinstance(value, list | tuple) or " " in str(value)
+    return _is(_HOST, name) or str(value).startswith("tcp://") or (is_line and _is(_COMMAND, name))
+
+
+def _is(kind: re.Pattern[str], name: str) -> bool:
+    return bool(kind.search(" ".join(words(name))))
+
+
+def _stop_reason(run: RunView) -> str | None:
+    """What a built-in rule or a tuner said. Any other reason is the user's own text."""
+    if kind_of(run) in stop.__all__:
+        return run.stop_reason
+    return found[0] if (found := _BY_TUNER.match(run.stop_reason or "")) else None
+
+
+def _hosts(runs: Sequence[RunView], reader: Reader) -> set[str]:
     hosts = {socket.gethostname()}
     for part in parts(reader):
         if "://" in part.location:
@@ -34,44 +122,53 @@ def anonymous(runs: Sequence[RunView], reader: Reader) -> list[RunView]:
     for run in runs:
         for held in (run.provenance or {}, run.labels, run.params):
             hosts.update(v for name, v in held.items() if isinstance(v, str) and _is(_HOST, name))
-    return list(map(_Aliases(hosts).run, runs))
+    named = {host for host in hosts if host and not host.isdigit()}
+    return named | {host.partition(".")[0] for host in named if host[0].isalpha()}
 
 
-def _is(kind: re.Pattern[str], name: str) -> bool:
-    return bool(kind.search(" ".join(words(name))))
+class _Filter:
+    """Copies the listed parts of runs. Values that differ get stand-ins that differ."""
 
-
-class _Aliases:
-    def __init__(self, hosts: Iterable[str]) -> None:
-        named = {host for host in hosts if host and not host.isdigit()}
-        named |= {host.partition(".")[0] for host in named if host[0].isalpha()}
-        self._hosts = {host: f"host-{n}" for n, host in enumerate(sorted(named), 1)}
-        longest_first = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
+    def __init__(self, hosts: Collection[str], defining: Collection[str]) -> None:
+        self._defining = defining
+        self._hosts = {host: f"host-{n}" for n, host in enumerate(sorted(hosts), 1)}
+        longest_first = "|".join(map(re.escape, sorted(hosts, key=len, reverse=True)))
         self._in_folder = re.compile(f"{_AFTER_TIME}(?:{longest_first})")
         word = rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"
-        self._pattern = re.compile(f"{self._in_folder.pattern}|{word}")
-        self._commands: dict[str, str] = {}
+        self._host = re.compile(f"{self._in_folder.pattern}|{word}")
+        own = os.path.expanduser("~").rstrip("/\\")
+        homes = rf"{re.escape(own)}(?![\w.-])|{_HOME}" if own else _HOME
+        self._home = re.compile(rf"(?<![\w.~-])(?:{homes})")
+        self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def run(self, run: RunView) -> RunView:
-        provenance = {
-            k: v for k, v in (run.provenance or {}).items() if k not in ("host", "command")
+        run = self._with_metrics_renamed(run)
+        # So that two runs that differ only in what is left out are not called equal.
+        setup = [
+            each
+            for each in _withheld(run, self._defining)
+            if each[0] in ("text params", "labels", "provenance")
+        ]
+        listed = {
+            "job": self._identifier(run.job),
+            "run_id": self._identifier(run.run_id),
+            "name": run.name and self._identifier(run.name),
+            "params": self._params(run.params),
+            "earlier_params": {n: self._params(held) for n, held in run.earlier_params.items()},
+            "error": run.error and RunError(run.error.type, step=run.error.step),
+            "stop_reason": _stop_reason(run),
+            "provenance": {"left out": f"set {self._number('setup', setup)}"} if setup else None,
         }
-        return replace(
-            self._with_metrics_renamed(run),
-            job=self._text(run.job),
-            run_id=self._text(run.run_id),
-            name=self._text(run.name),
-            note=self._text(run.note),
-            stop_reason=self._text(run.stop_reason),
-            error=run.error and replace(run.error, message=self._text(run.error.message)),
-            params=self._values(run.params),
-            labels=self._values(run.labels),
-            provenance=self._values(provenance) or None,
-        )
+        emptied: dict[str, Any] = {
+            each.name: each.default if each.default_factory is MISSING else each.default_factory()
+            for each in fields(run)
+            if each.name.lstrip("_") not in _RESULTS
+        }
+        return replace(run, **emptied | listed)
 
     def _with_metrics_renamed(self, run: RunView) -> RunView:
         """Folders of event files that are read as one run give their names to its metrics."""
-        new = {name: self._in_folder.sub(self._alias, name) for name in run.metrics}
+        new = {name: self._in_folder.sub(self._host_alias, name) for name in run.metrics}
         old = {alias: name for name, alias in new.items()}
         if old == new:
             return run
@@ -83,23 +180,34 @@ class _Aliases:
         metrics = Metrics({new[name]: summary for name, summary in run.metrics.items()})
         return replace(run, metrics=metrics, _load=load, _load_attempt=None)
 
-    def _alias(self, found: re.Match[str]) -> str:
+    def _params(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        held = {}
+        for name, value in params.items():
+            if _is_numeric(value):
+                held[name] = value
+            elif name in self._defining and _is_provenance(name, value):
+                held[name] = f"left-out-{self._number('param', value)}"
+            elif name in self._defining:
+                held[name] = self._without_home(value)
+        return held
+
+    def _identifier(self, text: str) -> str:
+        return self._host.sub(self._host_alias, self._home.sub(self._home_alias, text))
+
+    def _without_home(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(self._without_home, value))
+        if isinstance(value, Mapping):
+            return {key: self._without_home(each) for key, each in value.items()}
+        return self._home.sub(self._home_alias, value) if isinstance(value, str) else value
+
+    def _host_alias(self, found: re.Match[str]) -> str:
         return self._hosts[found[0]]
 
-    def _values(self, held: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: self._command(value) if _is(_COMMAND, name) else self._text(value)
-            for name, value in held.items()
-        }
+    def _home_alias(self, found: re.Match[str]) -> str:
+        number = self._number("home", found[0])
+        return "~" if number == 1 else f"~{number}"
 
-    def _command(self, value: object) -> str:
-        return self._commands.setdefault(repr(value), f"left-out-{len(self._commands) + 1}")
-
-    def _text(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(map(self._text, value))
-        if isinstance(value, Mapping):
-            return self._values(value)
-        if isinstance(value, str):
-            return self._pattern.sub(self._alias, value)
-        return value
+    def _number(self, kind: str, value: object) -> int:
+        numbers = self._numbers[kind]
+        return numbers.setdefault(repr(value), len(numbers) + 1)

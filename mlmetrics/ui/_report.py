@@ -38,13 +38,14 @@ _Question = tuple[str, Mapping[str, str | Sequence[str]]]
 
 
 def report(reader: Reader, runs: Sequence[RunView], defaults: Query, *, whole: bool) -> str:
-    """`defaults` say what the runs are judged by. `whole` keeps hosts and command lines."""
+    """`defaults` say what the runs are judged by. `whole` keeps what `anonymous` leaves out."""
     if len(runs) <= MOST_RUNS and sum(map(_size, runs)) <= _POINTS:
         # A view's pickle holds its histories, which are otherwise read again for every answer.
         runs = [pickle.loads(pickle.dumps(run)) for run in runs]
     locations = [without_secrets(part.location) for part in parts(reader)]
     servers = [] if whole else [each for each in locations if "://" in each]
-    snapshot = Snapshot(runs, locations) if whole else Snapshot(anonymous(runs, reader), [])
+    runs = runs if whole else anonymous(runs, reader, defaults.all("over"))
+    snapshot = Snapshot(runs, locations if whole else [])
     contents = _Contents.of(snapshot, defaults)
     answers = Answers(Curves(contents.slices(), _DIGITS))
     stored, keys = [], list(map(key_of, contents.runs))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hmac
 import json
 import logging
+import re
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from waitress.server import create_server
 from werkzeug import Request, Response
@@ -28,8 +29,7 @@ from mlmetrics.ui._scope import Query
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment
 
-LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
-
+_LAUNCH_SECONDS = 60
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     # Plotly styles its elements inline.
@@ -43,17 +43,16 @@ _HEADERS = {
 
 
 class Server:
-    """Listens once it is made. On any address but this machine's own, it asks for a token."""
+    """Listens once it is made, and answers no request that lacks its token."""
 
     def __init__(self, reader: Reader, host: str, port: int, token: str | None = None) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
-        self._port = listener.getsockname()[1]
-        self._token = token or (None if host in LOCAL_NAMES else secrets.token_urlsafe(24))
+        self._token = token or secrets.token_urlsafe(24)
+        self._launches: dict[str, float] = {}  # Single-use tokens, and when they expire.
         name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
-        self.url = f"http://{f'[{name}]' if ':' in name else name}:{self._port}/"
-        if self._token:
-            self.url += f"?token={quote(self._token, safe='')}"
+        self._root = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/"
+        self.url = f"{self._root}?token={quote(self._token, safe='')}"
         self._catalog, self._answers = Catalog(reader), Answers(Curves())
         self._files = {f"/static/{p.name}": p for p in STATIC.iterdir() if p.suffix in _TYPES}
         self._files |= {"/": STATIC / "index.html", "/plotly.min.js": plotly_script()}
@@ -62,6 +61,12 @@ class Server:
         self._server = create_server(
             self._application, sockets=[listener], threads=8, max_request_body_size=4096, ident=""
         )
+
+    def launch_url(self) -> str:
+        """A URL that works once, for a browser's command line, which other users can see."""
+        token = secrets.token_urlsafe(24)
+        self._launches[token] = time.monotonic() + _LAUNCH_SECONDS
+        return f"{self._root}?token={token}"
 
     def run(self) -> None:
         """Serves until KeyboardInterrupt."""
@@ -89,23 +94,21 @@ class Server:
     def _refusal(self, request: Request) -> Response | None:
         if request.method not in ("GET", "HEAD"):
             return Response("This server only reads.", 405, {"Allow": "GET, HEAD"})
-        if self._token is None:
-            # Another site's page can point its own name at this address, but not change its Host.
-            with suppress(ValueError):
-                if urlsplit(f"//{request.headers.get('Host', '')}").hostname in LOCAL_NAMES:
-                    return None
-            return Response("To reach this server by another name, set MLMETRICS_UI_TOKEN.", 403)
-        # Cookies are shared among a host's ports.
-        cookie = f"mlmetrics-ui-{self._port}"
-        given = request.args.get("token") or request.cookies.get(cookie, "")
-        if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
+        # A host's ports share cookies. Behind a tunnel, the browser's port is not the server's.
+        cookie = f"mlmetrics-ui-{re.sub(r'[^0-9A-Za-z]', '-', request.host)}"
+        offered = request.args.get("token")
+        launched = self._launches.pop(offered or "", 0) > time.monotonic()
+        if not (launched or self._is_token(offered) or self._is_token(request.cookies.get(cookie))):
             return Response("Open the URL that mlmetrics ui printed, with its token.", 403)
-        if "token" in request.args and request.path == "/":
+        if offered is not None and request.path == "/":
             # The token leaves the address bar, so that a link to a view can be shared.
             response = redirect("./")
-            response.set_cookie(cookie, given, httponly=True, samesite="Lax")
+            response.set_cookie(cookie, self._token, httponly=True, samesite="Lax")
             return response
         return None
+
+    def _is_token(self, given: str | None) -> bool:
+        return hmac.compare_digest((given or "").encode(errors="replace"), self._token.encode())
 
     def _respond(self, request: Request) -> Response:
         if file := self._files.get(request.path):

@@ -98,9 +98,44 @@ def test_host_names_and_command_lines_are_left_out_unless_asked(monkeypatch):
     private = ["gpu17", "gpu18", "lab.example", "rack-b4", "/secret/plans", str(location)]
     text = stored(report(location))
     assert [each for each in private if each in text] == []
-    assert len(set(re.findall(r"host-\d:29500 refused", text))) == 2
+    assert len(set(re.findall(r"Dec26_host-\d", text))) == 2
+    assert "OSError" in text and "refused" not in text
     text = stored(report(location, "--full-provenance"))
     assert [each for each in private if each not in text] == []
+
+
+def test_it_holds_only_what_is_listed_and_the_command_says_what_is_not():
+    need("plotly", "scipy", "sklearn", "optuna")
+    sweep = [("oslo", "/home/ann/x"), ("lima", "/home/ann/x"), ("lima", r"C:\Users\bo\x")]
+    for number, (location, data) in enumerate(sweep):
+        params = {"location": location, "data": data, "velocity_command": location[:2]}
+        params |= {"width": 4321, "client": "Initech", "out_dir": f"/srv/private/{number}"}
+        with mlmetrics.init("job", str(number), params=params, labels={"by": "ann@x.org"}) as run:
+            run.describe(note="embargoed")
+            run.log("loss", number)
+            run.stop("asked by Lumbergh")
+    said = cli("report", "-o", "report.html").err
+    text = stored(Path("report.html"))
+    private = ["Initech", "/srv/private", "ann@", "/ann/", "Users", "embargoed", "Lumbergh"]
+    assert [each for each in private if each in text] == []
+    pages = [dict(a["params"]) for name, _, a in json.loads(text)["answers"] if name == "run"]
+    assert [(p["location"], p["velocity_command"], p["data"], p["width"]) for p in pages] == [
+        ("oslo", "os", "~/x", "4321"),
+        ("lima", "li", "~/x", "4321"),
+        ("lima", "li", r"~2\x", "4321"),
+    ]
+    assert "text params (client and out_dir), labels (by)" in said and "notes" in said
+    assert "Left out" not in cli("report", "-o", "report.html", "--full-provenance").err
+    assert [each for each in private if each not in stored(Path("report.html"))] == []
+
+
+def test_runs_that_differ_only_in_what_is_left_out_are_not_called_equal(monkeypatch):
+    for host in ("gpu1", "gpu2"):
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        with mlmetrics.init("job", params={"lr": 0.1}):
+            mlmetrics.log("loss", 0.5)
+    [verdict] = (a["verdict"] for n, _, a in json.loads(stored(report()))["answers"] if n == "diff")
+    assert verdict.startswith("The runs differ in")
 
 
 @pytest.mark.parametrize("options", [(), ("--each",)])

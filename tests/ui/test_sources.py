@@ -22,7 +22,8 @@ def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
             mlmetrics.log("loss", 1 / step, step=step)
 
     port = free_port()
-    with served(port=port) as url:
+    lasting = {"MLMETRICS_UI_TOKEN": "outlasts-a-restart"}
+    with served(port=port, env=lasting) as url:
         page.goto(url)
         expect(page.get_by_role("main")).to_contain_text("No runs yet")
         expect(page.get_by_role("alert")).to_contain_text("it does not exist")
@@ -39,7 +40,7 @@ def test_a_first_run_appears_and_grows_without_losing_the_zoom(page):
         assert (grown["x"], grown["y"]["range"]) == (zoomed["x"], zoomed["y"]["range"])
     expect(page.get_by_role("alert")).to_contain_text("Start mlmetrics ui again")
     mlmetrics.finish()
-    with served(port=port):
+    with served(port=port, env=lasting):
         expect(page.get_by_label("Running")).to_have_text("Runningnone")
         expect(page.get_by_role("alert")).to_be_empty()
         page.goto("about:blank")

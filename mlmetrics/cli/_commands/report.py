@@ -1,5 +1,8 @@
 """Write the views of `mlmetrics ui` to one HTML file, which opens offline. It needs the ui extra.
 
+It holds results, numeric params, the text params that tell configurations apart, and an error's
+type and step.
+
 examples:
   mlmetrics report -o report.html
   mlmetrics report --job sweep --where 'lr<0.1' -m val/accuracy -o sweep.html
@@ -12,6 +15,7 @@ from pathlib import Path
 
 from mlmetrics._model.objective import check_logged
 from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._wording import joined
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._errors import Failure, UsageError
@@ -23,12 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _deciding.add_sweep_options(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
-    about = "keep host names, command lines and locations, which are otherwise left out"
+    about = "also keep all params, labels, notes, errors' messages, provenance and locations"
     add("--full-provenance", action="store_true", help=about)
     _options.add_event_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from mlmetrics.ui._anonymous import left_out
     from mlmetrics.ui._extra import require
     from mlmetrics.ui._report import report
     from mlmetrics.ui._scope import Query
@@ -48,4 +53,8 @@ def run(args: argparse.Namespace) -> int:
     page = report(reader, runs, Query.of({**judged, "over": over}), whole=args.full_provenance)
     args.output.write_text(page, "utf-8")
     note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")
+    if not args.full_provenance:
+        kinds = left_out(runs, over).items()
+        parts = [f"{kind} ({joined(names, 8)})" if names else kind for kind, names in kinds]
+        note(f"Left out: {', '.join([*parts, 'the location'])}. --full-provenance keeps all.")
     return 0

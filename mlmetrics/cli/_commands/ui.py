@@ -1,6 +1,7 @@
 """Look at runs in a browser: the best configuration, a table, live curves and the sweep.
 
-It needs the ui extra. It only reads, and only this machine can reach it unless --host is given.
+It needs the ui extra. It only reads, and only for whoever has the token in the URL that it prints.
+MLMETRICS_UI_TOKEN sets a token that outlasts a restart.
 
 examples:
   mlmetrics ui
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_scope(parser)
     about = f"the port; 0 takes any that is free (default: {_PORT}, or any if that is taken)"
     parser.add_argument("--port", type=_port, metavar="N", help=about)
-    about = "the address to listen on. With any other, the URL has a token (default: 127.0.0.1)"
+    about = "the address to listen on (default: 127.0.0.1)"
     parser.add_argument("--host", default="127.0.0.1", metavar="ADDRESS", help=about)
     parser.add_argument("--no-browser", action="store_true", help="only print the URL")
     _options.add_event_options(parser)
@@ -52,10 +53,11 @@ def run(args: argparse.Namespace) -> int:
     server = _listening(_options.open_reader(args, must_exist=False), args)
     view = [("job", args.job)] if args.job else []
     view += [("where", str(test)) for test in args.where]
-    url = f"{server.url}#{urlencode(view)}" if view else server.url
-    print(url, flush=True)
+    fragment = f"#{urlencode(view)}" if view else ""
+    print(server.url + fragment, flush=True)
     note("Press Ctrl-C to stop.")
     if not args.no_browser:
+        url = server.launch_url() + fragment
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     server.run()
