@@ -1,6 +1,7 @@
-"""Cursors as version 0.1.0 saved them, in its two layouts. Never regenerate these.
+"""Cursors as each release saved them, for a journal and for event files. Never regenerate these.
 
-Of each source's 400 points, a sink named "probe" had taken the first 300, less one refused batch.
+Each source has 400 points. refused.json has the first and last step of a batch that a sink named
+"probe" had refused, and the first step that it had not been offered, if that is not 301.
 """
 
 import json
@@ -13,18 +14,23 @@ from mlmetrics.sinks import BaseSink, _registry
 from tests.support import ROOT, require
 from tests.support.cli import cli
 
-STORED = ROOT / "tests/fixtures/cursors-0.1.0"
+FIXTURES = ROOT / "tests/fixtures"
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def stored(request):
+    return FIXTURES / f"cursors-{request.param}"
 
 
 @pytest.fixture(params=["journal", "events"])
-def source(request):
-    shutil.copytree(STORED / request.param, ".mlmetrics")
+def source(request, stored):
+    shutil.copytree(stored / request.param, ".mlmetrics")
     if request.param == "journal":
         yield ".mlmetrics"
         return
     # The cursor is named after the location, which must be the same on every machine.
     memory = require("fsspec").filesystem("memory")
-    (file,) = STORED.glob("events.out.*")
+    (file,) = FIXTURES.glob("cursors-0.1.0/events.out.*")
     memory.pipe(f"/stored/logs/{file.name}", file.read_bytes())
     yield "memory://stored/logs"
     memory.rm("/stored", recursive=True)
@@ -43,9 +49,9 @@ def test_an_export_sends_what_the_release_left_and_nothing_twice(source, monkeyp
             steps.extend(point.step for _, point in batch.points)
 
     monkeypatch.setattr(_registry, "make", lambda *_: Probe())
-    first, last = json.loads(Path(".mlmetrics/refused.json").read_text())
+    first, last, unsent = [*json.loads(Path(".mlmetrics/refused.json").read_text()), 301][:3]
     for _ in range(2):
         cli("export", source, "--to", "probe")
-        assert steps == [*range(first, last + 1), *range(301, 401)]
+        assert steps == [*range(first, last + 1), *range(unsent, 401)]
     assert states == [{"kept": "by the sink"}]
     assert not warnings_()

@@ -40,3 +40,33 @@ def test_a_killed_run_of_format_1_reads_and_resumes(stored):
     with mlmetrics.init("digits", "killed"):
         mlmetrics.log("loss", 0.25)
     assert str(pairs(stored.run("killed").history("loss"))) == "[(1, 0.5), (2, nan), (3, 0.25)]"
+
+
+@pytest.fixture(params=["with checkpoints", "journals alone"])
+def second(request):
+    ignored = shutil.ignore_patterns("run.json") if request.param == "journals alone" else None
+    shutil.copytree(ROOT / "tests/fixtures/journals-0.2.0", ".mlmetrics", ignore=ignored)
+    return mlmetrics.read()
+
+
+def test_the_runs_of_the_second_release_keep_their_ends(second, warnings_):
+    assert {view.run_id: (view.state, str(view.error or "")) for view in second.runs()} == {
+        "first": ("failed", "ValueError: no data (at step 3)"),
+        "hidden-exit": ("failed", "SystemExit: exit status 4 (at step 7)"),
+        "hidden-success": ("finished", ""),
+        "carried": ("finished", ""),
+        "changed": ("stopped", ""),
+        "both-count": ("finished", ""),
+    }
+    assert not warnings_()
+
+
+def test_the_runs_of_the_second_release_keep_their_points_and_descriptions(second):
+    assert pairs(second.run("first").history("loss")) == [(1, 0.5), (2, 0.25), (3, 0.125)]
+    assert len(second.run("both-count").history("loss", superseded=True)) == 5
+    carried = second.run("carried").metrics["loss"]
+    assert (carried.count, carried.min, carried.last) == (3, 0.25, 0.3)
+    changed = second.run("changed")
+    assert pairs(changed.history("loss")) == [(1, 0.3), (2, 0.15)]
+    assert (changed.name, changed.note, changed.labels) == ("Renamed", "again", {"keep": "yes"})
+    assert (changed.params, changed.earlier_params) == ({"lr": 0.2}, {1: {"lr": 0.1}})
