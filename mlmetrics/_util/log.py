@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from mlmetrics._host.interrupts import is_interrupt, pass_on_interrupt
+
 logger = logging.getLogger("mlmetrics")
 
 # What using JSON raises where it is not of the expected shape.
@@ -57,7 +59,8 @@ _reported: set[str] = set()
 class guard:  # in lower case, like contextlib.suppress
     """A context manager that keeps a bug in this package from reaching the caller.
 
-    The first one is logged as an ERROR, which fails the tests.
+    The first one is logged as an ERROR, which fails the tests. An exception of the program's own
+    signal handler passes.
     """
 
     intended: Exception | None = None  # an error meant for the caller, as a strict run raises
@@ -69,7 +72,7 @@ class guard:  # in lower case, like contextlib.suppress
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception) or error is self.intended:
+        if not isinstance(error, Exception) or error is self.intended or is_interrupt(error):
             return False
         if self._doing not in _reported:
             _reported.add(self._doing)
@@ -87,7 +90,8 @@ def short_repr(thing: object, most: int = 60) -> str:
     """A repr for a message: short, and safe from a broken `__repr__`."""
     try:
         text = repr(thing)
-    except Exception:
+    except Exception as error:
+        pass_on_interrupt(error)
         text = f"<{type(thing).__name__}>"
     return text if len(text) <= most else text[: most - 3] + "..."
 

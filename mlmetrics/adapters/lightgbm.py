@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import BoostingCallback, Result, Rounds
 from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("lightgbm", "lightgbm", __name__):

@@ -20,7 +20,7 @@ with needs("torch", "torch", __name__):
     from torch.optim import Optimizer
     from torch.utils.weak import WeakTensorKeyDictionary
 
-    from mlmetrics.adapters._common.method_patch import MethodPatch
+    from mlmetrics._host.patches import MethodPatch
 
 __all__ = ["Loop"]
 

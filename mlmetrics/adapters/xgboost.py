@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import NUMBERED, BoostingCallback, Result, Rounds
 from mlmetrics.adapters._common.callers import caller_locals, xgboost_training_sets
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
 from mlmetrics.adapters._common.versions import warn_if_old

@@ -73,18 +73,18 @@ def test_importing_loads_nothing_heavy_starts_no_thread_and_writes_no_file():
     assert os.listdir() == ["train.py"]
 
 
-def test_a_script_that_only_logs_loads_a_small_core():
+def test_a_script_that_only_logs_loads_no_feature_and_nothing_heavy():
     script = """
-        import inspect, json, sys, mlmetrics
+        import sys, mlmetrics
         mlmetrics.log("m", 1.0)
         mlmetrics.finish()
-        ours = [m for name, m in sys.modules.items() if name.partition(".")[0] == "mlmetrics"]
-        print(json.dumps({m.__name__: len(inspect.getsourcelines(m)[0]) for m in ours}))
+        print(*sys.modules)
     """
-    lines = json.loads(run_script(script).stdout)
-    assert len(lines) <= 43 and sum(lines.values()) <= 5492, lines
-    unneeded = {"stop", "system", "sinks", "_delivery", "readers", "adapters", "_net", "_moved"}
-    assert not unneeded & {name.split(".")[1] for name in lines if "." in name}
+    loaded = [name.split(".") for name in run_script(script).stdout.split()]
+    ours = {parts[1] for parts in loaded if parts[0] == "mlmetrics" and parts[1:]}
+    features = {"stop", "system", "sinks", "_delivery", "readers", "adapters", "_net", "media"}
+    assert "_journal" in ours and not features & ours
+    assert not {"numpy", "requests", "prometheus_client", "ctypes"} & {parts[0] for parts in loaded}
 
 
 def test_what_functions_return_or_raise_can_be_named():

@@ -8,8 +8,8 @@ from typing import Any
 
 import keras
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics.adapters._common.callers import caller_locals
-from mlmetrics.adapters._common.method_patch import MethodPatch
 
 _EVENTS = ("on_epoch_begin", "on_train_batch_begin", "on_train_batch_end", "on_test_end")
 

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._util.log import guard, logger
 from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.searches import printed_error
 from mlmetrics.adapters._common.trials import Trial

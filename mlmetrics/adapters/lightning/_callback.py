@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 import mlmetrics
-from mlmetrics.adapters._common.method_patch import MethodPatch
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.picklable import PicklableCallback
 from mlmetrics.adapters._common.ranks import set_rank

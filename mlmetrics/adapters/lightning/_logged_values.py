@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics.adapters._common.means import per_class, to_float
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.names import EVALUATION_WORDS
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._packages import locals_of

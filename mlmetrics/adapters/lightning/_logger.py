@@ -11,9 +11,9 @@ from typing_extensions import Unpack
 
 import mlmetrics
 from mlmetrics._api import current
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.description import CHECKS
 from mlmetrics._model.scalars import flatten_values
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.names import Names
 from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
 from mlmetrics.adapters.lightning._callback import (

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._moved.adapters import LoadsOldPickles
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import set_rank
 from mlmetrics.adapters._common.strategies import rank_in_strategy

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.callers import calling_trainer
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.method_patch import MethodPatch
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.ranks import connect
 from mlmetrics.adapters._common.torch_rates import learning_rates
