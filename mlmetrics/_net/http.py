@@ -128,10 +128,11 @@ class Client:
         return failure
 
     def _explain(self, answer: requests.Response, body: str) -> str:
+        kind = answer.headers.get("Content-Type", "")
         if answer.is_redirect:
             target = answer.headers["Location"].partition("?")[0]
             body = f"a redirect to {target}, which is not followed; use the final URL"
-        elif body.lower().startswith(("<!doctype html", "<html")):
+        elif body.startswith("<") and "html" in f"{body[:200]}{kind}".lower():
             body = f"{answer.reason} (the answer is a web page)"
         if answer.status_code in (401, 403):
             body += " (check the credentials)"

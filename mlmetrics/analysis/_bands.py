@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections.abc import Sequence
-from itertools import groupby
-from operator import itemgetter
+from functools import reduce
+from itertools import groupby, islice
+from operator import itemgetter, lt
+from typing import Any
 
+from mlmetrics._model.arrays import numpy_for
 from mlmetrics.analysis import _extra
-from mlmetrics.analysis._curves import Curve, interpolated, slices
+from mlmetrics.analysis._curves import Curve, interpolated
 
 BANDS = {
     "sd": "+/- 1 standard deviation",
@@ -16,55 +20,78 @@ BANDS = {
     "range": "least to most",
 }
 
-# A longer curve is averaged in so many slices first.
-_POINTS = 1200
 
-
-def mean_and_band(
-    curves: Sequence[Curve], band: str = "sd"
-) -> tuple[Curve, tuple[Curve, Curve] | None] | None:
-    """The mean and the band's edges, or None if the curves have no range of x in common.
+def mean_and_band(curves: Sequence[Curve], band: str = "sd") -> list[Curve]:
+    """The mean at every point, and then the band's two edges if there are several curves.
 
     Curves are interpolated where their x differ. The mean covers only the range that all of them
-    do: beyond it, it would be that of the survivors, and jump where each one ends.
+    do: beyond it, it would be that of the survivors, and jump where each one ends. The list is
+    empty if there is no such range.
     """
     curves = [_as_function(curve) for curve in curves]
     start, stop = max(curve.xs[0] for curve in curves), min(curve.xs[-1] for curve in curves)
     if start > stop:
-        return None
-    xs = sorted({x for curve in curves for x in curve.xs if start <= x <= stop})
-    if len(xs) > 4 * _POINTS:
-        xs = [*xs[: -1 : len(xs) // (2 * _POINTS)], stop]
-    rows = list(zip(*(interpolated(curve, xs) for curve in curves), strict=True))
-    means = list(map(_mean, rows))
+        return []
     if (n := len(curves)) == 1:
-        return Curve(xs, means), None
-    if band == "range":
-        edges = [(min(row), max(row)) for row in rows]
+        return curves
+    # What the root of the squared deviations is multiplied by. The range needs none.
+    factor = None if band == "range" else (_t(n) / math.sqrt(n) if band == "ci" else 1)
+    factor = factor and factor / math.sqrt(n - 1)
+    if numpy := numpy_for(n * sum(len(curve.xs) for curve in curves)):
+        xs, *columns = _in_numpy(numpy, curves, start, stop, factor)
     else:
-        factor = (_t(n) / math.sqrt(n) if band == "ci" else 1) / math.sqrt(n - 1)
-        edges = []
-        for row, mean in zip(rows, means, strict=True):
+        xs, *columns = _in_python(curves, start, stop, factor)
+    return [Curve(xs, ys) for ys in columns]
+
+
+def _in_python(
+    curves: Sequence[Curve], start: float, stop: float, factor: float | None
+) -> list[Sequence[float]]:
+    xs = sorted({x for curve in curves for x in curve.xs if start <= x <= stop})
+    means, lows, highs = array("d"), array("d"), array("d")
+    for row in zip(*(interpolated(curve, xs) for curve in curves), strict=True):
+        if not math.isfinite(mean := _mean(row)):
+            low = high = math.nan
+        elif factor is None:
+            low, high = min(row), max(row)
+        else:
             half = factor * math.hypot(*(value - mean for value in row))
-            edges.append((mean - half, mean + half))
-    low, high = (
-        Curve(xs, [y if math.isfinite(m) else math.nan for y, m in zip(edge, means, strict=True)])
-        for edge in zip(*edges, strict=True)
-    )
-    return Curve(xs, means), (low, high)
+            low, high = mean - half, mean + half
+        means.append(mean)
+        lows.append(low)
+        highs.append(high)
+    return [xs, means, lows, highs]
+
+
+def _in_numpy(
+    numpy: Any, curves: Sequence[Curve], start: float, stop: float, factor: float | None
+) -> list[Sequence[float]]:
+    """One curve at a time, so that memory does not grow with the number of runs squared."""
+    xs = numpy.unique(numpy.concatenate([curve.xs for curve in curves]))
+    xs = xs[(start <= xs) & (xs <= stop)]
+
+    def values(curve: Curve) -> Any:
+        return numpy.interp(xs, curve.xs, curve.ys)
+
+    with numpy.errstate(all="ignore"):
+        means = sum(map(values, curves)) / len(curves)
+        if factor is None:
+            edges = [reduce(end, map(values, curves)) for end in (numpy.minimum, numpy.maximum)]
+        else:
+            half = factor * reduce(numpy.hypot, (values(curve) - means for curve in curves))
+            edges = [means - half, means + half]
+    edges = [numpy.where(numpy.isfinite(means), edge, math.nan) for edge in edges]
+    columns = (array("d", column.tobytes()) for column in (means, *edges))
+    return [array("q" if xs.dtype.kind == "i" else "d", xs.tobytes()), *columns]
 
 
 def _as_function(curve: Curve) -> Curve:
     """Sorted by x, with one value for each: the mean of those that it had."""
-    xs, ys = curve.xs, curve.ys
-    if len(set(xs)) < len(xs) or list(xs) != sorted(xs):
-        ordered = sorted(zip(xs, ys, strict=True), key=itemgetter(0))
-        means = {x: _mean([y for _, y in same]) for x, same in groupby(ordered, itemgetter(0))}
-        xs, ys = list(means), list(means.values())
-    if len(xs) <= 4 * _POINTS:
-        return Curve(xs, ys)
-    parts = list(slices(xs, _POINTS))
-    return Curve([_mean(xs[a:b]) for a, b in parts], [_mean(ys[a:b]) for a, b in parts])
+    if all(map(lt, curve.xs, islice(curve.xs, 1, None))):
+        return curve
+    ordered = sorted(zip(curve.xs, curve.ys, strict=True), key=itemgetter(0))
+    means = {x: _mean([y for _, y in same]) for x, same in groupby(ordered, itemgetter(0))}
+    return Curve(list(means), list(means.values()))
 
 
 def _mean(values: Sequence[float]) -> float:

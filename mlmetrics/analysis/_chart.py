@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mlmetrics._model.objective import NoObjective, check_logged, objective_of
@@ -19,12 +19,14 @@ from mlmetrics.analysis._curves import (
     sampled_curves,
     smoothed,
     thinned,
+    thinned_alike,
 )
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._legend import colour_classes, param_labels, run_labels
 from mlmetrics.analysis._limits import limits_without_spikes
 from mlmetrics.analysis._outcome import outcome, trials
 from mlmetrics.analysis._overview import headline
+from mlmetrics.analysis._phases import ORDER, overlays
 from mlmetrics.analysis._wording import count, joined
 from mlmetrics.readers import RunView
 
@@ -64,12 +66,14 @@ def chart(
     log: bool = False,
     top: int | None = None,
     mode: str | None = None,
+    overlay: bool = False,
 ) -> Chart:
     """The curves that `mlmetrics plot` draws, by default of the objective, for a figure of yours.
 
     `x` is "step", "time" or a metric. With `over` or `group_by`, as in `compare`, a line is a
     configuration's mean, and its `band` is "sd", "ci" or "range". `top` keeps the best lines by
-    the first metric.
+    the first metric. With `overlay`, a panel has its metric in every phase: `val/loss` with
+    `train/loss`.
     """
     views, band = list(runs), one_of(band, "band", tuple(BANDS))
     if not 0 <= (smooth := finite(smooth, "smooth")) < 1:
@@ -98,14 +102,24 @@ def chart(
         entries = _best(entries, ranking, top)
     entries, ordered = _keyed(entries, color_by, averaged)
     style = _Style(x, band if averaged else None, smooth, log)
+    wanted = _panels(names, overlays(views) if overlay else ())
+    is_shared = any(len(each) > 1 for each in wanted)
     panels = []
-    for name in names:
-        if lines := tuple(_lines(entries, name, style, notes)):
-            better = ranking if name == names[0] else _ranking(views, name, None)
+    for by_phase in wanted:
+        lines = tuple(
+            _in_phase(line, phase, len(entries) == 1) if is_shared else line
+            for phase, name in by_phase.items()
+            for line in _lines(entries, name, style, notes)
+        )
+        if lines:
+            is_first = names[0] in by_phase.values()
+            better = ranking if is_first else _ranking(views, lines[0].metric, None)
             curves = [c for line in lines for c in (line.raw or line.curve, *(line.band or ()))]
             curves = list(map(positive, curves)) if log else curves
             limits = limits_without_spikes(curves, log=log, mode=better.mode if better else None)
-            panels.append(Panel(name, lines, limits))
+            title = ", ".join(dict.fromkeys(line.metric for line in lines))
+            panels.append(Panel(title, lines, limits))
+    panels = _renumbered(panels) if is_shared else panels
     return Chart(
         panels=tuple(panels),
         x=x,
@@ -203,6 +217,36 @@ def _keyed(
     return coloured, classes.ordered
 
 
+def _panels(names: Sequence[str], shared: Sequence[Mapping[str, str]]) -> list[Mapping[str, str]]:
+    """Each panel's metrics, by phase. One that is alone has no phase."""
+    holding = {name: each for each in shared for name in each.values()}
+    panels = (holding.get(name, {"": name}) for name in names)
+    return list({tuple(each.values()): each for each in panels}.values())
+
+
+def _in_phase(line: Line, phase: str, is_only: bool) -> Line:
+    """With a key for its run and phase. Where there is only one run, phases differ in colour."""
+    place = (*ORDER, "").index(phase)
+    own = line.index if line.colour is None else line.colour
+    return replace(
+        line,
+        index=line.index * (len(ORDER) + 1) + place,
+        label=f"{line.label}  {phase}".strip(),
+        colour=place if is_only else own,
+        dashes=0 if is_only else place % len(ORDER),
+    )
+
+
+def _renumbered(panels: Sequence[Panel]) -> list[Panel]:
+    """With keys from 0 and no gap, since a terminal has few colours and marks."""
+    keys = sorted({line.index for panel in panels for line in panel.lines})
+    new = {key: index for index, key in enumerate(keys)}
+    return [
+        replace(panel, lines=tuple(replace(line, index=new[line.index]) for line in panel.lines))
+        for panel in panels
+    ]
+
+
 def _lines(
     entries: Sequence[_Entry], metric: str, style: _Style, notes: list[str]
 ) -> Iterator[Line]:
@@ -211,31 +255,31 @@ def _lines(
 
     for entry in entries:
         run = entry.runs[0]
+        line = Line(entry.index, entry.label, Curve((), ()), colour=entry.colour, metric=metric)
         is_long = metric in run.metrics and run.metrics[metric].count > _LONG
         if is_long and style.band is None and style.x in AXES:
             curve, *before = sampled_curves(
                 run, metric, style.x, _SLICES, smooth=style.smooth, log=style.log
             )
             if curve.xs:
-                yield Line(
-                    entry.index, entry.label, curve, *before, runs=(run,), colour=entry.colour
-                )
+                yield replace(line, curve=curve, raw=next(iter(before), None), runs=(run,))
             continue
         found = list(_curves(entry.runs, metric, style.x, notes))
         if not found:
             continue
         runs, raw = zip(*found, strict=True)
         curves = [smoothed(curve, style.smooth) for curve in raw] if style.smooth else raw
-        line = Line(entry.index, entry.label, curves[0], runs=runs, colour=entry.colour)
+        line = replace(line, curve=curves[0], runs=runs)
         if style.band is None:
             yield replace(line, curve=drawn(curves[0]), raw=drawn(raw[0]) if style.smooth else None)
         elif result := mean_and_band(curves, style.band):
-            mean, edges = result
+            mean, *edges = result
             first, last = min(min(c.xs) for c in curves), max(max(c.xs) for c in curves)
             if mean.xs[-1] - mean.xs[0] < 0.9 * (last - first):
                 notes.append("Runs differ in length. A mean covers only what all of its runs do.")
             # A band may reach below 0, which a log axis shows as reaching its foot.
-            yield replace(line, curve=positive(mean) if style.log else mean, band=edges)
+            mean, *edges = thinned_alike([positive(mean) if style.log else mean, *edges], _SLICES)
+            yield replace(line, curve=mean, band=(edges[0], edges[1]) if edges else None)
         else:
             notes.append(f"{entry.label} has no mean {metric}: its runs share no {style.x}.")
 

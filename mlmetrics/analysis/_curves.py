@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from operator import le
 
 from mlmetrics._model import training_time
@@ -43,7 +43,7 @@ class Line:
     """A run's curve, or the mean of several `runs` between the two edges of its `band`.
 
     `raw` is the curve before smoothing. `index` is its key in the legend, and chooses its colour
-    unless that stands for a param's value.
+    unless `colour` does. In a chart with shared panels, `dashes` numbers the phase of `metric`.
     """
 
     index: int
@@ -53,11 +53,16 @@ class Line:
     band: tuple[Curve, Curve] | None = field(default=None, kw_only=True)
     runs: tuple[RunView, ...] = field(default=(), kw_only=True, repr=False)
     colour: int | None = field(default=None, kw_only=True)
+    metric: str = field(default="", kw_only=True)
+    dashes: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One metric's lines. `limits` are the ends of the y axis; at None it shows all there is."""
+    """One metric's lines. `limits` are the ends of the y axis; at None it shows all there is.
+
+    Where several metrics share the panel, `metric` lists them, with commas between.
+    """
 
     metric: str
     lines: Sequence[Line]
@@ -163,20 +168,26 @@ class _MovingAverage:
 
 def thinned(curve: Curve, count: int) -> Curve:
     """The first, last, least and greatest point of each slice, so that no spike is lost."""
-    xs, ys = curve.xs, curve.ys
+    return thinned_alike([curve], count)[0]
+
+
+def thinned_alike(curves: Sequence[Curve], count: int) -> list[Curve]:
+    """Curves with the same xs, such as a mean and its band. Each keeps the points that any does."""
+    xs = curves[0].xs
     if len(xs) <= 4 * count:
-        return curve
+        return list(curves)
     kept: set[int] = set()
-    for start, stop in slices(xs, count):
-        part = ys[start:stop]
+    for (start, stop), curve in product(_slices(xs, count), curves):
+        part = curve.ys[start:stop]
         kept.update((start, stop - 1), (start + index for index in extremes(part) or ()))
         if not math.isfinite(sum(part)):
             kept.update(islice((i for i, y in enumerate(part, start) if not math.isfinite(y)), 1))
     order = sorted(kept)
-    return Curve([xs[index] for index in order], [ys[index] for index in order])
+    xs = [xs[index] for index in order]
+    return [Curve(xs, [curve.ys[index] for index in order]) for curve in curves]
 
 
-def slices(xs: Sequence[float], count: int) -> Iterator[tuple[int, int]]:
+def _slices(xs: Sequence[float], count: int) -> Iterator[tuple[int, int]]:
     """Of equal width on the axis. Where steps go back, of equally many points."""
     if xs[0] < xs[-1] and all(map(le, xs, islice(xs, 1, None))):
         edges = [bisect_left(xs, xs[0] + (xs[-1] - xs[0]) * n / count) for n in range(count)]

@@ -14,6 +14,7 @@ from mlmetrics.analysis._chart import Chart, chart
 from mlmetrics.analysis._curves import Curve, Line
 from mlmetrics.analysis._legend import param_labels
 from mlmetrics.analysis._overview import headline
+from mlmetrics.analysis._phases import without_repeats
 from mlmetrics.analysis._wording import configuration
 from mlmetrics.readers import RunView
 from mlmetrics.ui._extra import require
@@ -35,7 +36,8 @@ def of_runs(runs: Iterable[RunView], metrics: str | Iterable[str] | None, **opti
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     if len(names) > _MOST_PANELS:
         raise ValueError(f"a figure has at most {_MOST_PANELS} metrics, not {len(names):,}")
-    drawn = chart(views, names or headline(views, 1 if views[1:] else 4), **options)
+    names = names or without_repeats(headline(views, 8), views)[: 1 if views[1:] else 4]
+    drawn = chart(views, names, **options)
     for note in drawn.notes:
         logger.warning("%s", note)
     return of_chart(drawn)
@@ -78,6 +80,7 @@ def of_chart(drawn: Chart) -> Figure:
 
 def _traces(line: Line, in_legend: bool, top: float) -> Iterator[dict[str, Any]]:
     turn, place = divmod(line.index if line.colour is None else line.colour, len(PALETTE))
+    turn = turn if line.dashes is None else line.dashes
     stroke = {"color": PALETTE[place], "dash": _DASHES[turn % len(_DASHES)], "width": 2}
     shared = {"name": _label(line.label), "legendgroup": str(line.index), "mode": "lines"}
     behind = {**shared, "showlegend": False, "hoverinfo": "skip"}

@@ -1,11 +1,13 @@
 """What a plot shows, apart from how it is drawn."""
 
 import math
+import random
+from operator import attrgetter
 
 import pytest
 
 from mlmetrics.analysis import chart
-from tests.support import need
+from tests.support import need, require
 from tests.support.views import seeds, view
 
 
@@ -21,13 +23,19 @@ def limits(*curves, metric="loss", **options):
     return chart([view({metric: list(c)}) for c in curves], metric, **options).panels[0].limits
 
 
+@pytest.fixture(params=["numpy", "python"])
+def arithmetic(request, monkeypatch):
+    numpy = require("numpy") if request.param == "numpy" else None
+    monkeypatch.setattr("mlmetrics.analysis._bands.numpy_for", lambda points: numpy)
+
+
 FALLING = [1 + 1 / step for step in range(1, 201)]
 
 
 @pytest.mark.parametrize(
     ("band", "low", "high"), [("sd", 1, 3), ("range", 1, 3), ("ci", -0.4841, 4.4841)]
 )
-def test_a_configuration_is_its_mean_with_a_band(band, low, high):
+def test_a_configuration_is_its_mean_with_a_band(arithmetic, band, low, high):
     need("scipy")
     runs = seeds([[9, 1], [9, 2], [9, 3]], "loss", lr=0.1) + seeds([[5, 5]], "loss", lr=1.0)
     first, single = lines(runs, over="seed", band=band)
@@ -36,7 +44,7 @@ def test_a_configuration_is_its_mean_with_a_band(band, low, high):
     assert (single.label, single.band) == ("lr=1", None)
 
 
-def test_seeds_that_log_at_different_steps_are_averaged_where_all_have_values():
+def test_seeds_that_log_at_different_steps_are_averaged_where_all_have_values(arithmetic):
     result = chart(seeds([{0: 0, 10: 10}, {4: 6, 8: 10, 30: 99}], "return"), over="seed")
     assert points(result.panels[0].lines[0].curve) == pytest.approx(
         {4: 5, 8: 9, 10: (10 + 10 + 89 / 11) / 2}
@@ -45,11 +53,51 @@ def test_seeds_that_log_at_different_steps_are_averaged_where_all_have_values():
     assert "share no step" in chart(seeds([{1: 1}, {2: 1}], "loss"), over="seed").notes[0]
 
 
-def test_a_long_noisy_curve_is_averaged_and_not_sampled():
-    zigzag = [step % 2 for step in range(24_000)]
-    (line,) = lines(seeds([zigzag, zigzag], "loss"), over="seed")
-    assert len(line.curve.xs) <= 1200
-    assert line.curve.ys == pytest.approx([0.5] * len(line.curve.xs), abs=0.03)
+@pytest.mark.parametrize("band", ["sd", "range"])
+def test_a_long_mean_and_its_band_are_those_of_the_points(arithmetic, band):
+    noise = random.Random(0)
+    curves = [[noise.gauss(2, 0.5) for _ in range(15_000)] for _ in range(3)]
+    for curve in curves:
+        curve[6_999] = 40.0
+    # These leave the mean where it was, and show only in the band.
+    curves[0][9_000], curves[1][9_000], curves[2][9_000] = -20.0, 2.0, 24.0
+    curves[1][12_000], curves[2][13_000] = math.nan, math.inf
+    (line,) = lines(seeds(curves, "loss"), over="seed", band=band)
+    assert len(line.curve.xs) < 10_000 and {7_000, 9_001} < set(line.curve.xs)
+    assert line.curve.gaps() == line.band[0].gaps() == [12_001, 13_001]
+    assert points(line.curve)[13_001] == math.inf
+    for step, *drawn in zip(line.curve.xs, line.curve.ys, *(e.ys for e in line.band), strict=True):
+        if step not in (12_001, 13_001):
+            row = [curve[step - 1] for curve in curves]
+            mean = sum(row) / 3
+            sd = math.sqrt(sum((value - mean) ** 2 for value in row) / 2)
+            edges = (mean - sd, mean + sd) if band == "sd" else (min(row), max(row))
+            assert math.dist(drawn, [mean, *edges]) < 1e-9
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("val/loss", "train/loss", "test/loss"),
+        ("val_loss", "loss"),
+        ("Loss/validation", "Loss/train"),
+        ("eval/loss", "train/batch_loss"),
+    ],
+)
+def test_the_phases_of_a_metric_share_a_panel(names):
+    others = {"val/accuracy": [0.5, 0.6], "train/grad_norm": [1, 1]}
+    runs = [
+        view({**others, **{name: [seed, n] for n, name in enumerate(names)}}, {"seed": seed})
+        for seed in (1, 2)
+    ]
+    shared, alone = chart(runs, [*names[::-1], "val/accuracy"], overlay=True).panels
+    assert (shared.metric, alone.metric) == (", ".join(names), "val/accuracy")
+    assert {(line.metric, *line.curve.ys) for line in shared.lines} == {
+        (name, seed, n) for n, name in enumerate(names) for seed in (1, 2)
+    }
+    for looks in ("index", "label", "colour dashes"):
+        assert len(set(map(attrgetter(*looks.split()), shared.lines))) == 2 * len(names)
+    assert len({(line.runs[0].run_id, line.colour) for line in (*shared.lines, *alone.lines)}) == 2
 
 
 def test_a_mean_leaves_out_the_runs_that_compare_does_and_says_so():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics.adapters.loop import Loop
 from mlmetrics.analysis._curves import Curve, thinned
 from tests.support import require
 from tests.support.cli import cli
@@ -209,3 +210,24 @@ def test_a_spike_is_named_and_leaves_the_axis_to_the_rest():
     assert title.endswith("up to 5000") and top.split()[0] == "3"
     for wrong in ("--ylim 2 1", "--ylim 0 1 --log", "--ylim nan 1", "--band sd"):
         cli("plot", *wrong.split(), status=2)
+
+
+def test_training_and_validation_share_a_panel_and_no_curve_is_drawn_twice():
+    require("matplotlib")
+    with mlmetrics.init("job", "steps"):
+        loop = Loop()
+        for turn in range(1, 5):
+            for _ in loop.train(range(100), steps=10):
+                loop.log(loss=1 / turn, n=1)
+            for _ in loop.val(range(1)):
+                loop.log(loss=2 / turn, n=1)
+    cli("plot", "-m", "*loss", "-o", "a.svg")
+    assert [text for text in svg_texts("a.svg") if "loss" in text] == ["val/loss", "train/loss"]
+    assert cli("plot", "-m", "train/loss", "-m", "train/batch_loss").out.count("loss") == 2
+
+    drawn = {curve["metric"]: curve["y"][0] for curve in curves("--overlay")}
+    assert drawn == {"val/loss": 2, "train/loss": 1}
+    out = cli("plot", "--overlay").out.splitlines()
+    assert [out[0], *out[-2:]] == ["val/loss, train/loss", "* steps  val", "o steps  train"]
+    cli("plot", "--overlay", "-o", "a.svg")
+    assert {"val/loss, train/loss", "steps  train"} < set(svg_texts("a.svg"))

@@ -5,6 +5,7 @@ examples:
   mlmetrics plot --job sweep -m 'val/*' --top 5
   mlmetrics plot -m train/batch_loss --log --smooth 0.9 -x time -o loss.png
   mlmetrics plot --over seed -x tokens --ylim 2 4 -o figure.pdf
+  mlmetrics plot -m val/loss --overlay --top 3
   mlmetrics plot --color-by lr -o sweep.svg
 """
 
@@ -19,6 +20,7 @@ from pathlib import Path
 from mlmetrics.analysis import Chart, Curve, Line, Panel, chart
 from mlmetrics.analysis._bands import BANDS
 from mlmetrics.analysis._overview import headline, metric_names
+from mlmetrics.analysis._phases import without_repeats
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._errors import Failure, UsageError
@@ -39,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     about = "the x axis: step, time (each run's training time), or a metric such as epoch or tokens"
     add("-x", "--x", default="step", metavar="AXIS", help=f"{about} (default: step)")
+    about = "draw a metric's phases in one panel, such as train/loss with val/loss"
+    add("--overlay", action="store_true", help=about)
     add("--log", action="store_true", help="a logarithmic y axis")
     about = "the ends of the y axis; each a number, auto (without spikes) or all (default: auto)"
     add("--ylim", nargs=2, type=_end, default=("auto", "auto"), metavar=("LOW", "HIGH"), help=about)
@@ -95,6 +99,7 @@ def run(args: argparse.Namespace) -> int:
         log=args.log,
         top=args.top or (_TOP_BY_COLOUR if args.color_by else _TOP),
         mode=args.mode,
+        overlay=args.overlay,
     )
     for text in drawn.notes:
         note(text)
@@ -109,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.json:
         averaged = bool(args.over or args.group_by)
-        print_json([_entry(p, line, averaged) for p in drawn.panels for line in p.lines])
+        print_json([_entry(line, averaged) for p in drawn.panels for line in p.lines])
         return 0
     drawn = replace(drawn, panels=tuple(_limited(panel, args.ylim) for panel in drawn.panels))
     drawn = _in_time_units(drawn) if args.x == "time" else drawn
@@ -138,8 +143,13 @@ def _check_usage(args: argparse.Namespace) -> None:
 def _metrics(views: Sequence[RunView], args: argparse.Namespace) -> list[str]:
     if args.metric:
         names = _select.chosen("metric", args.metric, metric_names(views), strict=True)
+        # What a pattern found twice is drawn once. A metric that was named is always drawn.
+        distinct = names if args.json else without_repeats(names, views)
+        if repeated := [name for name in names if name not in (*distinct, *args.metric)]:
+            note(f"Left out, as the same curve as the epochs' means: {', '.join(repeated)}.")
+        names = [name for name in names if name not in repeated]
     else:
-        names = [name for name in headline(views, 3) if name != args.x]
+        names = [name for name in without_repeats(headline(views, 5), views) if name != args.x]
         if not (names := names[: 1 if args.output is None else 2]):
             raise Failure("these runs have logged no metric yet")
     if len(names) > _MOST_PANELS and not args.json:
@@ -148,11 +158,11 @@ def _metrics(views: Sequence[RunView], args: argparse.Namespace) -> list[str]:
     return names
 
 
-def _entry(panel: Panel, line: Line, averaged: bool) -> dict[str, object]:
+def _entry(line: Line, averaged: bool) -> dict[str, object]:
     entry: dict[str, object] = {"job": line.runs[0].job, "run_id": line.runs[0].run_id}
     if averaged:
         entry = {"runs": list(map(_deciding.identity, line.runs))}
-    entry |= {"label": line.label, "metric": panel.metric}
+    entry |= {"label": line.label, "metric": line.metric}
     entry |= {"x": list(line.curve.xs), "y": list(line.curve.ys)}
     if averaged:
         entry["low"], entry["high"] = (c and list(c.ys) for c in line.band or (None, None))

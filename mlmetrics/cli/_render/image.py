@@ -116,7 +116,7 @@ def _pens(lines: Sequence[Line], ordered: bool) -> dict[int, tuple[Any, Any]]:
         # Few runs may be meant to coincide, and must then show through one another.
         few = line.colour is None and not line.band and len(lines) <= len(_COLOURS)
         dashes = _DASHES[(index if few and len(line.curve.xs) <= 500 else turn) % len(_DASHES)]
-        pens[line.index] = colour, dashes
+        pens[line.index] = colour, dashes if line.dashes is None else _DASHES[line.dashes]
     return pens
 
 
