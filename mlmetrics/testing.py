@@ -11,7 +11,7 @@ from typing import Any
 
 from mlmetrics import _api
 from mlmetrics._model import Metrics, RunInfo
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.history import History, RunningSummary, extend_history
 from mlmetrics._process import context, lifecycle
 from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._view import RunView, view_of
@@ -85,5 +85,5 @@ def _concatenated(views: list[RunView], superseded: bool) -> dict[str, History]:
     merged: dict[str, History] = {}
     for view in views:
         for name, history in view.histories(superseded=superseded).items():
-            merged.setdefault(name, History())._add(history)
+            extend_history(merged.setdefault(name, History()), history)
     return merged

@@ -110,7 +110,7 @@ class BaseRun(ABC):
         self.failure = None
 
     def note_failure(self) -> None:
-        from mlmetrics._journal.error_note import pack_error
+        from mlmetrics._journal.journal import pack_error
 
         if output := self.writer.output:
             output.append(pack_error(self.failure.error if self.failure else None))

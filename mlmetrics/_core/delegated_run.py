@@ -67,7 +67,7 @@ class DelegatedRun(ChildRun):
         self._resumed = True
         names = self.evaluator.observers if self.evaluator else ()
         past = resume.read_past(state, names)
-        if past.run._attempts and past.run._attempts[-1].resume_step is None:
+        if past.run.attempts and past.run.attempts[-1].resume_step is None:
             past = resume.read_past(state, names, (step, self.note))
         self.earlier_seconds = past.training_seconds
         if self.evaluator and self.address.attempt > 1:
@@ -77,7 +77,7 @@ class DelegatedRun(ChildRun):
         """The step and epoch of an earlier training in this attempt, which another child did."""
         state = self.journal_state()
         run = resume.read_past(state).run if state else None
-        if not run or not run._attempts or run._attempts[-1].resume_step is None:
+        if not run or not run.attempts or run.attempts[-1].resume_step is None:
             return 0, 0
         steps = (s.step for name, s in run.metrics.items() if name.startswith(prefix + "train/"))
         epoch = run.metrics.get(prefix + "epoch")

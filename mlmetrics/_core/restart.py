@@ -14,6 +14,7 @@ from mlmetrics._core.point_writer import RecentOutput
 from mlmetrics._core.ranks import Group
 from mlmetrics._core.run import Run, implementation, prepare
 from mlmetrics._journal import files, format
+from mlmetrics._journal.histories import read_histories
 from mlmetrics._model import Point
 from mlmetrics._model.history import History
 from mlmetrics._process import context, lifecycle
@@ -98,7 +99,7 @@ def _points_so_far(impl: OwnedRun) -> dict[str, History]:
     if state := impl.journal_state():
         resume.read_past(state)
         own = [file for file in state.offsets() if file.attempt == impl.address.attempt]
-        return state.histories(own, ())
+        return read_histories(state, own, ())
     output, names = impl.writer.output, impl.writer.numbered()
     records = format.points_in(b"".join(output.records if isinstance(output, RecentOutput) else ()))
     points: dict[str, list[Point]] = {}

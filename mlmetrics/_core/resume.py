@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from mlmetrics._core.config import Settings
 from mlmetrics._core.owned_run import RecordedRun
+from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
@@ -28,7 +29,7 @@ class Past(NamedTuple):
 
     @property
     def training_seconds(self) -> float:
-        return sum(attempt.end - attempt.start for attempt in self.run._attempts[:-1])
+        return sum(attempt.end - attempt.start for attempt in self.run.attempts[:-1])
 
 
 def read_past(
@@ -57,7 +58,7 @@ def read_past(
                 f"resumes at step {step}" if step >= 0 else "starts over",
                 *(count, "later " if step >= 0 else "", "s" if count != 1 else ""),
             )
-        return Past(run, state.histories(offsets, run._attempts, names), defaults)
+        return Past(run, read_histories(state, offsets, run.attempts, names), defaults)
 
     return run_in_thread(read)
 

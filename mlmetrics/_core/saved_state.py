@@ -132,7 +132,7 @@ def _read(run: BaseRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
 
 def _rank(run: BaseRun) -> int:
     journal = run.journal_state()
-    order = run_in_thread(journal.info)._order if journal else None
+    order = run_in_thread(journal.info).order if journal else None
     return order.rank if order else 0
 
 

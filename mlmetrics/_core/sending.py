@@ -15,13 +15,14 @@ from mlmetrics._delivery.patience import Patience
 from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._journal import carried, unsent
 from mlmetrics._journal.feed import JournalFeed
+from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.journal import Journal
 from mlmetrics._journal.recovery import Recovery
 from mlmetrics._process.children import Address
 from mlmetrics._util.env import env
 from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, run_in_thread
-from mlmetrics.sinks._base import BaseSink, cursor_key
+from mlmetrics.sinks._base import BaseSink, cursor_key, destination_of
 
 if TYPE_CHECKING:
     from mlmetrics._core.catch_up import CatchUp
@@ -57,8 +58,8 @@ class Sending:
                 continue
             self.senders.append(sender)
             sender.succession.on_answer = self._check_recovered
-            if sink._destination and journal.directory:
-                self._track(sender, sink._destination, journal.directory, settings)
+            if (destination := destination_of(sink)) and journal.directory:
+                self._track(sender, destination, journal.directory, settings)
 
     def workers(self) -> list[Worker]:
         return [s.worker for s in self.senders] + [c.worker for c in self._catch_ups.values()]
@@ -156,7 +157,7 @@ class Sending:
         return catch_up.worker.done or catch_up.resting or is_late
 
     def _asking(self) -> bool:
-        return any(s.sink._destination and not s.succession.has_asked for s in self.senders)
+        return any(destination_of(s.sink) and not s.succession.has_asked for s in self.senders)
 
     def _check_recovered(self, *, at_end: bool = False) -> None:
         if self._journal.state.description.stored or (self._asking() and not at_end):
@@ -182,6 +183,6 @@ class Sending:
             # Earlier attempts on this disk come between the store's points and this attempt's.
             first = taken[name].attempt if name in taken else 0
             files = [f for f in state.offsets() if first <= f.attempt < self._journal.attempt]
-            own = state.histories(files, attempts, [name]).get(name, ())
+            own = read_histories(state, files, attempts, [name]).get(name, ())
             points[name] = [*fetched.get(name, ()), *own]
         run.evaluator.carry_on(points, {n: each for n, each in taken.items() if n not in fetched})

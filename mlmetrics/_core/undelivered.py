@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mlmetrics._process.children import Address
 from mlmetrics._util.log import logger
+from mlmetrics.sinks._base import destination_of
 
 if TYPE_CHECKING:
     from mlmetrics._delivery.sender import SinkSender
@@ -25,7 +26,7 @@ def report_undelivered(sender: SinkSender, address: Address, root: Path) -> None
         command = ["mlmetrics", "export", str(root), f"--job={address.job}"]
         command += [f"--run={address.run_id}", "--to", stats.name]
         remedy = f"To send the rest later: {shlex.join(command)}"
-        if sender.sink._destination:
+        if destination_of(sender.sink):
             remedy = f"The next run with this directory and sink tries again. {remedy}"
     logger.warning(
         "Run %r ended without delivering %s to the sink %s (%s). %s",

@@ -2,9 +2,8 @@
 
 import math
 import time
-from dataclasses import replace
 
-from mlmetrics._model import RunInfo, heartbeat_interval
+from mlmetrics._model import RunInfo, heartbeat_interval, with_liveness
 from mlmetrics.sinks._base import BaseSink
 
 # With an adaptive interval, a sink rests this many times as long as its last send took.
@@ -35,12 +34,12 @@ class Heartbeat:
             self.interval = heartbeat_interval(self.pause())
         if live:
             beat = time.time() if run.end_time is None else run.end_time
-            return replace(run, _heartbeat=beat, _heartbeat_interval=self.interval)
+            return with_liveness(run, heartbeat=beat, interval=self.interval)
         if run.state == "lost":
             # Readers know a lost run by a heartbeat that has ceased, so it must have by now.
-            beat = min(run._heartbeat, time.time() - 2)
-            return replace(run, _heartbeat=beat, _heartbeat_interval=0.0)
+            beat = min(run.liveness.heartbeat, time.time() - 2)
+            return with_liveness(run, heartbeat=beat, interval=0.0)
         if run.state == "running":
             # An exported run's heartbeat arrives no more often than it is passed on.
-            return replace(run, _heartbeat_interval=max(run._heartbeat_interval, self.interval))
+            return with_liveness(run, interval=max(run.liveness.interval, self.interval))
         return run

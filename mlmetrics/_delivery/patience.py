@@ -15,6 +15,7 @@ from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._process.fork_guard import apart_from_forks
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.threads import Worker
+from mlmetrics.sinks._base import is_up
 
 # The share of its own duration that a run waits in any case.
 _SHARE = 0.1
@@ -64,6 +65,6 @@ class Patience:
 
     def _ask(self) -> None:
         with apart_from_forks():
-            self._is_up = self._sender.sink._is_up(
-                max(self._allowance(), self._least - time.monotonic())
+            self._is_up = is_up(
+                self._sender.sink, max(self._allowance(), self._least - time.monotonic())
             )

@@ -26,6 +26,7 @@ from mlmetrics.sinks._base import (
     PartlyRejected,
     Rejected,
     SeriesSink,
+    destination_of,
     open_copy,
 )
 from mlmetrics.sinks._registry import parse_spec
@@ -189,7 +190,7 @@ class SinkSender:
 
     def _check_store(self, run: RunInfo) -> bool:
         """Whether the run has taken something over from the store, and must be read again."""
-        if self.sink._destination is None or run._order is None:
+        if destination_of(self.sink) is None or run.order is None:
             return False
         self._waiting, self.sending = None, True
         self.retry.note_stall()
@@ -247,8 +248,8 @@ class SinkSender:
             points=chunk.points,
             attempt=chunk.attempt,
             resume_step=chunk.resume_step,
-            _resent=chunk.resent,
-            _more=not chunk.last,
+            resent=chunk.resent,
+            more=not chunk.last,
         )
 
     def _send(self, batch: Batch, chunk: Chunk) -> None:

@@ -16,7 +16,7 @@ from mlmetrics._model.history import History
 from mlmetrics._model.succession import ROUNDING, follows, follows_unseen, order_of
 from mlmetrics._process import lifecycle
 from mlmetrics._util.log import WarnOnce
-from mlmetrics.sinks._base import BaseSink, NotYet, RetryLater
+from mlmetrics.sinks._base import BaseSink, NotYet, RetryLater, is_up, store_of
 from mlmetrics.sinks._store import SlowAnswer, Store, Unreadable
 
 # The most points that are fetched, for exact summaries after a resume and for the stop rules.
@@ -67,8 +67,8 @@ class Succession:
 
     def check(self, sink: BaseSink, run: RunInfo, timeout: float) -> bool:
         """Called before each send to the opened `sink`. True if the journal has changed."""
-        store, lineage = sink._store, self._lineage
-        if store is None or run._order is None:
+        store, lineage = store_of(sink), self._lineage
+        if store is None or run.order is None:
             return False
         changed, store.superseded = False, self._superseded
         if self._is_due(run):
@@ -87,7 +87,7 @@ class Succession:
             except RetryLater as error:
                 self._failures, self._at_start, self._asking_since = self._failures + 1, False, None
                 self._in_doubt = True
-                if self._failures < _MOST_FAILURES or error.after or not sink._is_up(timeout):
+                if self._failures < _MOST_FAILURES or error.after or not is_up(sink, timeout):
                     raise
                 self._problem = str(error)
             self._asked_at = time.monotonic()
@@ -133,7 +133,7 @@ class Succession:
             return False
         if not lineage or not first:
             return False
-        later = [n for n, order in own.items() if follows(replace(run, _order=order), stored)]
+        later = [n for n, order in own.items() if follows(replace(run, order=order), stored)]
         number = max(own) if at_start else min(later, default=max(own))
         try:
             histories = store.histories(self._wanted(stored), timeout)

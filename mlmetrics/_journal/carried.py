@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from mlmetrics._journal.description import Description
 from mlmetrics._model import Attempt, AttemptOrder, Point, cutoff
+from mlmetrics._model.history import RunningSummary
 from mlmetrics._model.succession import points_beyond
-from mlmetrics._model.summaries import RunningSummary
 
 Note = Mapping[str, Any]
 

@@ -14,9 +14,16 @@ from mlmetrics._journal import format
 from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._model import Attempt, cutoff
-from mlmetrics._model.arrays import from_numpy, joined, numpy_for
-from mlmetrics._model.history import History, Pairs
-from mlmetrics._model.summaries import rows_of
+from mlmetrics._model.arrays import joined
+from mlmetrics._model.columns import numpy_for, rows_of
+from mlmetrics._model.history import (
+    History,
+    Pairs,
+    extend_history,
+    from_numpy,
+    over_columns,
+    take_rows,
+)
 
 Chunk = Mapping[str, History]
 
@@ -73,7 +80,7 @@ class JournalHistories:
                 held: dict[str, History] = {}
                 for chunk in self._read(file, starts.get(file.name, 0), own, limit, numpy):
                     for name in shared.keys() & chunk.keys():
-                        held.setdefault(name, History())._add(chunk.pop(name))
+                        extend_history(held.setdefault(name, History()), chunk.pop(name))
                     yield chunk
                 for name, history in held.items():
                     shared[name].append(history)
@@ -99,18 +106,30 @@ class JournalHistories:
             yield split(block)
 
 
+def read_histories(
+    state: JournalState,
+    offsets: list[FileProgress],
+    attempts: Collection[Attempt],
+    names: Collection[str] | None = None,
+) -> dict[str, History]:
+    """The points within `offsets`, less those that `attempts` supersede."""
+    if names is not None and not names:
+        return {}
+    return JournalHistories(state, offsets, attempts)(names, False)
+
+
 def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
     numbers, points = _columns(block)
     try:
         return Pairs(list(map(names.__getitem__, numbers)), points)
     except KeyError:  # Damage has taken a name's note.
         kept = [row for row, number in enumerate(numbers) if number in names]
-        return Pairs([names[numbers[row]] for row in kept], points._rows(kept))
+        return Pairs([names[numbers[row]] for row in kept], take_rows(points, kept))
 
 
 def _columns(block: Block) -> tuple[Any, History]:
     records = format.points_in(block.records)
-    points = History._over(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
+    points = over_columns(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
     return format.column(records, "H", 24), points
 
 
@@ -119,8 +138,8 @@ def _split(names: Mapping[int, str], limit: int | None, block: Block) -> dict[st
     numbers, points = _columns(block)
     if limit is not None and points and max(points.steps) > limit:
         kept = [row for row, step in enumerate(points.steps) if step <= limit]
-        numbers, points = [numbers[row] for row in kept], points._rows(kept)
-    return {names[n]: points._rows(rows) for n, rows in rows_of(numbers) if n in names}
+        numbers, points = [numbers[row] for row in kept], take_rows(points, kept)
+    return {names[n]: take_rows(points, rows) for n, rows in rows_of(numbers) if n in names}
 
 
 class _NumpySplitter:

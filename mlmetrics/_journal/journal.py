@@ -9,15 +9,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from mlmetrics._journal import files, format
+from mlmetrics._journal import claim, files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import RunError, heartbeat_interval
 from mlmetrics._util.files import Descriptor, try_lock, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
+from mlmetrics._util.redaction import without_secrets
 from mlmetrics._util.threads import Worker, wait_until
 
 _SYNC_INTERVAL = 5.0
+_MAX_MESSAGE = 1_000
 
 
 class Journal:
@@ -93,8 +95,6 @@ class Journal:
 
     def note_error(self, error: RunError | None) -> None:
         """Record why the attempt fails, without secrets. None takes that back."""
-        from mlmetrics._journal.error_note import pack_error
-
         self.writer.append(pack_error(error))
 
     def close(self, state: str, ended: float) -> None:
@@ -120,8 +120,6 @@ class Journal:
         lock, self._lock = self._lock, None
         if lock:
             if try_lock(lock) is None:
-                from mlmetrics._journal import claim
-
                 claim.release(self._locked)
             unlock(lock)
 
@@ -187,6 +185,17 @@ class Journal:
         )
 
 
+def pack_error(error: RunError | None) -> bytes:
+    """The note, without secrets. None takes an earlier one back."""
+    if error is None:
+        return format.pack_note("error", exception=None)
+    # Secrets go before the last cut, which could leave a part that is not recognised.
+    text = without_secrets(error.message[: 10 * _MAX_MESSAGE]).strip()
+    text = text if len(text) <= _MAX_MESSAGE else text[: _MAX_MESSAGE - 1] + "…"
+    text = text.encode(errors="replace").decode()
+    return format.pack_note("error", exception=error.type, message=text, step=error.step)
+
+
 def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | None:
     """The run's lock, or None if another process has the run open."""
     try:
@@ -210,8 +219,6 @@ def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | 
 def _claim_without_locks(lock: Descriptor, directory: Path) -> bool:
     if try_lock(lock) is not None:
         return True
-    from mlmetrics._journal import claim
-
     return wait_until(lambda: claim.take(directory), time.monotonic() + 0.25)
 
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlmetrics._journal import carried, files, format
+from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import AttemptOrder, Point, RunInfo, Summary, cutoff
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._model.succession import order_of
-from mlmetrics._model.summaries import RunningSummary
 from mlmetrics._util.log import WarnOnce, logger
 
 # The start of an attempt's file, in bytes, that is read for the steps that it began with.
@@ -73,7 +73,7 @@ class Recovery:
                 rank=order.rank,
                 began=order.start,
                 start=stored.start_time,
-                seconds=max(stored._heartbeat - stored.start_time - order.idle, 0.0),
+                seconds=max(stored.liveness.heartbeat - stored.start_time - order.idle, 0.0),
                 metrics={name: _row(s, stored.start_time) for name, s in stored.metrics.items()},
                 state=stored.state,
                 params=dict(stored.params),
@@ -163,7 +163,7 @@ class Recovery:
         furthest = max((step for _, step in reached.values()), default=0)
         return [
             _Again(name, history.steps[:2], *reached[name])
-            for name, history in state.histories([replace(own[0], offset=end)], ()).items()
+            for name, history in read_histories(state, [replace(own[0], offset=end)], ()).items()
             if name in reached and not name.startswith("system/")
             # A script may log a constant at each start, such as the model's size at step 0.
             if history.steps[0] <= reached[name][1]

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sized
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mlmetrics._journal import files, format
+from mlmetrics._journal import carried, files, format
 from mlmetrics._journal.description import Description
 from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
-from mlmetrics._model import Attempt, AttemptOrder, Metrics, Point, RunInfo, cutoff
-from mlmetrics._model.summaries import RunningSummary, rows_of, taken
+from mlmetrics._model import Attempt, AttemptOrder, Liveness, Metrics, Point, RunInfo, cutoff
+from mlmetrics._model.columns import rows_of, taken
+from mlmetrics._model.history import RunningSummary
 from mlmetrics._util.files import Descriptor, load, store
 from mlmetrics._util.log import MALFORMED, WarnOnce
-
-if TYPE_CHECKING:
-    from mlmetrics._model.history import History
 
 
 @dataclass
@@ -106,8 +106,6 @@ class JournalState:
                 if sizes[name] > file.offset:
                     self._read_new(file, sizes[name] if name in self._local else None)
             if self._superseding:
-                from mlmetrics._journal.superseding import summarize_again
-
                 summarize_again(self)
                 self._superseding = False
             if (
@@ -138,19 +136,16 @@ class JournalState:
                 stop_reason=self.stop_reason,
                 params=dict(self.params),
                 metrics=Metrics({name: t.summary() for name, t in self.summaries.items()}),
-                _stop_kind=self.stop_kind,
-                _heartbeat=alive,
-                _heartbeat_interval=self.heartbeat_interval,
-                _attempts=attempts,
-                _order=self._order(),
+                stop_kind=self.stop_kind,
+                liveness=Liveness(alive, self.heartbeat_interval),
+                attempts=attempts,
+                order=self._order(),
                 **self.description.fields(self.labels),
             )
 
     def _order(self) -> AttemptOrder | None:
         if len(self.attempts) > 1:
-            from mlmetrics._journal.carried import orders
-
-            return max(orders(self.description, self.attempts).values())
+            return max(carried.orders(self.description, self.attempts).values())
         starts = [int(attempt.start * 1000) for attempt in self.attempts.values()]
         step = max(self.description.begins_at or 0, 0)
         return AttemptOrder(starts[0], starts[0], 0.0, step) if starts else None
@@ -169,19 +164,6 @@ class JournalState:
             if block.damage is not None:
                 self._report(file.name, block.damage)
             yield block
-
-    def histories(
-        self,
-        offsets: list[FileProgress],
-        attempts: Collection[Attempt],
-        wanted: Collection[str] | None = None,
-    ) -> dict[str, History]:
-        """The points within `offsets`, less those that `attempts` supersede."""
-        if wanted is not None and not wanted:
-            return {}
-        from mlmetrics._journal.histories import JournalHistories  # Logging needs none of it.
-
-        return JournalHistories(self, offsets, attempts)(wanted, False)
 
     def note_heartbeat(self, number: int, now: float) -> None:
         """Record that an attempt that has not ended is still alive."""
@@ -333,8 +315,6 @@ class JournalState:
         limit = cutoff(self.attempts.values(), file.attempt)
         kept = None
         if limit is not None:
-            from mlmetrics._journal.superseding import rows_up_to
-
             kept = rows_up_to(limit, format.column(points, "q", 16))
         values = format.column(points, "d", 8)
 
@@ -366,6 +346,49 @@ class JournalState:
             path, self.is_sound = Path(self.directory or "", name), False
             message = f"{path} is cut or damaged at byte {offset}."
             self._once.warn(path, message + " Every intact record is still read.")
+
+
+def summarize_again(state: JournalState) -> None:
+    known, description, attempts = state.offsets(), state.description, state.attempts
+    taken = carried.summaries(description, attempts)
+    noted = sorted({each.attempt for each in taken.values()})
+
+    def before(number: int) -> list[Any]:
+        """What the summaries of the attempts before `number` depend on."""
+        points = sum(file.points for file in known if file.attempt < number)
+        numbers = [number - 1, *noted, *(each - 1 for each in noted)]
+        return [number, points, *(cutoff(attempts.values(), n) for n in numbers)]
+
+    def summarize(first: float, stop: float) -> None:
+        for file in (file for file in known if first <= file.attempt < stop):
+            covered = {name for name, each in taken.items() if file.attempt < each.attempt}
+            file.names = {key: name for key, name in file.names.items() if name not in covered}
+            for block in state.blocks(file, names=file.names):
+                state.summarize(file, block)
+
+    settled = state.settled
+    if settled and settled[0] == before(settled[0][0]):
+        first, stored = settled[0][0], settled[1]
+    else:
+        rows = {name: each.summary for name, each in taken.items()}
+        first, stored = 0, {n: ["", s.count, s.last, s.low, s.high] for n, s in rows.items()}
+    state.load_summaries(stored)
+    description.has_carried = bool(taken)
+    if description.carried or description.stored:
+        attempts[0] = carried.missing_attempt(description, attempts)
+    resumed = max((a.number for a in attempts.values() if a.resume_step is not None), default=0)
+    summarize(first, resumed)
+    state.settled = [before(resumed), state.dump_summaries()]
+    summarize(resumed, math.inf)
+
+
+def rows_up_to(limit: int, steps: Sequence[int]) -> Callable[[Sequence[int]], Sequence[int]] | None:
+    """What leaves out of ascending rows those whose steps pass `limit`. None if no step does."""
+    cut = bisect_right(steps, limit)
+    if max(steps[:cut], default=limit) > limit or min(steps[cut:], default=math.inf) <= limit:
+        return lambda rows: [row for row in rows if steps[row] <= limit]
+    # Steps mostly rise, and then one row divides the kept from the superseded.
+    return (lambda rows: rows[: bisect_left(rows, cut)]) if cut < len(steps) else None
 
 
 _PLAIN_FIELDS = ("job", "run_id", "host", "state", "stop_reason", "heartbeat_interval", "labels")

@@ -1,58 +1,15 @@
-"""Work on long histories that numpy speeds up. Only `as_numpy` needs it."""
+"""Work on long histories that numpy speeds up. None of it needs numpy."""
 
 from __future__ import annotations
 
 import math
-import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
 from itertools import chain, pairwise
 from typing import Any
 
-from mlmetrics._model.history import History
-from mlmetrics._util.log import optional
-
-# The points for which numpy repays the cost of its calls, and that of importing it.
-_WORTH_CALLING, _WORTH_IMPORTING = 2_000, 400_000
-
-
-def numpy_for(points: int) -> Any:
-    """numpy, if it is installed and would save time on this many points. Otherwise None."""
-    if points < (_WORTH_CALLING if "numpy" in sys.modules else _WORTH_IMPORTING):
-        return None
-    try:
-        return import_module("numpy")
-    except ImportError:
-        return None
-
-
-def as_numpy(history: History) -> tuple[Any, Any, Any]:
-    numpy = optional("numpy", "numpy", "to_numpy()")
-    steps, values, times = (numpy.asarray(memoryview(c).toreadonly()) for c in history._columns())
-    return steps.view("int64"), values, times
-
-
-def from_numpy(columns: Iterable[Any]) -> History:
-    """A history that shares the memory of these steps, values and times."""
-    return History._over(*(column.data for column in columns))
-
-
-def by_step(history: History) -> History:
-    if (numpy := numpy_for(len(history))) is None:
-        last = {step: row for row, step in enumerate(history.steps)}
-        return history._rows([last[step] for step in sorted(last)])
-    columns = as_numpy(history)
-    steps, order = columns[0], None
-    if (steps[1:] < steps[:-1]).any():
-        order = steps.argsort(kind="stable")
-        steps = steps[order]
-    is_last = numpy.append(steps[1:] != steps[:-1], True)
-    if order is None and is_last.all():
-        return from_numpy(columns)
-    rows = is_last if order is None else order[is_last]
-    del steps, order
-    return from_numpy(column[rows] for column in columns)
+from mlmetrics._model.columns import numpy_for
+from mlmetrics._model.history import History, columns_of, extend_history, from_numpy, take_rows
 
 
 def within(history: History, start: float | None, stop: float | None) -> History:
@@ -61,8 +18,10 @@ def within(history: History, start: float | None, stop: float | None) -> History
         return history
     low, high = -(2**63) if start is None else start, 2**63 - 1 if stop is None else stop
     if numpy_for(len(history)) is None:
-        return history._rows([row for row, step in enumerate(history.steps) if low <= step <= high])
-    columns = as_numpy(history)
+        return take_rows(
+            history, [row for row, step in enumerate(history.steps) if low <= step <= high]
+        )
+    columns = history.to_numpy()
     kept = (columns[0] >= low) & (columns[0] <= high)
     return history if kept.all() else from_numpy(column[kept] for column in columns)
 
@@ -113,12 +72,12 @@ class _Joined:
     def add(self, part: History) -> None:
         stop = self._used + len(part)
         if self._grown is None and stop <= self._room:
-            for column, added in zip(self._columns, part._columns(), strict=True):
+            for column, added in zip(self._columns, columns_of(part), strict=True):
                 column[self._used : stop] = added
             self._used = stop
         else:
             self._grown = self.history()
-            self._grown._add(part)
+            extend_history(self._grown, part)
 
     def history(self) -> History:
         if self._grown is not None:

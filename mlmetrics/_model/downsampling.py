@@ -10,8 +10,8 @@ from itertools import islice
 from operator import le
 from typing import Any
 
-from mlmetrics._model.arrays import numpy_for
-from mlmetrics._model.history import History, extremes
+from mlmetrics._model.columns import extremes, numpy_for
+from mlmetrics._model.history import History, columns_of, extend_history, take_rows
 
 _NARROWEST = {"step": 1.0, "row": 1.0, "time": 2.0**-20}
 
@@ -40,10 +40,10 @@ class Downsampler:
         if is_many and len(part) > 5:
             first = self._axis(self._kept, self._rows) or self._axis(part, rows)
             picked = self._picked(part, self._axis(part, rows), first[0])
-            self._kept._add(History(map(part.__getitem__, picked)))
+            extend_history(self._kept, History(map(part.__getitem__, picked)))
             self._rows.extend(map(rows.__getitem__, picked))
         else:
-            self._kept._add(part)
+            extend_history(self._kept, part)
             self._rows.extend(rows)
         if len(self._kept) > 20 * self._buckets:
             self._reduce()
@@ -56,11 +56,11 @@ class Downsampler:
     def _reduce(self) -> None:
         xs = self._axis(self._kept, self._rows)
         picked = self._picked(self._kept, xs, xs[0])
-        self._kept = self._kept._rows(picked)
+        self._kept = take_rows(self._kept, picked)
         self._rows = array("q", map(self._rows.__getitem__, picked))
 
     def _axis(self, history: History, rows: Sequence[int]) -> Any:
-        steps, _, times = history._columns()
+        steps, _, times = columns_of(history)
         return {"step": steps, "time": times, "row": rows}[self._by]
 
     def _goes_forwards(self, part: History, is_many: bool) -> bool:
@@ -80,7 +80,7 @@ class Downsampler:
             width *= 2
         # Only large buckets repay a call of numpy.
         numpy = numpy_for(len(xs)) if len(xs) * width > 32 * (xs[-1] - xs[0]) else None
-        values = numpy.asarray(part._columns()[1]) if numpy else part.values
+        values = numpy.asarray(columns_of(part)[1]) if numpy else part.values
         picked: list[int] = []
         for start, stop in _buckets(xs, origin, width):
             bucket = values[start:stop]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any, overload
 
-from mlmetrics._model import Point
-from mlmetrics._model.summaries import RunningSummary, extremes, rows_of, taken
-
-__all__ = ["History", "Pairs", "RunningSummary", "extremes"]
+from mlmetrics._model.columns import Columns, extremes, numpy_for, rows_of, taken
+from mlmetrics._model.points import Point, Summary
+from mlmetrics._util.log import optional
 
 
 class History(Sequence[Point]):
@@ -48,45 +48,26 @@ class History(Sequence[Point]):
 
     def to_numpy(self) -> tuple[Any, Any, Any]:
         """The steps, values and timestamps as read-only numpy arrays. Nothing is copied."""
-        from mlmetrics._model.arrays import as_numpy
-
-        return as_numpy(self)
+        numpy = optional("numpy", "numpy", "to_numpy()")
+        steps, values, times = (numpy.asarray(memoryview(c).toreadonly()) for c in columns_of(self))
+        return steps.view("int64"), values, times
 
     def by_step(self) -> History:
         """The last point of each step, sorted by step."""
-        from mlmetrics._model.arrays import by_step
-
-        return by_step(self)
-
-    @classmethod
-    def _of(cls, steps: Iterable[int], values: Iterable[float], times: Iterable[float]) -> History:
-        return cls._over(array("q", steps), array("d", values), array("d", times))
-
-    @classmethod
-    def _over(cls, steps: Any, values: Any, times: Any) -> History:
-        """A history that owns these arrays, or shares these memoryviews."""
-        history = object.__new__(cls)
-        history._steps, history._values, history._times = steps, values, times
-        return history
-
-    def _columns(self) -> tuple[Any, Any, Any]:
-        return self._steps, self._values, self._times
-
-    def _extend(
-        self, steps: Iterable[int], values: Iterable[float], times: Iterable[float]
-    ) -> None:
-        own: tuple[Any, ...] = self.steps, self.values, self.timestamps
-        own[0].extend(steps)
-        own[1].extend(values)
-        own[2].extend(times)
-
-    def _add(self, other: History) -> None:
-        self._extend(*map(_as_array, "qdd", other._columns()))
-
-    def _rows(self, rows: Sequence[int]) -> History:
-        if isinstance(rows, range):
-            return self[rows.start : rows.stop : rows.step]
-        return History._over(*map(taken, (self.steps, self.values, self.timestamps), repeat(rows)))
+        if (numpy := numpy_for(len(self))) is None:
+            last = {step: row for row, step in enumerate(self.steps)}
+            return take_rows(self, [last[step] for step in sorted(last)])
+        columns = self.to_numpy()
+        steps, order = columns[0], None
+        if (steps[1:] < steps[:-1]).any():
+            order = steps.argsort(kind="stable")
+            steps = steps[order]
+        is_last = numpy.append(steps[1:] != steps[:-1], True)
+        if order is None and is_last.all():
+            return from_numpy(columns)
+        rows = is_last if order is None else order[is_last]
+        del steps, order
+        return from_numpy(column[rows] for column in columns)
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         return None, {"_steps": self.steps, "_values": self.values, "_times": self.timestamps}
@@ -105,7 +86,7 @@ class History(Sequence[Point]):
     def __getitem__(self, index: slice) -> History: ...
     def __getitem__(self, index: int | slice) -> Point | History:
         if isinstance(index, slice):
-            return History._over(self._steps[index], self._values[index], self._times[index])
+            return over_columns(self._steps[index], self._values[index], self._times[index])
         return Point(self._steps[index], self._values[index], self._times[index])
 
     def __eq__(self, other: object) -> bool:
@@ -117,6 +98,110 @@ class History(Sequence[Point]):
         if len(self) <= 4:
             return f"History({list(self)})"
         return f"History([{self[0]}, ..., {self[-1]}], {len(self):,} points)"
+
+
+# The package builds histories with the functions below. To users, a history is read-only.
+
+
+def over_columns(steps: Any, values: Any, times: Any) -> History:
+    """A history that owns these arrays, or shares these memoryviews."""
+    history = object.__new__(History)
+    history._steps, history._values, history._times = steps, values, times
+    return history
+
+
+def from_columns(steps: Iterable[int], values: Iterable[float], times: Iterable[float]) -> History:
+    return over_columns(array("q", steps), array("d", values), array("d", times))
+
+
+def from_numpy(columns: Iterable[Any]) -> History:
+    """A history that shares the memory of these steps, values and times."""
+    return over_columns(*(column.data for column in columns))
+
+
+def columns_of(history: History) -> Columns:
+    """The history's own storage. Nothing is copied."""
+    return Columns(history._steps, history._values, history._times)
+
+
+def extend_columns(
+    history: History, steps: Iterable[int], values: Iterable[float], times: Iterable[float]
+) -> None:
+    own: tuple[Any, ...] = history.steps, history.values, history.timestamps
+    own[0].extend(steps)
+    own[1].extend(values)
+    own[2].extend(times)
+
+
+def extend_history(history: History, more: History) -> None:
+    extend_columns(history, *map(_as_array, "qdd", columns_of(more)))
+
+
+def take_rows(history: History, rows: Sequence[int]) -> History:
+    if isinstance(rows, range):
+        return history[rows.start : rows.stop : rows.step]
+    columns = history.steps, history.values, history.timestamps
+    return over_columns(*map(taken, columns, repeat(rows)))
+
+
+class RunningSummary:
+    """A summary that is updated as points arrive. Ties for an extreme go to the earlier point."""
+
+    __slots__ = ("count", "high", "last", "low")
+
+    def __init__(
+        self, count: int, last: Point, low: Point | None = None, high: Point | None = None
+    ) -> None:
+        self.count, self.last, self.low, self.high = count, last, low, high
+
+    @classmethod
+    def of(cls, history: History) -> RunningSummary:
+        """The summary of a history that is not empty."""
+        ends = extremes(history.values) or ()
+        return cls(len(history), history[-1], *(history[index] for index in ends))
+
+    def add(self, other: RunningSummary, *, later: bool = True) -> None:
+        """Take in more points. They may be older, when they come from another process."""
+        self.count += other.count
+        if later:
+            self.last = other.last
+        low, high = other.low, other.high
+        if low and (not self.low or low[1:] < self.low[1:]):
+            self.low = low
+        if high and (not self.high or (-high[1], high[2]) < (-self.high[1], self.high[2])):
+            self.high = high
+
+    def add_values(
+        self, values: list[float], rows: Sequence[int], point: Callable[[int], Point]
+    ) -> None:
+        """Take in the values of `rows`, but not as the last. Only new extremes are made points."""
+        self.count += len(values)
+        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+        if not finite:
+            return
+        least, greatest, low, high = min(finite), max(finite), self.low, self.high
+        if not low or least <= low.value:
+            new = point(rows[values.index(least)])
+            self.low = new if not low or least < low.value or new[2] < low[2] else low
+        if not high or greatest >= high.value:
+            new = point(rows[values.index(greatest)])
+            self.high = new if not high or greatest > high.value or new[2] < high[2] else high
+
+    def summary(self) -> Summary:
+        last, low, high = self.last, self.low, self.high
+        # Three times as fast as the constructor of a frozen dataclass, and a run has thousands.
+        summary = object.__new__(Summary)
+        vars(summary).update(
+            last=last.value,
+            step=last.step,
+            timestamp=last.timestamp,
+            count=self.count,
+            min=low and low.value,
+            max=high and high.value,
+            min_step=low and low.step,
+            max_step=high and high.step,
+        )
+        return summary
 
 
 class Pairs(Sequence[tuple[str, Point]]):

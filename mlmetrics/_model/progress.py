@@ -23,7 +23,7 @@ def fraction_done(run: RunInfo) -> float | None:
 
 
 def current_attempt(run: RunInfo) -> Attempt:
-    return run._attempts[-1] if run._attempts else Attempt(1, run.start_time, run.start_time)
+    return run.attempts[-1] if run.attempts else Attempt(1, run.start_time, run.start_time)
 
 
 def last_mark(run: RunInfo) -> Mark | None:
@@ -44,8 +44,8 @@ def seconds_left(run: RunInfo, first: Mark | None = None) -> float | None:
     if last[0] > run.total_steps:  # Nothing then says when it will end.
         return None
     if first is None:
-        if run._seconds_left is not None:
-            return run._seconds_left
+        if run.seconds_left is not None:
+            return run.seconds_left
         attempt = current_attempt(run)
         if attempt.resume_step is None and (attempt.number > 1 or run.partial):
             return None
@@ -63,9 +63,9 @@ class Pace:
         self._first: Mark | None = None
 
     def stamp(self, run: RunInfo) -> RunInfo:
-        if not run.total_steps or run._seconds_left is not None or not (last := last_mark(run)):
+        if not run.total_steps or run.seconds_left is not None or not (last := last_mark(run)):
             return run
         number = current_attempt(run).number
         if self._first is None or number != self._attempt or last[0] < self._first[0]:
             self._attempt, self._first = number, last
-        return replace(run, _seconds_left=seconds_left(run, self._first))
+        return replace(run, seconds_left=seconds_left(run, self._first))

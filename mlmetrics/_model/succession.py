@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mlmetrics._model import AttemptOrder, RunInfo
-from mlmetrics._model.summaries import RunningSummary
+from mlmetrics._model.history import RunningSummary
 
 # How far apart two hosts' clocks may be, in milliseconds.
 CLOCK_SKEW = 120_000
@@ -16,8 +16,8 @@ _ALIVE_OR_DONE = ("running", "finished", "stopped")
 
 def order_of(run: RunInfo) -> AttemptOrder:
     """The place of the run's last attempt. Release 0.1.0 stored none, so its clock decides."""
-    start = int((run._attempts[-1].start if run._attempts else run.start_time) * 1000)
-    return run._order or AttemptOrder(start, start)
+    start = int((run.attempts[-1].start if run.attempts else run.start_time) * 1000)
+    return run.order or AttemptOrder(start, start)
 
 
 def follows(run: RunInfo, other: RunInfo) -> bool:
@@ -39,7 +39,7 @@ def follows_unseen(run: RunInfo, other: RunInfo) -> bool:
         # A cluster replaces an attempt that was terminated or failed, from a later checkpoint.
         if other.state in ("terminated", "failed") and run.state in _ALIVE_OR_DONE:
             return True
-        if own.step != others.step and other._order:
+        if own.step != others.step and other.order:
             return own.step > others.step
     return follows(run, other)
 

@@ -8,6 +8,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+# The metadata of a dataclass's field that only the package uses, and that no output shows.
+INTERNAL = {"internal": True}
+
+
+def public_fields(data: Any) -> list[str]:
+    """The names of a dataclass's fields, less the internal ones."""
+    fields = dataclasses.fields(data)
+    return [f.name for f in fields if f.name[0] != "_" and not f.metadata.get("internal")]
+
 
 def plain(data: Any) -> Any:
     """Dataclasses and named tuples become objects, and numbers that JSON lacks become text."""
@@ -23,6 +32,5 @@ def plain(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [plain(item) for item in data]
     if dataclasses.is_dataclass(data):
-        names = (field.name for field in dataclasses.fields(data))
-        return {name: plain(getattr(data, name)) for name in names if not name.startswith("_")}
+        return {name: plain(getattr(data, name)) for name in public_fields(data)}
     return data

@@ -10,7 +10,7 @@ from itertools import groupby, islice
 from operator import itemgetter, lt
 from typing import Any
 
-from mlmetrics._model.arrays import numpy_for
+from mlmetrics._model.columns import numpy_for
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._curves import Curve, interpolated
 

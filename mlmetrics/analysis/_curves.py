@@ -11,10 +11,11 @@ from itertools import islice, pairwise, product
 from operator import le
 
 from mlmetrics._model import training_time
+from mlmetrics._model.columns import extremes
 from mlmetrics._model.downsampling import Downsampler
-from mlmetrics._model.history import History, extremes
+from mlmetrics._model.history import History, columns_of, over_columns
 from mlmetrics.readers import RunView
-from mlmetrics.readers._curves import chunks
+from mlmetrics.readers._view import chunks
 
 # Any other x is a metric's name.
 AXES = ("step", "time")
@@ -105,10 +106,10 @@ def sampled_curves(
     average = _MovingAverage(smooth)
     samplers = [Downsampler(2 * count, x) for _ in range(2 if smooth else 1)]
     for part in filter(None, (chunk.get(metric) for chunk in chunks(run, [metric]))):
-        steps, values, times = part._columns()
+        steps, values, times = columns_of(part)
         series = [average.after(values), values] if smooth else [values]
         for sampler, ys in zip(samplers, series, strict=True):
-            sampler.add(History._over(steps, positive(Curve((), ys)).ys if log else ys, times))
+            sampler.add(over_columns(steps, positive(Curve((), ys)).ys if log else ys, times))
     return [thinned(_along(run, sampler.history(), x), count) for sampler in samplers]
 
 
@@ -116,7 +117,7 @@ def _along(run: RunView, history: History, x: str) -> Curve:
     if x == "step":
         return Curve(history.steps, history.values)
     start, times = run.start_time, history.timestamps
-    if len(run._attempts) > 1:
+    if len(run.attempts) > 1:
         return Curve([training_time(run, start, time) for time in times], history.values)
     return Curve([time - start if time > start else 0.0 for time in times], history.values)
 

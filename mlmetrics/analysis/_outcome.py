@@ -12,7 +12,7 @@ from mlmetrics._model import is_other_rank
 from mlmetrics._model.measures import is_main_loss, is_timing
 from mlmetrics._model.values import differing_params
 from mlmetrics.readers import NoHistory, RunView
-from mlmetrics.readers._curves import chunks
+from mlmetrics.readers._view import chunks
 
 _BY_RULE = re.compile(r"Diverged: (.+) is \S+ at step (\d+)")
 
@@ -64,7 +64,9 @@ def outcome(run: RunView, metric: str | None = None) -> str:
     """One of "diverged", "failed", "running" and "completed". Only completed runs count."""
     if divergence(run, metric, load=False):
         return "diverged"
-    if run.state in ("finished", "stopped") or (run.state == "running" and run._may_have_ended):
+    if run.state in ("finished", "stopped") or (
+        run.state == "running" and run.liveness.may_have_ended
+    ):
         return "completed"
     return "running" if run.state == "running" else "failed"
 

@@ -14,7 +14,7 @@ from mlmetrics._model.progress import (
     training_metrics,
 )
 from mlmetrics.readers import NoHistory, RunView
-from mlmetrics.readers._curves import chunks
+from mlmetrics.readers._view import chunks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,7 +82,7 @@ class Quantity:
 
     def _of_run(self, run: RunView) -> float:
         if self.name == WALL_TIME:
-            stop = run._heartbeat if run.end_time is None else run.end_time
+            stop = run.liveness.heartbeat if run.end_time is None else run.end_time
             return training_time(run, run.start_time, stop)
         if self.name in _PEAKS:
             if peak := _summary.peaks(run, run.histories()).get(_PEAKS[self.name]):

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._model import NotFound, Point, training_time
-from mlmetrics._model.history import History, extremes
+from mlmetrics._model.columns import extremes
+from mlmetrics._model.history import History
 from mlmetrics._model.names import matching
 from mlmetrics._util.checks import checked_mode, finite, reaches
 from mlmetrics._util.log import logger
@@ -85,7 +86,9 @@ def summarize(
         for strategy in strategies
     }
     if stop is None:  # It is running or lost: the time is that up to its last sign of life.
-        stop = max(view._heartbeat, *(max(history.timestamps) for history in histories.values()))
+        stop = max(
+            view.liveness.heartbeat, *(max(history.timestamps) for history in histories.values())
+        )
     if start_time is not None or stop_time is not None:
         _check_order(start, stop, "the run's end" if stop_time is None else "stop_time")
     last_step = max(history[-1].step for history in histories.values())
@@ -120,7 +123,7 @@ def aggregate(history: History, strategy: str) -> Point | None:
 
 
 def peaks(view: RunView, histories: Mapping[str, History]) -> dict[str, Point | None]:
-    if len(view._attempts) > 1 and any(tag.startswith("system/") for tag in histories):
+    if len(view.attempts) > 1 and any(tag.startswith("system/") for tag in histories):
         # Memory that an attempt took just before it died is what a user is looking for.
         histories = view.histories(superseded=True)
     found: dict[str, Point | None] = {}

@@ -14,7 +14,7 @@ from mlmetrics._model.identity import find
 from mlmetrics._util.env import default_root
 from mlmetrics.cli._errors import Failure
 from mlmetrics.readers import Reader, RunView, read
-from mlmetrics.readers._base import job_runs, only
+from mlmetrics.readers._base import ReaderHooks, job_runs, only
 from mlmetrics.readers._open import is_mlflow_uri, is_server_url
 
 
@@ -157,7 +157,7 @@ def narrow_to_id(reader: Reader, args: argparse.Namespace) -> None:
 
 
 def no_runs(reader: Reader, args: argparse.Namespace) -> str:
-    if reader._explained:
+    if ReaderHooks(reader).has_explained:
         return "nothing to read"  # A warning has just said why.
     states = " or ".join(getattr(args, "state", None) or ())
     which = f"{states + ' ' if states else ''}runs{_conditions(args)}"

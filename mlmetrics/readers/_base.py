@@ -19,15 +19,15 @@ from mlmetrics._util.checks import checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
 from mlmetrics.readers._annotation import Annotation, checked_annotation
+from mlmetrics.readers._cursors import cursor_file
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._grace import RetryGrace
+from mlmetrics.readers._snapshot_feed import SnapshotFeeds
 from mlmetrics.readers._view import RunView
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
-
-    from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
 
 
 class Reader(ABC):
@@ -151,7 +151,7 @@ class Reader(ABC):
             view
             for view in runs
             if view.state in states
-            or ("finished" in states and view.state == "running" and view._may_have_ended)
+            or ("finished" in states and view.state == "running" and view.liveness.may_have_ended)
         )
         if best:
             return best
@@ -241,9 +241,6 @@ class Reader(ABC):
 
     @cached_property
     def _snapshot_feeds(self) -> SnapshotFeeds:
-        from mlmetrics._delivery.snapshot_feed import SnapshotFeeds
-        from mlmetrics.readers._cursors import cursor_file
-
         location, once = self.location, WarnOnce()
         return SnapshotFeeds(lambda run, key: cursor_file((location, run, key), key, once))
 
@@ -257,6 +254,18 @@ class Reader(ABC):
             known = ", ".join(repr(view.run_id) for view in self._matching(None, None)[:5])
             return f"there are runs such as {known}" if known else self._why_empty()
         return None
+
+
+class ReaderHooks:
+    """The calls that the package makes on a reader and users do not. Subclasses override them."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.sources = reader._sources
+        self.finish_export = reader._finish_export
+        self.reads = reader._reads
+        self.annotate = reader._annotate
+        self.why_empty = reader._why_empty
+        self.has_explained = reader._explained
 
 
 def job_runs(reader: Reader, job: str | None) -> list[RunView]:

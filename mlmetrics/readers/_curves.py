@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from mlmetrics._journal.histories import JournalHistories
-from mlmetrics._model.arrays import within
 from mlmetrics._model.downsampling import Downsampler
 from mlmetrics._model.history import History
-from mlmetrics.readers._view import RunView
+from mlmetrics.readers._view import RunView, chunks
 
 _MOST_CURVES = 2000
 
 
-def chunks(view: RunView, names: Collection[str]) -> Iterator[Mapping[str, History]]:
-    """The histories in consecutive parts. Only a journal gives more than one."""
-    if isinstance(view._load, JournalHistories):
-        return view._load.chunks(names)
-    return iter([view._load(None if view.metrics.keys() == set(names) else names, False)])
-
-
 def added(view: RunView, before: RunView, name: str) -> Iterator[History] | None:
     """The points of a metric since an earlier view. None if only its whole history can tell."""
-    now, then = view._load, before._load
+    now, then = view.loader.load, before.loader.load
     if (
         isinstance(now, JournalHistories)
         and isinstance(then, JournalHistories)
@@ -37,29 +29,14 @@ def added(view: RunView, before: RunView, name: str) -> Iterator[History] | None
 
 def expected_counts(view: RunView) -> dict[str, int] | None:
     """The points of each metric that `chunks` should give. None if it gives each in one part."""
-    if not isinstance(view._load, JournalHistories):
+    if not isinstance(view.loader.load, JournalHistories):
         return None
     counts = {name: summary.count for name, summary in view.metrics.items()}
     if view.partial:  # The summaries count more than the journal has.
         counts = Counter()
-        for chunk in view._load.chunks(None):
+        for chunk in view.loader.load.chunks(None):
             counts.update({name: len(part) for name, part in chunk.items()})
     return counts
-
-
-def downsample(
-    view: RunView,
-    names: Collection[str],
-    buckets: int,
-    start: float | None = None,
-    stop: float | None = None,
-) -> dict[str, History]:
-    """`view.downsampled` for several metrics in one pass. Those without points are left out."""
-    found: dict[str, Downsampler] = defaultdict(lambda: Downsampler(buckets))
-    for chunk in chunks(view, names):
-        for name, part in chunk.items():
-            found[name].add(within(part, start, stop))
-    return {name: found[name].history() for name in names if name in found and found[name].count}
 
 
 class _Curve(NamedTuple):
@@ -88,7 +65,7 @@ class LiveCurves:
             return {name: c.points.history() for name, c in curves.items() if c.points.count}
 
     def _updated(self, view: RunView, known: Mapping[str, _Curve | None]) -> dict[str, _Curve]:
-        journal = view._load if isinstance(view._load, JournalHistories) else None
+        journal = view.loader.load if isinstance(view.loader.load, JournalHistories) else None
         curves: dict[str, _Curve] = {}
         behind: dict[JournalHistories | None, list[str]] = defaultdict(list)
         for name, old in known.items():

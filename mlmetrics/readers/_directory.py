@@ -25,6 +25,7 @@ from mlmetrics._util.files import component
 from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._annotation import Annotation, write_annotation
 from mlmetrics.readers._base import Reader
+from mlmetrics.readers._cursors import warn_of_cursor
 from mlmetrics.readers._index import RunIndex
 from mlmetrics.readers._run_folders import RunFolders, is_run
 from mlmetrics.readers._shape import Misshapen, check_shape
@@ -53,16 +54,16 @@ class DirectoryReader(Reader):
 
     def __init__(self, root: Path, shown: str | None = None) -> None:
         super().__init__(shown or str(root))
-        self._root = root.absolute()
-        self._folders = RunFolders(self._root)
+        self.root = root.absolute()
+        self._folders = RunFolders(self.root)
         self._states: dict[Path, JournalState] = {}
         self._indexes: dict[str, RunIndex] = {}
         self._lock = threading.Lock()
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
-        if run_id is not None or is_run(self._root):
-            return [found.view for found in self._scan(job, run_id)]
+        if run_id is not None or is_run(self.root):
+            return [found.view for found in self.scan(job, run_id)]
         runs = []
         for directory in self._folders.find(job):
             index = self._index_of(directory)
@@ -96,7 +97,7 @@ class DirectoryReader(Reader):
                 found.view.state,
                 partial(unsent.clear, found.directory),
             )
-            for found in self._scan(job, run_id, unread)
+            for found in self.scan(job, run_id, unread)
         ]
         # These fail when they are opened, so that the export does not claim to be complete.
         return sources + [
@@ -105,10 +106,10 @@ class DirectoryReader(Reader):
         ]
 
     def _annotate(self, view: RunView, annotation: Annotation) -> None:
-        for found in self._scan(view.job, view.run_id):
+        for found in self.scan(view.job, view.run_id):
             write_annotation(found.directory, found.state, annotation)
 
-    def _scan(
+    def scan(
         self, job: str | None, run_id: str | None, unread: dict[Path, Exception] | None = None
     ) -> list[Found]:
         """The runs that match, oldest first. Those that cannot be read go into `unread`."""
@@ -146,7 +147,7 @@ class DirectoryReader(Reader):
             return runs
 
         def place(found: Found | _Listed) -> Path:
-            return files.run_directory(self._root, found.view.job, found.view.run_id)
+            return files.run_directory(self.root, found.view.job, found.view.run_id)
 
         folders: dict[tuple[str, str], list[_Run]] = defaultdict(list)
         for found in runs:
@@ -165,7 +166,7 @@ class DirectoryReader(Reader):
 
     def _whereabouts(self, found: Found | _Listed) -> str:
         """The path from the root, less the end that every run of that job and id has."""
-        path = found.directory.relative_to(self._root).as_posix()
+        path = found.directory.relative_to(self.root).as_posix()
         usual = files.run_directory(Path(DEFAULT_DIR), found.view.job, found.view.run_id)
         return path.removesuffix(f"/{usual.as_posix()}").encode(errors="replace").decode()
 
@@ -201,7 +202,7 @@ class DirectoryReader(Reader):
                 state.description.defaults.setdefault("rank", rank)
             run, offsets = state.info(), state.offsets()
         check_shape(run, offsets)
-        load = JournalHistories(state, offsets, run._attempts)
+        load = JournalHistories(state, offsets, run.attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.
         alive = held or (files.is_held(directory) if state.host == files.host() else None)
         view = view_of(run, load, alive=alive)
@@ -240,19 +241,7 @@ def feed_of(directory: Path, key: str | None) -> JournalFeed | None:
 
 
 def _began(view: RunView) -> float | None:
-    return next((attempt.start for attempt in view._attempts if attempt.number), None)
-
-
-def warn_of_cursor(once: WarnOnce, sink: object, where: object, fix: str, error: Exception) -> None:
-    """Report that a cursor in `where` cannot be saved (an OSError), or cannot be read."""
-    if isinstance(error, OSError):
-        message = (
-            f"What is sent to {sink} cannot be recorded in {where} ({error.strerror or error}), "
-            f"so another export will send it again. To avoid that, {fix} a writable directory."
-        )
-    else:
-        message = f"{error}, so the run is sent to {sink} from its beginning."
-    once.warn(message, message)
+    return next((attempt.start for attempt in view.attempts if attempt.number), None)
 
 
 def _fail(error: Exception, key: str | None) -> NoReturn:

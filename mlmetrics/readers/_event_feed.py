@@ -17,7 +17,7 @@ from mlmetrics._formats.tensorboard.framing import Changed, Window
 from mlmetrics._formats.tensorboard.logdir import LogdirSnapshot
 from mlmetrics._formats.tensorboard.scan import MARGIN, Block, Scanner
 from mlmetrics._model import RunInfo
-from mlmetrics._model.history import History, Pairs
+from mlmetrics._model.history import History, Pairs, extend_history, take_rows
 
 # A scalar takes about this many bytes.
 _RECORD = 48
@@ -187,9 +187,9 @@ def _in_order(parts: list[tuple[str, History]]) -> Pairs:
     latest: dict[str, float] = {}
     for name, history in parts:
         names += [name] * len(history)
-        points._add(history)
+        extend_history(points, history)
         rising = list(accumulate(history.timestamps, max, initial=latest.get(name, -math.inf)))
         times += rising[1:]
         latest[name] = rising[-1]
     order = sorted(range(len(names)), key=times.__getitem__)
-    return Pairs(list(map(names.__getitem__, order)), points._rows(order))
+    return Pairs(list(map(names.__getitem__, order)), take_rows(points, order))

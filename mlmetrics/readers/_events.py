@@ -15,6 +15,7 @@ from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Storage, is_event_file
 from mlmetrics._journal import files
+from mlmetrics._model import with_liveness
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
@@ -47,7 +48,9 @@ class EventReader(Reader):
         snapshots = filter(None, (logdir.snapshot() for logdir in wanted))
         # A trial that ended a moment ago cannot be told from one that goes on.
         return [
-            view_of(replace(snapshot.run, _may_have_ended=True), snapshot.histories, alive=True)
+            view_of(
+                with_liveness(snapshot.run, may_have_ended=True), snapshot.histories, alive=True
+            )
             for snapshot in snapshots
         ]
 
@@ -113,7 +116,7 @@ class EventReader(Reader):
         snapshot = logdir.snapshot(following=True, final=self._final)
         if snapshot is None:  # Its files have been deleted, and the sinks keep what they have.
             snapshot = self._exported[logdir]
-            run = replace(snapshot.run, state="finished", end_time=snapshot.run._heartbeat)
+            run = replace(snapshot.run, state="finished", end_time=snapshot.run.liveness.heartbeat)
             run = run if snapshot.run.state == "running" else snapshot.run
             snapshot = replace(snapshot, run=run, files=())
         self._exported[logdir] = snapshot

@@ -6,14 +6,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import partial
 
 from requests import Response
 
 from mlmetrics._formats.prometheus import groups, schema
-from mlmetrics._model import heartbeat_ceased
+from mlmetrics._model import heartbeat_ceased, with_liveness
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._base import Reader
@@ -67,8 +66,8 @@ class GatewayReader(Reader):
     def _view(self, held: groups.Held, now: float) -> RunView:
         # Silent by the gateway's clock too, since the run's or this host's may be wrong.
         run, pushed = held.run, groups.pushed_at(held.source)
-        silent = heartbeat_ceased(replace(run, _heartbeat=pushed), now)
-        alive = None if silent or not run._heartbeat_interval else True
+        silent = heartbeat_ceased(with_liveness(run, heartbeat=pushed), now)
+        alive = None if silent or not run.liveness.interval else True
         return view_of(run, self._no_history, alive=alive)
 
     def _delete(self, held: groups.Held) -> None:

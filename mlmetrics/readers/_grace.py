@@ -24,6 +24,6 @@ class RetryGrace:
         if run.state in ("running", "finished", "stopped"):
             self._seen.pop(key, None)
             return run.state != "running"
-        if key not in self._seen or self._seen[key][0] != run._order:
-            self._seen[key] = run._order, now
+        if key not in self._seen or self._seen[key][0] != run.order:
+            self._seen[key] = run.order, now
         return now >= min(self._seen[key][1] + self._seconds, deadline)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from mlmetrics._delivery.every_point_feed import EveryPointFeed
 from mlmetrics._delivery.feed import Feed, Source
 from mlmetrics._formats.tables.dialect import Series
 from mlmetrics._formats.tensorboard.naming import canonical_names
@@ -14,6 +13,7 @@ from mlmetrics._model.history import History
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._base import Reader
 from mlmetrics.readers._cursors import cursor_file
+from mlmetrics.readers._every_point_feed import EveryPointFeed
 from mlmetrics.readers._view import RunView
 
 

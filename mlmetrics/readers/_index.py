@@ -25,12 +25,14 @@ from mlmetrics._model import (
     ENDED,
     Attempt,
     AttemptOrder,
+    Liveness,
     Metrics,
     Objective,
     RunError,
     RunInfo,
     Summary,
 )
+from mlmetrics._model.loader import HistoryLoader
 from mlmetrics._util.files import component, load, store
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._run_folders import SETTLED
@@ -42,7 +44,7 @@ NAME = "+index.json"
 _LEAST_NEW = 100
 _FIELDS = [each.name for each in fields(RunInfo)]
 _OF_PARTS = [each.name for kind in (Summary, Attempt, RunError) for each in fields(kind)]
-_OF_PARTS += [*AttemptOrder._fields, *Objective._fields]
+_OF_PARTS += [*AttemptOrder._fields, *Objective._fields, *Liveness._fields]
 # Raise the number when a run that is read from the same files would come out differently.
 _LAYOUT = [3, _FIELDS, _OF_PARTS]
 # A summary is packed, since parsing its numbers as JSON would be a quarter of a listing's time.
@@ -77,7 +79,7 @@ class RunIndex:
         if (known := self._decoded.get(name)) is None or known[0] is not row:
             known = self._decoded[name] = row, _decoded(values)
         given = known[1]
-        return _view(given, _OpenedOnDemand(directory, offsets, given["_attempts"], self._once))
+        return _view(given, _OpenedOnDemand(directory, offsets, given["attempts"], self._once))
 
     def add(
         self, directory: Path, view: RunView, offsets: list[FileProgress], began: float
@@ -130,21 +132,21 @@ def _encoded(view: RunView) -> list[Any]:
         "params": _kept(view.params),
         "earlier_params": [[n, _kept(params)] for n, params in view.earlier_params.items()],
         "error": view.error and astuple(view.error),
-        "_attempts": [dict(vars(attempt)) for attempt in view._attempts],
+        "attempts": [dict(vars(attempt)) for attempt in view.attempts],
     }
     return [dict(value) if isinstance(value, dict) else value for value in values.values()]
 
 
 def _decoded(row: list[Any]) -> dict[str, Any]:
     values = dict(zip(_FIELDS, row, strict=True))
-    objective, error, order = values["objective"], values["error"], values["_order"]
+    objective, error, order = values["objective"], values["error"], values["order"]
     values.update(
         metrics={name: _unpacked(text) for name, text in values["metrics"].items()},
         objective=objective and Objective(*objective),
         error=error and RunError(*error),
-        _attempts=tuple([_made(Attempt, each) for each in values["_attempts"]]),
-        _order=order and AttemptOrder._make(order),
-        _load_attempt=None,
+        attempts=tuple([_made(Attempt, each) for each in values["attempts"]]),
+        order=order and AttemptOrder._make(order),
+        liveness=Liveness._make(values["liveness"]),
     )
     return values
 
@@ -157,7 +159,7 @@ def _view(values: dict[str, Any], load: JournalHistories) -> RunView:
     own["labels"] = values["labels"].copy()
     own["provenance"] = values["provenance"] and values["provenance"].copy()
     own["earlier_params"] = {number: _copied(each) for number, each in values["earlier_params"]}
-    own["_load"] = load
+    own["loader"] = HistoryLoader(load)
     return _made(RunView, own)
 
 

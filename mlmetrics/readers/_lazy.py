@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from mlmetrics._delivery.feed import Source
 from mlmetrics.readers._annotation import Annotation
-from mlmetrics.readers._base import Reader
+from mlmetrics.readers._base import Reader, ReaderHooks
 from mlmetrics.readers._view import RunView
 
 
@@ -37,15 +37,15 @@ class LazyReader(Reader):
         return reader.find_runs(job, run_id) if (reader := self.resolve()) else []
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
-        return reader._sources(job, run_id) if (reader := self.resolve()) else []
+        return ReaderHooks(reader).sources(job, run_id) if (reader := self.resolve()) else []
 
     def _annotate(self, view: RunView, annotation: Annotation) -> None:
         assert self._reader  # It has given the view.
-        self._reader._annotate(view, annotation)
+        ReaderHooks(self._reader).annotate(view, annotation)
 
     def _finish_export(self) -> None:
         if self._reader:
-            self._reader._finish_export()
+            ReaderHooks(self._reader).finish_export()
 
     def _why_empty(self) -> str | None:
-        return self._reader._why_empty() if self._reader else self._why_undetected()
+        return ReaderHooks(self._reader).why_empty() if self._reader else self._why_undetected()

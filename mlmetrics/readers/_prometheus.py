@@ -16,6 +16,7 @@ from mlmetrics._formats.prometheus.pages import TIMEOUT
 from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
 from mlmetrics._model import NoHistory, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
+from mlmetrics._model.loader import HistoryLoader
 from mlmetrics._model.succession import CLOCK_SKEW, ROUNDING
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
@@ -95,7 +96,7 @@ class PrometheusReader(Reader):
             for copy, fetched in self._of_newest_attempts(dict(self._fetch(group))).items():
                 found[copy] = fetched
                 if fetched.whole and (copy in written or fetched.run.state != "running"):
-                    self._known[copy] = written.get(copy, fetched.run._heartbeat), fetched
+                    self._known[copy] = written.get(copy, fetched.run.liveness.heartbeat), fetched
         return found, scraped_now
 
     @property
@@ -153,7 +154,7 @@ class PrometheusReader(Reader):
 
     def _of_newest_attempts(self, latest: dict[_Copy, Snapshot]) -> dict[_Copy, Snapshot]:
         """The states of one group, each replaced if an older attempt has written after a newer."""
-        ranks = {copy: each.run._order.rank for copy, each in latest.items() if each.run._order}
+        ranks = {copy: each.run.order.rank for copy, each in latest.items() if each.run.order}
         if not ranks:
             return latest
         any_one, last = next(iter(ranks)), max(each.time for each in latest.values())
@@ -186,8 +187,8 @@ class PrometheusReader(Reader):
             run, alive = replace(run, state="running", end_time=None), True
         elif not chosen.whole:
             self._once.warn(("whole", copy), _NOT_WHOLE.format(self.location, run.run_id))
-        if newest and not run._attempts:
-            run = replace(run, _attempts=newest.run._attempts)
+        if newest and not run.attempts:
+            run = replace(run, attempts=newest.run.attempts)
 
         def load(names: Collection[str] | None, superseded: bool) -> Mapping[str, History]:
             if newest is None:
@@ -209,7 +210,9 @@ class PrometheusReader(Reader):
                 return pages.histories(self._api, run, None, *span, superseded=True, attempt=number)
 
         view = view_of(run, load, alive=alive)
-        return replace(view, _load_attempt=load_attempt) if newest else view
+        return (
+            replace(view, loader=HistoryLoader(view.loader.load, load_attempt)) if newest else view
+        )
 
     def _matching_summaries(
         self, found: Mapping[str, History], run: RunInfo, names: Collection[str] | None
@@ -241,11 +244,9 @@ def _up_to(history: History, summary: Summary) -> History:
 
 def _of_last_attempt(copies: Mapping[_Copy, Snapshot]) -> list[tuple[_Copy, Snapshot]]:
     """The copies that no other is known to be a newer attempt than."""
-    last = max((each.run._order[:2] for each in copies.values() if each.run._order), default=())
+    last = max((each.run.order[:2] for each in copies.values() if each.run.order), default=())
     return [
-        (c, each)
-        for c, each in copies.items()
-        if not each.run._order or each.run._order[:2] == last
+        (c, each) for c, each in copies.items() if not each.run.order or each.run.order[:2] == last
     ]
 
 
@@ -255,11 +256,11 @@ def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float
     if copy.via == VIA:
         # While it lives, only this copy knows whether the last points have arrived.
         alive = not ended and not heartbeat_ceased(run, time.time())
-        return 2 * alive, run._heartbeat + 1, found.time
+        return 2 * alive, run.liveness.heartbeat + 1, found.time
     # A run that gave up on its backlog had its last heartbeat after its end.
-    attempts = written.run._attempts if written and written.run.state == "running" else ()
-    saw_the_end = bool(ended and attempts and run._heartbeat >= attempts[-1].start)
-    return saw_the_end, run._heartbeat + ended / 2, found.time
+    attempts = written.run.attempts if written and written.run.state == "running" else ()
+    saw_the_end = bool(ended and attempts and run.liveness.heartbeat >= attempts[-1].start)
+    return saw_the_end, run.liveness.heartbeat + ended / 2, found.time
 
 
 def _groups(due: Mapping[_Copy, int]) -> list[dict[_Copy, int]]:

@@ -40,11 +40,11 @@ def in_directory(reader: DirectoryReader, job: str | None, run_id: str | None) -
     return [
         Removal(
             found.view,
-            partial(_remove, reader._root, found),
-            _obstacle(reader._root, found.directory),
+            partial(_remove, reader.root, found),
+            _obstacle(reader.root, found.directory),
             sum(size for _, size in files.journals(found.directory)),
         )
-        for found in reader._scan(job, run_id)
+        for found in reader.scan(job, run_id)
     ]
 
 
@@ -69,7 +69,7 @@ def _remove(root: Path, found: Found) -> None:
         # The user may have taken a while to answer.
         state = JournalState(directory, WarnOnce(0))
         state.update()
-        if state.info()._attempts != found.view._attempts:
+        if state.info().attempts != found.view.attempts:
             raise InUse("it has been written to since it was listed")
         # Cursors go first: one that outlived its journal would make a new run's points seem sent.
         # Locks go last, or a sender would make a new one and write its cursor again.

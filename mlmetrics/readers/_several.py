@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from mlmetrics._delivery.feed import Source
 from mlmetrics._model import NoHistory
+from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics.readers._annotation import Annotation
-from mlmetrics.readers._base import Reader
-from mlmetrics.readers._view import Histories, RunView
+from mlmetrics.readers._base import Reader, ReaderHooks
+from mlmetrics.readers._view import RunView
 
 # Stores round a time to the millisecond.
 _SAME_START = 0.005
@@ -44,7 +45,9 @@ class SeveralReader(Reader):
                 copies[0].view,
                 run_id=shown_id,
                 labels={"location": copies[0].reader.location, **copies[0].view.labels},
-                _load=partial(_first_history, copies) if copies[1:] else copies[0].view._load,
+                loader=HistoryLoader(
+                    partial(_first_history, copies) if copies[1:] else copies[0].view.loader.load
+                ),
             )
             for (_, shown_id), copies in self._copies(job).items()
         ]
@@ -70,7 +73,7 @@ class SeveralReader(Reader):
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         sources: dict[tuple[str, str], Source] = {}
         for reader in self.readers:
-            for source in reader._sources(job, run_id):
+            for source in ReaderHooks(reader).sources(job, run_id):
                 if sources.setdefault((source.job, source.run_id), source) is not source:
                     raise ValueError(
                         f"two of the locations have a run {source.run_id!r} of job "
@@ -83,7 +86,7 @@ class SeveralReader(Reader):
         copies, refusals = self._copies(view.job)[view.job, view.run_id], []
         for copy in copies:
             try:
-                copy.reader._annotate(copy.view, annotation)
+                ReaderHooks(copy.reader).annotate(copy.view, annotation)
             except ValueError as error:
                 refusals.append(error)
         if len(refusals) == len(copies):
@@ -91,7 +94,7 @@ class SeveralReader(Reader):
 
     def _finish_export(self) -> None:
         for reader in self.readers:
-            reader._finish_export()
+            ReaderHooks(reader).finish_export()
 
 
 def parts(reader: Reader) -> Sequence[Reader]:
@@ -114,9 +117,9 @@ def _first_history(
 ) -> Histories:
     for copy in copies[:-1]:
         with suppress(NoHistory):
-            if found := copy.view._load(names, superseded):
+            if found := copy.view.loader.load(names, superseded):
                 return found
-    return copies[-1].view._load(names, superseded)
+    return copies[-1].view.loader.load(names, superseded)
 
 
 def _distinct(locations: Sequence[str]) -> list[str]:

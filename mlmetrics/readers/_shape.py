@@ -24,8 +24,8 @@ def check_shape(run: RunInfo, files: list[FileProgress]) -> None:
     _all_are((str,), [*run.params.keys(), *run.metrics])
     _all_are((str, type(None)), [run.name, run.note])
     _all_are((int, float, type(None)), [run.rank, run.total_steps])
-    _all_are((int, float), [run.start_time, run._heartbeat, run._heartbeat_interval])
-    for attempt in run._attempts:
+    _all_are((int, float), [run.start_time, run.liveness.heartbeat, run.liveness.interval])
+    for attempt in run.attempts:
         _all_are((int, float), [attempt.number, attempt.start, attempt.end])
         _all_are((int, float, type(None)), [attempt.resume_step])
     for file in files:

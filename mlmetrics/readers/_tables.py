@@ -23,7 +23,8 @@ from mlmetrics._formats.tables.table import Unreadable
 from mlmetrics._formats.tensorboard.liveness import idle_timeout
 from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.storage import as_text
-from mlmetrics._model import Metrics
+from mlmetrics._model import Metrics, with_liveness
+from mlmetrics._model.loader import HistoryLoader
 from mlmetrics._util.env import env
 from mlmetrics.readers._history_reader import HistoryReader, named_histories
 from mlmetrics.readers._view import RunView, without_history
@@ -103,7 +104,7 @@ class TableReader(HistoryReader):
 
     def _exported(self, view: RunView) -> RunView:
         # Or a gateway would be left with a lost run.
-        if self._final and view.state == "running" and view._may_have_ended:
+        if self._final and view.state == "running" and view.liveness.may_have_ended:
             view = replace(view, state="finished", end_time=_last_time(view))
         job, run_id = self._exported_as(view)
         return replace(view, job=job, run_id=run_id)
@@ -179,13 +180,14 @@ class TableReader(HistoryReader):
             run_id,
             named_histories(series, self._options),
             params={**first.params, **params},
-            # Where no state is recorded, a trial that has just ended looks like one that goes on.
-            **{"state": "running", "_may_have_ended": "state" not in first.fields, **first.fields},
+            **{"state": "running", **first.fields},
         )
+        # Where no state is recorded, a trial that has just ended looks like one that goes on.
+        view = with_liveness(view, may_have_ended="state" not in first.fields)
         if first.summaries is None:
             return view
         chosen = {n: each for n, each in first.summaries.items() if self._options.selects(n)}
-        return replace(view, metrics=Metrics(chosen), _load=_NO_CURVES)
+        return replace(view, metrics=Metrics(chosen), loader=HistoryLoader(_NO_CURVES))
 
     def _as_of_now(self, view: RunView, modified: float) -> RunView:
         """Most logs have no end marker, so a run has finished when its files have been idle."""
@@ -195,8 +197,8 @@ class TableReader(HistoryReader):
         # A copy of an old file is new to the file system, but its times, if it has any, are old.
         last = _last_time(view)
         if now - min(last, modified) < self._idle:
-            return replace(view, _heartbeat=now)
-        state = "finished" if view._may_have_ended else "lost"
+            return with_liveness(view, heartbeat=now)
+        state = "finished" if view.liveness.may_have_ended else "lost"
         return replace(view, state=state, end_time=last if state == "finished" else None)
 
     def _params(self, path: Path | None) -> Mapping[str, Any]:

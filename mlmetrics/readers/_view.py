@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
+from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from mlmetrics._model import (
     ENDED,
     MAX_PARAMS,
     VIEW_STATES,
+    Liveness,
     Metrics,
     NoHistory,
     NotFound,
@@ -23,23 +25,23 @@ from mlmetrics._model import (
     heartbeat_ceased,
     heartbeat_interval,
 )
-from mlmetrics._model.history import History, RunningSummary, extremes
+from mlmetrics._model.arrays import within
+from mlmetrics._model.columns import extremes
+from mlmetrics._model.downsampling import Downsampler
+from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.loader import Histories, HistoryLoader, LoadHistories, LoadsInParts
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.params import flatten
+from mlmetrics._model.run import current_fields
 from mlmetrics._util.checks import finite, one_of, whole
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import logger, short_repr
+from mlmetrics._util.plain import INTERNAL
 from mlmetrics.readers._frames import points_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
-
-Histories = Mapping[str, History]
-# Takes the names wanted (None for all) and whether to add superseded points.
-LoadHistories = Callable[[Collection[str] | None, bool], Histories]
-# Takes an attempt's number and a time. Gives all its points from then on, each metric's by time.
-LoadAttempt = Callable[[int, float], Histories]
 
 
 def without_history(reason: str) -> LoadHistories:
@@ -67,8 +69,9 @@ class RunView(RunInfo):
     Pickling a view loads its histories and stores them with it, in place of the source.
     """
 
-    _load: LoadHistories = field(default=_NO_POINTS, repr=False, compare=False)
-    _load_attempt: LoadAttempt | None = field(default=None, repr=False, compare=False)
+    loader: HistoryLoader = field(
+        default=HistoryLoader(_NO_POINTS), compare=False, metadata=INTERNAL
+    )
 
     @staticmethod
     def from_points(
@@ -105,22 +108,23 @@ class RunView(RunInfo):
             params=dict(islice(flatten(params or {}), MAX_PARAMS)),
             labels={name: str(value) for name, value in (labels or {}).items()},
             metrics=Metrics({name: RunningSummary.of(h).summary() for name, h in held.items()}),
-            _heartbeat=time.time() if state == "running" else end,
-            _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
-            _load=partial(_from_memory, held, held),
+            liveness=Liveness(
+                time.time() if state == "running" else end, heartbeat_interval(DEFAULT_INTERVAL)
+            ),
+            loader=HistoryLoader(partial(_from_memory, held, held)),
             **other_fields,
         )
 
     def history(self, name: str, *, superseded: bool = False) -> History:
         """One metric's points, in the order logged. `superseded` adds those that a resume undid."""
-        found = self._load([name], superseded)
+        found = self.loader.load([name], superseded)
         if name not in found and name not in self.metrics:
             raise NotFound("metric", name, self.metrics)
         return found.get(name) or History()
 
     def histories(self, *, superseded: bool = False) -> Mapping[str, History]:
         """The history of every metric."""
-        return self._load(None, superseded)
+        return self.loader.load(None, superseded)
 
     def downsampled(
         self, name: str, *, buckets: int = 1000, start: int | None = None, stop: int | None = None
@@ -129,8 +133,6 @@ class RunView(RunInfo):
 
         Each part of the range keeps its first, last, least, greatest and first non-finite point.
         """
-        from mlmetrics.readers._curves import downsample
-
         for step, source in ((start, "start"), (stop, "stop")):
             if step is not None:
                 finite(step, source)
@@ -187,14 +189,53 @@ class RunView(RunInfo):
             # Where nothing was superseded, the points are stored once.
             whole.update((n, h) for n, h in kept.items() if len(h) == len(whole.get(n, ())))
             load = partial(_from_memory, kept, whole)
-        return partial(RunView, **_fields_of(self), _load=load), ()
+        return partial(RunView, **_fields_of(self), loader=HistoryLoader(load)), ()
 
     # Copies share the loader, which gives the same points at each call, so copying reads nothing.
     def __copy__(self) -> RunView:
-        return RunView(**_fields_of(self), _load=self._load)
+        return RunView(**_fields_of(self), loader=self.loader)
 
     def __deepcopy__(self, copied: dict[int, Any]) -> RunView:
-        return RunView(**copy.deepcopy(_fields_of(self), copied), _load=self._load)
+        return RunView(**copy.deepcopy(_fields_of(self), copied), loader=self.loader)
+
+
+def _also_from_old_pickles(init: Callable[..., None]) -> Callable[..., None]:
+    """Up to release 0.2.0, a view was pickled as a call of the class, with the fields of then."""
+
+    @wraps(init)
+    def __init__(self: RunView, **given: Any) -> None:
+        if "_load" in given:
+            loader = HistoryLoader(given.pop("_load"))
+            given = {**current_fields(given), "loader": loader}
+        init(self, **given)
+
+    return __init__
+
+
+RunView.__init__ = _also_from_old_pickles(RunView.__init__)  # type: ignore[method-assign]
+
+
+def chunks(view: RunView, names: Collection[str]) -> Iterator[Histories]:
+    """The histories in consecutive parts. Only a journal gives more than one."""
+    load = view.loader.load
+    if isinstance(load, LoadsInParts):
+        return load.chunks(names)
+    return iter([load(None if view.metrics.keys() == set(names) else names, False)])
+
+
+def downsample(
+    view: RunView,
+    names: Collection[str],
+    buckets: int,
+    start: float | None = None,
+    stop: float | None = None,
+) -> dict[str, History]:
+    """`view.downsampled` for several metrics in one pass. Those without points are left out."""
+    found: dict[str, Downsampler] = defaultdict(lambda: Downsampler(buckets))
+    for chunk in chunks(view, names):
+        for name, part in chunk.items():
+            found[name].add(within(part, start, stop))
+    return {name: found[name].history() for name in names if name in found and found[name].count}
 
 
 def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> RunView:
@@ -204,7 +245,7 @@ def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> 
         alive = not heartbeat_ceased(run, time.time())
     if run.state == "running" and not alive:
         given["state"] = "lost"
-    return RunView(**given, _load=load)
+    return RunView(**given, loader=HistoryLoader(load))
 
 
 def _at_step_of(wanted: Point, history: History) -> Point | None:

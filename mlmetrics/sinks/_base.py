@@ -23,10 +23,10 @@ class Batch:
     attempt: int = 1
     #: Set once in a resumed attempt: earlier attempts' points beyond this step are superseded.
     resume_step: int | None = None
-    # Whether the sink refused these points before, and may since have had later ones.
-    _resent: bool = field(default=False, repr=False)
-    # Whether another batch follows at once.
-    _more: bool = field(default=False, repr=False)
+    #: Whether the sink refused these points before, and may since have had later ones.
+    resent: bool = field(default=False, repr=False)
+    #: Whether another batch follows at once.
+    more: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,30 @@ def open_copy(sink: BaseSink, state: Any) -> BaseSink:
     own = copy.copy(sink)
     own.open(state)
     return own
+
+
+def from_target(kind: type[BaseSink], target: str | None) -> BaseSink:
+    """A built-in sink, from the text after `kind=`."""
+    return kind._from_target(target)
+
+
+def variables_read_by(kind: type[BaseSink]) -> tuple[str, ...]:
+    return kind._variables
+
+
+def destination_of(sink: BaseSink) -> str | None:
+    """What identifies the destination, if a later run may send there what an earlier one left."""
+    return sink._destination
+
+
+def store_of(sink: BaseSink) -> Store | None:
+    """Of an opened sink, if its destination can be asked what it has of the run."""
+    return sink._store
+
+
+def is_up(sink: BaseSink, timeout: float) -> bool:
+    """Whether the destination answers. Any thread may ask, also while a send hangs."""
+    return sink._is_up(timeout)
 
 
 def cursor_key(sink: BaseSink) -> str | None:

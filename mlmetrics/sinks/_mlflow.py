@@ -117,7 +117,7 @@ class MLflow(BaseSink):
     def _open(self, run: RunInfo, timeout: float) -> None:
         self._client = self._client or self._mlflow.MlflowClient(self._uri)
         # Runs that are only being exported from this process are not the active run's.
-        if self._active and run._attempts and run._attempts[-1].start >= self._made_at:
+        if self._active and run.attempts and run.attempts[-1].start >= self._made_at:
             self._id, self._joined = self._active, True
         found = self._known() or self._find_or_create(run, timeout)
         self._id = found.info.run_id

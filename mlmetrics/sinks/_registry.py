@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mlmetrics._util import plugins
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce, logger, without_credentials
-from mlmetrics.sinks._base import BaseSink, Sink
+from mlmetrics.sinks._base import BaseSink, Sink, from_target, variables_read_by
 from mlmetrics.sinks._external import from_object, from_plugin
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def make(description: object, source: str = "") -> BaseSink:
     try:
         if kind in installed:
             return from_plugin(installed[kind], kind, target or None)
-        return class_of(kind)._from_target(target or None)
+        return from_target(class_of(kind), target or None)
     except (ValueError, OSError) as error:
         raise ValueError(without_credentials(f"{prefix}{kind}: {error}")) from None
 
@@ -75,7 +75,7 @@ def class_of(kind: str) -> type[BaseSink]:
 
 def variables() -> list[str]:
     """The environment variables that any built-in kind reads."""
-    return list(dict.fromkeys(name for kind in KINDS for name in class_of(kind)._variables))
+    return list(dict.fromkeys(name for kind in KINDS for name in variables_read_by(class_of(kind))))
 
 
 def in_environment() -> list[tuple[str, str]]:

@@ -72,7 +72,7 @@ class TensorBoard(BaseSink):
         if not self._size:
             yield encode.version(run.start_time)
         if batch.resume_step is not None:
-            began = next((a.start for a in run._attempts if a.number == batch.attempt), now)
+            began = next((a.start for a in run.attempts if a.number == batch.attempt), now)
             # TensorBoard takes the first marker that it meets for the start of the run.
             yield encode.session(began, batch.resume_step + 1, schema.START) * 2
         if repr(run.params) != repr(self._params):  # NaN differs from itself.

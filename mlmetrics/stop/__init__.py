@@ -21,7 +21,7 @@ from mlmetrics.stop._reason import kind_of, reason
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from mlmetrics._model.summaries import RunningSummary
+    from mlmetrics._model.history import RunningSummary
     from mlmetrics.readers import Reader, RunView
 
 __all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]

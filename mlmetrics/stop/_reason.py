@@ -19,7 +19,7 @@ def reason(kind: str, details: str) -> Reason:
 
 def kind_of(run: RunInfo) -> str:
     """Such as "Plateau". Servers and journals of 0.1.0 keep only the text, which begins with it."""
-    if run._stop_kind is not None:
-        return run._stop_kind
+    if run.stop_kind is not None:
+        return run.stop_kind
     kind, colon, _ = (run.stop_reason or "").partition(":")
     return kind if colon else ""

@@ -15,20 +15,19 @@ from urllib.parse import urlsplit
 
 from mlmetrics import stop
 from mlmetrics._model import Metrics, RunError
+from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics._model.measures import words
 from mlmetrics._model.values import as_number, param_key
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.readers._events import EventReader
 from mlmetrics.readers._several import parts
-from mlmetrics.readers._view import Histories
 from mlmetrics.stop._reason import kind_of
 
 # The fields of a run that are held as they are. `_Filter.run` adds parts of a few others.
 _RESULTS = frozenset(
     {"state", "start_time", "end_time", "metrics", "objective", "rank", "total_steps", "partial"}
-    | {"heartbeat", "heartbeat_interval", "attempts", "seconds_left", "order", "stop_kind"}
-    | {"may_have_ended", "load", "load_attempt"}
+    | {"liveness", "attempts", "seconds_left", "order", "stop_kind", "loader"}
 )
 # These are matched against the words of a param's or label's name.
 _HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$")
@@ -149,7 +148,7 @@ class _Filter:
             for each in _withheld(run, self._defining)
             if each[0] in ("text params", "labels", "provenance")
         ]
-        listed = {
+        listed: dict[str, Any] = {
             "job": self._identifier(run.job),
             "run_id": self._identifier(run.run_id),
             "name": run.name and self._identifier(run.name),
@@ -162,7 +161,7 @@ class _Filter:
         emptied: dict[str, Any] = {
             each.name: each.default if each.default_factory is MISSING else each.default_factory()
             for each in fields(run)
-            if each.name.lstrip("_") not in _RESULTS
+            if each.name not in _RESULTS
         }
         return replace(run, **emptied | listed)
 
@@ -174,11 +173,11 @@ class _Filter:
             return run
 
         def load(names: Collection[str] | None, superseded: bool) -> Histories:
-            found = run._load(names and [old.get(name, name) for name in names], superseded)
+            found = run.loader.load(names and [old.get(name, name) for name in names], superseded)
             return {new[name]: history for name, history in found.items() if name in new}
 
         metrics = Metrics({new[name]: summary for name, summary in run.metrics.items()})
-        return replace(run, metrics=metrics, _load=load, _load_attempt=None)
+        return replace(run, metrics=metrics, loader=HistoryLoader(load))
 
     def _params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         held = {}

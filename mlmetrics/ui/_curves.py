@@ -25,7 +25,8 @@ from mlmetrics.analysis._curves import (
 from mlmetrics.analysis._limits import limits_without_spikes
 from mlmetrics.analysis._outcome import outcome
 from mlmetrics.readers import NoHistory, RunView
-from mlmetrics.readers._curves import LiveCurves, downsample
+from mlmetrics.readers._curves import LiveCurves
+from mlmetrics.readers._view import downsample
 from mlmetrics.ui._catalog import key_of
 from mlmetrics.ui._scope import Query, Scope
 from mlmetrics.ui._table import ranking_of
@@ -145,7 +146,7 @@ class Curves:
         return kept
 
     def _resumes(self, run: RunView, style: Style) -> list[float]:
-        later = run._attempts[1:]
+        later = run.attempts[1:]
         if style.x == "time" or not later:
             return [training_time(run, run.start_time, attempt.start) for attempt in later]
         name = style.metric if style.x == "step" else style.x

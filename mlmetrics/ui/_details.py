@@ -65,7 +65,7 @@ def run_detail(run: RunView, version: str = "") -> Answer:
         "params": _pairs(run.params),
         "labels": _pairs(run.labels),
         "provenance": _pairs(run.provenance or {}),
-        "attempts": run._attempts,
+        "attempts": run.attempts,
         "metrics": [_metric(run, name) for name in metric_names([run])],
     }
 

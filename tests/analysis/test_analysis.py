@@ -119,7 +119,7 @@ def test_times_run_from_the_runs_start_or_the_given_one():
 
 def test_the_time_between_attempts_is_left_out():
     attempts = (Attempt(1, -5, 1), Attempt(2, 8, 12), Attempt(3, 18, 30))
-    summary = summarize(view({"accuracy": ACCURACY}, _attempts=attempts), GOAL)
+    summary = summarize(view({"accuracy": ACCURACY}, attempts=attempts), GOAL)
     assert summary["time_to_accuracy"] == Point(2, 8, 10)
     assert summary["total_wall_time"].value == 22
 

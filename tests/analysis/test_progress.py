@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from mlmetrics._model import Attempt
+from mlmetrics._model.loader import HistoryLoader
 from mlmetrics.analysis import progress
 from mlmetrics.readers import RunView
 from mlmetrics.readers._view import without_history
@@ -31,9 +32,9 @@ def test_the_time_left_follows_from_the_pace_of_training(points, fraction, left)
 
 def test_a_resumed_run_has_the_pace_of_its_own_attempt():
     run = running([(1, 1), (400, 4000), (410, 9010), (500, 9100)])
-    run = replace(run, _attempts=(Attempt(1, 0, 4000), Attempt(2, 9000, 9100, resume_step=400)))
+    run = replace(run, attempts=(Attempt(1, 0, 4000), Attempt(2, 9000, 9100, resume_step=400)))
     assert progress(run).seconds_left == 500
-    assert progress(replace(run, _load=without_history("none"))).seconds_left == 500
+    assert progress(replace(run, loader=HistoryLoader(without_history("none")))).seconds_left == 500
 
 
 def test_there_is_no_progress_without_a_total_and_no_time_left_after_the_end():

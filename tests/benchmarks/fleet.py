@@ -82,7 +82,7 @@ class SimulatedRun(Feed):
                 if self.summaries.setdefault(name, one) is not one:
                     self.summaries[name].add(one)
         metrics = {name: each.summary() for name, each in self.summaries.items()}
-        return replace(self.state, metrics=metrics, _attempts=(Attempt(1, self.start, now),))
+        return replace(self.state, metrics=metrics, attempts=(Attempt(1, self.start, now),))
 
     def take(self, max_points):
         points = self.unsent[:max_points]

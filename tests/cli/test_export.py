@@ -215,7 +215,7 @@ def test_what_a_sink_refused_is_offered_by_each_later_export(probe):
     for _ in range(2):
         export("--to", "probe")
     assert probe.steps() == missing and 150 in missing
-    assert [(batch._resent, batch.run.state) for batch in probe.batches] == [(True, "finished")]
+    assert [(batch.resent, batch.run.state) for batch in probe.batches] == [(True, "finished")]
 
 
 def test_a_lost_run_is_passed_on_as_lost(gateway, prometheus, probe):

@@ -101,7 +101,7 @@ def test_a_followed_run_is_alive_until_it_is_killed(follow, gateway):
         process = follow(".mlmetrics", f"pushgateway={gateway.url}", "--until-end", interval=1)
         until(lambda: state(gateway, "one") == "running")
         # The run promises a beat every 0.3 s, which an export at this pace cannot pass on.
-        assert mlmetrics.read(gateway.url).run("one")._heartbeat_interval >= 3
+        assert mlmetrics.read(gateway.url).run("one").liveness.interval >= 3
     finally:
         trainer.kill()
         trainer.communicate()

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from mlmetrics._journal.superseding import rows_up_to
+from mlmetrics._journal.state import rows_up_to
 
 
 def test_the_rows_up_to_a_step_are_kept_in_whatever_order_steps_come():

@@ -7,7 +7,7 @@ from tests.support import ROOT
 # In the order of the table.
 CONSTANTS = """
     _model:MAX_NAMES _model:MAX_NAME_LENGTH _model:MAX_STEP _model.scalars:_MAX_ENTRIES
-    _model.scalars:_MAX_DEPTH _model.description:MAX_NOTE_LENGTH _journal.error_note:_MAX_MESSAGE
+    _model.scalars:_MAX_DEPTH _model.description:MAX_NOTE_LENGTH _journal.journal:_MAX_MESSAGE
     _model:MAX_PARAMS _core.param_notes:_MAX_DEFAULT_PARAMS _model.params:MAX_SIZE
     _model.params:MAX_SIZE/_model.params:_ITEM _model.params:_MAX_TOTAL_SIZE
     _formats.prometheus.schema:LONGEST_LABEL _formats.prometheus.schema:_LABEL_BYTES

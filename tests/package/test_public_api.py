@@ -12,6 +12,7 @@ import re
 
 import mlmetrics
 from mlmetrics._formats.prometheus.schema import HELP
+from mlmetrics._util.plain import public_fields
 from mlmetrics.sinks._registry import KINDS
 from tests.support import ROOT, need, run_script
 
@@ -38,7 +39,7 @@ def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("mlmetrics")]
     theirs = [base for base in kind.__mro__ if base not in ours]
     if dataclasses.is_dataclass(kind):
-        yield from (f".{f.name}" for f in dataclasses.fields(kind) if not f.name.startswith("_"))
+        yield from (f".{name}" for name in public_fields(kind))
     if "__init__" in {name for base in ours for name in vars(base)} and not kind.__dict__.get(
         "_is_protocol"
     ):

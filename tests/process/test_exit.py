@@ -254,7 +254,7 @@ def test_a_run_without_heartbeat_is_lost_to_the_gateways_reader(gateway):
     process = start_script(script, env={f"MLMETRICS_{k}": v for k, v in settings.items()})
     reader = mlmetrics.read(gateway.url)
     first = until(lambda: [view for view in reader.runs() if view.metrics])[0]
-    until(lambda: reader.run("r")._heartbeat > first._heartbeat + 3)
+    until(lambda: reader.run("r").liveness.heartbeat > first.liveness.heartbeat + 3)
     assert reader.run("r").state == "running"
     process.kill()
     wait_for(process, status=-signal.SIGKILL)

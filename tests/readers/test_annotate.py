@@ -20,7 +20,10 @@ def test_nothing_else_changes(state, warnings_):
     after = reader.annotate("a", name="base", note="two\nlines", labels={"keep": "yes"})
     assert (after.state, *annotations(after)) == (state, "base", "two\nlines", {"keep": "yes"})
     assert dataclasses.replace(after, name=None, note=None, labels={}) == before
-    assert (after._attempts, after._heartbeat) == (before._attempts, before._heartbeat)
+    assert (after.attempts, after.liveness.heartbeat) == (
+        before.attempts,
+        before.liveness.heartbeat,
+    )
     assert list(after.history("loss")) == list(before.history("loss"))
     assert not warnings_()
 

@@ -11,7 +11,8 @@ import mlmetrics
 from mlmetrics._model.downsampling import Downsampler
 from mlmetrics._util.files import Descriptor
 from mlmetrics.readers import History, RunView
-from mlmetrics.readers._curves import LiveCurves, chunks
+from mlmetrics.readers._curves import LiveCurves
+from mlmetrics.readers._view import chunks
 from tests.support import require
 
 

@@ -157,13 +157,13 @@ def assert_resumed(view):
     assert view.params == {"lr": 0.2}
     assert view.metrics.keys() == {"loss", "accuracy", "late_start"}
     assert math.isnan(view.metrics["late_start"].last) and view.metrics["late_start"].min is None
-    assert [attempt.resume_step for attempt in view._attempts] == [None, 10, 12]
+    assert [attempt.resume_step for attempt in view.attempts] == [None, 10, 12]
 
 
 def test_resumes_are_read_from_remote_write_alone(prometheus, job):
     view = assert_same(prometheus, resume_twice(prometheus))
     assert_resumed(view)
-    assert view._attempts == mlmetrics.read().run("r")._attempts
+    assert view.attempts == mlmetrics.read().run("r").attempts
 
 
 def test_resumes_are_read_from_victoriametrics(victoria, job):

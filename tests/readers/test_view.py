@@ -69,7 +69,7 @@ def test_a_pickle_holds_the_histories_and_outlives_the_files(source):
     stored = pickle.dumps(view)
     shutil.rmtree(source)
     loaded = pickle.loads(pickle.dumps(pickle.loads(stored)))
-    assert (loaded, loaded._attempts) == (view, view._attempts)
+    assert (loaded, loaded.attempts) == (view, view.attempts)
     assert (values(loaded), values(loaded, superseded=True)) == ([1, 2, 30], [1, 2, 3, 30])
     with pytest.raises(NotFound):
         loaded.metrics["n"]

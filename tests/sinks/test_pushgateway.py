@@ -9,6 +9,7 @@ import trustme
 import yaml
 
 import mlmetrics
+from mlmetrics._util.plain import public_fields
 from mlmetrics.sinks import Http, Pushgateway
 from tests.support import until
 from tests.support.faults import Proxy
@@ -19,7 +20,7 @@ ODD = ["a/b", "a b", "q\"u'o", "new\nline\r", "..", "损失 ü 🙂", "back\\sla
 
 def facts(view):
     """Comparable even with NaN in them."""
-    public = {name: value for name, value in vars(view).items() if not name.startswith("_")}
+    public = {name: getattr(view, name) for name in public_fields(view) if name != "attempts"}
     public["metrics"] = {name: repr(vars(summary)) for name, summary in view.metrics.items()}
     public["provenance"] = (view.provenance or {}).get("git.commit")  # The rest stays local.
     return public

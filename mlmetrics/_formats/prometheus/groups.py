@@ -76,7 +76,9 @@ def runs_in(groups: Iterable[Group], on_damage: Callable[[object], None]) -> Ite
             except MALFORMED:
                 on_damage(group["labels"])
         if states:
-            run, source = max(states, key=lambda each: (order_of(each[0]), each[0]._heartbeat))
+            run, source = max(
+                states, key=lambda each: (order_of(each[0]), each[0].liveness.heartbeat)
+            )
             attempts = [group["labels"]["attempt"] for _, group in states if group is not main]
             yield Held(run, source, main, attempts)
 

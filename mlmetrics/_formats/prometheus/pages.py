@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from mlmetrics._formats.prometheus import query
 from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
 from mlmetrics._model import RunInfo, cutoff
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, extend_columns, extend_history
 
 TIMEOUT = 60.0
 PAGE = 25_000
@@ -39,12 +39,12 @@ def histories(
         for page in _pages(api, query.selector([HISTORY_STEP], *matchers), first, last):
             for key, rows in _rows(api.raw(both, *page, timeout=TIMEOUT), run, superseded):
                 times, steps, values = zip(*rows, strict=True)
-                found[key]._extend(map(int, steps), values, (time / 1000 for time in times))
+                extend_columns(found[key], map(int, steps), values, (time / 1000 for time in times))
     # By attempt, and not by time: an attempt's clock may be behind that of the one before.
     joined: dict[str, History] = {}
     for (_, metric), history in sorted(found.items()):
         if joined.setdefault(metric, history) is not history:
-            joined[metric]._add(history)
+            extend_history(joined[metric], history)
     return joined
 
 
@@ -77,7 +77,7 @@ def _rows(
         attempt = int(labels.get("attempt", 1))
         if not attempt and not superseded:
             continue  # An older attempt that came after the newest, whose summaries lack it.
-        limit = None if superseded else cutoff(run._attempts, attempt)
+        limit = None if superseded else cutoff(run.attempts, attempt)
         if rows := rows if limit is None else [row for row in rows if row[1] <= limit]:
             parts[attempt, labels["metric"]].append(rows)
     for part, each in parts.items():

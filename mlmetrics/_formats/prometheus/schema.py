@@ -10,7 +10,15 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._formats import description
-from mlmetrics._model import RESERVED_LABELS, STATES, AttemptOrder, Metrics, RunInfo, Summary
+from mlmetrics._model import (
+    RESERVED_LABELS,
+    STATES,
+    AttemptOrder,
+    Liveness,
+    Metrics,
+    RunInfo,
+    Summary,
+)
 from mlmetrics._model.progress import fraction_done, seconds_left
 
 VERSION = "1"
@@ -108,9 +116,9 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
     for state in STATES:
         yield Sample(STATE, {"state": state}, state == current)
     yield Sample(START, {}, run.start_time)
-    yield Sample(HEARTBEAT, {}, run._heartbeat if run.end_time is None else run.end_time)
-    yield Sample(HEARTBEAT_INTERVAL, {}, run._heartbeat_interval)
-    if order := run._order:
+    yield Sample(HEARTBEAT, {}, run.liveness.heartbeat if run.end_time is None else run.end_time)
+    yield Sample(HEARTBEAT_INTERVAL, {}, run.liveness.interval)
+    if order := run.order:
         yield Sample(ORDER, {}, order.rank)
         if order.start != order.rank:
             yield Sample(_ATTEMPT_START, {}, order.start)
@@ -175,10 +183,9 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         params=params,
         labels={k: v for k, v in about.items() if v and k not in RESERVED_LABELS},
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
-        _heartbeat=heartbeat,
-        _order=_order_in(single),
-        _heartbeat_interval=single.get(HEARTBEAT_INTERVAL, 0.0),
-        _seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
+        order=_order_in(single),
+        liveness=Liveness(heartbeat, single.get(HEARTBEAT_INTERVAL, 0.0)),
+        seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
         **description.decode(described, run_id),
     )
 

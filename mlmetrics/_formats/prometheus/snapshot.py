@@ -53,7 +53,7 @@ def encode(
     comes last.
     """
     columns, samples = list(schema.metric_columns(run)), list(schema.run_samples(run))
-    for attempt in run._attempts:
+    for attempt in run.attempts:
         samples.append(Sample(_ATTEMPT_START, {"attempt": str(attempt.number)}, attempt.start))
         samples.append(Sample(_ATTEMPT_END, {"attempt": str(attempt.number)}, attempt.end))
     samples += (Sample(RESUME_STEP, {"attempt": number}, step) for number, step in resumes.items())
@@ -73,7 +73,7 @@ def decode(job: str, run_id: str, time: int, given: Iterable[Sample]) -> Snapsho
         return None
     whole = len(samples) >= single.get(_SERIES, math.inf if WRITTEN in single else 0)
     start = int(single[_HISTORY_START]) if _HISTORY_START in single else None
-    return Snapshot(replace(run, _attempts=_attempts(run, samples)), time, start, whole)
+    return Snapshot(replace(run, attempts=_attempts(run, samples)), time, start, whole)
 
 
 def _of_the_run(samples: list[Sample]) -> Iterator[Sample]:

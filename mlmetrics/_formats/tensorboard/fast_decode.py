@@ -15,7 +15,7 @@ from typing import Any
 from mlmetrics._formats.tensorboard import crc, schema
 from mlmetrics._formats.tensorboard.decode import Event
 from mlmetrics._formats.tensorboard.framing import FOOTER, HEADER
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, from_columns
 
 _TIME = HEADER + 1
 _STEP = _TIME + 9
@@ -88,7 +88,7 @@ class Template:
         if matrix != expected:
             raise Mismatch
         for tag, values in zip(self.tags, columns, strict=True):
-            yield tag, History._of(steps, values, times)
+            yield tag, from_columns(steps, values, times)
 
     def _unmask(self, matrix: bytearray, count: int, ones: int) -> None:
         """Replace each stored checksum with the plain CRC that it stands for."""

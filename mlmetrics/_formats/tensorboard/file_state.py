@@ -15,7 +15,7 @@ from mlmetrics._formats.tensorboard.purges import Purge, Purges
 from mlmetrics._formats.tensorboard.scan import Block, Scanner
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Entry, Storage
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.history import History, RunningSummary, extend_history
 
 _HEAD = 128
 # Keras writes both after each validation: the first by optimizer step, the second by epoch.
@@ -189,7 +189,7 @@ class EventFileState:
             times += history.timestamps[0], history.timestamps[-1]
         if BY_ITERATION in self.tags:
             for tag in self.validations.keys() & block.series.keys():
-                self.validations[tag]._add(block.series[tag])
+                extend_history(self.validations[tag], block.series[tag])
         times = [moment for moment in times if 0 < moment < math.inf]
         self.first_time = min([self.first_time, *times])
         self.last_time = max([self.last_time, *times])

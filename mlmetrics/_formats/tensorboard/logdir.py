@@ -30,7 +30,8 @@ from mlmetrics._formats.tensorboard.purges import Purge
 from mlmetrics._formats.tensorboard.scan import MAX_TAGS, Block
 from mlmetrics._formats.tensorboard.storage import Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
-from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model import Liveness as RunLiveness
+from mlmetrics._model.history import History, RunningSummary, extend_history, from_columns
 from mlmetrics._model.params import flatten
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import WarnOnce
@@ -75,7 +76,7 @@ class LogdirSnapshot:
                 for block in file.blocks(self.storage):
                     for name, part in self.named(file, block, superseded=superseded):
                         if names is None or name in names:
-                            found.setdefault(name, History())._add(part)
+                            extend_history(found.setdefault(name, History()), part)
         return found
 
 
@@ -86,7 +87,7 @@ def _stepped(history: History, mapping: TagMapping, clock: EpochClock | None) ->
         steps = array("q", map(clock.step, history.steps, history.timestamps))
     else:
         steps = array("q", [step + (step < 2**63 - 1) for step in history.steps])
-    return History._of(steps, history.values, history.timestamps)
+    return from_columns(steps, history.values, history.timestamps)
 
 
 class Logdir:
@@ -200,8 +201,7 @@ class Logdir:
             end_time=None if now else end,
             params=dict(islice(flatten(params), MAX_PARAMS)),
             metrics=Metrics({name: summary.summary() for name, summary in summaries.items()}),
-            _heartbeat=now or end,
-            _heartbeat_interval=heartbeat_interval(DEFAULT_INTERVAL),
+            liveness=RunLiveness(now or end, heartbeat_interval(DEFAULT_INTERVAL)),
             **described,
         )
 

@@ -19,7 +19,7 @@ from mlmetrics._formats.tensorboard.framing import (
     record_size,
 )
 from mlmetrics._formats.tensorboard.purges import Purge
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, extend_columns, extend_history
 from mlmetrics._util import protobuf as wire
 
 _TAIL = 24
@@ -170,7 +170,7 @@ class Scanner:
             self._tags.add(tag)
             if tag in self._templates:  # Its earlier points come first.
                 self._retire(*self._templates[tag], block)
-            block.series[tag]._extend((event.step,), (number.value,), (event.time,))
+            extend_columns(block.series[tag], (event.step,), (number.value,), (event.time,))
         block.times.append(event.time)
         block.params.update(event.params)
         block.description = event.description or block.description
@@ -199,4 +199,4 @@ class Scanner:
 def _drain(template: Template, block: Block) -> None:
     if template.records:
         for tag, history in template.drain():
-            block.series[tag]._add(history)
+            extend_history(block.series[tag], history)

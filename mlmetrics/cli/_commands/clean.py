@@ -113,7 +113,7 @@ def _is_chosen(view: RunView, args: argparse.Namespace) -> bool:
 
 
 def _silence(view: RunView) -> float:
-    return time.time() - (view._heartbeat if view.end_time is None else view.end_time)
+    return time.time() - (view.liveness.heartbeat if view.end_time is None else view.end_time)
 
 
 def _line(view: RunView) -> str:

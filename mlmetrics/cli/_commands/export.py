@@ -30,7 +30,7 @@ from mlmetrics.cli._render.format import count
 from mlmetrics.cli._render.output import note, print_json
 from mlmetrics.cli._render.progress import progress_bar
 from mlmetrics.readers import Reader
-from mlmetrics.readers._base import job_runs
+from mlmetrics.readers._base import ReaderHooks, job_runs
 from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
@@ -86,13 +86,13 @@ def run(args: argparse.Namespace) -> int:
 
     def find(last: bool) -> list[Source]:
         _options.narrow_to_id(reader, args)
-        sources = reader._sources(args.job, args.run)
+        sources = ReaderHooks(reader).sources(args.job, args.run)
         if args.where:
             # A run that has passed once is sent to its end, even when it passes no longer.
             passed.update(_passing(reader, args, sources, strict=not follow))
             sources = [source for source in sources if (source.job, source.run_id) in passed]
         if last:
-            reader._finish_export()
+            ReaderHooks(reader).finish_export()
         return sources
 
     interval = args.interval or _default_interval()
@@ -130,7 +130,10 @@ def _passing(
         if (view.job, view.run_id) in known:
             yield view.job, view.run_id
         elif args.run is None or len(known) == 1:  # MLMETRICS_JOB may rename another tool's run.
-            yield from ((each.job, each.run_id) for each in reader._sources(view.job, view.run_id))
+            yield from (
+                (each.job, each.run_id)
+                for each in ReaderHooks(reader).sources(view.job, view.run_id)
+            )
 
 
 def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
@@ -156,7 +159,7 @@ def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
         # A directory of runs is read as such, whatever else is in it.
         loops = inside and not isinstance(reader, DirectoryReader)
     elif kind in ("jsonl", "mlflow"):
-        loops = reader._reads(target or "")
+        loops = ReaderHooks(reader).reads(target or "")
     else:
         loops = kind in ("pushgateway", "remote-write") and ((read_url(target) or target) == source)
     if loops:

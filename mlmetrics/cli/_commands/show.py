@@ -27,7 +27,8 @@ from mlmetrics.cli._render.sparklines import sparklines
 from mlmetrics.cli._render.table import Cell, Column, natural_width, table
 from mlmetrics.cli._render.terminal import BOLD, CYAN, DIM, RED, Terminal
 from mlmetrics.readers import History, NoHistory, RunView
-from mlmetrics.readers._curves import chunks, expected_counts
+from mlmetrics.readers._curves import expected_counts
+from mlmetrics.readers._view import chunks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -95,8 +96,8 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     elif view.metrics:
         latest = max(summary.timestamp for summary in view.metrics.values())
         facts.append(f"last logged {format.duration(now - latest)} ago")
-    if len(view._attempts) > 1:
-        facts.append(format.count(len(view._attempts), "attempt"))
+    if len(view.attempts) > 1:
+        facts.append(format.count(len(view.attempts), "attempt"))
     yield ", ".join(facts)
 
 

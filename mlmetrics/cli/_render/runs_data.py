@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from mlmetrics._model import Point
+from mlmetrics._util.plain import public_fields
 from mlmetrics.analysis import divergence, progress
 from mlmetrics.cli import _select
 from mlmetrics.cli._render.runs_table import RunsTable
@@ -29,8 +30,7 @@ def entries(views: Sequence[RunView], args: argparse.Namespace) -> list[dict[str
 
 def entry(view: RunView, shown: RunView) -> dict[str, Any]:
     """The fields of `shown`, which is `view` with fewer metrics, and what follows from them all."""
-    names = (field.name for field in fields(shown) if not field.name.startswith("_"))
-    own = {name: getattr(shown, name) for name in names}
+    own = {name: getattr(shown, name) for name in public_fields(shown)}
     return {**own, "divergence": divergence(view), "progress": progress(view)}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from mlmetrics._model.arrays import ranges
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, columns_of
 from mlmetrics.cli._render.terminal import Terminal
 
 # The least and the greatest value of a cell. Both are NaN if one of its values is not finite.
@@ -31,7 +31,7 @@ def sparklines(
     for chunk in chunks:
         columns, starts, owners, offset = [], list[int](), [], 0
         for name, part in chunk.items():
-            (before, last), values = seen.get(name, (0, -1)), part._columns()[1]
+            (before, last), values = seen.get(name, (0, -1)), columns_of(part)[1]
             count = len(values) if counts is None else counts.get(name, 1)
             if size := len(values):
                 first, own_starts = _cell_starts(before, size, count, cells)

@@ -104,7 +104,7 @@ class TrainJob(HttpSink):
         if run.state in ("finished", "stopped"):
             return {**status, "progressPercentage": 100, "estimatedRemainingSeconds": 0}
         if self._total:
-            run = self._pace.stamp(replace(run, total_steps=self._total, _seconds_left=None))
+            run = self._pace.stamp(replace(run, total_steps=self._total, seconds_left=None))
         if run.total_steps and run.metrics:
             percent = 100 * step_reached(run) // run.total_steps
             status["progressPercentage"] = min(max(percent, 0), 100)

@@ -93,13 +93,13 @@ class Otlp(HttpSink):
             self._state = _Upload((), 1)
         try:
             self._upload(self._points, batch.run, timeout)
-            is_due = not batch._more or time.monotonic() - self._state_at > _STATE_INTERVAL
+            is_due = not batch.more or time.monotonic() - self._state_at > _STATE_INTERVAL
             if not self._state.answered and (is_due or batch.resume_step is not None):
                 self._state = _Upload(_state_samples(batch), 1)
                 self._state_at = time.monotonic()
             self._upload(self._state, batch.run, timeout)
         finally:
-            if not batch._more:
+            if not batch.more:
                 self._client.close()
         points, state = self._points, self._state
         self._batch, self._points, self._state = None, _Upload((), 2), _Upload((), 1)

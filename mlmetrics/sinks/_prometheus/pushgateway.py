@@ -81,7 +81,7 @@ class Pushgateway(HttpSink):
         if store and store.superseded:
             return
         body = self._render(run, {})
-        rank = run._order.rank if run._order and store and store.has_predecessor else None
+        rank = run.order.rank if run.order and store and store.has_predecessor else None
         if rank:
             with suppress(Rejected):  # A proxy may allow only the run's own group.
                 path = groups.copy_path(run, rank)

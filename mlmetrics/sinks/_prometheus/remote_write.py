@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from mlmetrics._formats.prometheus import remote_write, snapshot
 from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
-from mlmetrics._model import RunInfo, heartbeat_ceased
+from mlmetrics._model import RunInfo, heartbeat_ceased, with_liveness
 from mlmetrics._model.succession import follows, order_of
 from mlmetrics._net.endpoint import SIGV4_REGION, Http, variables_of
 from mlmetrics.sinks._base import (
@@ -94,7 +94,7 @@ class RemoteWrite(HttpSink, SeriesSink):
         keep = False
         try:
             self._deliver(batch, time.monotonic() + timeout)
-            keep = batch._more
+            keep = batch.more
         finally:
             # Prometheus serves 512 connections, idle ones included, and leaves the rest waiting.
             if not keep:
@@ -103,12 +103,12 @@ class RemoteWrite(HttpSink, SeriesSink):
     def _deliver(self, batch: Batch, deadline: float) -> None:
         if batch.points is not self._points:
             self._points = batch.points
-            self._columns = self._timeline.assign(batch.points, resent=batch._resent)
+            self._columns = self._timeline.assign(batch.points, resent=batch.resent)
             number = self._store.number_of(batch.run, batch.attempt)
             self._writer.begin(replace(batch, attempt=number), self._columns)
         if batch.resume_step is not None:
             self._resumes[str(batch.attempt)] = batch.resume_step
-        if batch._more and batch.run.state != "running" and not (self._has_end or batch._resent):
+        if batch.more and batch.run.state != "running" and not (self._has_end or batch.resent):
             self._has_end = not self._write_state(batch.run, 0, deadline)
         columns = self._columns
         newest = span(columns)[1] if columns else 0
@@ -116,13 +116,13 @@ class RemoteWrite(HttpSink, SeriesSink):
         try:
             refused, refusal = self._writer.write_points(deadline)
         except MoreToSend:
-            if batch._more and self._heartbeat_is_due(batch.run):
+            if batch.more and self._heartbeat_is_due(batch.run):
                 self._write_state(batch.run, newest, deadline)
             raise
         # The state has its own request, after the points: if one is refused, the other arrives.
-        is_due = not batch._more or self._heartbeat_is_due(batch.run)
+        is_due = not batch.more or self._heartbeat_is_due(batch.run)
         of_state = self._write_state(batch.run, newest, deadline) if is_due else None
-        self._timeline.commit(columns, resent=batch._resent, refused=bool(refused))
+        self._timeline.commit(columns, resent=batch.resent, refused=bool(refused))
         self._points, self._columns = None, []
         if refusal := refusal or of_state:
             raise PartlyRejected(str(refusal), size(columns) - refused) from refusal.error
@@ -169,11 +169,11 @@ class RemoteWrite(HttpSink, SeriesSink):
                 store.to_restore = None
             return None
         refusal = self._write_snapshot(run, newest_point, deadline)
-        if refusal and refusal.cause is Cause.CONFLICT and run._order:
+        if refusal and refusal.cause is Cause.CONFLICT and run.order:
             # Another attempt, whose clock is ahead, has written since the store was last asked.
             with suppress(Unreadable):
                 stored = store.look_up(run, max(deadline - time.monotonic(), 0.05), live=True)
-                if stored and order_of(stored).start != run._order.start and follows(stored, run):
+                if stored and order_of(stored).start != run.order.start and follows(stored, run):
                     return None
                 return self._write_snapshot(run, newest_point, deadline)
         return refusal
@@ -193,7 +193,7 @@ class RemoteWrite(HttpSink, SeriesSink):
         first = min(filter(None, starts), default=None)
         common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
         if store.to_restore:
-            steps = ((str(each.number), each.resume_step) for each in run._attempts)
+            steps = ((str(each.number), each.resume_step) for each in run.attempts)
             resumes: Mapping[str, int] = {n: step for n, step in steps if step is not None}
             first = store.to_restore.history_start
         else:
@@ -223,8 +223,8 @@ def _promising(run: RunInfo, clock_lag: float = 0.0) -> RunInfo:
     """The run with the heartbeat interval that this sink can keep, by a clock that may lag."""
     if run.state != "running":
         return run
-    interval = max(run._heartbeat_interval, _LEAST_HEARTBEAT_INTERVAL)
-    return replace(run, _heartbeat_interval=interval + clock_lag // 3)
+    interval = max(run.liveness.interval, _LEAST_HEARTBEAT_INTERVAL)
+    return with_liveness(run, interval=interval + clock_lag // 3)
 
 
 def _now() -> int:

@@ -50,7 +50,7 @@ class RemoteWriteClient:
         """A retry of a batch goes through the same requests, less those that were answered."""
         self._labels = {"job": batch.run.job, "run": batch.run.run_id}
         self._labels["attempt"] = str(batch.attempt)
-        self._resent, self._began = batch._resent, int(time.time() * 1000)
+        self._resent, self._began = batch.resent, int(time.time() * 1000)
         self._answers: dict[bytes, Refusal | None] = {}
         self._unanswered: set[bytes] = set()
         self._groups = deque(self._split(columns))

@@ -66,12 +66,12 @@ class SeriesStore(Store):
             for _, clock in api.instant("vector(time())", timeout=timeout):
                 self.clock_lag = max(clock - time.time(), 0.0)
             found = self._state_at(api, run, last, timeout)
-            if found and found.run._order:
+            if found and found.run.order:
                 ranks = newest.highest_ranks(
                     api, matchers, first, last, parts=_MOST_PARTS, timeout=timeout
                 )
                 rank = max((value for _, value in ranks), default=0)
-                if rank > found.run._order.rank:
+                if rank > found.run.order.rank:
                     at = newest.last_time_of(api, labels, rank, first, last, timeout=timeout)
                     found = self._state_at(api, run, at or last, timeout)
         if not (found and found.whole) and abs(now - last) < CLOCK_SKEW:
@@ -104,7 +104,7 @@ class SeriesStore(Store):
 
     def continue_with(self, attempt: float) -> None:
         if self._found:
-            self._earlier, self._since = list(self._found.run._attempts), min(attempt, 2**31)
+            self._earlier, self._since = list(self._found.run.attempts), min(attempt, 2**31)
             self.history_start = self._found.history_start
 
     def give_way(self, timeout: float) -> None:
@@ -120,7 +120,7 @@ class SeriesStore(Store):
             return number
         if number >= self._since:
             return self._earlier[-1].number + 1 + number - int(self._since)
-        starts = [each.start for each in run._attempts if each.number == number]
+        starts = [each.start for each in run.attempts if each.number == number]
         same = (e.number for e in self._earlier for s in starts if abs(e.start - s) < ROUNDING)
         return next(same, 0)
 
@@ -132,12 +132,12 @@ class SeriesStore(Store):
             return run, resumes
         attempts = {each.number: each for each in self._earlier}
         steps = {each.number: each.resume_step for each in self._earlier}
-        for each in run._attempts:
+        for each in run.attempts:
             if each.number and (number := self.number_of(run, each.number)):
                 attempts[number] = replace(each, number=number)
                 steps[number] = resumes.get(str(each.number), steps.get(number))
         known = {str(number): step for number, step in steps.items() if step is not None}
-        return replace(run, _attempts=tuple(attempts[n] for n in sorted(attempts))), known
+        return replace(run, attempts=tuple(attempts[n] for n in sorted(attempts))), known
 
     def _state_at(
         self, api: query.Api, run: RunInfo, at: int, timeout: float

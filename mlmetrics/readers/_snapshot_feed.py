@@ -12,17 +12,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._delivery.cursor import CursorFile
-from mlmetrics._delivery.every_point_feed import EveryPointFeed, Pair, measurements
 from mlmetrics._delivery.feed import Busy, Chunk, Feed, Replaced, Source
 from mlmetrics._formats import description
 from mlmetrics._model import Attempt, NoHistory, Point, RunInfo, heartbeat_ceased
 from mlmetrics._model.history import History
-
-if TYPE_CHECKING:
-    from mlmetrics.readers._view import RunView
+from mlmetrics.readers._every_point_feed import EveryPointFeed, Pair, measurements
+from mlmetrics.readers._view import RunView
 
 Cursors = Callable[[object, str], CursorFile | None]
 
@@ -68,13 +66,13 @@ class _LatestView:
                 feed.on_view(view)
 
     def feed(self, key: str | None) -> Feed:
-        if not self.view._load_attempt and _has_history(self.view):
+        if not self.view.loader.load_attempt and _has_history(self.view):
             return EveryPointFeed(lambda: self.view, None)
         view = self.view
         # A last point is known by itself, but a position in a history only within one run.
-        identity = view.job, view.run_id, _began(view) if view._load_attempt else None
+        identity = view.job, view.run_id, _began(view) if view.loader.load_attempt else None
         file = self._cursors(identity, key) if key else None
-        feed = (_HistoryFeed if view._load_attempt else _LastPointFeed)(self, file)
+        feed = (_HistoryFeed if view.loader.load_attempt else _LastPointFeed)(self, file)
         with self.lock:
             feed.on_view(self.view)
             self._feeds.add(feed)
@@ -184,7 +182,7 @@ class _LastPointFeed(_ViewFeed):
 
 def _has_history(view: RunView) -> bool:
     try:
-        view._load((), False)
+        view.loader.load((), False)
     except NoHistory:
         return False
     return True
@@ -218,7 +216,7 @@ class _HistoryFeed(_ViewFeed):
         if self._chunks:
             last = len(self._chunks) == 1 and self._loaded_for is self._view
             return self._chunks[0]._replace(last=last)
-        attempt = self._view._attempts[-1].number if self._view._attempts else 1
+        attempt = self._view.attempts[-1].number if self._view.attempts else 1
         size = 0 if max_points else self.pending()
         return Chunk((), size, True, self._content() != self._committed, attempt)
 
@@ -256,15 +254,15 @@ class _HistoryFeed(_ViewFeed):
             if signature != self._signatures.get(name)
         }
         reached, loaded = {number: dict(times) for number, times in self._reached.items()}, []
-        attempts = view._attempts or (Attempt(1, 0, 0),)
+        attempts = view.attempts or (Attempt(1, 0, 0),)
         # While the run goes on, attempts that were over at the last load are not asked for again.
-        known = self._loaded_for._attempts if self._loaded_for and view.state == "running" else ()
+        known = self._loaded_for.attempts if self._loaded_for and view.state == "running" else ()
         open_from = known[-1].number if known else 0
         for attempt in attempts:
             new, before = {}, self._reached.get(attempt.number, {})
             since = min((before.get(name, 0.0) for name in moved), default=None)
-            if view._load_attempt and since is not None and attempt.number >= open_from:
-                for name, history in view._load_attempt(attempt.number, since).items():
+            if view.loader.load_attempt and since is not None and attempt.number >= open_from:
+                for name, history in view.loader.load_attempt(attempt.number, since).items():
                     # What is loaded for other metrics' sake may lack its beginning.
                     if name in moved or since <= before.get(name, 0.0):
                         new[name] = history[bisect(history.timestamps, before.get(name, 0.0)) :]
@@ -289,7 +287,7 @@ class _HistoryFeed(_ViewFeed):
 
 def _began(view: RunView) -> float:
     """The start of the first attempt. That of the run goes back as it learns of earlier ones."""
-    return next((attempt.start for attempt in view._attempts if attempt.number), view.start_time)
+    return next((attempt.start for attempt in view.attempts if attempt.number), view.start_time)
 
 
 def _time_of(pair: Pair) -> float:

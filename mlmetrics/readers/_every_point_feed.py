@@ -8,16 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
 from mlmetrics._model import NoHistory, Point, RunInfo
 from mlmetrics._model.history import History
-
-if TYPE_CHECKING:
-    from mlmetrics.readers._view import RunView
+from mlmetrics.readers._view import RunView
 
 Pair = tuple[str, Point]
 

@@ -1,0 +1,28 @@
+"""How a view gets its histories from its source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from mlmetrics._model.history import History
+
+Histories = Mapping[str, History]
+# Takes the names wanted (None for all) and whether to add superseded points.
+LoadHistories = Callable[[Collection[str] | None, bool], Histories]
+# Takes an attempt's number and a time. Gives all its points from then on, each metric's by time.
+LoadAttempt = Callable[[int, float], Histories]
+
+
+class HistoryLoader(NamedTuple):
+    """The calls that read a run's points. Each gives the same points every time."""
+
+    load: LoadHistories
+    load_attempt: LoadAttempt | None = None  # Only of a source that keeps attempts apart.
+
+
+@runtime_checkable
+class LoadsInParts(Protocol):
+    """A `LoadHistories` that can also give consecutive parts, in bounded memory."""
+
+    def chunks(self, names: Collection[str] | None) -> Iterator[Histories]: ...

@@ -1,0 +1,122 @@
+"""A run at one moment: its identity, state, params and summaries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+from mlmetrics._model.attempts import Attempt, AttemptOrder, RunError
+from mlmetrics._model.points import Metrics, Summary
+from mlmetrics._util.plain import INTERNAL
+
+ENDED = ("finished", "stopped", "failed", "terminated")
+# The states that a run records. A reader also reports "lost", for a run that died without a word.
+STATES = ("running", *ENDED)
+VIEW_STATES = (*STATES, "lost")
+
+
+class Objective(NamedTuple):
+    """The metric that a run is judged by, and whether "min" or "max" is better."""
+
+    metric: str
+    mode: str
+
+
+class Liveness(NamedTuple):
+    """The evidence that a run is alive, from which a reader tells `running` from `lost`."""
+
+    heartbeat: float = 0.0  # The time of its last sign of life.
+    interval: float = 0.0  # The seconds promised between heartbeats.
+    may_have_ended: bool = False  # Whether "running" only means that it logged lately.
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RunInfo:
+    """A run's identity, state, params and summaries at one moment."""
+
+    job: str
+    run_id: str
+    state: str
+    start_time: float
+    end_time: float | None = None
+    stop_reason: str | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, Summary] = field(default_factory=Metrics)
+    # Each is None where the run or its source has none.
+    name: str | None = None
+    note: str | None = None
+    objective: Objective | None = None
+    error: RunError | None = None
+    provenance: Mapping[str, str] | None = None
+    rank: int | None = None
+    total_steps: int | None = None
+    # The params that a later attempt changed, under the last attempt that had those values.
+    earlier_params: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    # Whether the summaries count points that the history lacks, as after a restart on a new disk.
+    partial: bool = False
+    # Each start or resume, oldest first. Empty where the source does not keep them.
+    attempts: Sequence[Attempt] = field(default=(), compare=False)
+    # The kind of rule that stopped it. None where the source has only the text.
+    stop_kind: str | None = field(default=None, compare=False, metadata=INTERNAL)
+    # As a sender estimated it, for sources without a history. See `progress.py`.
+    seconds_left: float | None = field(default=None, compare=False, metadata=INTERNAL)
+    liveness: Liveness = field(default=Liveness(), compare=False, metadata=INTERNAL)
+    # The last attempt's.
+    order: AttemptOrder | None = field(default=None, compare=False, metadata=INTERNAL)
+
+    def __repr__(self) -> str:
+        params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())
+        last = _first_few(f"{name!r}: {each.last:.4g}" for name, each in self.metrics.items())
+        return (
+            f"{type(self).__name__}(job={self.job!r}, run_id={self.run_id!r}, "
+            f"state={self.state!r}, params={{{params}}}, last={{{last}}})"
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(current_fields(state))
+
+
+_Run = TypeVar("_Run", bound=RunInfo)
+
+
+def current_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a run that was pickled. Up to release 0.2.0, some had an underscore."""
+    given = {name.removeprefix("_"): value for name, value in stored.items()}
+    if "heartbeat" in given:
+        beat = given.pop("heartbeat"), given.pop("heartbeat_interval")
+        given["liveness"] = Liveness(*beat, given.pop("may_have_ended", False))
+    return given
+
+
+def _first_few(items: Iterable[str], most: int = 5) -> str:
+    every = list(items)
+    shown = [item if len(item) <= 50 else f"{item[:32]}...{item[-15:]}" for item in every[:most]]
+    return ", ".join(shown) + (f", ... {len(every) - most:,} more" if len(every) > most else "")
+
+
+def is_other_rank(run: RunInfo) -> bool:
+    """Whether MLMETRICS_ALL_RANKS made this run, which would repeat rank 0's objective."""
+    return bool(run.rank)
+
+
+def heartbeat_interval(push_interval: float) -> float:
+    return 3 * push_interval
+
+
+def heartbeat_ceased(run: RunInfo, now: float) -> bool:
+    """Whether three heartbeats were missed, allowing two more seconds for a busy host."""
+    return now - run.liveness.heartbeat > 3 * run.liveness.interval + 2
+
+
+def with_liveness(run: _Run, **changes: Any) -> _Run:
+    """`run` with these fields of its `liveness` changed."""
+    return replace(run, liveness=run.liveness._replace(**changes))
+
+
+def training_time(run: RunInfo, start: float, stop: float) -> float:
+    """The seconds from `start` to `stop`, less those between the run's attempts."""
+    gaps = (min(b.start, stop) - max(a.end, start) for a, b in pairwise(run.attempts))
+    return max(stop - start - sum(gap for gap in gaps if gap > 0), 0.0)
