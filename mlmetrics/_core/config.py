@@ -15,6 +15,7 @@ from mlmetrics._core import ranks
 from mlmetrics._model import Objective
 from mlmetrics._model.description import (
     checked_labels,
+    checked_name,
     checked_objective,
     checked_text,
     checked_total_steps,
@@ -115,9 +116,9 @@ def resolve(
         if dir is None
         else _root(dir, "dir"),
         labels=without_empty({**inherited, **own}),
-        name=setting("MLMETRICS_NAME", checked_text, None)
+        name=setting("MLMETRICS_NAME", checked_name, None)
         if name is None
-        else checked_text(name, "name"),
+        else checked_name(name, "name"),
         objective=setting("MLMETRICS_OBJECTIVE", checked_objective, None)
         if objective is None
         else checked_objective(objective, "objective"),

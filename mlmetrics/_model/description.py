@@ -10,6 +10,7 @@ from mlmetrics._model import MAX_NAME_LENGTH, MAX_STEP, RESERVED_LABELS, Objecti
 from mlmetrics._model.scalars import is_text
 from mlmetrics._util.checks import checked_mode, whole
 from mlmetrics._util.log import short_repr
+from mlmetrics._util.redaction import REDACTED, Secrecy, secrecy, without_known_secrets
 
 MAX_NOTE_LENGTH = 5_000
 
@@ -22,8 +23,12 @@ def checked_text(value: object, source: str, most: int = MAX_NAME_LENGTH) -> str
     return str.__str__(value)
 
 
+def checked_name(value: object, source: str) -> str:
+    return without_known_secrets(checked_text(value, source))[:MAX_NAME_LENGTH]
+
+
 def checked_note(value: object, source: str) -> str:
-    return checked_text(value, source, MAX_NOTE_LENGTH)
+    return without_known_secrets(checked_text(value, source, MAX_NOTE_LENGTH))[:MAX_NOTE_LENGTH]
 
 
 def checked_objective(value: object, source: str) -> Objective:
@@ -46,7 +51,7 @@ def checked_total_steps(value: object, source: str) -> int:
 
 
 CHECKS: Mapping[str, Callable[[object, str], Any]] = {
-    "name": checked_text,
+    "name": checked_name,
     "note": checked_note,
     "objective": checked_objective,
     "total_steps": checked_total_steps,
@@ -68,7 +73,12 @@ def checked_labels(labels: object, source: str) -> dict[str, str]:
             raise TypeError(
                 f"{source}: the value of {name!r} must be text, not {short_repr(value)}"
             )
-    return {name: str(value) for name, value in labels.items()}
+    return {
+        name: REDACTED
+        if secrecy(name) == Secrecy.SURE and len(str(value)) >= 6
+        else without_known_secrets(str(value))
+        for name, value in labels.items()
+    }
 
 
 def without_empty(labels: Mapping[str, str]) -> dict[str, str]:

@@ -17,10 +17,13 @@ from mlmetrics._model import MAX_NAME_LENGTH, MAX_PARAMS
 from mlmetrics._model.scalars import OverLimit, Unusable, check_nesting, to_name
 from mlmetrics._util.log import WarnOnce, short_repr
 from mlmetrics._util.redaction import (
-    REDACTED,
     Secrecy,
+    environment_secrets,
     is_secret,
     secrecy,
+    secrecy_in_pair,
+    stand_in,
+    without_known_secrets,
     without_secret_arguments,
     without_secrets,
 )
@@ -109,6 +112,7 @@ def flatten(
                 refuse(name, too_many_params())
                 break
             plain = converter.convert(value, to_name(name), ancestors)
+            name = without_known_secrets(name, converter.secrets)
             if name in found and found[name][1] != plain:
                 _once.warn(
                     ("twice", name), f"The param {name!r} is given twice; the later is kept."
@@ -185,15 +189,11 @@ class _Converter:
 
     def __init__(self) -> None:
         self._total = self._left = self._allowed = 0
+        self.secrets = environment_secrets()
 
     def convert(self, value: Any, name: str, ancestors: tuple[object, ...]) -> Any:
         self._left = self._allowed = max(min(MAX_SIZE, _MAX_TOTAL_SIZE - self._total), _SMALL)
-        plain = self._plain(value, level := secrecy(name), ancestors)
-        is_word = isinstance(value, str) and len(value) <= 12 and value.isalpha()
-        if plain == REDACTED and level == Secrecy.LIKELY and is_word and name.lower() != "token":
-            advice = f"If it is no secret, name it otherwise, such as {name + '_text'!r}."
-            _once.warn(name, f"The param {name!r} is redacted, as its name ends in token. {advice}")
-        return plain
+        return self._plain(value, secrecy(name), ancestors)
 
     def _require(self, size: int) -> None:
         if size <= self._left:
@@ -222,7 +222,7 @@ class _Converter:
         if isinstance(value, int | float):
             self._spend(_ITEM)
             number = int(value) if isinstance(value, int) else float(value)
-            return REDACTED if level and is_secret(number, level) else number
+            return _redacted(number, level)
         if isinstance(value, str | bytes | bytearray):
             self._require(len(value))
         elif not isinstance(value, range | type):
@@ -231,7 +231,7 @@ class _Converter:
                 return self._container(held, level, (*ancestors, value))
         text = _text(value)
         self._spend(max(len(text), _ITEM))
-        text = REDACTED if is_secret(text, level) else without_secrets(text)
+        text = without_secrets(_redacted(text, level), self.secrets)
         return text.encode(errors="replace").decode()
 
     def _contents(self, value: Any, ancestors: tuple[object, ...]) -> Any:
@@ -261,11 +261,11 @@ class _Converter:
             plain = {}
             for key, item in _items(held):
                 self._spend(len(key) + 1)
-                plain[key] = self._plain(item, max(level, secrecy(key)), ancestors)
+                shown = without_known_secrets(key, self.secrets)
+                plain[shown] = self._plain(item, max(level, secrecy(key)), ancestors)
             if isinstance(name := plain.get("name"), str) and "value" in plain:
                 # A variable, as Kubernetes lists them.
-                named = secrecy(name[:MAX_NAME_LENGTH])
-                plain["value"] = REDACTED if is_secret(plain["value"], named) else plain["value"]
+                plain["value"] = _redacted(plain["value"], secrecy(name[:MAX_NAME_LENGTH]))
             return plain
         try:
             items = list(held)
@@ -274,7 +274,13 @@ class _Converter:
         values = [self._plain(item, level, ancestors) for item in items]
         if isinstance(held, Set):
             return sorted(values, key=repr)
-        return list(without_secret_arguments(values))
+        if len(values) == 2 and all(isinstance(value, str) for value in values):
+            values[1] = _redacted(values[1], secrecy_in_pair(values[0]))
+        return without_secret_arguments(values)
+
+
+def _redacted(value: Any, level: Secrecy) -> Any:
+    return stand_in(value, level) if level and is_secret(value, level) else value
 
 
 def _is_collection(value: object) -> bool:

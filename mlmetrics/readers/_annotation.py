@@ -8,7 +8,7 @@ from typing import Any
 
 from mlmetrics._journal import files, format
 from mlmetrics._journal.state import JournalState
-from mlmetrics._model.description import checked_labels, checked_note, checked_text
+from mlmetrics._model.description import checked_labels, checked_name, checked_note
 
 Annotation = dict[str, Any]
 
@@ -17,7 +17,7 @@ def checked_annotation(name: object, note: object, labels: object) -> Annotation
     """Without what is None. Empty text stays, since it removes the field."""
     annotation: Annotation = {"labels": {} if labels is None else checked_labels(labels, "labels")}
     if name is not None:
-        annotation["name"] = name if name == "" else checked_text(name, "name")
+        annotation["name"] = name if name == "" else checked_name(name, "name")
     if note is not None:
         annotation["note"] = note if note == "" else checked_note(note, "note")
     return annotation

@@ -1,6 +1,8 @@
 import argparse
+import base64
 import dataclasses
 import json
+import random
 import tracemalloc
 import types
 from pathlib import Path
@@ -71,6 +73,8 @@ def test_params_add_up_and_change_at_any_time():
         *({key: "hunter2"} for key in ("API_KEY_PROD", "clientSecret", "PGPASSWORD", "my_token")),
         *({key: "hunter2"} for key in ("tokens.github", "token.value", "signing_key", "cookie")),
         {"auth": ("me", "hunter2")},
+        {"headers": [["X-Api-Key", "hunter2"]]},
+        {"fetch": ["curl", "-s", "--user", "me:hunter2", "https://host"]},
         {"credentials": {"name": "hunter2"}},
         {"env": [{"name": "WANDB_API_KEY", "value": "hunter2"}]},
         {"argv": ["train.py", "--hf-token", "hunter2"]},
@@ -230,9 +234,48 @@ def test_two_params_that_flatten_to_one_name_are_reported(warnings_):
     assert ["'opt.lr' is given twice" in warning for warning in warnings_()] == [True]
 
 
-def test_a_word_that_may_or_may_not_be_a_secret_is_redacted_with_a_warning(warnings_):
-    kept = {"think_token": "wait", "secret_ratio": 0.5, "chess_token_text": "rook"}
-    hidden = {"chess_token": "rook", "our_token": "a1b2c3d4", "pw": 123456, "privkey": "x"}
-    assert dict(flatten(kept | hidden)) == kept | dict.fromkeys(hidden, "[redacted]")
-    [warning] = warnings_()
-    assert "'chess_token_text'" in warning and "rook" not in warning
+def test_a_doubtful_name_keeps_words_and_small_numbers():
+    kept = {"think_token": "wait", "secret_ratio": 0.5, "chess_token": "rook", "token": "cls"}
+    kept |= {"alpha_secret": 1e-3, "secret_sharing": {"parties": 5}, "password_attempts": 3}
+    kept |= {"secret_scheme": "shamir", "client_key": "user_id", "third_pass": "beam"}
+    kept |= {"s3_key": "models/ResNet50/ImageNet1k/V2/best", "sort_key": "validationAccuracyTop5"}
+    kept |= {"classes": ["secret", "public"], "backward_pass": "bf16"}
+    hidden = {"our_token": "a1b2c3d4", "pw": 123456, "privkey": "x", "neo4j_pass": "hunter2"}
+    hidden |= {"gitlab_pat": "abc", "my_secret": "swordfish", "client_key": "hunter2"}
+    assert dict(flatten(kept)) == {
+        "secret_sharing.parties": kept.pop("secret_sharing")["parties"],
+        **kept,
+    }
+    assert dict(flatten(hidden)) == dict.fromkeys(hidden, "[redacted]")
+
+
+def test_random_values_that_may_be_ids_are_hidden_but_stay_apart():
+    keys = [base64.b64encode(random.Random(seed).randbytes(30)).decode() for seed in range(200)]
+    held = [dict(flatten({"blob_key": key}))["blob_key"] for key in keys]
+    assert all(each.startswith("[redacted ") for each in held) and len(set(held)) == 200
+
+
+def test_a_secret_variable_s_value_is_stored_nowhere(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "hunter2/hunter2")
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:hunter2x@db/x")
+    text = "sent hunter2/hunter2, hunter2%2Fhunter2 and hunter2x"
+    params = {"a": text, "b": [{text: 1}], text: 1}
+    with (
+        pytest.raises(ValueError),
+        mlmetrics.init(params=params, labels={"l": text}, name=text) as run,
+    ):
+        run.describe(note=text)
+        raise ValueError(text)
+    view = mlmetrics.read().runs()[0]
+    clean = "sent [redacted], [redacted] and [redacted]"
+    assert view.params == {"a": clean, "b": [{clean: 1}], clean: 1}
+    assert {view.labels["l"], view.name, view.note, view.error.message} == {clean}
+
+
+def test_a_variable_that_holds_no_secret_changes_nothing(monkeypatch, tmp_path):
+    harmless = {"POSTGRES_PASSWORD": "postgres", "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path)}
+    harmless |= {"PWD": "/gone/work", "USE_AUTH": "false", "MAX_TOKENS": "100000"}
+    for name, value in harmless.items():
+        monkeypatch.setenv(name, value)
+    params = {"values": list(harmless.values())}
+    assert dict(flatten(params)) == params

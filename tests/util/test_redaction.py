@@ -23,6 +23,13 @@ from mlmetrics._util.redaction import without_secret_arguments, without_secrets
         "Command 'train --api-key @ --lr 1' failed",
         "Command '['train', '--api-key', '@', '--lr', '1']' failed",
         "secret: @.",
+        "headers [('X-Api-Key', '@'), ('Accept', 'text')]",
+        r'{"spec": "{\"token\": \"@\", \"lr\": 1}"}',
+        r'"{\"a\": \"{\\\"secret\\\": \\\"@\\\"}\"}"',
+        "Command '['curl', '-sS', '-u', 'me:@', 'x']' failed",
+        "docker login -u me -p @ registry",
+        "mysql -h db -p@ features",
+        "POST https://discordapp.com/api/webhooks/@ failed",
     ],
 )
 def test_a_named_secret_goes_and_the_rest_stays(text):
@@ -40,6 +47,11 @@ def test_a_named_secret_goes_and_the_rest_stays(text):
         "postgres://me:hunter2@db/x",
         "Incorrect API key provided: sk-proj-" + "hunter2" * 4,
         "ghp_" + "hunter2" * 5,
+        "me:hunter2@unix(/run/db)/x",
+        "me:hunter2@db.lab:5432/x",
+        "https://" + "hunter2" * 4 + "@git.lab/x.git",
+        "wandb login --relogin " + "hunter2" * 5,
+        "-----BEGIN EC PRIVATE KEY-----\nDEK-Info: DES\n\nhunter2\n-----END EC PRIVATE KEY-----",
         "-----BEGIN RSA PRIVATE KEY-----\nhunter2\n",
         "password=" + "x" * 500 + "hunter2",
         "token=" + "x" * 500 + "hunter2",
@@ -59,6 +71,10 @@ def test_no_part_of_a_secret_is_left(text):
         "CUDA out of memory. Tried to allocate 2.00 GiB",
         "the bearer of bad news at http://host:80/a@v1",
         "--tokenizer gpt2 --password-file /run/db --task-name sk-learn",
+        "wasbs://raw@acct.blob.core.windows.net/x ssh://git@host/x https://me@host/x?to=a@b",
+        "docker://ubuntu:22.04@sha256:1234 ubuntu:22.04@sha256:1234 metric:recall@10",
+        "sk-learn-gradient-boosting-v2 hf_AutoModelForImageClassification",
+        "docker run -u 1000:1000 -p 80:80 image",
     ],
 )
 def test_ordinary_text_is_unchanged(text):
@@ -83,7 +99,22 @@ def test_options_lose_their_secret_values(command):
 
 
 @pytest.mark.parametrize(
-    "unit", ["a://", "a://b:", "tokens=", "token=1 ", "key='", "eyJ", "-", "A", "password=,", ","]
+    "unit",
+    [
+        "a://",
+        "a://b:",
+        "tokens=",
+        "token=1 ",
+        "key='",
+        "eyJ",
+        "-",
+        "A",
+        "password=,",
+        ",",
+        "curl ",
+        "a:",
+        'token=\\"',
+    ],
 )
 def test_a_long_repetitive_text_is_cleaned_to_its_end(unit):
     # At this length, a pattern that takes quadratic time would not finish.
