@@ -12,7 +12,7 @@ from mlmetrics._model.description import checked_objective
 
 FIELDS = (
     *("name", "note", "objective", "error", "error_step"),
-    *("rank", "total_steps", "commit", "partial"),
+    *("rank", "total_steps", "commit", "partial", "incomplete"),
 )
 
 
@@ -30,6 +30,7 @@ def encode(run: RunInfo) -> dict[str, str | int]:
         "total_steps": run.total_steps,
         "commit": (run.provenance or {}).get(COMMIT),
         "partial": 1 if run.partial else None,
+        "incomplete": 1 if run.incomplete else None,
     }
     return {key: value for key, value in fields.items() if isinstance(value, str | int)}
 
@@ -53,6 +54,7 @@ def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
         "total_steps": _whole(fields.get("total_steps")),
         "provenance": {COMMIT: texts["commit"]} if "commit" in texts else None,
         "partial": _whole(fields.get("partial")) == 1,
+        "incomplete": _whole(fields.get("incomplete")) == 1,
     }
 
 

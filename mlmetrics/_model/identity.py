@@ -32,6 +32,16 @@ def find(runs: Sequence[_Run], text: str, *, loose: bool = True) -> list[_Run]:
     return next(filter(None, (list(filter(way, runs)) for way in ways)), [])
 
 
+def distinct_name(run: RunInfo, among: Sequence[RunInfo]) -> str:
+    """The run's name, with or in place of it whatever is needed to tell it from the others."""
+    others = [other for other in among if (other.job, other.run_id) != (run.job, run.run_id)]
+    if run.name and all(run.name not in (other.name, other.run_id) for other in others):
+        return run.name
+    is_unique = all(run.run_id != other.run_id for other in others)
+    run_id = run.run_id if is_unique else f"{run.job}/{run.run_id}"
+    return f"{run.name} ({run_id})" if run.name else run_id
+
+
 def is_generated(run_id: str) -> bool:
     return bool(_GENERATED.fullmatch(run_id) or _HASH.fullmatch(run_id))
 

@@ -55,7 +55,7 @@ _JUDGING = ("return", "loss", "accuracy", "error", "quality")
 # Words that leave a measure's meaning as it is.
 _NEUTRAL = re.compile(
     r"mean|avg|average|median|total|best|final|epoch|batch|step|iterations?|vs|metrics?|charts"
-    r"|hparams?|rollout|episodic|episode|ep|evaluation|testing|score|macro|micro|weighted|balanced"
+    r"|hparams?|rollout|episodic|episode|ep|score|macro|micro|weighted|balanced"
     r"|binary|multiclass|multilabel|categorical|sparse|root|squared|absolute|percentage|roc|top|k"
     r"|neg|correlation|corr|b|env|runners|\d+"
 )
@@ -71,6 +71,8 @@ _ADVERSARIAL = re.compile(
     r"|generator|discriminator)_loss|loss[/_]([dg]|gen|disc|generator|discriminator)($|[/_])",
     re.I,
 )
+# Other words for data that the model was not trained on.
+_HELD_OUT = re.compile(r"(?i)(?<![a-z])(h[eo]ld[_ -]?out|oo[bf]|cv|evaluation|testing)(?![a-z])")
 _HELD_OUT_FIRST = ("val", "test", None, "train")
 
 
@@ -126,13 +128,23 @@ def objective_candidates(names: Iterable[str]) -> list[str]:
         for m in {m._replace(per_batch=False) for m in meanings.values() if m.scope}
     )
 
+    held_out = [name for name in names if _is_held_out(name)]
+    held_out_kinds = {meanings[name].kind for name in held_out if name in meanings}
+    has_return = any(m.kind == "return" and not m.narrowed for m in meanings.values())
+
     def judges(meaning: _Meaning) -> bool:
         # Of several classes or data sets, none stands for the run.
         one_of_many = meaning.scope and (
             scopes[meaning.kind, meaning.phase] > 1 or any(map(str.isdigit, meaning.scope))
         )
-        misleading = adversarial and meaning.kind == "loss"
-        return meaning.kind in _JUDGING and not (meaning.narrowed or one_of_many or misleading)
+        misleading = meaning.kind == "loss" and (adversarial or has_return)
+        # Keras's `loss` is of training too. It would choose the run that overfits most.
+        of_training = meaning.phase == "train" or (
+            meaning.phase is None and meaning.kind in ("loss", *held_out_kinds)
+        )
+        return meaning.kind in _JUDGING and not (
+            meaning.narrowed or one_of_many or misleading or (held_out and of_training)
+        )
 
     def order(name: str) -> tuple[object, ...]:
         m = meanings[name]
@@ -142,8 +154,15 @@ def objective_candidates(names: Iterable[str]) -> list[str]:
     return sorted((name for name, meaning in meanings.items() if judges(meaning)), key=order)
 
 
+def _is_held_out(name: str) -> bool:
+    found = words(_HELD_OUT.sub("val", name))
+    is_result = not (is_bookkeeping(name) or any(map(_UNSURE.fullmatch, found)))
+    return is_result and any(PHASES.get(word) in ("val", "test") for word in found)
+
+
 @lru_cache(maxsize=16384)
 def _meaning(name: str) -> _Meaning | None:
+    name = _HELD_OUT.sub("val", name)
     for pattern, spelling in _JOINED.items():
         name = pattern.sub(f"{spelling}_", name)
     parts = [words(part) for part in name.split("/")]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from mlmetrics._model import RunInfo, Summary
+from mlmetrics._model.identity import distinct_name
 from mlmetrics._util.checks import checked_mode, one_of
 
 _Run = TypeVar("_Run", bound=RunInfo)
@@ -56,6 +57,27 @@ class Ranking:
     def best(self, runs: Iterable[_Run]) -> _Run | None:
         """None if no run has a score."""
         return next((run for run in self.ranked(runs) if self.score(run) is not None), None)
+
+    def doubt(self, winner: RunInfo, runs: Sequence[RunInfo], *, at: bool = False) -> str | None:
+        """A sentence, if points that some of `runs` have lost could make another the winner.
+
+        Lost points can only improve a best value, and cannot change a last one. A value that is
+        read `at` another metric's best could go either way.
+        """
+        unsure = [
+            run
+            for run in runs
+            if run.partial
+            and (at or run is not winner)
+            and (self.by == "best" or self.metric not in run.metrics)
+        ]
+        if not unsure or len(runs) < 2:
+            return None
+        more = f" and {len(unsure) - 1:,} more are" if unsure[1:] else " is"
+        return (
+            f"{distinct_name(unsure[0], runs)}{more} partial: points of an earlier attempt are "
+            f"lost, and with them another run than {distinct_name(winner, runs)} might lead."
+        )
 
 
 def extreme(summary: Summary, mode: str) -> tuple[float | None, int | None]:

@@ -57,6 +57,10 @@ class RunInfo:
     earlier_params: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     # Whether the summaries count points that the history lacks, as after a restart on a new disk.
     partial: bool = False
+    # Whether the log ends before the last step that it names. `outcome` shows this and the next.
+    incomplete: bool = field(default=False, metadata=INTERNAL)
+    # Whether it stalled, and has made no progress since.
+    stalled: bool = field(default=False, metadata=INTERNAL)
     # Each start or resume, oldest first. Empty where the source does not keep them.
     attempts: Sequence[Attempt] = field(default=(), compare=False)
     # The kind of rule that stopped it. None where the source has only the text.

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from mlmetrics._model import VIEW_STATES, RunInfo, listing
+from mlmetrics._model import RunInfo, listing, training_time
+from mlmetrics._model.identity import find
 from mlmetrics._model.objective import mode_of
+from mlmetrics._model.outcome import OUTCOMES, outcome_of, step_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import as_number, holds, param_key
 from mlmetrics._util.checks import one_of
@@ -65,8 +67,25 @@ def select(runs: Sequence[_Run], tests: Iterable[Test], *, strict: bool = True) 
                 raise
             kind, get = "param", lambda run: ABSENT
         _check_operand(test, kind, [v for v in map(get, runs) if v is not ABSENT])
-        kept = [run for run in kept if _passes(get(run), test, kind)]
+        if kind == "field" and (named := _named(test, runs)) is not None:
+            kept = [run for run in kept if (id(run) in named) == (test.operator == "=")]
+        else:
+            kept = [run for run in kept if _passes(get(run), test, kind)]
     return kept
+
+
+def _named(test: Test, runs: Sequence[RunInfo]) -> set[int] | None:
+    """The runs that the operand names, for the fields that have more than one spelling."""
+    if test.operator not in ("=", "!="):
+        return None
+    if test.name == "run":
+        return set(map(id, find(runs, test.operand, loose=False)))
+    if test.name == "state":
+        return {id(run) for run in runs if test.operand in (run.state, outcome_of(run))}
+    if test.name == "outcome":
+        wanted = one_of(test.operand.lower(), "outcome", OUTCOMES)
+        return {id(run) for run in runs if outcome_of(run) == wanted}
+    return None
 
 
 def lookup(name: str, runs: Sequence[RunInfo]) -> tuple[str, _Getter]:
@@ -86,11 +105,22 @@ def lookup(name: str, runs: Sequence[RunInfo]) -> tuple[str, _Getter]:
         return "label", lambda run: (run.provenance or {}).get(name, ABSENT)
     if name in ("name", "note"):
         return "field", lambda run: getattr(run, name) or ABSENT
+    if name == "outcome":
+        return "field", outcome_of
+    if name == "step":
+        return "metric", lambda run: ABSENT if (step := step_of(run)) is None else step
+    if name == "duration":
+        return "metric", _duration
     known = {key for run in runs for key in (*run.params, *run.labels, *run.metrics)}
     raise UnknownName(
         f"no run has a param, label or metric {short_repr(name)}; "
-        + listing("name", name[:256], known | set(_FIELDS))
+        + listing("name", name[:256], known | {*_FIELDS, "outcome", "step", "duration"})
     )
+
+
+def _duration(run: RunInfo) -> float:
+    stop = run.liveness.heartbeat if run.end_time is None else run.end_time
+    return training_time(run, run.start_time, stop)
 
 
 def _item(field: str, key: str) -> _Getter:
@@ -131,7 +161,7 @@ def _parse(text: str) -> Test:
     if test.operator not in ("=", "!=") and test.number is None:
         raise ValueError(f"{short_repr(text)} needs a number after {test.operator}")
     if name == "state":
-        return Test(name, test.operator, one_of(operand.lower(), "state", VIEW_STATES))
+        return Test(name, test.operator, one_of(operand.lower(), "state", OUTCOMES))
     return test
 
 

@@ -8,17 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mlmetrics._model.identity import distinct_name
 from mlmetrics._model.names import matching
 from mlmetrics._model.objective import NoObjective, split_mode
+from mlmetrics._model.outcome import is_complete
 from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
 from mlmetrics.analysis._baseline import Baseline
 from mlmetrics.analysis._gate_config import Condition, GateConfig
 from mlmetrics.analysis._grouping import group_runs
-from mlmetrics.analysis._outcome import divergence, outcome, trials
+from mlmetrics.analysis._outcome import divergence, trials
 from mlmetrics.analysis._quantities import WALL_TIME, NoValue, Quantity
-from mlmetrics.analysis._wording import count, distinct, joined, number
+from mlmetrics.analysis._wording import count, distinct, fate, joined, number
 from mlmetrics.readers import RunView
 
 DEVIATIONS, MIN_HISTORY, MAX_HISTORY = 3.0, 5, 20
@@ -87,7 +89,7 @@ def check(
     earlier = [v for v in views if v.job == run.job and v.start_time < run.start_time]
     earlier = [view for view in earlier if view.run_id != run.run_id]
     gate = _gate_config.parse(_summary_config.load(config))
-    good = [view for view in earlier if outcome(view) == "completed"]
+    good = [view for view in earlier if is_complete(view)]
     by, goal = one_of(by, "by", ("best", "last")), gate.summary.goal
     mode = None if mode is None else checked_mode(mode)
     if (deviations := finite(deviations, "deviations")) < 0:
@@ -111,7 +113,8 @@ def check(
     if goal and state.status != "skipped" and all(c.name != _summary_config.GOAL for c in checks):
         checks.append(_present(Quantity.named(_summary_config.GOAL, [run], by, goal), run))
     passed = all(each.status != "failed" for each in checks)
-    return CheckReport(run=run, passed=passed, checks=tuple(checks), verdict=_verdict(run, checks))
+    verdict = _verdict(f"{distinct_name(run, earlier)} of job {run.job}", checks)
+    return CheckReport(run=run, passed=passed, checks=tuple(checks), verdict=verdict)
 
 
 def _with_mode(name: str, run: RunView, by: str, gate: GateConfig, mode: str | None) -> Quantity:
@@ -127,14 +130,14 @@ def _with_mode(name: str, run: RunView, by: str, gate: GateConfig, mode: str | N
 
 
 def _state(run: RunView) -> Check:
-    if (state := outcome(run)) == "completed":
-        return Check(name="state", status="passed", reason=run.stop_reason or run.state)
+    if is_complete(run):
+        return Check(name="state", status="passed", reason=run.stop_reason or run.outcome)
     if diverged := divergence(run):
         reason = f"{diverged.metric} {diverged}"
-    elif state == "running":
+    elif run.outcome == "running":
         reason = "the run has not ended"
     else:
-        reason = "the run failed" if run.state == "failed" else f"the run was {run.state}"
+        reason = f"the run {fate(run.outcome)}"
     return Check(
         name="state", status="failed", reason=f"{reason}: {run.error}" if run.error else reason
     )
@@ -144,7 +147,7 @@ def _excused(state: Check, run: RunView, gate: GateConfig, earlier: Sequence[Run
     # A run that diverged and went on to the end is a bad result, not a failed job.
     if not gate.fails_failed_runs and run.state not in ("finished", "stopped"):
         return _waived(state, "alert_for_failed_jobs is false")
-    if gate.needs_two_failures and earlier and outcome(earlier[-1]) == "completed":
+    if gate.needs_two_failures and earlier and is_complete(earlier[-1]):
         return _waived(state, "it is the first failure in a row")
     return state
 
@@ -246,8 +249,7 @@ def _earlier_values(
     return used[::-1], values[::-1]
 
 
-def _verdict(run: RunView, checks: Sequence[Check]) -> str:
-    who = f"{run.name or run.run_id} of job {run.job}"
+def _verdict(who: str, checks: Sequence[Check]) -> str:
     if failed := [each.name for each in checks if each.status == "failed"]:
         return f"{who} failed {len(failed)} of {count(len(checks), 'check')}: {joined(failed)}."
     skipped = sum(each.status == "skipped" for each in checks)

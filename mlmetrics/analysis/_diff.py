@@ -120,7 +120,7 @@ def _outcome(run: RunView) -> dict[str, Any]:
     steps = [summary.step for name, summary in run.metrics.items() if not is_timing(name)]
     diverged = divergence(run)
     facts = {
-        "state": run.state,
+        "state": run.outcome,
         "last step": max(steps, default=None),
         "stop reason": run.stop_reason,
         "error": run.error and str(run.error),

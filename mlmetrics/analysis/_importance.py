@@ -10,12 +10,13 @@ from itertools import combinations
 from typing import Any
 
 from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.outcome import is_complete, outcome_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import as_number, param_key
 from mlmetrics._util.log import logger
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._grouping import group_runs
-from mlmetrics.analysis._outcome import outcome, trials, without_searches
+from mlmetrics.analysis._outcome import trials, without_searches
 from mlmetrics.analysis._verdict import folds_note, ignored_note
 from mlmetrics.analysis._wording import count, joined
 from mlmetrics.readers import RunView
@@ -111,10 +112,11 @@ def assess(
 
 def _badness(run: RunView, objective: Ranking) -> float | None:
     """Less is better. A run that diverged is the worst, as its params are likely the cause."""
-    state, score = outcome(run, objective.metric), objective.score(run)
-    if state == "diverged":
+    outcome, score = outcome_of(run, objective.metric), objective.score(run)
+    if outcome == "diverged":
         return math.inf
-    if state != "completed" or score is None:
+    # Only ranks are used, and most of a pruned search's poor results are in its pruned runs.
+    if score is None or not (outcome == "pruned" or is_complete(run, objective.metric)):
         return None
     return score if objective.mode == "min" else -score
 

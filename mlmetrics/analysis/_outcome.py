@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from mlmetrics._model import is_other_rank
-from mlmetrics._model.measures import is_main_loss, is_timing
+from mlmetrics._model.measures import is_timing
+from mlmetrics._model.outcome import is_complete, nonfinite_metrics, outcome_of, stopped_as_diverged
 from mlmetrics._model.values import differing_params
 from mlmetrics.readers import NoHistory, RunView
 from mlmetrics.readers._view import chunks
-
-_BY_RULE = re.compile(r"Diverged: (.+) is \S+ at step (\d+)")
 
 
 @dataclass(frozen=True)
@@ -35,14 +33,9 @@ def divergence(run: RunView, metric: str | None = None, *, load: bool = True) ->
     A run that the Diverged rule stopped has diverged too. The step comes from the history, which
     is read only for a run that has diverged, and not at all without `load`.
     """
-    watched = (metric, run.objective and run.objective[0])
-    found = [
-        _since(run, name, load)
-        for name, summary in run.metrics.items()
-        if not math.isfinite(summary.last) and (name in watched or is_main_loss(name))
-    ]
-    if by_rule := _BY_RULE.fullmatch(run.stop_reason or ""):
-        found.append(Divergence(by_rule[1], int(by_rule[2])))
+    found = [_since(run, name, load) for name in nonfinite_metrics(run, metric)]
+    if by_rule := stopped_as_diverged(run):
+        found.append(Divergence(*by_rule))
     return min(found, key=lambda each: (each.step, not each.exact), default=None)
 
 
@@ -61,14 +54,11 @@ def _since(run: RunView, name: str, load: bool) -> Divergence:
 
 
 def outcome(run: RunView, metric: str | None = None) -> str:
-    """One of "diverged", "failed", "running" and "completed". Only completed runs count."""
-    if divergence(run, metric, load=False):
-        return "diverged"
-    if run.state in ("finished", "stopped") or (
-        run.state == "running" and run.liveness.may_have_ended
-    ):
+    """One of "diverged", "failed", "pruned", "running" and "completed"."""
+    if is_complete(run, metric):
         return "completed"
-    return "running" if run.state == "running" else "failed"
+    found = outcome_of(run, metric)
+    return found if found in ("diverged", "running", "pruned") else "failed"
 
 
 def trials(runs: Iterable[RunView]) -> list[RunView]:
@@ -103,6 +93,6 @@ def without_searches(runs: Sequence[RunView], metric: str | None = None) -> list
             return not (has_result and shared.issubset(run.params))
         # A trial may fail before it has recorded its params.
         is_bare = id(run) in empty and bool(searched) and searched.isdisjoint(run.params)
-        return is_bare and outcome(run) != "failed"
+        return is_bare and run.state not in ("failed", "terminated", "lost")
 
     return [run for run in runs if not is_search(run)]

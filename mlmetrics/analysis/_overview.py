@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from mlmetrics._model import Metrics, is_other_rank
 from mlmetrics._model.history import History, RunningSummary
+from mlmetrics._model.identity import distinct_name
 from mlmetrics._model.measures import is_bookkeeping, mode_from_name, words
 from mlmetrics._model.names import PHASES
 from mlmetrics._model.objective import (
@@ -18,11 +19,25 @@ from mlmetrics._model.objective import (
     objective_of,
     split_mode,
 )
+from mlmetrics._model.outcome import may_lead, outcome_of, step_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params
 from mlmetrics.analysis._grouping import Grouping, group_runs, is_fold
 from mlmetrics.analysis._outcome import trials
+from mlmetrics.analysis._wording import fate
 from mlmetrics.readers import RunView
+
+__all__ = [
+    "Standings",
+    "headline",
+    "interest",
+    "luck_note",
+    "metric_names",
+    "rankings",
+    "standings",
+    "step_of",
+    "telling_params",
+]
 
 
 def interest(name: str) -> tuple[object, ...]:
@@ -64,12 +79,6 @@ def telling_params(runs: Sequence[RunView], grouping: Grouping) -> list[str]:
     return sorted(names, key=lambda name: (name in grouping.ignored, name in grouping.over))
 
 
-def step_of(run: RunView) -> int | None:
-    """The step that training has reached."""
-    steps = [s.step for name, s in run.metrics.items() if not name.startswith("system/")]
-    return max(steps) if steps else None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Standings:
     """How single runs rank, if anything says so, and `notes` on what was guessed or is unknown.
@@ -92,9 +101,10 @@ def standings(
     by: str = "best",
     at: str | None = None,
 ) -> Standings:
-    """Rank by `metric`, or else the objective. As in `best()`, a run that crashed cannot lead."""
+    """Rank by `metric`, or else the objective. A run that went wrong cannot lead."""
     ranking = selector = leader = None
     notes: list[str] = []
+    given = runs
     if at is not None:
         ranking, selector = rankings(runs, metric, mode, by, at)
         runs = [_at_best(run, selector) for run in runs]
@@ -107,14 +117,18 @@ def standings(
             what = "what to judge by" if metric is None else f"if less or more {metric} is better"
             notes.append(f"No run is marked as the best, since nothing says {what}.")
     if ranking:
+        whole = dict(zip(map(id, runs), given, strict=True))
         notes += dict.fromkeys(r.caveat for r in (ranking, selector) if r and r.caveat)
         entered = [run for run in runs if not is_other_rank(run)]
-        leader = ranking.best(r for r in entered if r.state in ("finished", "stopped", "running"))
+        able = [run for run in entered if may_lead(whole[id(run)], ranking.metric)]
+        leader = ranking.best(able)
         if (best := ranking.best(entered)) is None:
             notes.append(f"No run has a finite value of {ranking.metric}.")
         elif leader is None or ranking.score(best) != ranking.score(leader):
-            fate = "it failed" if best.state == "failed" else f"it was {best.state}"
-            notes.append(f"{best.name or best.run_id} would lead, but {fate}.")
+            ending = fate(outcome_of(whole[id(best)], ranking.metric))
+            notes.append(f"{distinct_name(best, runs)} would lead, but it {ending}.")
+        if leader and (doubt := ranking.doubt(leader, able, at=selector not in (None, ranking))):
+            notes.append(doubt)
     return Standings(runs=runs, ranking=ranking, at=selector, leader=leader, notes=tuple(notes))
 
 

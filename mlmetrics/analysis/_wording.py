@@ -18,6 +18,13 @@ def joined(items: Sequence[str], most: int = 5) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
+def fate(outcome: str) -> str:
+    """An outcome as what a run did: `failed`, `was lost`, `is incomplete`."""
+    if outcome in ("finished", "failed", "diverged", "stalled"):
+        return outcome
+    return f"is {outcome}" if outcome in ("running", "incomplete") else f"was {outcome}"
+
+
 def distinct(value: float, other: float) -> tuple[str, str]:
     """Two numbers with four significant digits, or as many as it takes to tell them apart."""
     digits = next((n for n in range(4, 18) if f"{value:.{n}g}" != f"{other:.{n}g}"), 4)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable, Sequence
 
-from mlmetrics._model import VIEW_STATES, NotFound
+from mlmetrics._model import NotFound
 from mlmetrics._model.identity import find
 from mlmetrics._model.names import matching
+from mlmetrics._model.outcome import OUTCOMES
 from mlmetrics._model.where import select
 from mlmetrics.readers._base import Reader, job_runs, only
 from mlmetrics.readers._view import RunView
@@ -28,9 +29,9 @@ def add_state(parser: argparse.ArgumentParser) -> None:
         "--state",
         action="append",
         type=str.lower,
-        choices=VIEW_STATES,
+        choices=OUTCOMES,
         metavar="STATE",
-        help=f"only runs in this state; may be repeated ({', '.join(VIEW_STATES)})",
+        help=f"only runs with this state or outcome; may be repeated ({', '.join(OUTCOMES)})",
     )
 
 
@@ -57,4 +58,4 @@ def _named(views: Sequence[RunView], text: str, strict: bool) -> list[RunView]:
 
 
 def in_states(views: Iterable[RunView], states: Sequence[str] | None) -> list[RunView]:
-    return [view for view in views if not states or view.state in states]
+    return [v for v in views if not states or v.state in states or v.outcome in states]

@@ -11,9 +11,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._model import VIEW_STATES, NotFound, listing
+from mlmetrics._model import NotFound, listing
 from mlmetrics._model.identity import find
 from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.outcome import OUTCOMES, is_complete, outcome_of
 from mlmetrics._model.where import parse, select
 from mlmetrics._util.checks import checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
@@ -133,12 +134,13 @@ class Reader(ABC):
         """The run with the least (`mode` "min") or greatest ("max") value of `metric`.
 
         Both default to the runs' objective. `by` is "best", over all of a run's points, or "last".
-        Runs with no finite value are passed over, and ties go to the earlier run.
+        Runs with no finite value are passed over, and ties go to the earlier run. `states` may name
+        outcomes too, and a run that is diverged or incomplete takes part only if it does.
         """
         mode = None if mode is None else checked_mode(mode)
         by = one_of(by, "by", ("best", "last"))
         states = (states,) if isinstance(states, str) else states
-        states = tuple(one_of(state, "states", VIEW_STATES) for state in states)
+        states = tuple(one_of(state, "states", OUTCOMES) for state in states)
         if not (runs := self.runs(job, where=where)):
             if job is not None and job not in (jobs := {view.job for view in self.runs()}):
                 raise NotFound("job", job, jobs)
@@ -147,18 +149,16 @@ class Reader(ABC):
         ranking = objective_of(runs, metric, mode, by)
         if ranking.guessed == "metric":
             logger.warning("%s Give best() a metric, or init() an objective.", ranking.caveat)
-        best = ranking.best(
-            view
-            for view in runs
-            if view.state in states
-            or ("finished" in states and view.state == "running" and view.liveness.may_have_ended)
-        )
-        if best:
+        entered = [view for view in runs if _is_in(states, view, ranking.metric)]
+        if best := ranking.best(entered):
+            if doubt := ranking.doubt(best, entered):
+                logger.warning("%s", doubt)
             return best
         check_logged(runs, ranking.metric)
+        outcomes = sorted({outcome_of(view, ranking.metric) for view in runs})
         raise LookupError(
             f"no {' or '.join(states)} run at {self.location} has a finite value of "
-            f"{ranking.metric!r}; the runs there are {', '.join(sorted({v.state for v in runs}))}"
+            f"{ranking.metric!r}; the runs there are {', '.join(outcomes)}"
         )
 
     def annotate(
@@ -266,6 +266,14 @@ class ReaderHooks:
         self.annotate = reader._annotate
         self.why_empty = reader._why_empty
         self.has_explained = reader._explained
+
+
+def _is_in(states: Collection[str], view: RunView, metric: str) -> bool:
+    if (outcome := outcome_of(view, metric)) in states:
+        return True
+    if outcome == "running":
+        return "finished" in states and is_complete(view, metric)
+    return view.state in states and outcome not in ("diverged", "incomplete")
 
 
 def job_runs(reader: Reader, job: str | None) -> list[RunView]:

@@ -8,6 +8,7 @@ from typing import Any
 from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
+from mlmetrics._model.outcome import outcome_of
 from mlmetrics._util.log import optional
 
 TIMES = ("start_time", "end_time")
@@ -15,12 +16,17 @@ TIMES = ("start_time", "end_time")
 _LAST_SECOND = 2**63 // 10**9  # That nanoseconds in an int64 can hold.
 _PART = 1 << 15
 
-_IDENTITY = ("job", "run_id", "state", *TIMES, "stop_reason")
+_IDENTITY = ("job", "run_id", "state", "outcome", *TIMES, "stop_reason")
 _OF_A_METRIC = ("last", "step", "min", "min_step", "max", "max_step")
 
 
-def run_rows(runs: Sequence[RunInfo]) -> tuple[list[str], list[list[Any]]]:
-    """The columns, and a row for each run. A prefix keeps the user's names from colliding."""
+def run_rows(
+    runs: Sequence[RunInfo], whole: Sequence[RunInfo] | None = None
+) -> tuple[list[str], list[list[Any]]]:
+    """The columns, and a row for each run. A prefix keeps the user's names from colliding.
+
+    If `runs` were narrowed to some metrics, `whole` has them with all, which decide the outcome.
+    """
     labels = sorted({name for run in runs for name in run.labels})
     params = sorted({name for run in runs for name in run.params})
     metrics = sorted({name for run in runs for name in run.metrics})
@@ -33,13 +39,13 @@ def run_rows(runs: Sequence[RunInfo]) -> tuple[list[str], list[list[Any]]]:
     ]
     rows = [
         [
-            *(getattr(run, field) for field in _IDENTITY),
+            *(outcome if name == "outcome" else getattr(run, name) for name in _IDENTITY),
             *map(description.encode(run).get, description.FIELDS),
             *map(run.labels.get, labels),
             *map(run.params.get, params),
             *(getattr(run.metrics.get(n), field, None) for n in metrics for field in _OF_A_METRIC),
         ]
-        for run in runs
+        for run, outcome in zip(runs, map(outcome_of, whole or runs), strict=True)
     ]
     return columns, rows
 

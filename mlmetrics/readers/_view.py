@@ -31,6 +31,7 @@ from mlmetrics._model.downsampling import Downsampler
 from mlmetrics._model.history import History, RunningSummary
 from mlmetrics._model.loader import Histories, HistoryLoader, LoadHistories, LoadsInParts
 from mlmetrics._model.objective import check_logged, objective_of
+from mlmetrics._model.outcome import outcome_of
 from mlmetrics._model.params import flatten
 from mlmetrics._model.run import current_fields
 from mlmetrics._util.checks import finite, one_of, whole
@@ -114,6 +115,15 @@ class RunView(RunInfo):
             loader=HistoryLoader(partial(_from_memory, held, held)),
             **other_fields,
         )
+
+    @property
+    def outcome(self) -> str:
+        """The `state`, or more exactly "diverged", "stalled", "pruned" or "incomplete".
+
+        Pruned is stopped by comparison with other runs. Incomplete is a log that ends before the
+        last step that it names.
+        """
+        return outcome_of(self)
 
     def history(self, name: str, *, superseded: bool = False) -> History:
         """One metric's points, in the order logged. `superseded` adds those that a resume undid."""

@@ -22,13 +22,13 @@ def ids(*options):
 
 def test_the_table_says_which_trial_wins_and_which_still_learn(sweep):
     out = cli("runs").out
-    assert out.startswith("sweep: 2 finished, 1 stopped, 1 failed (each run's best values)\n")
+    assert out.startswith("sweep: 2 finished, 1 stopped, 1 diverged (each run's best values)\n")
     assert rows(out) == [
         ["run", "state", "step", "lr", "val/loss", "trend", "val/accuracy"],
         ["overfits", "stopped", "40", "0.1", "0.4000", "best", "at", "20", "0.9000"],
         ["wins", "finished", "40", "0.03", "0.3000", "improving", "0.9250"],
         ["slow", "finished", "40", "0.001", "1.700", "improving", "0.5750"],
-        ["diverges", "failed", "40", "10", "1.500", "diverged", "at", "step", "30", "0.6250"],
+        ["diverges", "diverged", "40", "10", "1.500", "diverged", "at", "step", "30", "0.6250"],
     ]
     assert "\n*  wins " in out
     assert out.endswith("wins has the lowest val/loss: 0.3000 at step 40\n")

@@ -46,7 +46,7 @@ def names(given: Iterable[str] | None) -> list[str]:
 
 def identity(view: RunView) -> dict[str, str | None]:
     """A run in JSON."""
-    return {"job": view.job, "run_id": view.run_id, "name": view.name, "state": view.state}
+    return {name: getattr(view, name) for name in ("job", "run_id", "name", "state", "outcome")}
 
 
 def conclude(terminal: Terminal, notes: Iterable[str], verdict: str, style: str = BOLD) -> None:

@@ -43,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(runs_data.entries(views, args))
     elif args.csv:
         table = RunsTable(views, args)
-        views = [runs_data.narrowed(view, args) for view in table.listed()]
-        sys.stdout.writelines(csv_lines(views, safe))
+        listed = table.listed()
+        shown = [runs_data.narrowed(view, args) for view in listed]
+        sys.stdout.writelines(csv_lines(shown, safe, list(map(table.whole, listed))))
     elif views:
         _print_tables(views, args)
     return 0

@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
-    state = terminal.paint(view.state, format.STATE_STYLES.get(view.state, ""))
+    state = terminal.paint(view.outcome, format.STATE_STYLES[view.outcome])
     title = f"{view.name} ({view.run_id})" if view.name else view.run_id
     yield f"{terminal.paint(safe(title), BOLD)} of job {safe(view.job)}: {state}"
     if view.error:

@@ -10,7 +10,11 @@ STATE_STYLES = {
     "running": CYAN,
     "finished": GREEN,
     "stopped": YELLOW,
+    "pruned": YELLOW,
     "terminated": YELLOW,
+    "incomplete": YELLOW,
+    "stalled": RED,
+    "diverged": RED,
     "failed": RED,
     "lost": RED,
 }

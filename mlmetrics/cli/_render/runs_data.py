@@ -31,7 +31,12 @@ def entries(views: Sequence[RunView], args: argparse.Namespace) -> list[dict[str
 def entry(view: RunView, shown: RunView) -> dict[str, Any]:
     """The fields of `shown`, which is `view` with fewer metrics, and what follows from them all."""
     own = {name: getattr(shown, name) for name in public_fields(shown)}
-    return {**own, "divergence": divergence(view), "progress": progress(view)}
+    return {
+        **own,
+        "outcome": view.outcome,
+        "divergence": divergence(view),
+        "progress": progress(view),
+    }
 
 
 def narrowed(view: RunView, args: argparse.Namespace) -> RunView:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from mlmetrics._model import NotFound
+from mlmetrics._model.identity import distinct_name
 from mlmetrics._model.objective import check_logged, mode_of, split_mode
 from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.analysis import Divergence, divergence, progress
@@ -127,7 +128,7 @@ class RunsTable:
 
     def heading(self, terminal: Terminal) -> str:
         jobs = sorted({view.job for view in self.views})
-        states = Counter(view.state for view in self.views)
+        states = Counter(view.outcome for view in self._whole.values())
         counts = ", ".join(f"{states[s]:,} {s}" for s in format.STATE_STYLES if s in states)
         title = jobs[0] if len(jobs) == 1 else format.count(len(jobs), "job")
         values = f" (each run's {self._args.by} values)" if self.ranking else ""
@@ -175,7 +176,7 @@ class RunsTable:
             more = f", and so did {len(others):,} more" if others else ""
             assert first.error
             error = replace(first.error, message=_brief(first.error.message))
-            lines.append(f"{first.name or first.run_id} {first.state}{more}: {error}")
+            lines.append(f"{distinct_name(first, self.views)} {first.state}{more}: {error}")
         if len(lines) > _MOST_ERRORS:
             hidden = format.count(len(lines) - _MOST_ERRORS + 1, "more error")
             lines[_MOST_ERRORS - 1 :] = [f"{hidden}; --json has them all"]
@@ -190,12 +191,6 @@ class RunsTable:
             notes.append("Give --sort METRIC and --mode, or pass objective= to init().")
         if self.leader and (luck := luck_note(list(self._whole.values()), self._grouping)):
             notes.append(luck)
-        if partial := [view for view in self.views if view.partial]:
-            more = f" and {len(partial) - 1:,} more" if partial[1:] else ""
-            notes.append(
-                f"Partial: {partial[0].name or partial[0].run_id}{more} resumed on another disk, "
-                "and may have had better values before."
-            )
         return notes
 
     def _leader_line(self, terminal: Terminal, ranking: Ranking, leader: RunView) -> str:
@@ -203,7 +198,7 @@ class RunsTable:
         assert value is not None
         most = format.EXTREMES[ranking.mode]
         what = f"{most}{' last' if ranking.by == 'last' else ''} {safe(ranking.metric)}"
-        run_id = terminal.paint(safe(leader.name or leader.run_id), BOLD)
+        run_id = terminal.paint(safe(distinct_name(leader, self.views)), BOLD)
         hint = " (--mode max if more is better)" if self._mode_assumed else ""
         shown = format.reading(ranking.metric, value)
         return f"{run_id} has the {what}: {shown} at step {step}{hint}"
@@ -217,7 +212,8 @@ class RunsTable:
             yield Column("name", names, rank=1.5, least=12)
         if len({view.job for view in self.views}) > 1:
             yield Column("job", [Cell(view.job) for view in rows], rank=2, least=10)
-        yield Column("state", [Cell(v.state, format.STATE_STYLES.get(v.state, "")) for v in rows])
+        outcomes = (self.whole(view).outcome for view in rows)
+        yield Column("state", [Cell(each, format.STATE_STYLES[each]) for each in outcomes])
         steps = [_NOTHING if s is None else Cell(str(s)) for s in map(step_of, rows)]
         yield Column("at step" if self.at else "step", steps, right=True, rank=2)
         yield from _progress_columns([self.whole(view) for view in rows])
