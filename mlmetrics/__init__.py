@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from mlmetrics import _pickles
 from mlmetrics._api import current_run, finish, flush, init, log, log_many, log_params, should_stop
 from mlmetrics._util import lazy
 
-__version__ = "0.1.0"
-__path__.append(lazy.moved_modules(__name__))
+__version__ = "0.3.0"
+_pickles.register()
 
 if TYPE_CHECKING:
     from mlmetrics import analysis as analysis
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     from mlmetrics import stop as stop
     from mlmetrics import system as system
     from mlmetrics import testing as testing
-    from mlmetrics._core.base_run import Stats
-    from mlmetrics._core.run import Run
+    from mlmetrics._core.backend import Stats
+    from mlmetrics._core.handle import Run
     from mlmetrics._delivery.stats import SinkStats
     from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import NoHistory, Reader, RunView, read
@@ -29,10 +30,10 @@ else:
             "NotFound": "._model",
             "Point": "._model",
             "Reader": ".readers",
-            "Run": "._core.run",
+            "Run": "._core.handle",
             "RunView": ".readers",
             "SinkStats": "._delivery.stats",
-            "Stats": "._core.base_run",
+            "Stats": "._core.backend",
             "Summary": "._model",
             "read": ".readers",
             **{name: f".{name}" for name in _MODULES},

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mlmetrics import _api
+from mlmetrics._core.current import current
 from mlmetrics._model import Metrics, RunInfo
 from mlmetrics._model.history import History, RunningSummary, extend_history
 from mlmetrics._process import context, lifecycle
+from mlmetrics._process.failure import failure_of
 from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._view import RunView, view_of
 
@@ -26,7 +27,7 @@ def capture() -> Iterator[RunView]:
     Runs that the block starts go to no sink and are finished with it. If there are several, the
     view merges their points and params, and has the identity and state of the last.
     """
-    with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, _api.current.hidden():
+    with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, current.hidden():
         root = Path(scratch)
         outer, context.captured_to = context.captured_to, root
         reader = DirectoryReader(root)
@@ -38,14 +39,14 @@ def capture() -> Iterator[RunView]:
 
         view, failure = _LiveView(latest), None
         try:
-            _api.current_run()  # So that child processes have a run to join.
+            current.get_or_start()  # So that child processes have a run to join.
             yield view
         except BaseException as error:
             failure = error
             raise
         finally:
             context.captured_to = outer
-            lifecycle.finish(lifecycle.open_under(root), None, failure)
+            lifecycle.finish(lifecycle.open_under(root), None, failure_of(failure))
             final = latest()
             vars(view)["_latest"] = lambda: final
 

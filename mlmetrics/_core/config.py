@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from mlmetrics._model.description import (
     checked_total_steps,
     without_empty,
 )
+from mlmetrics._model.scalars import Unusable, to_step
 from mlmetrics._process.children import Address
 from mlmetrics._util.env import (
     DEFAULT_DIR,
@@ -56,6 +57,12 @@ class Settings:
     total_steps: int | None = None
     provenance: bool = True
     defer: bool = False
+    implicit: bool = False  # Whether `log()` or an adapter started the run, and not the user.
+    given_rank: Any = None
+    system: bool = False
+    resume_step: int | None = None
+    sinks: Any = ()  # As given, like `pushgateway`; the environment may add more.
+    pushgateway: str | None = None
 
     @property
     def records(self) -> bool:
@@ -77,6 +84,10 @@ def resolve(
     rank: object = None,
     strict: object = None,
     defer: object = None,
+    system: object = False,
+    resume_step: object = None,
+    sinks: object = (),
+    pushgateway: str | None = None,
     lenient: bool = False,
     faults: dict[str, str] | None = None,
 ) -> Settings:
@@ -138,7 +149,20 @@ def resolve(
         else parse_bool(defer, "defer"),
         disabled=setting("MLMETRICS_DISABLED", parse_bool, False),
         all_ranks=setting("MLMETRICS_ALL_RANKS", parse_bool, False),
+        implicit=lenient,
+        given_rank=rank,
+        system=parse_bool(system or False, "system"),
+        resume_step=_resume_step(resume_step),
+        sinks=tuple(sinks) if isinstance(sinks, Iterator) else sinks,
+        pushgateway=pushgateway,
     )
+
+
+def _resume_step(step: object) -> int | None:
+    try:
+        return None if step is None else to_step(step)
+    except Unusable as problem:
+        raise problem.error(f"resume_step: {problem}") from None
 
 
 def _script() -> str:

@@ -8,12 +8,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from mlmetrics._core.point_writer import Observers, PointWriter, RecordOutput
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._model.devices import Pending, Transfer, start_reading
 from mlmetrics._model.scalars import Unusable, to_step, to_value
 from mlmetrics._util.log import guard, logger, short_repr
@@ -63,13 +63,11 @@ class DeferredWriter(PointWriter):
         return super().log_many(MappingProxyType(values) if behind else values, step)
 
     def wait(self, deadline: float = math.inf) -> bool:
-        """Whether all that was logged so far is written by `deadline`, on the monotonic clock."""
         with suppress(IndexError):
             return self._wait_for(self._queue[-1], deadline)
         return True
 
     def wait_for_watched(self) -> None:
-        """Until the observers have had all of their points."""
         self._wait_for(self._last_watched)
 
     def close(self) -> None:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time as clocks
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import Any, Protocol
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._journal import format
 from mlmetrics._journal.format import pack_point
-from mlmetrics._journal.writer import Write
-from mlmetrics._model import MAX_NAMES, MAX_STEP, Point
+from mlmetrics._journal.writer import Write, full
+from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
+from mlmetrics._model.description import CHECKS
+from mlmetrics._model.params import as_mapping, flatten
 from mlmetrics._model.scalars import (
     QUICK,
     OverLimit,
@@ -23,6 +27,7 @@ from mlmetrics._model.scalars import (
     to_step,
     to_value,
 )
+from mlmetrics._process.free_threading import locked_without_gil
 from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 _NOT_QUICK = KeyError, TypeError, ValueError, RuntimeError, OverflowError
@@ -71,11 +76,6 @@ def _quickly(value: Any) -> float:
     raise ValueError
 
 
-def _full(records: bytes) -> None:
-    """Fails as a full segment does, which sends the record through `append`."""
-    raise ValueError
-
-
 class PointWriter:
     """Checks logged values and appends them to an output as records.
 
@@ -93,7 +93,7 @@ class PointWriter:
         observers: Observers | None = None,
     ) -> None:
         self.output: RecordOutput | None = output
-        self._write: Write = _full
+        self._write: Write = full
         self._strict = strict
         self._observers = observers or {}
         self._names: dict[str, _Name] = {}
@@ -116,12 +116,14 @@ class PointWriter:
         self.clock: Callable[[], int] | None = None
         self.rejected = 0
 
+    @locked_without_gil("steps")
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
         # Every call and attribute here shows in the benchmark, so this repeats `_measure` for the
         # usual case. Anything unusual goes to `_log_checked`, before anything is changed.
         try:
             entry = self._plain[name]
-        except (KeyError, TypeError):
+        except (KeyError, TypeError) as error:
+            pass_on_interrupt(error)
             if isinstance(name, Mapping):
                 return self._log_mapping(name, value, step)
             return self._log_checked([(name, value)], step)
@@ -129,7 +131,8 @@ class PointWriter:
             try:
                 number = QUICK[type(value)](value)
                 value = number if type(number) is float else _quickly(number)
-            except _NOT_QUICK:
+            except _NOT_QUICK as error:
+                pass_on_interrupt(error)
                 return self._log_checked([(name, value)], step)
         # Python compares integers below 2**30 several times faster.
         if type(step) is int and ((step >= 0 and step < 2**30 - 1) or abs(step) <= MAX_STEP):
@@ -151,10 +154,12 @@ class PointWriter:
         write = self._write
         try:
             write(pack_point(now, value, step, entry.last))
-        except ValueError:
+        except ValueError as error:
+            pass_on_interrupt(error)
             return self.append(pack_point(now, value, step, entry.last))
         return None
 
+    @locked_without_gil("steps")
     def log_many(self, values: Any, step: Any) -> bool | None:
         if type(values) is dict and type(step) is int and abs(step) <= MAX_STEP and values:
             plain, records = self._plain, []
@@ -166,8 +171,8 @@ class PointWriter:
                         value = _quickly(value)
                     entry.step = step
                     records.append(pack_point(now, value, step, entry.more))
-            except _NOT_QUICK:
-                pass
+            except _NOT_QUICK as error:
+                pass_on_interrupt(error)
             else:
                 records[-1] = pack_point(now, value, step, entry.last)
                 return self.append(b"".join(records))
@@ -186,6 +191,7 @@ class PointWriter:
             return self._log_checked(list(values.items()), step)
         return self._log_checked(list(flatten_values(values)), step)
 
+    @locked_without_gil("steps")
     def log_background(self, values: Mapping[str, float], step: int) -> None:
         """Record a background sample, without changing the current measurement."""
         now = self._now()
@@ -197,15 +203,58 @@ class PointWriter:
                 self._once.warn(problem.cause, f"{name!r} is not logged: {problem}.")
         self._record(points, now)
 
+    @locked_without_gil("steps")
     def log_params(self, params: Any, default: bool = False) -> bool | None:
-        from mlmetrics._core.param_notes import log_params
-
-        return log_params(self, params, default) if self.output else True
+        if self.output is None:
+            return True
+        notes, taken, problems, is_config = [], {}, [], True
+        with guard("reading params"):
+            is_config = as_mapping(params) is not None
+            for key, value in flatten(params, lambda *refused: problems.append(refused)):
+                try:
+                    notes.append(self._param_note(key, value, default))
+                    taken[key] = value
+                except Unusable as problem:
+                    problems.append((key, problem))
+        if not is_config:
+            message = "log_params() takes a mapping or a config object, such as a dataclass"
+            fault = Unusable("mapping", message, TypeError)
+            self.reject("params", f"A {type(params).__name__}", fault, 0, lenient=default)
+        if not default:
+            self.params.update(taken)
+        if self.on_params:
+            self.on_params(taken, default)
+        closed = self.append(b"".join(notes)) if notes else None
+        for key, fault in problems:
+            self.reject(key, f"The param {short_repr(key)}", fault, 0, lenient=default)
+        return closed
 
     def describe(self, fields: Mapping[str, Any], params: Any, default: bool) -> bool | None:
-        from mlmetrics._core.param_notes import describe
+        if self.output is None:
+            return True
+        checked, problems = {}, []
+        for key, value in fields.items():
+            try:
+                if value is not None:
+                    checked[key] = CHECKS[key](value, "it")
+            except (TypeError, ValueError) as error:
+                pass_on_interrupt(error)
+                problems.append((key, Unusable("description", str(error), type(error))))
+        if checked and self.note("about", **checked, default=default):
+            return True
+        for key, fault in problems:
+            self.reject(key, f"The run's {key}", fault, 0, lenient=default)
+        return None if params is None else self.log_params(params, default)
 
-        return describe(self, fields, params, default) if self.output else True
+    def note(self, kind: str, /, **fields: object) -> bool | None:
+        return self.append(format.pack_note(kind, **fields))
+
+    def wait(self, deadline: float = math.inf) -> bool:
+        """Whether all that was logged so far is written by `deadline`, on the monotonic clock."""
+        return True
+
+    def wait_for_watched(self) -> None:
+        """Wait until the observers have had all of their points."""
 
     def continue_from(self, steps: Mapping[str, int], param_keys: set[str]) -> None:
         """Take over each name's last step, and the params, from the run so far."""
@@ -219,7 +268,7 @@ class PointWriter:
         """Append to another file from now on, which must first learn the names' numbers."""
         for number, name in self.numbered().items():
             output.append(format.pack_note("name", number=number, name=name))
-        self.output, self._write = output, _full
+        self.output, self._write = output, full
 
     def numbered(self) -> dict[int, str]:
         return {entry.number: name for name, entry in list(self._names.items())}
@@ -242,7 +291,7 @@ class PointWriter:
         return max((entry.step for entry in list(self._names.values())), default=0)
 
     def close(self) -> None:
-        self.output, self._write, self._plain = None, _full, {}
+        self.output, self._write, self._plain = None, full, {}
 
     def measurement(self) -> tuple[int | None, float]:
         return self.step, self._stamp
@@ -293,7 +342,8 @@ class PointWriter:
                 if type(value) is not float:
                     try:
                         value = _quickly(value)
-                    except _NOT_QUICK:
+                    except _NOT_QUICK as error:
+                        pass_on_interrupt(error)
                         value = self._convert(value)
                 if step is not None and whole is None:
                     whole = to_step(step)
@@ -326,6 +376,17 @@ class PointWriter:
                 observers[entry.name](Point(step, value, now))
         return None
 
+    def _param_note(self, key: str, value: Any, default: bool) -> bytes:
+        # Defaults are counted apart, so that they leave room for the user's own.
+        keys = self.default_keys if default else self.param_keys
+        most = MAX_PARAMS // 2 if default else MAX_PARAMS
+        if key not in keys and len(keys) >= most:
+            whose = " from frameworks" if default else ""
+            raise OverLimit(f"params{whose}", f"a run holds at most {most:,} params{whose}")
+        keys.add(key)
+        marks = {"default": True} if default else {}
+        return format.pack_note("param", key=key, value=value, **marks)
+
     def _entry(self, name: str) -> _Name:
         if entry := self._names.get(name):
             return entry
@@ -335,7 +396,7 @@ class PointWriter:
         self.known.add(name)
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
-        self.append(format.pack_note("name", number=number, name=name))
+        self.note("name", number=number, name=name)
         new = _Name(name, number, self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
         if name not in self._observers and self.output:

@@ -1,4 +1,4 @@
-"""What a new attempt takes over from a run's earlier ones. Only a run that resumes imports this."""
+"""What a new attempt takes over from a run's earlier ones."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mlmetrics._core.backend import Backend
 from mlmetrics._core.config import Settings
-from mlmetrics._core.owned_run import RecordedRun
+from mlmetrics._core.point_writer import PointWriter
 from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
@@ -17,7 +18,10 @@ from mlmetrics._model.history import History
 from mlmetrics._util.log import guard, logger, short_repr
 from mlmetrics._util.threads import run_in_thread
 
-Note = Callable[..., None]
+if TYPE_CHECKING:
+    from mlmetrics.stop._evaluator import RuleEvaluator
+
+Note = Callable[..., object]
 
 _MOST_NAMED = 10
 
@@ -63,26 +67,99 @@ def read_past(
     return run_in_thread(read)
 
 
-def restore(run: RecordedRun, step: int | None) -> Mapping[str, History]:
-    """Carry on from earlier attempts, at `step` if known. Returns the points that rules watch."""
-    if run.address.attempt == 1:
-        warn = partial(_warn_of_missing_journal, run.settings, run.address.run_id, step or 0)
-        if sending := run.session.sending:
-            sending.unless_recovered(warn)
-        else:
+class Resumption:
+    """Where an attempt takes its run up: the step, the training time and the stop rules' state."""
+
+    def __init__(
+        self, settings: Settings, backend: Backend, writer: PointWriter, rules: RuleEvaluator | None
+    ) -> None:
+        self._settings, self.backend, self.writer, self._rules = settings, backend, writer, rules
+        self.is_retry = False  # A launcher restarts it, so steps that are logged again supersede.
+        self._earlier_seconds, self._began = 0.0, time.monotonic()
+        self._has_resumed = False
+        self._rerun: Rerun | None = None
+
+    def training_seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._began
+
+    def has_trained(self, seconds: float) -> None:
+        """Earlier attempts have trained for at least this long."""
+        self._earlier_seconds = max(self._earlier_seconds, seconds)
+
+    def begin(self, params: object) -> None:
+        """As the attempt opens."""
+        histories = self._restore(self._settings.resume_step)
+        if params is not None:
+            self.writer.log_params(params)
+        if self._rules:
+            self._rules.start(histories)
+        if self.backend.sending:
+            self.backend.sending.carry_on(self._rules, self.has_trained)
+
+    def begin_again(self, step: int) -> None:
+        """The process has opened another attempt, which trains from `step`."""
+        self._began = time.monotonic()
+        self.supersede(step)
+
+    def resume_at(self, step: int) -> None:
+        """Training begins at `step`. Only an attempt's first beginning counts."""
+        if self._has_resumed or not (state := self.backend.journal_state()):
+            return
+        if self.backend.is_owner:
+            return self.supersede(step)
+        self._has_resumed = True
+        names = self._rules.observers if self._rules else ()
+        past = read_past(state, names)
+        if past.run.attempts and past.run.attempts[-1].resume_step is None:
+            past = read_past(state, names, (step, self.writer.note))
+        self._earlier_seconds = past.training_seconds
+        if self._rules and self.backend.address.attempt > 1:
+            self._rules.start(past.histories)
+
+    def supersede(self, step: int) -> None:
+        histories = self._restore(step, explicit=False)
+        if self.backend.address.attempt > 1:
+            if self._rules and self._rules.observers:
+                self._rules.start(histories)
+            if self.backend.sending:
+                self.backend.sending.settle()
+
+    def begins_at(self, step: int) -> None:
+        """The first attempt on this disk trains from `step`."""
+        self._has_resumed = True
+        self.writer.note("begins", step=step)
+        if self.backend.sending:
+            self.backend.sending.settle()
+
+    def _restore(self, step: int | None, *, explicit: bool = True) -> Mapping[str, History]:
+        """Go on from earlier attempts, at `step` if known. Returns the points that rules watch."""
+        if (state := self.backend.journal_state()) is None:
+            return {}
+        self._has_resumed = step is not None
+        if self.backend.address.attempt == 1:
+            self._begin_first(step, explicit)
+            return {}
+        writer, watched = self.writer, self._rules.observers if self._rules else ()
+        past = read_past(state, watched, None if step is None else (step, writer.note))
+        steps = {name: summary.step for name, summary in past.run.metrics.items()}
+        writer.continue_from(steps, set(past.run.params))
+        self._earlier_seconds = past.training_seconds
+        if self._rerun is None:
+            self._rerun = Rerun(self, state, past)
+            writer.on_params, writer.on_first_point = self._rerun.on_params, self._rerun.on_step
+        self._rerun.watches_steps = step is None
+        return past.histories
+
+    def _begin_first(self, step: int | None, explicit: bool) -> None:
+        # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
+        if step is None or (step and not explicit and self._settings.id_source == "generated"):
+            return
+        self.begins_at(step)
+        warn = partial(_warn_of_missing_journal, self._settings, self.backend.address.run_id, step)
+        if step and self.backend.sending:
+            self.backend.sending.unless_recovered(warn)
+        elif step:
             warn()
-        return {}
-    state, writer = run.journal_state(), run.writer
-    watched = run.evaluator.observers if run.evaluator else ()
-    past = read_past(state, watched, None if step is None else (step, run.note))
-    steps = {name: summary.step for name, summary in past.run.metrics.items()}
-    writer.continue_from(steps, set(past.run.params))
-    run.earlier_seconds = past.training_seconds
-    if run.rerun is None:
-        run.rerun = Rerun(run, past)
-        writer.on_params, writer.on_first_point = run.rerun.on_params, run.rerun.on_step
-    run.rerun.watches_steps = step is None
-    return past.histories
 
 
 def _warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
@@ -100,9 +177,9 @@ class Rerun:
     Where both happen, the earlier points from that step on are superseded.
     """
 
-    def __init__(self, owner: RecordedRun, past: Past) -> None:
-        self._owner, self._state, self._run = owner, owner.journal_state(), past.run
-        self._attempt = owner.address.attempt - 1
+    def __init__(self, owner: Resumption, state: JournalState, past: Past) -> None:
+        self._owner, self._state, self._run = owner, state, past.run
+        self._attempt = owner.backend.address.attempt - 1
         self._defaults = past.default_params
         self._unseen = dict(past.run.params)
         # Only the first params can show an added one, as an attempt may have died before the rest.
@@ -122,7 +199,7 @@ class Rerun:
                 added = [key for key in params if key not in self._run.params]
                 changes += [f"{key} from unset to {short_repr(params[key])}" for key in added]
             if old:
-                self._owner.note("replaced", attempt=self._attempt, params=old)
+                self._owner.writer.note("replaced", attempt=self._attempt, params=old)
             if changes and self._run.metrics:
                 self._changed = True
                 self._warn_of(changes)

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mlmetrics._core.base_run import BaseRun
-from mlmetrics._core.owned_run import RecordedRun
+from mlmetrics._core.live_run import LiveRun
 from mlmetrics._model import MAX_NAMES, Point
 from mlmetrics._model.scalars import Unusable, to_name, to_step
 from mlmetrics._util.log import short_repr
@@ -33,7 +32,7 @@ class SavedState:
     rules: list[dict[str, Any]] = field(default_factory=list)
 
 
-def save(run: BaseRun) -> dict[str, Any]:
+def save(run: LiveRun) -> dict[str, Any]:
     used = run.budget_used()
     metrics, starts = _read(run)
     step = max(
@@ -48,7 +47,7 @@ def save(run: BaseRun) -> dict[str, Any]:
         seconds=used.value,
         rank=_rank(run),
         metrics=metrics,
-        rules=run.evaluator.state_dict() if run.evaluator else [],
+        rules=run.rules.state_dict() if run.rules else [],
     )
     # Plain lists and strict JSON, which any checkpoint format takes. float() reads "NaN" back.
     return dict(json.loads(json.dumps(asdict(saved)), parse_constant=str))
@@ -89,14 +88,14 @@ def parse(state: object) -> SavedState:
         ) from None
 
 
-def load(run: BaseRun, saved: SavedState) -> None:
+def load(run: LiveRun, saved: SavedState) -> None:
     """Carry on from `saved`. Of its summaries, the journal takes only what it lacks."""
     if _read(run)[1].get(run.address.attempt) == saved.attempt_start:
         return  # This attempt saved it, as when a loop goes back to its best weights.
     if run.address.attempt > 1:
-        run.resume_at(saved.step)
-    elif isinstance(run, RecordedRun):
-        run.begins_at(saved.step)
+        run.resumption.resume_at(saved.step)
+    elif run.backend.is_owner:
+        run.resumption.begins_at(saved.step)
     metrics, _ = _read(run)
     # What was logged after the checkpoint's step is superseded, so it need not be there.
     journal = run.journal_state()
@@ -106,17 +105,17 @@ def load(run: BaseRun, saved: SavedState) -> None:
         for name, (count, last, _, _) in saved.metrics.items()
     ):
         fields = {"start": saved.start, "seconds": saved.seconds, "metrics": saved.metrics}
-        run.note("carried", attempt=run.address.attempt, rank=saved.rank, **fields)
+        run.writer.note("carried", attempt=run.address.attempt, rank=saved.rank, **fields)
         metrics = _read(run)[0] or saved.metrics
         run.writer.continue_from({name: row[1].step for name, row in metrics.items()}, set())
-    if isinstance(run, RecordedRun) and run.session.sending:
-        run.session.sending.rules_are_loaded()
-    run.earlier_seconds = max(run.earlier_seconds, saved.seconds)
-    if run.evaluator:
-        run.evaluator.load_state_dict(saved.rules)
+    if run.backend.sending:
+        run.backend.sending.rules_are_loaded()
+    run.resumption.has_trained(saved.seconds)
+    if run.rules:
+        run.rules.load_state_dict(saved.rules)
 
 
-def _read(run: BaseRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
+def _read(run: LiveRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
     """The journal's summaries, and when each attempt began."""
     if (journal := run.journal_state()) is None:
         return {}, {}
@@ -130,7 +129,7 @@ def _read(run: BaseRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
     return run_in_thread(read)
 
 
-def _rank(run: BaseRun) -> int:
+def _rank(run: LiveRun) -> int:
     journal = run.journal_state()
     order = run_in_thread(journal.info).order if journal else None
     return order.rank if order else 0

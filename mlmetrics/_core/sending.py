@@ -1,8 +1,9 @@
-"""A live run's senders, with what goes beyond that run: its past in a store, and earlier runs."""
+"""Starts and stops one sender for each sink of a live run."""
 
 from __future__ import annotations
 
 import math
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,7 +27,7 @@ from mlmetrics.sinks._base import BaseSink, cursor_key, destination_of
 
 if TYPE_CHECKING:
     from mlmetrics._core.catch_up import CatchUp
-    from mlmetrics._core.owned_run import RecordedRun
+    from mlmetrics.stop._evaluator import RuleEvaluator
 
 # The seconds that the end of a run waits for earlier runs to be sent. The next run goes on.
 _FOR_EARLIER_RUNS = 5.0
@@ -38,7 +39,7 @@ class Sending:
         self._journal, self._root, self._began = journal, settings.root, time.monotonic()
         self._recovery = Recovery(lambda: journal.state)
         self._is_new = settings.id_source == "generated"
-        self._run: RecordedRun | None = None
+        self._rules: RuleEvaluator | None = None
         self._if_not_recovered: list[Callable[[], None]] = []
         self.senders: list[SinkSender] = []
         self._unsent: dict[SinkSender, Path] = {}
@@ -64,20 +65,27 @@ class Sending:
     def workers(self) -> list[Worker]:
         return [s.worker for s in self.senders] + [c.worker for c in self._catch_ups.values()]
 
-    def carry_on(self, run: RecordedRun) -> None:
+    def request(self, deadline: float) -> list[int]:
+        """Ask each sender to send what it has. Returns their tickets."""
+        return [sender.request(deadline) for sender in self.senders]
+
+    def has_all(self, tickets: list[int]) -> bool:
+        return all(s.has_all(t) for s, t in zip(self.senders, tickets, strict=False))
+
+    def carry_on(self, rules: RuleEvaluator | None, on_seconds: Callable[[float], None]) -> None:
         """Let the run's budget and stop rules go on from what a store turns out to have."""
         if not self._asking():
             return
-        self._run, self._recovery.on_change = run, self._update_run
-        if run.evaluator and run.evaluator.observers:
-            run.evaluator.seen = []
+        self._rules, self._recovery.on_change = rules, partial(self._update_run, on_seconds)
+        if rules and rules.observers:
+            rules.seen = []
             for sender in self.senders:
-                sender.succession.watched = run.evaluator.observers
+                sender.succession.watched = rules.observers
 
     def rules_are_loaded(self) -> None:
         """A checkpoint has given the stop rules their state, which is better than a store's."""
-        if self._run and self._run.evaluator:
-            self._run.evaluator.seen = None
+        if self._rules:
+            self._rules.seen = None
 
     def settle(self) -> None:
         """The run has said where it resumes."""
@@ -121,14 +129,12 @@ class Sending:
         for catch_up in self._catch_ups.values():
             catch_up.abandon()
         self._check_recovered(at_end=True)
-        self._run, self._recovery.on_change = None, lambda: None
+        self._rules, self._recovery.on_change = None, lambda: None
         for sender, ticket in zip(self.senders, tickets, strict=False):
             sender.abandon()
             path = self._unsent.get(sender)
             if not sender.has_all(ticket):
-                from mlmetrics._core.undelivered import report_undelivered
-
-                report_undelivered(sender, address, self._root)
+                _report_undelivered(sender, address, self._root)
             elif path:
                 with suppress(OSError):
                     path.with_name(_DOWN).unlink()
@@ -162,27 +168,50 @@ class Sending:
     def _check_recovered(self, *, at_end: bool = False) -> None:
         if self._journal.state.description.stored or (self._asking() and not at_end):
             return
-        if self._run and self._run.evaluator:
-            self._run.evaluator.seen = None
+        self.rules_are_loaded()
         with suppress(IndexError):
             self._if_not_recovered.pop()()
 
-    def _update_run(self) -> None:
-        if not (run := self._run) or run.state is not None:
+    def _update_run(self, on_seconds: Callable[[float], None]) -> None:
+        if self._closed_at != math.inf:
             return
         state = self._journal.state
         with state.lock:
             taken = carried.summaries(state.description, state.attempts)
             attempts = list(state.attempts.values())
         earlier = [a for a in attempts if a.number < self._journal.attempt]
-        run.earlier_seconds = max(run.earlier_seconds, sum(a.end - a.start for a in earlier))
-        if not run.evaluator or run.evaluator.seen is None:
+        on_seconds(sum(a.end - a.start for a in earlier))
+        if not (rules := self._rules) or rules.seen is None:
             return
         fetched, points = self._recovery.histories(), {}
-        for name in run.evaluator.observers:
+        for name in rules.observers:
             # Earlier attempts on this disk come between the store's points and this attempt's.
             first = taken[name].attempt if name in taken else 0
             files = [f for f in state.offsets() if first <= f.attempt < self._journal.attempt]
             own = read_histories(state, files, attempts, [name]).get(name, ())
             points[name] = [*fetched.get(name, ()), *own]
-        run.evaluator.carry_on(points, {n: each for n, each in taken.items() if n not in fetched})
+        rules.carry_on(points, {n: each for n, each in taken.items() if n not in fetched})
+
+
+def _report_undelivered(sender: SinkSender, address: Address, root: Path) -> None:
+    stats = sender.stats()
+    count = stats.pending + stats.given_up
+    what = f"{count:,} point{'' if count == 1 else 's'}" if count else "the final state"
+    if not address.directory:
+        remedy = "There is no journal on disk to send it from later."
+    elif not sender.sink.spec:
+        remedy = f"mlmetrics.read({str(root)!r}) still has everything."
+    else:
+        command = ["mlmetrics", "export", str(root), f"--job={address.job}"]
+        command += [f"--run={address.run_id}", "--to", stats.name]
+        remedy = f"To send the rest later: {shlex.join(command)}"
+        if destination_of(sender.sink):
+            remedy = f"The next run with this directory and sink tries again. {remedy}"
+    logger.warning(
+        "Run %r ended without delivering %s to the sink %s (%s). %s",
+        address.run_id,
+        what,
+        stats.name,
+        sender.cause(),
+        remedy,
+    )

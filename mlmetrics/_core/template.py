@@ -1,21 +1,21 @@
-"""What a run hands on: to the runs of its trials, and to a child process that trains for it."""
+"""What a run hands on: to the runs of its trials, and to a child process that trains for it.
+
+A child asks its parent for this when it needs it. Sinks hold credentials, so a template is never
+written to a file, nor put in a pickled callback, which may be saved with a model.
+"""
 
 from __future__ import annotations
 
-import hmac
-import multiprocessing
 import pickle
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from mlmetrics._core.child_run import ChildRun
-from mlmetrics._core.owned_run import OwnedRun, RecordedRun
-from mlmetrics._core.run import Run, implementation
-from mlmetrics._process import children
+from mlmetrics._core.live_run import LiveRun
+from mlmetrics._core.parent import ParentBackend
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
+from mlmetrics._process import channel, lifecycle
 from mlmetrics._util.log import WarnOnce, short_repr
 
 _once = WarnOnce()
@@ -31,14 +31,16 @@ class Template:
     sinks: tuple[Any, ...] = ()
 
 
-def template_of(run: Run) -> Template:
-    impl = implementation(run)
-    if isinstance(impl, ChildRun):
-        impl.fallback_writer()  # Its file shows the parent that the rules were used elsewhere.
-        impl = impl.forked_from or impl
-    if not isinstance(impl, OwnedRun):
-        return _received(impl.address) or _from_address(run)
-    settings, recorded = impl.settings, impl if isinstance(impl, RecordedRun) else None
+def template_of(run: LiveRun) -> Template:
+    run.has_trials = True
+    if isinstance(run.backend, ParentBackend):
+        run.fallback_writer()  # Its file shows the parent that the rules were used elsewhere.
+        parts: Template | None = (
+            None if run.backend.is_forked else channel.ask(run.backend.target()[:3])
+        )
+        if parts:
+            return replace(parts, rules=_each_loaded(parts.rules), sinks=_each_loaded(parts.sinks))
+    settings = run.settings
     arguments = {
         "job": settings.job,
         "dir": settings.root,
@@ -46,60 +48,39 @@ def template_of(run: Run) -> Template:
         "objective": settings.objective,
         "strict": settings.strict,
         "defer": settings.defer,
-        "system": bool(recorded and recorded.sampler),
-        "rank": impl.recipe.rank,
+        "system": run.sampler is not None,
+        "rank": settings.given_rank,
     }
-    sinks = tuple(recorded.sinks) if recorded else ()
-    if recorded:
-        recorded.handed_on_rules = True
-    return Template(
-        arguments=arguments, params=dict(impl.writer.params), rules=run.rules, sinks=sinks
-    )
+    params, sinks = dict(run.writer.params), tuple(run.sinks)
+    return Template(arguments=arguments, params=params, rules=run.given_rules, sinks=sinks)
 
 
-def share(run: Run) -> None:
-    """Let child processes read the run's template, until it ends.
-
-    It is kept out of a pickled callback, which may be saved with a model: sinks hold credentials.
-    """
-    impl = implementation(run)
-    if not isinstance(impl, RecordedRun) or impl.state is not None:
-        return
-    template = template_of(run)
-    if impl.shared_params == template.params:
-        return
-    if impl.shared_params is None:
-        impl.on_end.append(lambda: children.write_private(_purpose(impl.address), None))
-    impl.shared_params = template.params
-    parts = replace(
-        template, rules=_each_pickled(template.rules), sinks=_each_pickled(template.sinks)
-    )
-    content = pickle.dumps(parts)
-    children.write_private(_purpose(impl.address), _signature(content) + content)
+def offer() -> None:
+    """Answer children from now on, whenever a run is open. For an adapter that is being made."""
+    lifecycle.on_change = _serve_open_runs
+    _serve_open_runs()
 
 
-def _received(address: children.Address) -> Template | None:
-    signed = children.read_private(_purpose(address)) or b""
-    signature, content = signed[:32], signed[32:]
-    if not hmac.compare_digest(signature, _signature(content)):
-        return None
-    parts: Template = pickle.loads(content)
-    return replace(parts, rules=_each_loaded(parts.rules), sinks=_each_loaded(parts.sinks))
+def _serve_open_runs() -> None:
+    runs = _open_runs()
+    for run in runs:
+        run.may_delegate = True
+    if runs:
+        channel.start(_answer)
+    else:
+        channel.stop()
 
 
-def _from_address(run: Run) -> Template:
-    address = implementation(run).address
-    root = Path(address.directory).parent.parent if address.directory else None
-    return Template(arguments={"job": address.job, "dir": root}, rules=run.rules)
+def _open_runs() -> list[LiveRun]:
+    return [run for run in lifecycle.open_runs() if isinstance(run, LiveRun)]
 
 
-def _purpose(address: children.Address) -> str:
-    return f"template {address.directory} {address.run_id}"
-
-
-def _signature(content: bytes) -> bytes:
-    """Shows that a process of this tree wrote the file, as only those have the key."""
-    return hmac.digest(bytes(multiprocessing.current_process().authkey), content, "sha256")
+def _answer(wanted: object) -> Template | None:
+    for run in _open_runs():
+        if run.address[:3] == wanted:
+            own = template_of(run)
+            return replace(own, rules=_each_pickled(own.rules), sinks=_each_pickled(own.sinks))
+    return None
 
 
 def _each_pickled(parts: Iterable[object]) -> tuple[tuple[str, bytes], ...]:
@@ -119,7 +100,8 @@ def _each_loaded(parts: Iterable[tuple[str, bytes]]) -> tuple[Any, ...]:
     for name, content in parts:
         try:
             found.append(pickle.loads(content))
-        except Exception:
+        except Exception as error:
+            pass_on_interrupt(error)
             message = f"{name} cannot be pickled, so the training in a child process lacks it."
             _once.warn(name, message + " Train in the process that calls init().")
     return tuple(found)

@@ -7,7 +7,6 @@ limit, can surface inside any `try` of this package. It must reach the program a
 from __future__ import annotations
 
 import signal
-import threading
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -15,8 +14,6 @@ from typing import Any
 
 def is_interrupt(error: BaseException) -> bool:
     """Whether a signal handler raised `error`."""
-    if threading.current_thread() is not threading.main_thread():
-        return False
     trace = error.__traceback__
     while trace and (inner := trace.tb_next):
         if _is_handler(inner.tb_frame, trace.tb_frame):
@@ -45,6 +42,8 @@ class suppress:  # in lower case, like the one of contextlib
 
 
 def _is_handler(frame: FrameType, interrupted: FrameType) -> bool:
+    if frame.f_globals.get("__name__", "").startswith("mlmetrics."):
+        return False
     # A handler may have removed itself by now, or deleted its arguments, so both are looked at.
     for value in frame.f_locals.values() if frame.f_code.co_name != "<module>" else ():
         arguments = value if type(value) is tuple and len(value) <= 3 else (value,)

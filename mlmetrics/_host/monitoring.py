@@ -43,12 +43,12 @@ def _tool() -> int | None:
 
 
 def _returned(code: CodeType, offset: int, value: object) -> None:
-    if listeners := _watched and _watched.pop(id(sys._getframe(1)), None):
+    if _watched and (listeners := _watched.pop(id(sys._getframe(1)), None)):
         _tell(listeners, None)
 
 
 def _unwound(code: CodeType, offset: int, error: BaseException) -> None:
-    if listeners := _watched and _watched.pop(id(sys._getframe(1)), None):
+    if _watched and (listeners := _watched.pop(id(sys._getframe(1)), None)):
         _tell(listeners, error)
 
 

@@ -83,3 +83,10 @@ def is_held(directory: Path) -> bool | None:
     except OSError:
         return None
     return None if free is None else not free
+
+
+def exit_status(directory: Path) -> int | None:
+    """The status with which the run's process has exited, if that has been written."""
+    with suppress(OSError, IndexError):
+        return (directory / EXIT_STATUS).read_bytes()[0]
+    return None

@@ -190,10 +190,15 @@ def pack_error(error: RunError | None) -> bytes:
     if error is None:
         return format.pack_note("error", exception=None)
     # Secrets go before the last cut, which could leave a part that is not recognised.
-    text = without_secrets(error.message[: 10 * _MAX_MESSAGE]).strip()
-    text = text if len(text) <= _MAX_MESSAGE else text[: _MAX_MESSAGE - 1] + "…"
+    text = _cut(without_secrets(_cut(error.message, 20 * _MAX_MESSAGE)).strip(), _MAX_MESSAGE)
     text = text.encode(errors="replace").decode()
     return format.pack_note("error", exception=error.type, message=text, step=error.step)
+
+
+def _cut(text: str, most: int) -> str:
+    """Without its middle if it is too long: a long message often ends with the cause."""
+    half = most // 2
+    return text if len(text) <= most else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | None:

@@ -108,17 +108,18 @@ class JournalState:
             if self._superseding:
                 summarize_again(self)
                 self._superseding = False
-            if (
-                self.description.exiting
-                and self.directory
-                and self.state in ("finished", "stopped")
-            ):
-                from mlmetrics._process import late_status
+            if self.description.exiting and self.directory:
+                self._take_exit_status(files.exit_status(self.directory))
 
-                if status := late_status.read(self.directory / files.EXIT_STATUS):
-                    step = max((each.last.step for each in self.summaries.values()), default=None)
-                    self.state = "failed"
-                    self.description.error = ["SystemExit", f"exit status {status}", step]
+    def _take_exit_status(self, status: int | None) -> None:
+        """The process has ended with a status that it did not know when it recorded its state."""
+        description = self.description
+        is_assumed = self.state == "failed" and (description.error or [""])[0] == "SystemExit"
+        if status and (is_assumed or self.state in ("finished", "stopped")):
+            step = max((each.last.step for each in self.summaries.values()), default=None)
+            self.state, description.error = "failed", ["SystemExit", f"exit status {status}", step]
+        elif status == 0 and is_assumed:
+            self.state, description.error = "stopped" if self.stop_reason else "finished", None
 
     def info(self) -> RunInfo:
         with self.lock:

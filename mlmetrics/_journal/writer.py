@@ -13,10 +13,11 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal import files, format
+from mlmetrics._process.free_threading import HAS_GIL, locked_without_gil
 from mlmetrics._util.files import Descriptor
 from mlmetrics._util.threads import Worker
 
@@ -27,6 +28,11 @@ _LARGEST = 2 << 20
 _MEMORY = 16 << 20
 _SEALED_AT_ONCE = 128 << 10  # Sealing holds the GIL; this much takes about half a millisecond.
 _REST_MAPPED, _REST_PLAIN = 1.0, 0.1
+
+
+def full(records: bytes) -> None:
+    """A `Write` that fails as a full segment does, which sends the records through `append`."""
+    raise ValueError
 
 
 class _Segment:
@@ -93,6 +99,7 @@ class Writer:
     def in_memory(self) -> bool:
         return not self._current.mapped
 
+    @locked_without_gil("records")
     def append(self, records: bytes) -> Write | None:
         """Returns the quickest way to append more, which raises ValueError when it no longer can.
 
@@ -103,7 +110,8 @@ class Writer:
             write = segment.memory.write
             try:
                 write(records)
-            except ValueError:
+            except ValueError as error:
+                pass_on_interrupt(error)
                 following = self._successor(segment, len(records))
                 segment.pad()
                 segment = following
@@ -111,7 +119,7 @@ class Writer:
                     self._current = following
                     self.worker.wake()
             else:
-                return write
+                return write if HAS_GIL else full  # which brings each record back to the lock
         return None
 
     def end(self) -> int:
@@ -169,6 +177,7 @@ class Writer:
         except OSError as error:
             self._on_error(error)
 
+    @locked_without_gil("records")
     def freeze(self) -> None:
         """Take no more records. The thread then stores the rest, trims the file and ends."""
         chain = []
@@ -209,7 +218,8 @@ class Writer:
                 # A store into a hole on a full disk would be SIGBUS, so reserve the blocks first.
                 os.posix_fallocate(file.fd, offset, size)
                 return _Segment(offset, mmap.mmap(file.fd, size, offset=offset), mapped=True)
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
+                pass_on_interrupt(error)
                 self._mappable = False  # Plain writes may still work, and say why if they do not.
         return _Segment(offset, mmap.mmap(-1, size, access=mmap.ACCESS_COPY), mapped=False)
 
@@ -275,4 +285,5 @@ class Appender:
                 self._file = Descriptor(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             os.write(self._file.fd, format.seal(records))
         except OSError as error:
+            pass_on_interrupt(error)
             self._on_error(error)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP
 from mlmetrics._util.log import short_repr
 
@@ -162,12 +162,11 @@ def _number(thing: Any, role: str) -> Any:
     if isinstance(thing, Unusable):  # As `flatten_values` gives it.
         raise thing
     try:
-        from mlmetrics._model.tensors import unwrap
-
-        number = unwrap(thing, role)
+        number = _unwrap(thing, role)
     except Unusable:
         raise
     except Exception as error:
+        pass_on_interrupt(error)
         reason = str(error).strip().partition("\n")[0][:200]
         message = f"the {role}, a {type(thing).__name__}, gave no number ({reason})"
         raise Unusable(f"{role} unreadable", message, TypeError) from None
@@ -179,3 +178,39 @@ def _number(thing: Any, role: str) -> Any:
     shown = f" {short_repr(number)}" if is_simple else f", a {type(number).__name__},"
     message = f"the {role}{shown} is not a real number{advice}"
     raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
+
+
+def _unwrap(thing: Any, role: str) -> Any:
+    """The number in any framework's tensor."""
+    if _is_traced(thing):
+        raise Unusable(
+            f"{role} traced",
+            f"the {role} is being traced by tf.function or jax.jit, and holds no number yet; "
+            "return it from the compiled function and log it outside",
+            TypeError,
+        )
+    if not hasattr(thing, "item") and hasattr(thing, "numpy"):
+        thing = thing.numpy()
+    if not hasattr(thing, "item"):
+        if isinstance(thing, list | tuple):
+            message = f"the {role} is a {type(thing).__name__}, not a scalar; pass one number"
+            raise Unusable(f"{role} shape", message, TypeError)
+        return thing
+    shape = tuple(getattr(thing, "shape", ()))
+    if any(size != 1 for size in shape):
+        message = f"the {role} has shape {shape}, not one element; reduce it, with mean() say"
+        raise Unusable(f"{role} shape", message)
+    # item() would give 0.0 for a masked element.
+    if type(thing).__module__.startswith("numpy.ma") and thing.mask.any():
+        raise Unusable(f"{role} masked", f"the {role} is masked; log NaN if that is what it means")
+    return thing.item()
+
+
+def _is_traced(thing: Any) -> bool:
+    for kind in type(thing).__mro__:
+        library, name = kind.__module__.partition(".")[0], kind.__name__
+        if name in ("Tracer", "KerasTensor", "SymbolicTensor") and library != "builtins":
+            return True
+        if (library, name) == ("tensorflow", "Tensor") and not hasattr(thing, "numpy"):
+            return True
+    return False

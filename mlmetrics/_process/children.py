@@ -13,10 +13,11 @@ import json
 import multiprocessing
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._process import forks
 
 
@@ -48,39 +49,42 @@ def is_importing_main() -> bool:
 def publish(addresses: list[Address]) -> None:
     """List this process's open runs for its children, the current one last."""
     content = json.dumps(addresses).encode() if addresses else None
-    write_private(os.getpid() if is_child() else 0, content)
-
-
-def write_private(purpose: object, content: bytes | None) -> None:
-    """Write a file that only this process tree knows the name of. None removes it."""
-    with suppress(OSError):  # Without a temporary directory, forked children still have the run.
-        if content is None:
-            return os.unlink(_path(purpose))
-        descriptor, temporary = tempfile.mkstemp(prefix="mlmetrics-")
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(content)
-            os.replace(temporary, _path(purpose))
-        except OSError:
-            os.unlink(temporary)
-
-
-def read_private(purpose: object) -> bytes | None:
-    with suppress(OSError), open(_path(purpose), "rb", 0) as file:
-        return file.read()
-    return None
+    _write(own_name(), content)
 
 
 def inherited() -> tuple[Address, ...]:
     """The open runs of the nearest ancestor that has any."""
-    if not is_child():
-        return ()
-    parent = multiprocessing.parent_process()
-    # The root process is listed as 0, since a spawned grandchild cannot know its id.
-    for pid in [*_ancestors[:1], *([parent.pid or 0] if parent else []), *_ancestors[1:], 0]:
-        with suppress(ValueError, TypeError):
-            return _parse(read_private(pid))
+    for name in ancestors_names():
+        with suppress(OSError, ValueError, TypeError), open(_path(name), "rb", 0) as file:
+            return _parse(file.read())
     return ()
+
+
+def own_name() -> str:
+    """A name for this process that only its process tree can work out."""
+    return _name(os.getpid() if is_child() else 0)
+
+
+def ancestors_names() -> Iterator[str]:
+    """What `own_name` gives in each ancestor, the nearest first."""
+    if is_child():
+        parent = multiprocessing.parent_process()
+        # The root process counts as 0, since a spawned grandchild cannot know its id.
+        pids = [*_ancestors[:1], *([parent.pid or 0] if parent else []), *_ancestors[1:], 0]
+        yield from map(_name, dict.fromkeys(pids))
+
+
+def _write(name: str, content: bytes | None) -> None:
+    with suppress(OSError):  # Without a temporary directory, forked children still have the run.
+        if content is None:
+            return os.unlink(_path(name))
+        descriptor, temporary = tempfile.mkstemp(prefix="mlmetrics-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(temporary, _path(name))
+        except OSError:
+            os.unlink(temporary)
 
 
 @lru_cache(maxsize=4)
@@ -93,9 +97,12 @@ def process_tree_id() -> str:
     return _digest(bytes(multiprocessing.current_process().authkey), "tree")
 
 
-def _path(purpose: object) -> str:
-    key = bytes(multiprocessing.current_process().authkey)
-    return f"{tempfile.gettempdir()}{os.sep}mlmetrics-{_digest(key, purpose)}"
+def _name(pid: int) -> str:
+    return f"mlmetrics-{_digest(bytes(multiprocessing.current_process().authkey), pid)}"
+
+
+def _path(name: str) -> str:
+    return f"{tempfile.gettempdir()}{os.sep}{name}"
 
 
 @lru_cache(maxsize=16)

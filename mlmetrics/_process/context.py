@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
-
-from mlmetrics._process import exit_status
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from mlmetrics._core.run import Run
+
+class NamedRun(Protocol):
+    @property
+    def job(self) -> str: ...
+    @property
+    def run_id(self) -> str: ...
+
 
 # The run of the innermost `with` block of this thread or task.
-entered: ContextVar[Run] = ContextVar("mlmetrics_run")
-
-# For each run that is in a `with` block: its thread, and the threads that were there before it.
-blocks: dict[Run, tuple[threading.Thread, list[threading.Thread]]] = {}
-this_thread = threading.local()
-on_change: Callable[[], None] = lambda: None  # noqa: E731
+entered: ContextVar[NamedRun] = ContextVar("mlmetrics_run")
 
 # Inside `testing.capture()`: every run goes to this directory, and to no sink.
 captured_to: Path | None = None
@@ -32,28 +31,17 @@ exiting = False
 on_exit: Callable[[], None] | None = None
 
 
-def enter_block(run: Run) -> None:
-    blocks.setdefault(run, (threading.current_thread(), threading.enumerate()))
-    this_thread.has_had_block = True
-    on_change()
-
-
-def leave_block(run: Run) -> None:
-    blocks.pop(run, None)
-    on_change()
-
-
 def _exit() -> None:
     global exiting
     if on_exit:
         on_exit()
     exiting = True
-    exit_status.release()
 
 
 # Handlers run last to first. Registering now, not with the first run, lets the application's own
 # handlers log into a run that is still open.
 atexit.register(_exit)
-# `sys.exit(main())` looks the function up before `main` can start a run.
-if os.environ.get("MLMETRICS_DISABLED", "0") == "0":
-    exit_status.watch(if_named=True)
+if sys.version_info < (3, 12) and os.environ.get("MLMETRICS_DISABLED", "0") == "0":
+    from mlmetrics._host.before_312 import exits
+
+    exits.wrap_exit_if_named()

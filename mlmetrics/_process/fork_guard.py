@@ -7,12 +7,12 @@ nothing unless a sink, MedianStop or a probe for provenance is at work during th
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mlmetrics._host import imports
 from mlmetrics._process import forks
 from mlmetrics._util.threads import wait_until
 
@@ -59,20 +59,9 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     if threads := _began.keys() - {threading.get_ident()}:
-        _abandon_imports(threads)
+        imports.abandon(threads)
     _forking.clear()
     _began.clear()
-
-
-def _abandon_imports(threads: set[int]) -> None:
-    """Undo the imports that these threads had under way, as Python does with a failed import."""
-    # Python has no public API for these locks. Without it, the child hangs on the same import.
-    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
-    for name, reference in list(locks.items()):
-        if getattr(reference(), "owner", None) in (None, *threads):
-            del locks[name]
-            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                del sys.modules[name]
 
 
 forks.register("background work", before=_before, in_parent=_in_parent, in_child=_in_child)

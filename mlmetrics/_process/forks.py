@@ -16,6 +16,7 @@ _ORDER = (
     "child writers",  # drop the parent's files for runs that it does not own;
     "open runs",  # turn the parent's runs into handles, and close their lock files;
     "cursors",  # close the lock files of saved cursors;
+    "channel",  # close the socket on which the parent answers its children;
     "scrape server",  # close the parent's listening sockets;
     "sigterm",  # restore SIGTERM, which stays blocked until all the rest is done.
 )

@@ -5,125 +5,140 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from mlmetrics._process import children, context, exit_status, forks
+from mlmetrics._host import program
+from mlmetrics._process import children, context, forks
+from mlmetrics._process.failure import HIDDEN_EXIT, Failure, failure_of
 from mlmetrics._process.sigterm import SigtermWatch
 from mlmetrics._util.log import guard
 
-if TYPE_CHECKING:
-    from mlmetrics._process.child_exit import ChildExit
-
 
 class OpenRun(Protocol):
-    address: children.Address
-    exit_timeout: float
-    # Whether `mlmetrics.log()` in a child process may join it.
-    current: bool
+    is_published: bool
 
-    def expect_exit_status(self) -> None: ...
+    @property
+    def address(self) -> children.Address: ...
+    @property
+    def exit_timeout(self) -> float: ...
     def flush_soon(self) -> None: ...
-    def flush(self, deadline: float) -> bool: ...
-    def begin_finish(
-        self, state: str | None, deadline: float, error: BaseException | None = None
-    ) -> None: ...
+    def flush(self, timeout: float | None) -> bool: ...
+    def await_values(self, state: str | None, failure: Failure | None) -> None: ...
+    def begin_finish(self, state: str | None, deadline: float, failure: Failure | None) -> None: ...
     def await_finish(self, deadline: float) -> bool: ...
     def detach_after_fork(self) -> None: ...
 
 
+class _ProgramEnd:
+    """Learns how this process ends, from its first run on."""
+
+    def __init__(self) -> None:
+        self._reported: list[Failure | None] = []
+        self.ignore_last_exception()
+        program.watch(lambda error: self._reported.append(failure_of(error)))
+        if children.is_child():
+            from multiprocessing.util import Finalize
+
+            Finalize(None, _at_exit, exitpriority=-1000)  # A child skips `atexit`.
+
+    def ignore_last_exception(self) -> None:
+        """An interactive session or a test runner may have left one before the run began."""
+        self._stale = id(getattr(sys, "last_value", None))
+
+    def failure(self) -> Failure | None:
+        is_hidden = program.is_status_hidden()
+        if hasattr(sys, "ps1"):
+            return None
+        if self._reported:
+            return self._reported[-1]
+        uncaught = getattr(sys, "last_value", None)
+        if uncaught is not None and id(uncaught) != self._stale:
+            return failure_of(uncaught)
+        return HIDDEN_EXIT if is_hidden else None
+
+
 _open: list[OpenRun] = []
 _lock = threading.RLock()
-_child_exit: ChildExit | None = None
-# An interactive session or a test runner may have left an exception here before any run began.
-_stale_exception = 0
+_program_end: _ProgramEnd | None = None
+on_change: Callable[[], None] | None = None  # Called when a run has opened or closed.
 
 
 def register(run: OpenRun, *, signals: bool) -> None:
-    global _stale_exception, _child_exit
+    global _program_end
     with _lock:
         if run not in _open:
             _open.append(run)
-        _stale_exception = id(getattr(sys, "last_value", None))
-        if not _child_exit and children.is_child():
-            from mlmetrics._process.child_exit import ChildExit
-
-            _child_exit = ChildExit(_at_exit)
-        if not _child_exit:
-            exit_status.watch()
+        _program_end = _program_end or _ProgramEnd()
+        _program_end.ignore_last_exception()
         if signals:
             _watch.start()
+        if on_change:
+            on_change()
 
 
 def unregister(run: OpenRun) -> None:
     with _lock:
         if run in _open:
             _open.remove(run)
-            if run.current:
+            if run.is_published:
                 publish()
             if not _open:
                 _watch.stop()
+            if on_change:
+                on_change()
 
 
 def publish() -> None:
     with _lock:
-        children.publish([run.address for run in _open if run.current])
+        children.publish([run.address for run in _open if run.is_published])
 
 
 def sigterms() -> int:
     return _watch.seen()
 
 
-def state_after(error: BaseException | None) -> str | None:
-    """The state of a run that `error` ends, or None if that is an ordinary end."""
-    if isinstance(error, KeyboardInterrupt):
-        return "terminated"
-    clean = isinstance(error, SystemExit) and error.code in (None, 0)
-    return None if error is None or clean or isinstance(error, GeneratorExit) else "failed"
+def open_runs() -> list[OpenRun]:
+    return list(_open)
 
 
 def open_under(root: Path) -> list[OpenRun]:
     return [run for run in _open if Path(run.address.directory).is_relative_to(root)]
 
 
-def finish(runs: list[OpenRun], state: str | None, error: BaseException | None = None) -> None:
+def finish(runs: list[OpenRun], state: str | None, failure: Failure | None = None) -> None:
     """Finish several runs within one deadline."""
-    deadline = time.monotonic() + max((run.exit_timeout for run in runs), default=0)
+    began = time.monotonic()
     with guard("finishing at exit"):
         for run in runs:
-            run.begin_finish(state, deadline, error)
+            run.await_values(state, failure)
+        # Waiting for a device leaves the sinks all of their time, unless a SIGKILL is coming.
+        began = began if state == "terminated" else time.monotonic()
+        deadline = began + max((run.exit_timeout for run in runs), default=0)
+        for run in runs:
+            run.begin_finish(state, deadline, failure)
         for run in runs:
             run.await_finish(deadline)
 
 
-def _finish_all(state: str | None, error: BaseException | None = None) -> None:
+def _finish_all(state: str | None, failure: Failure | None = None) -> None:
     context.exiting = True
-    finish(list(_open), state, error)
+    finish(open_runs(), state, failure)
 
 
 def _at_exit() -> None:
-    error = _child_exit.error() if _child_exit else None
-    uncaught = getattr(sys, "last_value", None)
-    if error is None and not hasattr(sys, "ps1"):
-        ended_by = False if _child_exit else exit_status.outcome()
-        if isinstance(ended_by, SystemExit):
-            error = ended_by
-        elif uncaught is not None and id(uncaught) != _stale_exception:
-            error = uncaught
-        elif ended_by:
-            for run in _open:
-                run.expect_exit_status()
-    _finish_all(None, error)
+    _finish_all(None, _program_end.failure() if _program_end else None)
 
 
 def _flush_all_soon() -> None:
-    for run in list(_open):
+    for run in open_runs():
         run.flush_soon()
 
 
 def _after_fork() -> None:
-    global _lock, _child_exit
-    _lock, _child_exit = threading.RLock(), None
+    global _lock, _program_end
+    _lock, _program_end = threading.RLock(), None
     while _open:
         _open.pop().detach_after_fork()
 

@@ -71,18 +71,18 @@ class SigtermWatch:
         # A later handler may call this one as "the previous handler", as Lightning's does. What
         # happens to the process is then that handler's decision.
         if self._is_installed() and not self._handling:
-            self._die(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+            self._die()
 
-    def _die(self, restore_default: Callable[[], object]) -> None:
+    def _die(self) -> None:
         self._handling = True
         try:
             self._terminate()
         finally:
-            with suppress(Exception):
-                restore_default()
+            with suppress(Exception):  # Only the main thread may reset the handler.
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 os.kill(os.getpid(), signal.SIGTERM)
                 time.sleep(0.2)
-            # The first process of a container is immune to a signal's default action.
+            # Also for the first process of a container, which the default action does not end.
             os._exit(128 + signal.SIGTERM)
 
     def _start_watcher(self) -> None:
@@ -111,7 +111,7 @@ class SigtermWatch:
                 if installed and self._is_installed():
                     time.sleep(_GRACE)
                     if self._is_installed() and not self._handling:
-                        self._die(_restore_default_from_any_thread)
+                        self._die()
                 else:
                     self._flush_soon()
 
@@ -133,9 +133,3 @@ class SigtermWatch:
         if wakeup:
             wakeup.close()
         self._unblock()
-
-
-def _restore_default_from_any_thread() -> None:
-    import ctypes
-
-    ctypes.CDLL(None).signal(int(signal.SIGTERM), None)

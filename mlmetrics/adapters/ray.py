@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import mlmetrics
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._util.env import default_root, env
 from mlmetrics._util.log import needs, short_repr
@@ -89,7 +89,7 @@ def _with_run_identity(context: Any, arguments: dict[str, Any]) -> dict[str, Any
 
 
 def _resume(run: mlmetrics.Run) -> None:
-    implementation(run).is_retry = True
+    live_of(run).resumption.is_retry = True
     checkpoint = tune.get_checkpoint()
     state = checkpoint.get_metadata().get(_STATE) if checkpoint else None
     # Population-based training hands a trial the checkpoints of others.

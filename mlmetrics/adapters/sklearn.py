@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import mlmetrics
-from mlmetrics._api import current
+from mlmetrics._core.handle import existing_run, live_of
 from mlmetrics._core.template import Template, template_of
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._model.params import flatten
@@ -55,7 +55,7 @@ def log_search(
         )
     if estimator is None:
         estimator = getattr(search, "estimator", next(iter(table.get("estimator", ())), None))
-    outer = template_of(run) if (run := current.existing()) else Template()
+    outer = template_of(live_of(run)) if (run := existing_run()) else Template()
     arguments: dict[str, Any] = {key: outer.arguments.get(key) for key in ("job", "dir", "labels")}
     arguments |= {"sinks": outer.sinks, **init_arguments, **({"job": job} if job else {})}
     given, name = dict(flatten(arguments.pop("params", None))), arguments.get("name")

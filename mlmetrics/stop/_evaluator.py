@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model import Point
 from mlmetrics._process import context
 from mlmetrics._util.log import logger, short_repr
@@ -17,7 +18,6 @@ from mlmetrics.stop._missing_metric import MissingMetricWarner
 from mlmetrics.stop._reason import Reason
 
 if TYPE_CHECKING:
-    from mlmetrics._core.run import Run
     from mlmetrics._journal.carried import Carried
 
 
@@ -43,7 +43,7 @@ def _checked(rules: object) -> tuple[Any, ...]:
 class RuleEvaluator:
     """Applies a run's own copies of the stop rules to its points, one at a time and in order."""
 
-    def __init__(self, rules: object, run: Run) -> None:
+    def __init__(self, rules: object, run: context.NamedRun) -> None:
         self.rules, self._run = _checked(rules), run
         # Copied now, so that a rule which cannot be is refused before the run has any files.
         self._unused_copies: _Copies | None = _copy(self.rules)
@@ -151,6 +151,7 @@ class RuleEvaluator:
                 self._reasons[index] = reason = Reason(entry["fired"][1])
                 reason.kind = entry["fired"][2]
         except Exception as error:
+            pass_on_interrupt(error)
             logger.warning("The stop rule %s cannot load its state: %r", short_repr(rule), error)
 
     def _settle(self) -> None:
@@ -213,6 +214,7 @@ class RuleEvaluator:
             if reason := rule.check(point):
                 return reason if isinstance(reason, str) else short_repr(rule, 200)
         except Exception as error:
+            pass_on_interrupt(error)
             self._deactivate(rule)
             logger.warning(
                 "The stop rule %s raised %r, and is ignored for the rest of the run.",
@@ -244,6 +246,7 @@ def _copy(rules: tuple[Any, ...]) -> _Copies:
         try:
             copies.append(copy.deepcopy(rule, copied))
         except Exception as error:
+            pass_on_interrupt(error)
             raise TypeError(
                 f"stop: a rule cannot be copied for this run ({error}); "
                 "give it a __deepcopy__ that shares what cannot be copied"
@@ -259,4 +262,5 @@ def _call_each(rules: list[Any], method: str) -> None:
             if callable(hook := getattr(rule, method, None)):
                 hook()
         except Exception as error:
+            pass_on_interrupt(error)
             logger.warning("The stop rule %s raised %r in %s().", short_repr(rule), error, method)

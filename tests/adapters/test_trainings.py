@@ -409,12 +409,13 @@ def test_a_run_that_turns_out_to_be_rank_0_records_all_it_was_given(unranked, mo
 
 def test_rank_0_gets_the_id_that_another_rank_opened_first(unranked):
     from mlmetrics._core import restart
+    from mlmetrics._core.handle import live_of
 
     with mlmetrics.Run("job", "r") as first, mlmetrics.Run("job", "r") as second:
         assert second.run_id == "r.2"
         second.log("m", 1)
-        restart.set_group(first, ranks.Group(1, 2))
-        restart.set_group(second, ranks.Group(0, 2))
+        restart.set_group(live_of(first), ranks.Group(1, 2))
+        restart.set_group(live_of(second), ranks.Group(0, 2))
     [view] = views()
     assert (view.run_id, view.state, curve(view, "m")) == ("r", "finished", [(1, 1)])
 

@@ -135,7 +135,7 @@ def test_the_locks_for_python_without_the_gil_lose_nothing_and_survive_a_fork():
                 run.log("child", 1.0)
                 os._exit(0)
             os.waitpid(pid, 0)
-        assert "mlmetrics._core.free_threading" in sys.modules
+        assert not sys.modules["mlmetrics._process.free_threading"].HAS_GIL
     """
     run_script(script, timeout=60)
     view = mlmetrics.read().run("r")

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from mlmetrics._core import helper_threads, point_writer
+from mlmetrics._core import point_writer
+from mlmetrics._core.current import current
 from mlmetrics._util.log import WarnOnce
 from tests.support import start_script
 
@@ -33,7 +34,7 @@ def test_a_thread_that_a_block_starts_logs_to_its_run(outer, warnings_):
 
 @pytest.mark.skipif(getattr(sys.flags, "thread_inherit_context", 0), reason="Python knows then")
 def test_a_thread_that_may_be_of_several_blocks_is_warned(warnings_, monkeypatch):
-    monkeypatch.setattr(helper_threads, "_once", WarnOnce())
+    monkeypatch.setattr(current, "_once", WarnOnce())
     both = threading.Barrier(2, timeout=30)
 
     def trial(number):

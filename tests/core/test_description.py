@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics._core.handle import live_of
 from mlmetrics._model import RunError, is_other_rank
 
 
@@ -124,7 +125,7 @@ def test_defaults_never_raise_and_leave_room_for_the_users_params(warnings_):
 
 def test_an_error_is_kept_short_and_without_secrets_until_the_next_attempt():
     run = mlmetrics.init("j", "r")
-    journal = run._impl.session.journal
+    journal = live_of(run).backend.journal
     journal.note_error(RunError("OSError", "taken back"))
     journal.note_error(None)
     assert view_of().error is None

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics._core.handle import live_of
 from mlmetrics._journal import journal
 from mlmetrics._journal.state import JournalState
 from tests.support import pairs, run_script, until
@@ -53,7 +54,7 @@ def test_a_resumed_run_is_like_one_never_interrupted():
 def attempt(steps, **arguments):
     with mlmetrics.init("job", "r", **arguments) as run:
         for step in steps:
-            run.log("m", run._impl.address.attempt, step)
+            run.log("m", live_of(run).address.attempt, step)
     return mlmetrics.read().run("r")
 
 

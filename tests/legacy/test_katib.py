@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 import mlmetrics
+from mlmetrics._core.handle import live_of
 from mlmetrics._net.grpc import Channel
 from tests.support import ROOT, require, run_script, until
 from tests.support.katib import collect_json, collect_text, seconds
@@ -91,7 +92,7 @@ def test_an_outage_and_a_resume_lose_and_repeat_nothing(manager, warnings_):
         manager.server.stop(0).wait()
         run.log("loss", 2)
         assert not run.finish(timeout=0.5)
-    until(lambda: run._impl.session.senders[0].worker.done)
+    until(lambda: live_of(run).backend.sending.senders[0].worker.done)
     manager.start()
     with mlmetrics.Run(run_id="trial", sinks=[manager.sink]) as run:
         run.log("loss", 3)

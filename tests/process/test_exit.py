@@ -65,7 +65,8 @@ def test_sigterm_delivers_and_the_process_dies_of_it(on_gateway, activity):
         threading.Timer(0.3, lambda: print("ready", flush=True)).start()
         {activity}
     """
-    terminate(script, status=-signal.SIGTERM)
+    # Only the main thread can bring the signal's default action back.
+    terminate(script, status=128 + signal.SIGTERM if "mutex" in activity else -signal.SIGTERM)
     assert on_gateway() == ("terminated", 7)
 
 

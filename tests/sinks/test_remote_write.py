@@ -9,6 +9,7 @@ import pytest
 import requests
 
 import mlmetrics
+from mlmetrics._core.handle import live_of
 from mlmetrics.cli import main
 from mlmetrics.sinks import Http, RemoteWrite
 from tests.support import start_script, until
@@ -230,7 +231,7 @@ def test_a_kill_between_sending_and_noting_it_loses_nothing(prometheus, proxy, c
     proxy.fault = UNAVAILABLE
     log(run, range(201, 301))
     assert not run.finish(timeout=0.2)
-    until(lambda: run._impl.session.senders[0].worker.done)
+    until(lambda: live_of(run).backend.sending.senders[0].worker.done)
     place_file().write_bytes(noted)
     proxy.fault = None
     assert main(["export", ".mlmetrics", "--to", f"remote-write={url}"]) == 0

@@ -7,6 +7,7 @@ import pytest
 import requests
 
 import mlmetrics
+from mlmetrics._core.handle import live_of
 from mlmetrics._model import RunError
 from tests.support import require, until
 from tests.support.cli import cli
@@ -40,14 +41,16 @@ def begin(job, *sinks):
     given = {key: EXPECTED[key] for key in ("name", "objective", "total_steps", "params", "labels")}
     run = mlmetrics.Run(job, "a", sinks=sinks, **given)
     run.describe(note=EXPECTED["note"])
-    run._impl.session.journal.note("provenance", values={"git.commit": COMMIT, "host": "private"})
+    live_of(run).backend.journal.note(
+        "provenance", values={"git.commit": COMMIT, "host": "private"}
+    )
     run.log("loss", 0.5, 1)
     assert run.flush(60)
     return run
 
 
 def fail(run, error=ERROR):
-    run._impl.session.journal.note_error(error)
+    live_of(run).backend.journal.note_error(error)
     assert run.finish("failed", timeout=60)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics import Point
+from mlmetrics._core.handle import live_of
 from mlmetrics._journal.journal import Journal
 from mlmetrics.adapters import EpochTracker
 from mlmetrics.adapters.loop import Loop
@@ -354,7 +355,7 @@ def test_a_rule_sees_only_its_metric_and_others_keep_the_fast_path():
             run.log("other", 1.0)
         run.log_many({"m": 1.0, "other": 1.0}, 9)
         assert not run.should_stop()
-        assert set(run._writer._plain) == {"other"}
+        assert set(live_of(run).writer._plain) == {"other"}
 
 
 def test_a_loop_that_never_asks_is_told(warnings_):

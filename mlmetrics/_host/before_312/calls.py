@@ -41,7 +41,7 @@ def poll() -> None:
     for token, each in list(_watches.items()):
         calls = (frame for frame in frames.stack(each.thread) if frame.f_code is each.code)
         is_under_way = any(frame.f_locals.get(_MARK) is each.mark for frame in calls)
-        if not is_under_way and _watches.pop(token, None):
+        if not is_under_way and _watches.pop(token, None) is not None:
             each.on_end(_exception(each))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import mlmetrics
 from mlmetrics._core import saved_state
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._util.log import WarnOnce, guard
 from mlmetrics.adapters._common import implicit_runs, placement
 from mlmetrics.adapters._common.calls import Call
@@ -88,11 +88,11 @@ class RunBinding:
         with implicit_runs.lock:
             run = self.run_of(model)
             with self.guard:
-                trainings_of(run).notice_failures(implementation(run))
+                trainings_of(run).notice_failures(live_of(run))
                 previous = trainings_of(run).latest.get(self.options.prefix)
                 if not self._is_implicit(run):
                     return run
-                if previous is None and implementation(run).failure:  # before its first step
+                if previous is None and live_of(run).outcome.failure:  # before its first step
                     return implicit_runs.next_run(run, Training(None, None, 0, 0))
                 is_other = previous and relation(previous, model, 0, implicit=True) == "unrelated"
                 if previous and is_other and not previous.is_under_way():
@@ -130,7 +130,7 @@ class RunBinding:
         new = Training(weakly(model), Call.named(within) if within else None, step, step, epoch)
         with implicit_runs.lock:
             run = self._place(new, model, restart)
-        impl = implementation(run)
+        impl = live_of(run)
         if saved := placement.parse_state(run, state):
             _, new.offset, new.epoch_offset = saved
         self.offset, self.epoch_offset, self.is_guess = new.offset, new.epoch_offset, False
@@ -166,18 +166,18 @@ class RunBinding:
     def _place(self, new: Training, model: object, restart: Restart | None) -> mlmetrics.Run:
         run, prefix = self.run_of(model), self.options.prefix
         with self.guard:
-            if not implementation(run).is_owner:
-                from mlmetrics._core.delegated_run import delegate
+            if not live_of(run).backend.is_owner:
+                from mlmetrics._core.delegation import delegate, reached
 
-                if (child := delegate(run)) and new.first == 0:
-                    new.offset, new.epoch_offset = child.reached(prefix)
-            trainings_of(run).notice_failures(implementation(run), new)
+                if delegate(live_of(run)) and new.first == 0:
+                    new.offset, new.epoch_offset = reached(live_of(run), prefix)
+            trainings_of(run).notice_failures(live_of(run), new)
             previous = trainings_of(run).latest.get(prefix)
             if previous and (model is not None or restart):
                 run = self._follow(run, new, previous, model, restart)
             if self._is_implicit(run):
                 implicit_runs.claim(run, model)
-        new.params = dict(implementation(run).writer.params)
+        new.params = dict(live_of(run).writer.params)
         trainings_of(run).latest[prefix] = self._training = new
         return run
 
@@ -234,9 +234,9 @@ class RunBinding:
         with self.guard:
             if self.bound and self._training:
                 if not self._training.closed:  # or it is known, and may have been made good since
-                    self._training.fail(implementation(self.run), error)
+                    self._training.fail(live_of(self.run), error)
             elif self.bound and error is not None:
-                implementation(self.run).fail(error)
+                live_of(self.run).outcome.fail(error)
 
     def note_progress(self, epochs: int | None = None) -> None:
         if training := self._training:
@@ -248,7 +248,7 @@ class RunBinding:
         training, trial, self._trial = self._training, self._trial, None
         if self.bound and training and not (failed or training.closed or training.has_raised):
             with self.guard:
-                implementation(self.run).recover()
+                live_of(self.run).outcome.recover()
         self.release()
         if trial:
             trial.end()
@@ -268,7 +268,7 @@ class RunBinding:
             self.note_progress()
             if training := self._training:
                 training.closed, self._training = True, None
-                training.params = dict(implementation(self.run).writer.params)
+                training.params = dict(live_of(self.run).writer.params)
             others = self._others()
             if self.training:
                 # One that is between epochs, or writes the same names, ended without a release.

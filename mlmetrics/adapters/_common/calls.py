@@ -11,8 +11,6 @@ import traceback
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from mlmetrics._process import exit_status
-
 
 @dataclass(frozen=True)
 class Call:
@@ -42,8 +40,6 @@ class Call:
             frames = traceback.walk_tb(getattr(error, "__traceback__", None))
             if any(frame.f_code is self.code for frame, _ in frames):
                 return error
-        if exit_status.was_called_in(self.code):
-            return SystemExit()  # If that has failed the run, the run knows.
         error = sys.exc_info()[1]  # Keras takes its own frames out of a traceback.
         return error if isinstance(error, Exception) else None
 

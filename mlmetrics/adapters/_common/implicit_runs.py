@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import threading
 import weakref
-from dataclasses import replace
 
 import mlmetrics
-from mlmetrics._api import current
-from mlmetrics._core.owned_run import OwnedRun
-from mlmetrics._core.run import implementation, implicit_run, prepare, rebind
+from mlmetrics._core import opening, restart
+from mlmetrics._core.current import current
+from mlmetrics._core.handle import handle_of, live_of
 from mlmetrics._process import forks
 from mlmetrics.adapters._common.trainings import Training, is_key, trainings_of
 
@@ -22,14 +21,13 @@ _left: weakref.WeakSet[mlmetrics.Run] = weakref.WeakSet()  # ended here, and not
 
 def is_implicit(run: mlmetrics.Run) -> bool:
     """Whether a call of `log()` or an adapter started the run, rather than the user."""
-    impl = implementation(run)
-    return isinstance(impl, OwnedRun) and impl.recipe.lenient and current.is_latest(run)
+    return current.is_implicit(live_of(run))
 
 
 def claim(run: mlmetrics.Run, model: object) -> None:
     """Make `run` that of this thread and of `model`."""
-    current.set(run)
-    _open.difference_update([each for each in _open if implementation(each).state is not None])
+    current.set(live_of(run))
+    _open.difference_update([each for each in _open if live_of(each).outcome.state is not None])
     _open.add(run)
     if is_key(model):
         _of_model[model] = run
@@ -37,12 +35,12 @@ def claim(run: mlmetrics.Run, model: object) -> None:
 
 def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
     """Leave `run` and start another, which gets the params that were logged since `previous`."""
-    params = dict(implementation(run).writer.params)
+    params = dict(live_of(run).writer.params)
     if overwritten := {k: v for k, v in previous.params.items() if params.get(k) != v}:
         run.log_params(overwritten)
     _leave(run)
     with current.starting():
-        new = current.set(implicit_run())
+        new = handle_of(current.set(opening.implicit_run()))
     new.log_params(params)
     return new
 
@@ -50,27 +48,22 @@ def next_run(run: mlmetrics.Run, previous: Training) -> mlmetrics.Run:
 def return_to_run_of(model: object, run: mlmetrics.Run) -> None:
     """If `model` has trained in another run than `run`, make that one current again."""
     own = _of_model.get(model, run) if is_key(model) else run
-    if own is run or not isinstance(old := implementation(own), OwnedRun):
+    if own is run or not (old := live_of(own)).backend.is_owner:
         return
-    if (old.state is not None and own not in _left) or not _share_directory(own, run):
+    if (old.outcome.state is not None and own not in _left) or not _share_directory(own, run):
         return
-    trainings_of(run).notice_failures(implementation(run))
+    trainings_of(run).notice_failures(live_of(run))
     going = (t for t in trainings_of(run).latest.values() if not (t.closed or t.has_raised))
     if any(training.thread is threading.current_thread() for training in going):
         return  # It is used within another model's training.
     _leave(run)
     with current.starting():
-        if old.state is not None:
-            settings = replace(old.settings, run_id=own.run_id, id_source="argument")
-            new = prepare(own, settings, old.recipe, (), None)()
-            rebind(own, new)
-            new.failure = old.failure
-            if old.stop_reason:
-                new.stop(old.stop_reason, old.stop_kind)
-            trainings_of(own).watch(new)
+        if old.outcome.state is not None:
+            restart.reopen(old)
+            trainings_of(own).watch(old)
         _open.discard(own)
         _left.discard(own)
-        current.set(own)
+        current.set(old)
 
 
 def _leave(run: mlmetrics.Run) -> None:
@@ -80,15 +73,15 @@ def _leave(run: mlmetrics.Run) -> None:
         threads = {training.thread for training in trainings_of(each).latest.values()}
         if not any(thread.is_alive() for thread in threads - {threading.current_thread()}):
             _open.remove(each)
-            if implementation(each).state is None:
+            if live_of(each).outcome.state is None:
                 _left.add(each)
-                implementation(each).finish(None, None)
+                live_of(each).finish(None, None)
 
 
 def _share_directory(*runs: mlmetrics.Run) -> bool:
     """The runs inside a `capture()` have a directory of their own."""
-    impls = map(implementation, runs)
-    return len({impl.settings.root if isinstance(impl, OwnedRun) else None for impl in impls}) == 1
+    impls = map(live_of, runs)
+    return len({impl.settings.root if impl.backend.is_owner else None for impl in impls}) == 1
 
 
 def _after_fork() -> None:

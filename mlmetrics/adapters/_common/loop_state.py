@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._moved.adapters import LoadsOldPickles
 from mlmetrics._util.checks import whole
 from mlmetrics.adapters._common import ranks
@@ -141,19 +141,19 @@ class LoopState(LoadsOldPickles):
     def _fail(self, error: BaseException) -> None:
         """An exception has left the outermost of the loop's iterables."""
         with self._tracker.guard:
-            binding, run = self._binding, implementation(self._binding.run)
+            binding, run = self._binding, live_of(self._binding.run)
             training = trainings_of(binding.run).latest.get(binding.options.prefix)
             if training and training.trains(self._model()):
                 training.fail(run, error)
             else:
-                run.fail(error)
+                run.outcome.fail(error)
             self._leave()
 
     def _recover(self) -> None:
         """Without `epochs()` nothing ends a training, so a whole epoch counts as a success."""
         with self._tracker.guard:
-            if (run := implementation(self._binding.run)).failure:
-                run.recover()
+            if (run := live_of(self._binding.run)).outcome.failure:
+                run.outcome.recover()
 
     def _expect(self, total: int) -> None:
         if total and total != self._total:

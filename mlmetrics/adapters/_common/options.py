@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from mlmetrics import Run
-from mlmetrics._api import current
-from mlmetrics._core.template import share
+from mlmetrics._core.template import offer
 from mlmetrics._util.checks import whole
-from mlmetrics._util.log import guard
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -52,13 +50,7 @@ class TrackerConfig:
         self.describe = options.get("describe", True)
         if not isinstance(self.describe, bool):
             raise TypeError(f"describe must be True or False, not {self.describe!r}.")
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The callback may be on its way to a child process, which then needs the run's stop rules.
-        with guard("handing a run's settings on"):
-            if run := self.run or current.owned():
-                share(run)
-        return vars(self)
+        offer()
 
 
 def step_count(value: Any, option: str, least: int = 1) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import mlmetrics
 from mlmetrics._core import restart, resume, saved_state
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._model.scalars import Unusable, to_value
 from mlmetrics._util.log import logger
 from mlmetrics.adapters._common.trainings import Restart, Training, trainings_of
@@ -16,7 +16,7 @@ from mlmetrics.adapters._common.trainings import Restart, Training, trainings_of
 
 def follow(run: mlmetrics.Run, new: Training, previous: Training, how: Restart) -> None:
     """Set the offsets of `new`, which comes after `previous` in the same run."""
-    impl = implementation(run)
+    impl = live_of(run)
     if how == "over" or (how == "continues" and new.first and new.first >= previous.last):
         new.offset, new.epoch_offset = previous.offset, previous.epoch_offset
     else:
@@ -25,11 +25,10 @@ def follow(run: mlmetrics.Run, new: Training, previous: Training, how: Restart) 
     if how != "unrelated":
         new.names |= previous.names
     if how == "over":
-        restart.start_over(run, new.first + new.offset, previous.began, previous.names)
-    is_afresh = how == "unrelated" and impl.evaluator and impl.evaluator.start_fold()
-    if is_afresh and impl.stop_kind in ("Plateau", "Target"):
-        impl.stop_reason, impl.stop_kind = None, ""
-        impl.note("stop", reason=None, kind=None)
+        restart.start_over(live_of(run), new.first + new.offset, previous.began, previous.names)
+    is_afresh = how == "unrelated" and impl.rules and impl.rules.start_fold()
+    if is_afresh and impl.outcome.stop_kind in ("Plateau", "Target"):
+        impl.outcome.withdraw_stop()
 
 
 def parse_state(run: mlmetrics.Run, state: Any) -> tuple[saved_state.SavedState, int, int] | None:
@@ -48,20 +47,20 @@ def parse_state(run: mlmetrics.Run, state: Any) -> tuple[saved_state.SavedState,
 def evaluation_step(run: mlmetrics.Run, prefix: str, model: object, step: int | None) -> int:
     """The run's step for weights at the framework's `step`, or for None the likeliest one."""
     if previous := trainings_of(run).latest.get(prefix):
-        previous.catch_up(implementation(run))
+        previous.catch_up(live_of(run))
     if step is not None:
         is_its = previous and (previous.trains(model) or previous.first < step <= previous.last)
         return step + (previous.offset if previous and is_its else 0)
     if previous:
         return previous.end
-    state = implementation(run).journal_state()
+    state = live_of(run).journal_state()
     metrics = resume.read_past(state).run.metrics if state else {}
     return max((summary.step for summary in metrics.values()), default=0)
 
 
 def value_at(run: mlmetrics.Run, name: str, step: int) -> float:
     """The last value of `name` up to `step`, or 0."""
-    state = implementation(run).journal_state()
+    state = live_of(run).journal_state()
     history = resume.read_past(state, [name]).histories.get(name, ()) if state else ()
     values = [point.value for point in history if point.step <= step]
     return values[-1] if values else 0.0
@@ -72,7 +71,7 @@ def without_replacing(run: mlmetrics.Run, values: Mapping[str, Any], step: int) 
 
     One that an earlier step has already is left out, or it would become the last value.
     """
-    if (state := implementation(run).journal_state()) is None:
+    if (state := live_of(run).journal_state()) is None:
         return dict(values)
     known = resume.read_past(state).run.metrics
     later = [name for name in values if name in known and known[name].step != step]

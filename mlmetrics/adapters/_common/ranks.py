@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mlmetrics import Run
-from mlmetrics._api import current
 from mlmetrics._core import ranks, restart
+from mlmetrics._core.handle import existing_run, live_of
 from mlmetrics._util.log import guard, logger
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.stop import Budget, MedianStop
@@ -74,8 +74,8 @@ def set_rank(options: TrackerConfig | None, rank: int, world_size: int) -> None:
     """Take the framework's word for this process's global rank, also for a run that is open."""
     with guard("correcting a run's rank"):
         group = ranks.of_framework = ranks.Group(int(rank), int(world_size))
-        for run in filter(None, {options.run if options else None, current.existing()}):
-            restart.set_group(run, group)
+        for run in filter(None, {options.run if options else None, existing_run()}):
+            restart.set_group(live_of(run), group)
 
 
 def refuse_timed_decisions(framework: str, run: Run, options: TrackerConfig) -> None:

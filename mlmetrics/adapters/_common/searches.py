@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from mlmetrics._api import current
+from mlmetrics._core.handle import existing_run
 from mlmetrics._util.log import guard
 from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.options import TrackerConfig
@@ -78,7 +78,7 @@ def join_search(options: TrackerConfig) -> None:
             earlier.end()  # if a traceback keeps its locals alive
         if not variables:
             return
-        run = options.run or current.existing()
+        run = options.run or existing_run()
         # The folds of a tuner's trial belong to that trial.
         if variables.get("parameters") is not None or not (run and trainings_of(run).has_folds):
             _thread.fit = _SearchFit(options, variables)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import mlmetrics
 from mlmetrics._core import resume
-from mlmetrics._core.base_run import BaseRun
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
+from mlmetrics._core.live_run import LiveRun
 from mlmetrics.adapters._common.calls import Call
 
 Restart = Literal["continues", "over", "unrelated"]
@@ -52,7 +52,7 @@ class Training:
             return self.call.is_under_way(newer)
         return self.thread is not threading.current_thread() and self.thread.is_alive()
 
-    def catch_up(self, run: BaseRun) -> None:
+    def catch_up(self, run: LiveRun) -> None:
         """Learn from the journal how far child processes have got."""
         if (prefix := self.child_prefix) is not None and (state := run.journal_state()):
             metrics = resume.read_past(state).run.metrics
@@ -62,13 +62,13 @@ class Training:
             if epoch := own.get(prefix + "epoch"):
                 self.epochs = int(epoch.last) - self.epoch_offset
             self.names.update(own)
-            self.failed = run.failure is not None and run.failure.state == "failed"
+            self.failed = run.outcome.is_failed
 
-    def fail(self, run: BaseRun, error: BaseException | None) -> None:
-        run.fail(error)
+    def fail(self, run: LiveRun, error: BaseException | None) -> None:
+        run.outcome.fail(error)
         self.call, self.has_raised = None, True
         # After Ctrl-C the weights are as good as before, and training goes on from them.
-        self.failed = run.failure is not None and run.failure.state == "failed"
+        self.failed = run.outcome.is_failed
 
 
 @dataclass
@@ -82,10 +82,10 @@ class Trainings:
         default_factory=weakref.WeakKeyDictionary
     )
 
-    def watch(self, run: BaseRun) -> None:
+    def watch(self, run: LiveRun) -> None:
         run.on_end.append(lambda: self.notice_failures(run))
 
-    def notice_failures(self, run: BaseRun, new: Training | None = None) -> None:
+    def notice_failures(self, run: LiveRun, new: Training | None = None) -> None:
         """Fail the run for a training whose framework has left it without a word."""
         newer, model = new.call if new else None, new and new.model and new.model()
         for training in list(self.latest.values()):
@@ -103,7 +103,7 @@ _of_run: weakref.WeakKeyDictionary[mlmetrics.Run, Trainings] = weakref.WeakKeyDi
 def trainings_of(run: mlmetrics.Run) -> Trainings:
     if (found := _of_run.get(run)) is None:
         found = _of_run.setdefault(run, Trainings())
-        found.watch(implementation(run))
+        found.watch(live_of(run))
     return found
 
 

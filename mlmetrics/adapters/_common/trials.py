@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import mlmetrics
-from mlmetrics._api import current
-from mlmetrics._core.run import Run, implementation, implicit_run
+from mlmetrics._core import opening
+from mlmetrics._core.handle import Run, existing_run, handle_of, live_of
 from mlmetrics._core.template import template_of
 from mlmetrics._util.log import guard
 from mlmetrics.adapters._common.options import TrackerConfig
@@ -34,7 +34,7 @@ class Trial:
     ) -> None:
         if previous := open_trial():
             previous.end()
-        self.parent = (options and options.run) or current.existing()
+        self.parent = (options and options.run) or existing_run()
         self.run = _run_beside(self.parent, labels or {})
         self.ended = False
         _thread.trial = self
@@ -57,7 +57,7 @@ class Trial:
 def open_trial() -> Trial | None:
     """This thread's trial."""
     trial: Trial | None = getattr(_thread, "trial", None)
-    if trial and implementation(trial.run).state is not None:
+    if trial and live_of(trial.run).outcome.state is not None:
         trial.end()
     return trial if trial and not trial.ended else None
 
@@ -70,7 +70,7 @@ def expect_folds(run: mlmetrics.Run) -> None:
 def _run_beside(parent: Run | None, labels: Mapping[str, str]) -> Run:
     if parent is not None:
         with guard("starting a trial's run"):
-            template = template_of(parent)
+            template = template_of(live_of(parent))
             labels = {**template.arguments.get("labels", {}), "parent": parent.run_id, **labels}
             return Run(
                 run_id=f"{parent.run_id}-{os.urandom(4).hex()}",
@@ -79,4 +79,4 @@ def _run_beside(parent: Run | None, labels: Mapping[str, str]) -> Run:
                 sinks=template.sinks,
                 stop=template.rules,
             )
-    return implicit_run(labels=labels)
+    return handle_of(opening.implicit_run(labels))

@@ -7,7 +7,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import mlmetrics
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._util.log import guard
 from mlmetrics.adapters._common.options import TrackerConfig
 from mlmetrics.adapters._common.tracker import EpochTracker
@@ -35,7 +35,7 @@ class Launched:
                 if trainer.state.fn != "fit":
                     return
                 if locals_of("fit").get("ckpt_path"):
-                    implementation(run).recover()
+                    live_of(run).outcome.recover()
                 else:
                     binding.begin_training(0, 0, module, None, None, None)
                     binding.leave_to_children()

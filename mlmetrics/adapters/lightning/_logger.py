@@ -10,7 +10,7 @@ from urllib.parse import quote
 from typing_extensions import Unpack
 
 import mlmetrics
-from mlmetrics._api import current
+from mlmetrics._core.handle import existing_run
 from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.description import CHECKS
 from mlmetrics._model.scalars import flatten_values
@@ -99,7 +99,7 @@ class MetricsLogger(Launched, Logger):
 
     def _run(self) -> mlmetrics.Run:
         """A run that has finished stays until there is another: its folder is still asked for."""
-        run = self._options.run or current.existing() or self._last_run or mlmetrics.current_run()
+        run = self._options.run or existing_run() or self._last_run or mlmetrics.current_run()
         if run is not self._last_run:
             self._last_run = run
             if self._run_name and not self._attached:

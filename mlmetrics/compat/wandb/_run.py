@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
-from mlmetrics._core.run import implementation
+from mlmetrics._core.handle import live_of
 from mlmetrics._model import Objective
 from mlmetrics.compat.wandb._config import Settings, Values
 from mlmetrics.compat.wandb._history import Metric, Rows
@@ -72,7 +72,7 @@ class Run:
         self.summary = Values(self._rows.summary, self._rows.set_summary)
         self._describe()
         if run:
-            implementation(run).on_end.append(self._rows.flush)
+            live_of(run).on_end.append(self._rows.flush)
 
     @property
     def name(self) -> str:
@@ -153,7 +153,7 @@ class Run:
         if exit_code:
             error = SystemExit(exit_code)
             error.__context__ = sys.exc_info()[1]  # In an `except` block, that says more.
-            implementation(self._run).fail(error)
+            live_of(self._run).outcome.fail(error)
         self._run.finish("failed" if exit_code else None)
 
     join = finish

@@ -1,4 +1,4 @@
-"""Has the C library record the exit status, after `raise SystemExit(n)` has hidden it from Python.
+"""Has the C library record the exit status, where Python has hidden it from exit handlers.
 
 By then no Python code can run. But glibc's `on_exit` calls a function with the status and a
 pointer, and those are the arguments of `fputc`, which writes the status to a file as one byte.
@@ -21,10 +21,3 @@ def record_in(path: Path) -> bool:
         if stream := libc.fopen(os.fsencode(path), b"wb"):
             return bool(on_exit(libc.fputc, ctypes.c_void_p(stream)) == 0)
     return False
-
-
-def read(path: Path) -> int:
-    """The status, or 0 if it is not known."""
-    with suppress(OSError), open(path, "rb") as file:
-        return int.from_bytes(file.read(1), "little")
-    return 0

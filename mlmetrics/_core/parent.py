@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from mlmetrics._core import config
-from mlmetrics._core.base_run import BaseRun
+from mlmetrics._core.backend import Backend
 from mlmetrics._core.point_writer import NullOutput, Observers, PointWriter
-from mlmetrics._core.ranks import Group
 from mlmetrics._journal import files
+from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Appender
 from mlmetrics._process import children, context, forks
 from mlmetrics._process.children import Address
@@ -20,28 +20,28 @@ _once = WarnOnce()
 forks.register("child writers", in_child=_writers.clear)
 
 
-class ChildRun(BaseRun):
-    """A handle on another process's run. It can log, but cannot flush or finish the run."""
+class ParentBackend(Backend):
+    """The backend of a handle on another process's run, which can log but not flush or finish.
 
-    forked_from: BaseRun | None = None
+    `is_reimported`: a spawned child has run a top-level `init()` again.
+    """
 
-    def __init__(self, address: Address, group: Group, writer: PointWriter | None = None) -> None:
-        super().__init__(address, group, writer or PointWriter(NullOutput()))
-        self.writer.close()  # So that every call goes to `fallback_writer`.
+    is_owner = False
 
-    def target(self) -> Address:
-        return self.address
-
-    def fallback_writer(self) -> PointWriter:
-        return child_writer(self.target())
-
-
-class ReimportedRun(ChildRun):
-    """A top-level `init()` that a spawned child runs again. It logs to the parent's current run."""
+    def __init__(
+        self, address: Address, *, is_forked: bool = False, is_reimported: bool = False
+    ) -> None:
+        super().__init__(address)
+        self.is_forked, self._is_reimported = is_forked, is_reimported
+        self.state: JournalState | None = None  # once this process trains for the run
 
     def target(self) -> Address:
-        parents = children.inherited()
+        """The run to log to, which for a reimported one is the parent's current run."""
+        parents = children.inherited() if self._is_reimported else ()
         return parents[-1] if parents else self.address
+
+    def journal_state(self) -> JournalState | None:
+        return self.state
 
 
 def child_writer(address: Address, observers: Observers | None = None) -> PointWriter:

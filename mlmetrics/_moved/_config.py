@@ -1,1 +1,0 @@
-from mlmetrics._core.config import Settings as Settings

@@ -1,1 +1,0 @@
-from mlmetrics._model.history import History as History

@@ -1,1 +1,0 @@
-"""Old modules of `mlmetrics._process`."""

@@ -1,1 +1,0 @@
-from mlmetrics._process.children import Address as Address

@@ -1,1 +1,0 @@
-from mlmetrics._core.ranks import Group as Group
