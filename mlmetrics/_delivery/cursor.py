@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from mlmetrics._util.log import MALFORMED
 
 # The names of what `CursorFile` leaves in a run's directory, as a regular expression.
 NAMES = r"sent-[0-9a-f]{16}\.(json|lock)"
+_TENANT = re.compile(r" \(tenant [0-9a-f]{16}\)")
 
 # How far a source has been read, in the source's own terms.
 Position = TypeVar("Position")
@@ -125,11 +127,12 @@ class PersistentFeed(Feed, Generic[Position]):
         ]
         self._owed = [span for span in self._owed if span in self._refused]
         self.sink_state, self.sent_state = content.get("memo"), content.get("state")
+        self.login = content.get("login")
         self._saved, self._moved = self._content(), True
 
     def _content(self) -> dict[str, Any]:
         cursor = {"place": self._dump_position(), "refused": list(self._refused)}
-        return {**cursor, "memo": self.sink_state, "state": self.sent_state}
+        return {**cursor, "memo": self.sink_state, "state": self.sent_state, "login": self.login}
 
 
 def _from_list_layout(position: Any, sink_state: Any, sent_state: Any) -> dict[str, Any]:
@@ -142,8 +145,12 @@ class CursorFile:
     """The file for the destination `key`. `on_error` is told if it is damaged or unwritable."""
 
     def __init__(self, directory: Path, key: str, on_error: Callable[[Exception], None]) -> None:
-        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:16]
-        self._path = directory / f"sent-{name}.json"
+        self._path = _path_of(directory, key)
+        # Until 0.3.0 the tenants of a URL shared a cursor. The first to come takes it over.
+        if (shared := _path_of(directory, _TENANT.sub("", key))) != self._path:
+            with suppress(OSError, *MALFORMED):
+                if "login" not in load(shared) and not self._path.exists():
+                    shared.rename(self._path)
         self._on_error = on_error
         self._lock: Descriptor | None = None
         self._seen: Any = None
@@ -187,6 +194,10 @@ class CursorFile:
         file, self._lock = self._lock, None
         if file:
             unlock(file)
+
+
+def _path_of(directory: Path, key: str) -> Path:
+    return directory / f"sent-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}.json"
 
 
 def _detach_after_fork() -> None:

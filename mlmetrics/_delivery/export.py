@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,34 @@ from mlmetrics.sinks._base import BaseSink
 
 # How long an export that is cut short waits for the answers to what it has sent.
 _GRACE = 2.0
+
+
+class End:
+    """When the runs are over, given that a cluster may start one again.
+
+    A run that is terminated or lost, or had failed before the export began, gets `grace` seconds
+    for that. One that is seen to fail gets `after_failure`, as its pod may wait for the export.
+    """
+
+    def __init__(self, grace: float, after_failure: float) -> None:
+        self._grace, self._after_failure = grace, after_failure
+        self._seen: dict[tuple[str, str], tuple[str, float]] = {}  # A state, and when it is final.
+
+    def is_reached(self, pools: Sequence[SenderPool]) -> bool:
+        now, states = time.monotonic(), pools[0].states()
+        for pool in pools[1:]:  # A dead sink's senders may not have read a run lately.
+            others = pool.states().items()
+            states |= {key: s for key, s in others if states.get(key) in (None, "running") and s}
+        for key, state in states.items():
+            before = self._seen.get(key)
+            if state and (before is None or before[0] != state):
+                self._seen[key] = state, now + self._wait(state, witnessed=before is not None)
+        return bool(states) and all(k in self._seen and self._seen[k][1] <= now for k in states)
+
+    def _wait(self, state: str, *, witnessed: bool) -> float:
+        if state in ("running", "finished", "stopped"):
+            return math.inf if state == "running" else 0.0
+        return self._after_failure if state == "failed" and witnessed else self._grace
 
 
 class Export:
@@ -55,8 +84,8 @@ class Export:
         self._has_seen_runs |= bool(self._sources)
         return self._sources
 
-    def follow(self, *, until_end: bool = False) -> None:
-        """Poll until `stop`, or with `until_end` until no run is running. Then read once more."""
+    def follow(self, *, until: End | None = None) -> None:
+        """Poll until `stop`, or until the runs have reached that end. Then read once more."""
         self._followed, ended = True, False
         while not (self._stopped or ended):
             began = time.monotonic()
@@ -67,7 +96,7 @@ class Export:
             pause = self._interval if self._has_seen_runs else min(self._interval, 1.0)
             due = time.monotonic() + max(pause, 10 * (time.monotonic() - began))
             while not self._stopped:
-                ended = until_end and any(each.all_ended() for each in self._pools)
+                ended = until is not None and until.is_reached(self._pools)
                 if ended or (left := due - time.monotonic()) <= 0:
                     break
                 time.sleep(min(left, 0.1))

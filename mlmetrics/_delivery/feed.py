@@ -28,6 +28,8 @@ class Feed(Protocol):
     # Set by the sender before a commit: the sink's own state, and the run state it last got.
     sink_state: Any = None
     sent_state: str | None = None
+    # A digest of the sink's token at the last commit. None if that is not known.
+    login: str | None = None
     # Set by the sender: whether a chunk of many names may exceed `max_points`, if no name does.
     wide_chunks: bool = False
     # Of a journal, which can take over what a store has from another disk.

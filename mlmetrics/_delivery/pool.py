@@ -91,12 +91,14 @@ class SenderPool:
                 self._scheduled = sorted((0.0, order, task) for _, order, task in self._scheduled)
             self._changed.notify_all()
 
-    def all_ended(self) -> bool:
-        """Whether there are runs, and each was last seen ended or lost."""
+    def states(self) -> dict[tuple[str, str], str | None]:
+        """The state that each run was last seen in, by its job and id. None before it is read."""
         with self._changed:
-            tasks = list(self._tasks.values())
-        states = [task.source.state or (task.sender and task.sender.seen_state) for task in tasks]
-        return bool(states) and all(state not in (None, "running") for state in states)
+            tasks = dict(self._tasks)
+        return {
+            key: task.source.state or (task.sender.seen_state if task.sender else None)
+            for key, task in tasks.items()
+        }
 
     def finished(self) -> bool:
         """Whether nothing is left to wait for. A send that hangs is given up here."""
@@ -196,7 +198,9 @@ class SenderPool:
             return None
         if self._again:
             feed.start_over()
-        sender = SinkSender(self._sink, feed, self._interval, live=False, outages=self._outages)
+        sender = SinkSender(
+            self._sink, feed, self._interval, live=False, outages=self._outages, same_tenant=False
+        )
         with self._changed:
             task.sender = sender
             if self._closed:

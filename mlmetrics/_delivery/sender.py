@@ -27,6 +27,7 @@ from mlmetrics.sinks._base import (
     Rejected,
     SeriesSink,
     destination_of,
+    login_of,
     open_copy,
 )
 from mlmetrics.sinks._registry import parse_spec
@@ -42,7 +43,8 @@ class SinkSender:
 
     A `live` run is in this process, and its sender runs on `worker`. An export has many senders for
     a sink: they share `outages`, its threads call their `tick`, and each keeps the sink open only
-    while there may be more to send.
+    while there may be more to send. With `same_tenant`, a token other than the one that the cursor
+    was saved with is taken for a renewed one.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class SinkSender:
         live: bool = True,
         outages: OutageReporter | None = None,
         is_new: bool = False,
+        same_tenant: bool = True,
     ) -> None:
         self.sink, self._feed, self._live = sink, feed, live
         self._opened = open_copy(sink, feed.sink_state) if live else None
@@ -79,6 +82,7 @@ class SinkSender:
         self._state_first, self._end_first = live and isinstance(sink, SeriesSink), False
         self._run: RunInfo | None = None  # As it was last polled.
         self._polled_at, self._polled_closing = 0.0, False
+        self._same_tenant, self._cursor_checked = same_tenant, False
 
     def request(self, deadline: float, *, close: bool = False) -> int:
         """Ask for all that is logged so far to be sent now. Returns a ticket for `settled`."""
@@ -174,6 +178,11 @@ class SinkSender:
         elif self._feed.claim():
             self._close_sink()  # It opens again with the state that the other sender saved.
         run = self._poll()
+        if not self._cursor_checked and not self._cursor_holds(run):
+            self._close_sink()
+            self._feed.start_over()
+            run = self._poll()
+        self._cursor_checked = True
         while not self._abandoned:
             run = self._latest() if self._live else run
             chunk = self._feed.take(self.sink.max_batch_points)
@@ -187,6 +196,20 @@ class SinkSender:
                 self._commit(chunk, refused=False)
             if chunk.last:
                 return
+
+    def _cursor_holds(self, run: RunInfo) -> bool:
+        """Whether the cursor was saved for this destination, and that still has it all."""
+        feed = self._feed
+        if feed.sent_state is None:
+            return True  # Nothing has been sent.
+        if not self._same_tenant and feed.login not in (None, login_of(self.sink)):
+            return False
+        self.sending = True
+        self.retry.note_stall()
+        with apart_from_forks():
+            holds = self.sink.still_has(run, feed.sink_state, self._timeout())
+        self.sending, self.retry.stalled_since = False, None
+        return holds
 
     def _check_store(self, run: RunInfo) -> bool:
         """Whether the run has taken something over from the store, and must be read again."""
@@ -284,7 +307,7 @@ class SinkSender:
         self.outages.answered_at = time.monotonic()
 
     def _commit(self, chunk: Chunk, *, refused: bool, taken: int = 0) -> None:
-        self._unanswered = None
+        self._unanswered, self._feed.login = None, login_of(self.sink)
         try:
             if self._opened is not None:
                 self._feed.sink_state = self._opened.saved_state()

@@ -35,6 +35,8 @@ def beside(points: Path) -> Path:
 
 def line(run: RunInfo) -> bytes:
     row = {key: getattr(run, key) for key in _PLAIN} | description.encode(run)
+    if steps := [each.resume_step for each in run.attempts if each.resume_step is not None]:
+        row["resume_steps"] = steps
     return json.dumps(row, default=dict).encode() + b"\n"
 
 

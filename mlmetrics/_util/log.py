@@ -10,8 +10,10 @@ from importlib import import_module
 from typing import Any
 
 from mlmetrics._host.interrupts import is_interrupt, pass_on_interrupt
+from mlmetrics._util.katib_text import make_inert
 
 logger = logging.getLogger("mlmetrics")
+logger.addFilter(make_inert)
 
 # What using JSON raises where it is not of the expected shape.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
@@ -29,6 +31,9 @@ class Notice:
 
     def __str__(self) -> str:
         return self._text
+
+
+_OBJECT_STORES = tuple(f"{name}://" for name in ("abfs", "abfss", "az", "wasb", "wasbs", "oci"))
 
 
 class WarnOnce:
@@ -83,7 +88,13 @@ class guard:  # in lower case, like contextlib.suppress
 
 def without_credentials(text: str) -> str:
     """`text` with the user and password taken out of any URL."""
-    return _USERINFO.sub("", text)
+    return _USERINFO.sub(_unless_container, text)
+
+
+def _unless_container(found: re.Match[str]) -> str:
+    """Object stores write `container@account`, and two containers are two locations."""
+    is_container = found.string.endswith(_OBJECT_STORES, 0, found.start()) and ":" not in found[0]
+    return found[0] if is_container else ""
 
 
 def short_repr(thing: object, most: int = 60) -> str:

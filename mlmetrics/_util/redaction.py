@@ -93,7 +93,9 @@ _ISSUED = re.compile(
 )
 # A password may have a bare slash in it, but digits and then a slash are a port and a path.
 # It ends before the next URL, or a text of many URLs would take quadratic time.
-_USERINFO = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d{1,5}/|//)(?:(?!://)[^\s@])*)@(?!sha\d{3}:)")
+_USERINFO = re.compile(
+    r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d{1,5}/|//)(?:(?!://)[^\s@])*)@(?!sha\d{3}:)"
+)
 # Where only its place says that a value is a secret: in a database's address, or in a command,
 # which may be written as a list.
 _NEXT, _GAP, _ARGUMENT = r"""(?:["'], ?["']| +)""", r"\b[^\n]{0,200}?", r"""([^\s"']+)"""

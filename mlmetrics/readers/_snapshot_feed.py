@@ -98,6 +98,7 @@ class _ViewFeed(Feed):
             return False
         self._sent, self._committed = content["place"], content["content"]
         self.sink_state, self.sent_state = content["memo"], content["state"]
+        self.login = content.get("login")
         self._skip_what_was_sent()
         return True
 
@@ -106,7 +107,9 @@ class _ViewFeed(Feed):
             self._file.unlock()
 
     def start_over(self) -> None:
-        self._starting_over = True
+        self._starting_over, self._sent, self._committed = True, {}, None
+        self.sink_state = self.sent_state = None
+        self._skip_what_was_sent()
 
     def _skip_what_was_sent(self) -> None:
         """Go on from `_sent`, which another export has saved."""
@@ -117,7 +120,7 @@ class _ViewFeed(Feed):
         self._refused |= refused
         if self._file and not self._refused:
             self._starting_over = False
-            sink = {"memo": self.sink_state, "state": self.sent_state}
+            sink = {"memo": self.sink_state, "state": self.sent_state, "login": self.login}
             self._file.store({"place": self._sent, "content": self._committed, **sink})
 
     def on_view(self, view: RunView) -> None:
@@ -169,6 +172,12 @@ class _LastPointFeed(_ViewFeed):
             del self._queue[: self._taken]
         self._polled, self._taken = self._polled - self._taken, 0
         self._save(refused=refused)
+
+    def start_over(self) -> None:
+        super().start_over()
+        with self._latest.lock:
+            self._seen, self._queue = {}, []
+            self.on_view(self._latest.view)
 
     def _skip_what_was_sent(self) -> None:
         with self._latest.lock:

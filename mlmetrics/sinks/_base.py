@@ -105,6 +105,8 @@ class BaseSink:
     _store: Store | None = None
     # Identifies the destination, if a later run may send there what an earlier one has left.
     _destination: str | None = None
+    # Digests of what selects a tenant behind `spec`, and of a token that may do so too.
+    _tenant = _login = ""
 
     @classmethod
     def _from_target(cls, target: str | None) -> BaseSink:
@@ -121,6 +123,13 @@ class BaseSink:
     def saved_state(self) -> Any:
         """JSON data to save with the cursor, for the next `open`. Called after each batch."""
         return None
+
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        """Whether the destination has what it was sent when `state` was saved. Else it is resent.
+
+        It is asked once before a saved cursor is used. The sink is not opened.
+        """
+        return True
 
     def close(self) -> None:
         """Called once on each opened copy, after its last batch."""
@@ -182,4 +191,10 @@ def is_up(sink: BaseSink, timeout: float) -> bool:
 
 def cursor_key(sink: BaseSink) -> str | None:
     """The name that the sink's cursor is saved under, if it is saved."""
-    return sink.spec if sink.saves_cursor and sink.spec else None
+    if not (sink.saves_cursor and sink.spec):
+        return None
+    return f"{sink.spec} (tenant {sink._tenant})" if sink._tenant else sink.spec
+
+
+def login_of(sink: BaseSink) -> str:
+    return sink._login

@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from mlmetrics._model import Point
+from mlmetrics._util.katib_text import inert
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 
 Measurement = list[tuple[str, Point]]
@@ -81,6 +82,7 @@ def _moment(pair: tuple[str, Point]) -> tuple[float, int]:
 def _log_line(line: str) -> None:
     if not line.isprintable():
         line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    line = inert(line)
     if _logger.hasHandlers():
         _logger.info("%s", line)
     elif _logger.isEnabledFor(logging.INFO):

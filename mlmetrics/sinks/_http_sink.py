@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
+from urllib.parse import parse_qsl
 
 from mlmetrics._net.endpoint import Http, endpoint, prefix_of
 from mlmetrics._util.env import positive_seconds
+from mlmetrics._util.redaction import Secrecy, secrecy
 from mlmetrics.sinks._base import BaseSink, Finding, Rejected, RetryLater
 from mlmetrics.sinks._checks import http_fault, wants_https
 
@@ -60,6 +63,26 @@ class HttpSink(BaseSink):
                 return error.status not in (None, 502, 503, 504)
         return True
 
+    @property
+    def _tenant(self) -> str:  # type: ignore[override]
+        http = self._endpoint.http
+        user = http.auth[0] if isinstance(http.auth, tuple | list) else None
+        return _digest([user, *self._fields(secret=False)], 16)
+
+    @property
+    def _login(self) -> str:  # type: ignore[override]
+        # Too short to confirm a guess at a password.
+        http = self._endpoint.http
+        return _digest([http.token, http.client_cert, *self._fields(secret=True)], 6)
+
+    def _fields(self, *, secret: bool) -> list[tuple[str, str]]:
+        """The headers and the fields of the query that are secrets, or those that are not."""
+        headers = (
+            (name.lower(), text) for name, text in (self._endpoint.http.headers or {}).items()
+        )
+        fields = [*headers, *parse_qsl(self._endpoint.query)]
+        return sorted(each for each in fields if (secrecy(each[0]) > Secrecy.UNLIKELY) == secret)
+
     def _with_tenant(self) -> str:
         """The spec, and what may select a tenant there. A token is left out, as it changes."""
         http = self._endpoint.http
@@ -91,3 +114,7 @@ class HttpSink(BaseSink):
 
     def close(self) -> None:
         self._client.close()
+
+
+def _digest(parts: list[Any], length: int) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:length] if any(parts) else ""

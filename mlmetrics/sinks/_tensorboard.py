@@ -15,7 +15,7 @@ from zlib import crc32
 from mlmetrics._formats import description
 from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._formats.tensorboard.storage import is_url
-from mlmetrics._model import ENDED
+from mlmetrics._model import ENDED, RunInfo
 from mlmetrics._util.files import component
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._checks import writable
@@ -37,12 +37,21 @@ class TensorBoard(BaseSink):
         self._described = "{}"
         # The state and the end time that the files close with, and the description's checksum.
         self._ending: list[Any] | None = None
+        self._sizes: dict[str, int] = {}  # Of each file that has been written for the run.
 
     def open(self, state: Any) -> None:
-        self._ending = state
+        self._ending, self._sizes = _unpacked(state)
 
     def saved_state(self) -> Any:
-        return self._ending
+        return {"ending": self._ending, "sizes": dict(self._sizes)}
+
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        found = {path.name: path.stat().st_size for path in self._folder(run).glob("*tfevents*")}
+        sizes = _unpacked(state)[1].items()
+        return bool(found) and all(found.get(name, 0) >= size for name, size in sizes)
+
+    def _folder(self, run: RunInfo) -> Path:
+        return self._root / component(run.job) / component(run.run_id)
 
     def check(self, timeout: float) -> Finding:
         return writable(self._root, directory=True)
@@ -55,7 +64,7 @@ class TensorBoard(BaseSink):
         if ending and ending == self._ending and not batch.points and batch.resume_step is None:
             return
         if self._path is None or not self._path.exists():
-            self._path = _new_file(self._root / component(run.job) / component(run.run_id))
+            self._path = _new_file(self._folder(run))
             self._size, self._params, self._described = 0, {}, "{}"
         content = b"".join(self._records(batch, described))
         with self._path.open("r+b") as file:
@@ -63,7 +72,7 @@ class TensorBoard(BaseSink):
             file.seek(self._size)
             file.write(content)
             file.truncate()
-        self._size += len(content)
+        self._sizes[self._path.name] = self._size = self._size + len(content)
         self._params, self._described, self._ending = run.params, described, ending
 
     def _records(self, batch: Batch, described: str) -> Iterator[bytes]:
@@ -83,6 +92,11 @@ class TensorBoard(BaseSink):
             yield encode.scalar(name, point)
         if run.state in ENDED:
             yield encode.session(run.end_time or now, 0, schema.STOP, run.state)
+
+
+def _unpacked(state: Any) -> tuple[Any, dict[str, int]]:
+    """Until 0.3.0 the state was only the ending."""
+    return (state["ending"], dict(state["sizes"])) if isinstance(state, dict) else (state, {})
 
 
 def _new_file(directory: Path) -> Path:

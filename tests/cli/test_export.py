@@ -100,14 +100,14 @@ def test_a_second_export_sends_only_what_is_new(probe):
     assert (probe.steps(), batch.attempt, batch.resume_step) == ([201], 2, 200)
 
 
-def test_again_fills_a_destination_that_was_wiped():
-    record("one")
-    export("--to", "jsonl=out.jsonl")
-    os.remove("out.jsonl")
-    assert "--again" in export("--to", "jsonl=out.jsonl").err
-    export("--to", "jsonl=out.jsonl", "--again")
-    export("--to", "jsonl=out.jsonl")
-    assert written() == {"one": steps(3)}
+def test_again_fills_a_server_that_was_wiped():
+    record("a")
+    with Proxy(None) as server:
+        server.fault, sink = (204, {}, ""), f"remote-write={server.url}/push"
+        export("--to", sink)
+        assert "--again" in export("--to", sink).err
+        assert "Sent 3 points" in export("--to", sink, "--again").err
+        assert "Sent 0 points" in export("--to", sink).err
 
 
 def test_a_restarted_gateway_is_healed_without_again(gateway):

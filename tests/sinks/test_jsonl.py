@@ -42,6 +42,8 @@ def test_each_point_is_one_object_with_its_step_and_time():
         "global_step": 2**53,
         "job": "job",
         "run_id": "a",
+        "attempt": 1,
+        "superseded": False,
     }
     assert (second["name"], second["value"]) == ('odd "name"\n\u2028损失', 5e-324)
     logged = mlmetrics.read().run("a").metrics["loss"].timestamp
@@ -183,3 +185,42 @@ def test_a_stream_that_is_sent_to_a_file_keeps_both_its_prints_and_its_points(st
     lines = Path("log").read_text().splitlines()
     assert lines[1::2] == ["printed"] * 3
     assert [json.loads(line)["value"] for line in lines[::2]] == [0, 1, 2]
+
+
+def attempt(first, last, run_id="a", **options):
+    with mlmetrics.init("job", run_id, **options) as run:
+        for step in range(first, last + 1):
+            run.log("loss", step, step)
+
+
+def counted(run_id="a"):
+    return [r["global_step"] for r in rows() if r["run_id"] == run_id and not r["superseded"]]
+
+
+@pytest.mark.parametrize("how", ["live", "exported", "exported each time"])
+def test_each_line_says_whether_a_resume_has_superseded_it(how):
+    sinks = [] if how.startswith("exported") else ["jsonl=out.jsonl"]
+    attempt(1, 9, "other", sinks=sinks)
+    # The last attempt logs nothing.
+    for first, last in [(1, 6), (5, 8), (4, 5), (5, 4)]:
+        attempt(first, last, sinks=sinks, resume_step=first - 1 or None)
+        if how == "exported each time":
+            cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl")
+    cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl")
+    assert (counted(), counted("other")) == ([1, 2, 3, 4], list(range(1, 10)))
+    assert len(rows()) == 9 + 12
+    before = Path("out.jsonl").read_bytes()
+    cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl", "--again")
+    assert Path("out.jsonl").read_bytes() == before
+
+
+def test_a_rotated_file_gets_no_old_line_from_the_run_but_does_from_an_export():
+    with mlmetrics.init("job", "a", sinks=["jsonl=out.jsonl"]) as run:
+        run.log("loss", 1, 1)
+        run.flush()
+        os.rename("out.jsonl", "old.jsonl")
+        run.log("loss", 2, 2)
+    assert steps() == [2]
+    cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl")
+    assert sorted(steps()) == [1, 2]
+    assert "Sent 0 points" in cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl").err

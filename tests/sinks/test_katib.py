@@ -17,6 +17,7 @@ from mlmetrics.adapters.loop import Loop
 from mlmetrics.sinks import Katib, KatibFile, KatibPush
 from mlmetrics.sinks._kubeflow import katib
 from tests.support import need, start_script, until, wait_for
+from tests.support.cli import cli, start_cli
 from tests.support.katib import FILTER, collect_json, collect_text
 
 VALUES = [0.5, 1e-05, -2.5e-300, 1e22, 3.0, 0.1 + 0.2, 0.5, 0.5]
@@ -199,3 +200,81 @@ def test_pushing_without_h2_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "h2.connection", None)
     with pytest.raises(ImportError, match="pip install h2"):
         KatibPush("127.0.0.1:1")
+
+
+def reports(name="val_loss"):
+    """The values in m.log, in the order of their times, as Katib sorts them."""
+    found = collect_text(Path("m.log").read_text(), [name])
+    return [value for _, value, _ in sorted(found, key=lambda row: row[2])]
+
+
+@pytest.mark.parametrize("listed", [None, ["other"]])
+def test_the_objective_is_reported_whatever_the_list_and_whoever_has_its_name(listed, warnings_):
+    with mlmetrics.Run(sinks=[KatibFile("m.log", metrics=listed)]) as run:
+        run.log("train/batch_loss", 1)
+        run.flush()
+        run.describe(objective=("train/batch_loss", "min"))
+        run.log_many({"train_batch_loss": -5, "other": 0, "train/batch_loss": 2})
+    assert reports("train_batch_loss") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("resume_step", "later", "due"),
+    [(4, [6], [1, 6]), (2, [6], [3, 6]), (4, [0], [0]), (4, [], [1, 5])],
+)
+def test_a_new_pod_s_file_has_the_best_that_counts_and_ends_with_the_last(resume_step, later, due):
+    def pod(values, first):
+        Path("m.log").write_text("")
+        with mlmetrics.Run(run_id="r", sinks=["katib-file=m.log"]) as run:
+            if first > 1:
+                run.flush()  # The checkpoint is loaded a while after the start.
+                run.load_state_dict(saved[resume_step])
+            for step, value in enumerate(values, first):
+                run.log("val/loss", value, step)
+                saved[step] = run.state_dict()
+
+    saved = {}
+    pod([4, 3, 1, 5], 1)
+    pod(later, resume_step + 1)
+    assert reports() == due
+
+
+def test_an_export_reports_no_superseded_point():
+    for resume_step, values in ((None, {1: 3, 2: 0}), (1, {2: 2})):
+        with mlmetrics.Run(run_id="r", resume_step=resume_step) as run:
+            for step, value in values.items():
+                run.log("val/loss", value, step)
+    cli("export", ".mlmetrics", "--to", "katib-file=m.log")
+    assert reports() == [3, 2]
+
+
+@pytest.mark.parametrize("end", ["terminated", "failed"])
+def test_the_gateway_collector_outlasts_a_retry_and_reports_the_best(gateway, end):
+    def pod(disk, values, state, **options):
+        run = mlmetrics.Run("j", "t", dir=disk, pushgateway=gateway.url, **options)
+        for step, value in values.items():
+            run.log("val/loss", value, step)
+        run.finish(state)
+
+    pod("first", {1: 9}, end)
+    arguments = gateway.url, "--run=t", "--to=katib-file=m.log", "--until-end", "--interval=0.1"
+    with start_cli("export", *arguments) as collector:
+        until(lambda: Path("m.log").exists() and reports())
+        pod("second", {2: 1, 3: 2}, "finished", resume_step=1)
+        wait_for(collector)
+    assert (min(reports()), reports()[-1]) == (1, 2)
+
+
+@pytest.mark.parametrize("variables", [{"KATIB_TRIAL_NAME": "t"}, {"MLMETRICS_SINKS": "katib"}])
+def test_no_message_is_an_observation(variables):
+    source = """
+        import logging, mlmetrics
+        mlmetrics.init()
+        logger = logging.getLogger("mlmetrics")
+        logger.warning("loss went back; pass init(resume_step=), not %s", "loss = 0.4")
+        logger.warning("loss", exc_info=ValueError("loss=nan"))
+        mlmetrics.log("loss", "loss=high")
+    """
+    said = wait_for(start_script(source, env=variables)).stderr
+    assert "init(resume_step)" in said and "ValueError: loss'='nan" in said
+    assert not FILTER.search(said)

@@ -35,10 +35,14 @@ from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
+from mlmetrics.sinks._kubeflow.selection import KatibSink
 
 if TYPE_CHECKING:
     from mlmetrics._delivery.feed import Source
     from mlmetrics._delivery.pool import Outcome
+
+# The seconds for a replacement pod to begin logging, and for a container to restart in its pod.
+_RETRY_GRACE, _RESTART_GRACE = 300.0, 30.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--follow", action="store_true", help="go on sending new points and runs until stopped")
     add("--until-end", action="store_true", help="follow until every run has ended or is lost")
-    add("--again", action="store_true", help="also send what a sink has had: for a wiped one")
+    add(
+        "--retry-grace",
+        type=lambda text: _options.number(text, lambda n: n >= 0, "a number of seconds"),
+        metavar="SECONDS",
+        help="with --until-end, how long a terminated, lost or failed run may take to start again "
+        f"(default: 0; to Katib {_RETRY_GRACE:g}, or {_RESTART_GRACE:g} once it is seen to fail)",
+    )
+    add("--again", action="store_true", help="also send what a sink has had: for a wiped server")
     add(
         "--interval",
         type=_options.seconds,
@@ -73,9 +84,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlmetrics._delivery.export import Export
+    from mlmetrics._delivery.export import End, Export
 
     follow = args.follow or args.until_end
+    if args.retry_grace is not None and not args.until_end:
+        raise UsageError("--retry-grace needs --until-end")
     sinks = _sinks(args.to, follow)
     reader = _options.open_reader(args, must_exist=not follow)
     for part, sink in product(parts(reader), sinks):
@@ -107,7 +120,7 @@ def run(args: argparse.Namespace) -> int:
             raise Failure(f"{_options.no_runs(reader, args)}; --follow waits for runs")
         with _on_signals(export.stop):
             if follow:
-                export.follow(until_end=args.until_end)
+                export.follow(until=End(*_graces(args, sinks)) if args.until_end else None)
             with progress_bar(hidden=any(map(_prints, sinks))) as show:
                 export.deliver(show)
     finally:
@@ -119,6 +132,13 @@ def run(args: argparse.Namespace) -> int:
     if export.read_error:
         raise Failure(f"the source could not be read to its end: {export.read_error}")
     return int(any(outcome.incomplete_runs for outcome in outcomes))
+
+
+def _graces(args: argparse.Namespace, sinks: list[BaseSink]) -> tuple[float, float]:
+    if args.retry_grace is not None:
+        return args.retry_grace, args.retry_grace
+    is_collector = any(isinstance(sink, KatibSink) for sink in sinks)
+    return (_RETRY_GRACE, _RESTART_GRACE) if is_collector else (0.0, 0.0)
 
 
 def _passing(
@@ -176,7 +196,6 @@ def _prints(sink: BaseSink) -> bool:
 
 
 def _describe(outcome: Outcome, sink: BaseSink) -> str:
-    # No "name=number" here: Katib's collector reads standard error too.
     text = f"Sent {count(outcome.delivered, 'point')} of {count(outcome.runs, 'run')}"
     text += f" to {outcome.sink}."
     if outcome.incomplete_runs:
@@ -184,7 +203,9 @@ def _describe(outcome: Outcome, sink: BaseSink) -> str:
         text += f" Not all of {count(outcome.incomplete_runs, 'run')} was delivered{points}:"
         text += f" {outcome.error}. The same command tries again."
     elif sink.saves_cursor and outcome.runs and not outcome.delivered:
-        text += " Nothing is new to it; if it has lost what it had, add --again."
+        is_checked = type(sink).still_has is not BaseSink.still_has
+        advice = "" if is_checked else "; if it has lost what it had, add --again"
+        text += f" Nothing is new to it{advice}."
     return text
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from mlmetrics._util.format import printable
+from mlmetrics._util.katib_text import inert
 from mlmetrics._util.log import logger
 from mlmetrics._util.plain import plain
 
@@ -25,7 +26,7 @@ def safe(text: object, stream: TextIO | None = None) -> str:
 
 def note(message: object) -> None:
     """One line on standard error, so that standard output holds results alone."""
-    print(safe(message, sys.stderr), file=sys.stderr, flush=True)
+    print(inert(safe(message, sys.stderr)), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -8,15 +8,19 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
+from mlmetrics._model import Point, RunInfo
+from mlmetrics._util import katib_text
 from mlmetrics._util.log import short_repr
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._checks import writable
-from mlmetrics.sinks._kubeflow.selection import KatibSink
+from mlmetrics.sinks._file_mark import FileMark
+from mlmetrics.sinks._kubeflow.selection import KatibSink, Observation
 
 # No other writer can come between the bytes of a write of this size, even on a pipe.
 _ATOMIC = 512
@@ -26,27 +30,41 @@ class _LineSink(KatibSink):
     """The base of the Katib sinks that write lines."""
 
     _json = False
-    _batch: Batch | None = None
-    _unwritten: deque[bytes]
+
+    def __init__(self, metrics: Iterable[str] | None) -> None:
+        super().__init__(metrics)
+        self._unwritten: deque[bytes] = deque()
+        self._made_at = time.time()
+
+    def open(self, state: Any) -> None:
+        super().open(state)
+        self._unwritten = deque()
+
+    def _counted(self, batch: Batch) -> Iterable[tuple[str, Point]]:
+        """A new attempt may yet supersede earlier ones' points, so only their best is reported."""
+        is_earlier = any(
+            each.number > batch.attempt and each.start >= self._made_at and each.resume_step is None
+            for each in batch.run.attempts
+        )
+        return () if is_earlier else super()._counted(batch)
 
     def _chunks(self, batch: Batch) -> deque[bytes]:
-        """What is left to write of `batch`, so that a retry repeats nothing."""
-        if batch is not self._batch:
-            chunks: deque[bytes] = deque()
-            for line in map(self._line, self._observations(batch)):
-                if chunks and len(chunks[-1]) + len(line) <= _ATOMIC:
-                    chunks[-1] += line
-                else:
-                    # A progress bar leaves its line open. In JSON an empty line is fatal.
-                    chunks.append(line if self._json else b"\n" + line)
-            self._batch, self._unwritten = batch, chunks
-        return self._unwritten
+        """What is left to write, so that a retry repeats nothing."""
+        chunks = self._unwritten
+        for line in map(self._line, self._observations(batch)):
+            if chunks and len(chunks[-1]) + len(line) <= _ATOMIC:
+                chunks[-1] += line
+            else:
+                # A progress bar leaves its line open. In JSON an empty line is fatal.
+                chunks.append(line if self._json else b"\n" + line)
+        self._sent()
+        return chunks
 
-    def _line(self, observation: tuple[str, str, str]) -> bytes:
-        time, name, value = observation
+    def _line(self, observation: Observation) -> bytes:
+        moment, name, value = observation
         if self._json:
-            return json.dumps({"timestamp": time, name: value}).encode() + b"\n"
-        return f"{time} {name}={value}\n".encode()
+            return json.dumps({"timestamp": moment, name: value}).encode() + b"\n"
+        return f"{moment} {name}={value}\n".encode()
 
 
 def _write(descriptor: int, chunks: deque[bytes]) -> None:
@@ -61,10 +79,11 @@ class Katib(_LineSink):
 
     spec = "katib"
     saves_cursor = False
-    _stream: TextIO | None = None
+    _stream: TextIO | None
 
     def __init__(self, *, metrics: Iterable[str] | None = None) -> None:
         super().__init__(metrics)
+        self._stream = sys.stdout
 
     @classmethod
     def _from_target(cls, target: str | None) -> BaseSink:
@@ -79,6 +98,11 @@ class Katib(_LineSink):
         super().open(state)
         # Taken now, since training may redirect it for a while, around a noisy library.
         self._stream = sys.stdout
+        katib_text.printing.add(id(self))
+
+    def close(self) -> None:
+        super().close()
+        katib_text.printing.discard(id(self))
 
     def send(self, batch: Batch, timeout: float) -> None:
         if not (chunks := self._chunks(batch)):
@@ -127,6 +151,7 @@ class KatibFile(_LineSink):
         self._json = format.upper() == "JSON"
         self.spec = f"katib-file={self._path}"
         super().__init__(metrics)
+        self._begin(None)
 
     @classmethod
     def _from_target(cls, target: str | None) -> BaseSink:
@@ -136,8 +161,20 @@ class KatibFile(_LineSink):
 
     def open(self, state: Any) -> None:
         super().open(state)
+        self._begin(state)
+
+    def _begin(self, state: Any) -> None:
+        self._mark = FileMark(*state["mark"]) if state else FileMark()
         if self._json:
             self._selection.owners["timestamp"] = "the time of each line"
+
+    def saved_state(self) -> Any:
+        return {**super().saved_state(), "mark": list(self._mark)}
+
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        if state:
+            return FileMark(*state["mark"]).is_in(self._path)
+        return self._path.exists() and self._path.stat().st_size > 0  # 0.2.0 saved no state.
 
     def check(self, timeout: float) -> Finding:
         return writable(self._path, directory=False)
@@ -147,4 +184,7 @@ class KatibFile(_LineSink):
         # Made even with nothing to write, as the collector spins until it exists.
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with open(self._path, "ab", buffering=0) as file:
+            last = chunks[-1] if chunks else b""
             _write(file.fileno(), chunks)
+            if last:
+                self._mark = FileMark.of(last, file.tell())

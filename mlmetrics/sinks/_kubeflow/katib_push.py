@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
+from mlmetrics._model import RunInfo
 from mlmetrics._net.grpc import Channel, GrpcError
 from mlmetrics._util.env import env
 from mlmetrics._util.protobuf import sized
@@ -58,7 +60,18 @@ class KatibPush(KatibSink):
         if not logs:
             return  # The DB manager makes invalid SQL of an empty log.
         request = _pair(self._trial or batch.run.run_id, b"".join(logs))
-        self._call("ReportObservationLog", request, timeout)
+        try:
+            self._call("ReportObservationLog", request, timeout)
+        except Rejected:
+            self._sent()
+            raise
+        self._sent()
+
+    def saved_state(self) -> Any:
+        return {**super().saved_state(), "trial": self._trial}
+
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        return not state or (state["trial"] or run.run_id) == (self._trial or run.run_id)
 
     def check(self, timeout: float) -> Finding:
         try:

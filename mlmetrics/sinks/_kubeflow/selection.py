@@ -1,7 +1,4 @@
-"""What Katib and Kubeflow Trainer are told: which metrics, under which names.
-
-Katib also reads standard error, so no warning here has an equals sign in it.
-"""
+"""What Katib and Kubeflow Trainer are told: which metrics, under which names."""
 
 from __future__ import annotations
 
@@ -11,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mlmetrics._model import Point, RunInfo, is_other_rank, listing
+from mlmetrics._model.attempts import cutoff
 from mlmetrics._model.names import matching
+from mlmetrics._model.objective import mode_of
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce, short_repr
 from mlmetrics.sinks._base import BaseSink, Batch
@@ -20,6 +19,9 @@ from mlmetrics.sinks._text import rfc3339
 # What is logged every few steps or seconds. An adapter's prefix may stand before its names.
 _FREQUENT = re.compile(r"^system/|train/batch_|perf/(steps|samples)_per_second$")
 _RATE = re.compile(r"(.*)learning_rate(/.*)?")
+
+# The time, name and value of a report, as Katib takes them.
+Observation = tuple[str, str, str]
 
 
 def safe_name(name: str, max_length: int) -> str:
@@ -47,6 +49,7 @@ class Selection:
         self._names: dict[str, str | None] = {}
         self.owners: dict[str, str] = {}
         self.once = WarnOnce()
+        self._objective: str | None = None
 
     def report(
         self, run: RunInfo, points: Iterable[tuple[str, Point]]
@@ -54,6 +57,13 @@ class Selection:
         """The points to report, under their safe names."""
         if is_other_rank(run):
             return
+        if run.objective and run.objective.metric != self._objective:
+            # It is reported whatever the list says, and no other metric takes its name.
+            self._objective = name = run.objective.metric
+            self._wanted(name, run)
+            if (other := self.owners.pop(safe_name(name, self._max_length), None)) is not None:
+                self._names.pop(other, None)
+            self._names[name] = self._claim(name)
         for name, point in points:
             if name not in self._names:
                 self._names[name] = self._claim(name) if self._wanted(name, run) else None
@@ -108,15 +118,67 @@ class KatibSink(BaseSink):
 
     def __init__(self, metrics: str | Iterable[str] | None) -> None:
         self._metrics = patterns(metrics, *self._variables)
-        self.open(None)  # A user's sink may wrap this one, and never open it.
+        KatibSink.open(self, None)  # A user's sink may wrap this one, and never open it.
 
     def open(self, state: Any) -> None:
         self._selection = Selection(self._metrics, "Katib", 255)
+        # The least and the greatest value that Katib has had under each name.
+        self._ranges: dict[str, list[float]] = dict(state["ranges"]) if state else {}
+        self._has_reported = False
+        self._batch: Batch | None = None
+        self._observed: list[Observation] = []
 
-    def _observations(self, batch: Batch) -> list[tuple[str, str, str]]:
-        """The time, name and value of each, as Katib takes them."""
-        reported = self._selection.report(batch.run, batch.points)
-        return [(rfc3339(point.timestamp), name, repr(point.value)) for name, point in reported]
+    def saved_state(self) -> Any:
+        return {"ranges": dict(self._ranges)}
+
+    def _observations(self, batch: Batch) -> list[Observation]:
+        """What to report of `batch`. Until `_sent` is called, a retry gets them again."""
+        if batch is not self._batch:
+            run = batch.run
+            reported = list(self._selection.report(run, self._counted(batch)))
+            self._note(reported)
+            self._has_reported |= bool(reported)
+            # Before its first point, a new attempt may not have said yet where it resumes.
+            if not (batch.more or batch.resent) and (self._has_reported or run.state != "running"):
+                reported = [*self._missed_bests(run), *reported]
+            self._batch = batch
+            self._observed += [(rfc3339(p.timestamp), name, repr(p.value)) for name, p in reported]
+        return self._observed
+
+    def _sent(self) -> None:
+        self._observed = []
+
+    def _counted(self, batch: Batch) -> Iterable[tuple[str, Point]]:
+        """Katib cannot take a report back, so it gets no point that is known to be superseded."""
+        last = cutoff(batch.run.attempts, batch.attempt)
+        return (pair for pair in batch.points if last is None or pair[1].step <= last)
+
+    def _missed_bests(self, run: RunInfo) -> list[tuple[str, Point]]:
+        """The best values that Katib lacks, as after a restart in a new pod, or from a gateway."""
+        missed = []
+        for name, summary in run.metrics.items():
+            if summary.min is None or summary.max is None:
+                continue
+            last = Point(summary.step, summary.min, summary.timestamp)
+            for safe, _ in self._selection.report(run, [(name, last)]):
+                low, high = self._ranges.get(safe, (math.inf, -math.inf))
+                mode = mode_of(name, [run])
+                values = {summary.min} if summary.min < low and mode != "max" else set()
+                values |= {summary.max} if summary.max > high and mode != "min" else set()
+                # Katib takes the report with the latest time for the last value.
+                early = min(run.start_time, summary.timestamp - 0.001)
+                points = [last._replace(value=value, timestamp=early) for value in sorted(values)]
+                if safe not in self._ranges and math.isfinite(summary.last):
+                    points = [point for point in points if point.value != summary.last]
+                    points.append(last._replace(value=summary.last))
+                missed += [(safe, point) for point in points]
+        self._note(missed)
+        return missed
+
+    def _note(self, reported: Iterable[tuple[str, Point]]) -> None:
+        for name, (_, value, _) in reported:
+            low, high = self._ranges.get(name, (value, value))
+            self._ranges[name] = [min(low, value), max(high, value)]
 
     def close(self) -> None:
         self._selection.close()

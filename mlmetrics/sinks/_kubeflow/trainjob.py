@@ -17,7 +17,7 @@ from mlmetrics._util.checks import whole
 from mlmetrics._util.env import env
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._http_sink import HttpSink
-from mlmetrics.sinks._kubeflow.selection import Selection, patterns
+from mlmetrics.sinks._kubeflow.selection import Selection, patterns, safe_name
 from mlmetrics.sinks._text import rfc3339
 
 _SERVER = "KUBEFLOW_TRAINER_SERVER_"
@@ -94,6 +94,9 @@ class TrainJob(HttpSink):
         last = ((name, Point(s.step, s.last, s.timestamp)) for name, s in run.metrics.items())
         reported = self._selection.report(run, last)
         metrics = [{"name": name, "value": repr(point.value)} for name, point in reported]
+        if len(metrics) > _MAX_METRICS and run.objective:
+            objective = safe_name(run.objective.metric, _MAX_NAME)
+            metrics.sort(key=lambda each: each["name"] != objective)
         if len(metrics) > _MAX_METRICS:
             self._selection.once.warn(
                 "most",
