@@ -78,14 +78,15 @@ class Database:
 
 
 @contextmanager
-def opened(uri: str, location: str) -> Iterator[Database]:
+def opened(store: str | Path, location: str) -> Iterator[Database]:
+    """`store` is a database's URI, or an SQLite file."""
     sql = optional("sqlalchemy", "mlflow", f"Reading {location}")
     options: dict[str, Any] = {"poolclass": sql.pool.NullPool}
-    if uri.startswith("sqlite:///"):
-        read_only = f"{Path(uri.removeprefix('sqlite:///')).as_uri()}?mode=ro"
-        uri, options["creator"] = "sqlite://", partial(sqlite3.connect, read_only, uri=True)
+    if isinstance(store, Path):
+        read_only = f"{store.as_uri()}?mode=ro"
+        store, options["creator"] = "sqlite://", partial(sqlite3.connect, read_only, uri=True)
     try:
-        with sql.create_engine(uri, **options).connect() as connection:
+        with sql.create_engine(store, **options).connect() as connection:
             yield Database(sql, connection)
     except sql.exc.SQLAlchemyError as error:
         cause = " ".join(str(getattr(error, "orig", error)).split())[:500]

@@ -111,10 +111,11 @@ class Location:
 
 
 def _mlflow_store(location: Location) -> Reader | None:
-    from mlmetrics.readers._mlflow import MLflowReader, store_at
+    from mlmetrics.readers._mlflow import MLflowReader, is_store
 
-    uri = store_at(Path(location.root)) if location.storage.local else None
-    return MLflowReader(uri, location.options, location.shown) if uri else None
+    if location.storage.local and is_store(Path(location.root)):
+        return MLflowReader(Path(location.root), location.options, location.shown)
+    return None
 
 
 def _logs(location: Location) -> Reader | None:

@@ -1,5 +1,7 @@
 """MLflow's stores, written by its own client."""
 
+import math
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -52,6 +54,22 @@ def test_a_store_is_read_followed_and_exported(store):
     if path.is_dir():  # As git leaves it.
         shutil.rmtree(next(path.glob(f"*/{run_id}/artifacts")))
         assert repr(curves(path)) == repr(curves("out.jsonl"))
+
+
+def test_infinities_repeats_and_a_searchs_parent_read_the_same_from_each_store(store):
+    path, client, parent = store
+    experiment = client.get_run(parent).info.experiment_id
+    trial = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id
+    for step, value in ((1, 0.5), (1, 0.5), (2, math.inf), (3, -math.inf)):
+        client.log_metric(trial, "loss", value, 1700000000000 + step, step)
+    moved = Path("c++ & 100%20 é#", path.name).absolute()
+    os.renames(path, moved)
+    uris = mlflow.utils.file_utils
+    uri = uris.path_to_local_sqlite_uri(moved) if path.suffix else moved.as_uri()
+    for location in (moved, f"mlflow={uri}"):
+        view = mlmetrics.read(location).run(trial)
+        assert pairs(view.history("loss")) == [(1, 0.5), (2, math.inf), (3, -math.inf)]
+        assert view.labels == {"parent": parent}
 
 
 def test_what_the_sink_has_sent_comes_back_under_its_own_names(monkeypatch):

@@ -5,12 +5,14 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 import mlmetrics
+from mlmetrics._net.mlflow import Address
 from mlmetrics.sinks import Batch, _registry
-from tests.support import ROOT, need, require, run_script, until
+from tests.support import ROOT, need, pairs, require, run_script, until
 from tests.support.cli import cli
 from tests.support.faults import Proxy
 from tests.support.servers import Server
@@ -22,10 +24,11 @@ need("uvicorn")
 class Tracking(Server):
     """`mlflow server` on SQLite, with everything off that would reach beyond it."""
 
-    ready = "/health"
+    ready, store = "/health", "sqlite:///mlflow.db"
 
     def start(self):
         quiet = {
+            "MLFLOW_ALLOW_FILE_STORE": "true",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_MODEL_CATALOG_URI": "",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -34,7 +37,7 @@ class Tracking(Server):
             "TMPDIR": str(self.directory),
         }
         command = [sys.executable, "-m", "mlflow", "server", "--workers=1", "--host=127.0.0.1"]
-        command += [f"--port={self.port}", "--backend-store-uri=sqlite:///mlflow.db"]
+        command += [f"--port={self.port}", f"--backend-store-uri={self.store}"]
         with open(self.directory / "server.log", "ab") as log:
             self.process = subprocess.Popen(
                 command,
@@ -72,6 +75,14 @@ class Tracking(Server):
 def server(tmp_path_factory):
     with Tracking(tmp_path_factory.mktemp("mlflow")) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def file_server(tmp_path_factory):
+    tracking = Tracking(tmp_path_factory.mktemp("mlflow"))
+    tracking.store = "mlruns"
+    with tracking:
+        yield tracking
 
 
 @pytest.fixture(autouse=True)
@@ -207,29 +218,77 @@ def test_an_outage_is_reported_at_once_and_then_made_up_for(server, job, warning
     assert "503" in warnings_()[0] and "works again" in warnings_()[-1]
 
 
-def test_lost_answers_double_neither_the_run_nor_a_point(server, job, monkeypatch):
-    calls = []
+def test_lost_answers_double_neither_the_run_nor_a_point(file_server, job, monkeypatch):
+    sizes, create_run, request = [], mlflow.MlflowClient.create_run, Address.request
 
-    def lose_some_answers(name):
-        real = getattr(mlflow.MlflowClient, name)
+    def lose_the_new_run(*arguments):
+        create_run(*arguments)
+        raise mlflow.MlflowException("timed out")
 
-        def call(self, *arguments, **options):
-            answer = real(self, *arguments, **options)
-            calls.append(len(options.get("metrics", ())))
-            if calls == [0] or (calls[-1] and sum(map(bool, calls)) == 2):
-                raise mlflow.MlflowException("timed out")
-            return answer
+    def store_half_of_the_second(self, path, timeout, body=None):
+        if body:
+            sizes.append(len(body["metrics"]))
+        if body and len(sizes) == 2:
+            request(self, path, timeout, {**body, "metrics": body["metrics"][:400]})
+            raise mlflow.MlflowException("the disk is full")
+        return request(self, path, timeout, body)
 
-        monkeypatch.setattr(mlflow.MlflowClient, name, call)
-
-    lose_some_answers("create_run")
-    lose_some_answers("log_batch")
+    monkeypatch.setattr(mlflow.MlflowClient, "create_run", lose_the_new_run)
+    monkeypatch.setattr(Address, "request", store_half_of_the_second)
     with mlmetrics.init(job, "a") as run:  # A backlog, so that it is all one batch.
         for step in range(2500):
             run.log("loss", 0.5, step)
-    assert mlmetrics.init(job, "a", sinks=[server.sink]).finish()
-    assert [count for count in calls if count] == [1000, 1000, 1000, 500]
-    assert server.history(server.only_run(job), "loss") == [(step, 0.5) for step in range(2500)]
+    assert mlmetrics.init(job, "a", sinks=[file_server.sink]).finish()
+    assert sizes == [1000, 1000, 600, 500]
+    found = file_server.history(file_server.only_run(job), "loss")
+    assert found == [(step, 0.5) for step in range(2500)]
+
+
+@pytest.mark.parametrize("kind", ["folder", "file_server", "server"])
+def test_names_that_clash_as_files_come_back_whole(request, monkeypatch, job, kind):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    sink = "mlflow=50%25 of runs" if kind == "folder" else request.getfixturevalue(kind).sink
+    names = ["loss", "loss/aux", "top/5/a", "top", "Loss", "top@1"]
+    values = {name: number for number, name in enumerate(names)}
+    for step, order in enumerate((names, names[::-1])):
+        params = {name: values[name] + step for name in order}
+        with mlmetrics.init(job, "a", dir=str(step), params=params, sinks=[sink]) as run:
+            run.log_many({name: values[name] for name in order}, step)
+    view = mlmetrics.read(sink).run("a", job)
+    assert (view.state, view.labels, view.params) == ("finished", {}, params)
+    found = {name: pairs(history) for name, history in view.histories().items()}
+    assert found == {name: [(0, value), (1, value)] for name, value in values.items()}
+    if kind == "server":  # An SQL store takes them as they are.
+        stored = request.getfixturevalue(kind).only_run(job).data
+        assert stored.metrics.keys() > set(names[:-1]) and "mlmetrics.probe" not in stored.tags
+
+
+@pytest.mark.parametrize("active", [False, True])
+def test_trials_are_nested_in_their_search(server, job, monkeypatch, active):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+    experiment = server.client.create_experiment(job)
+    block = mlflow.start_run(experiment_id=experiment) if active else nullcontext()
+    with block, mlmetrics.Run(job, "search", sinks=["mlflow"]) as search:
+        assert search.flush()
+        for number in (1, 2):
+            with mlmetrics.Run(
+                job, f"t{number}", labels={"parent": "search"}, sinks=["mlflow"]
+            ) as t:
+                t.log("loss", number, 1)
+    runs = {r.data.tags["mlmetrics.run_id"]: r for r in server.client.search_runs([experiment])}
+    parents = {name: run.data.tags.get("mlflow.parentRunId") for name, run in runs.items()}
+    assert parents == {"search": None, **dict.fromkeys(("t1", "t2"), runs["search"].info.run_id)}
+    assert [runs[name].data.metrics for name in ("search", "t2")] == [{}, {"loss": 2}]
+
+
+@pytest.mark.parametrize("own_store", [None, "the same", "another"])
+def test_an_experiments_id_counts_only_in_its_own_store(server, job, monkeypatch, own_store):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", server.client.create_experiment(f"by id {job}"))
+    if own_store:
+        uri = server.url if own_store == "the same" else "sqlite:///mine.db"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    assert mlmetrics.init(job, sinks=[server.sink]).finish()
+    assert server.only_run(job if own_store == "another" else f"by id {job}")
 
 
 def test_an_export_follows_a_store_that_was_wiped_and_joins_no_active_run(server, job, monkeypatch):
