@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mlmetrics._formats.prometheus import newest as newest_attempt
 from mlmetrics._formats.prometheus import pages, query, schema, snapshot
 from mlmetrics._formats.prometheus.pages import TIMEOUT
-from mlmetrics._formats.prometheus.snapshot import VIA, Snapshot
+from mlmetrics._formats.prometheus.snapshot import OTLP, OWN_JOB, VIA, Origin, Snapshot
 from mlmetrics._model import NoHistory, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.history import History
 from mlmetrics._model.loader import HistoryLoader
@@ -36,13 +36,18 @@ class _Copy(NamedTuple):
 
     job: str
     run_id: str
-    via: str
+    origin: Origin
     labels: frozenset[tuple[str, str]]
 
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> _Copy:
         shared = frozenset(item for item in labels.items() if item[0] != "__name__")
-        return cls(labels.get("job", ""), labels.get("run", ""), labels.get("via", ""), shared)
+        job = labels.get(OWN_JOB) or labels.get("job", "")
+        return cls(job, labels.get("run", ""), Origin.of(labels), shared)
+
+    @property
+    def is_written(self) -> bool:
+        return self.origin.via in (VIA, OTLP)
 
 
 class PrometheusReader(Reader):
@@ -53,14 +58,16 @@ class PrometheusReader(Reader):
         self._api = query.Api(client)
         self._lock = threading.Lock()
         # Under a limit, the past is listed once: by selector, where to go on, and what was found.
-        self._listed: dict[str, tuple[int, dict[_Copy, float]]] = {}
+        self._listed: dict[query.Either, tuple[int, dict[_Copy, float]]] = {}
         # A cache. An entry holds while its written time, or an ended run's heartbeat, is the same.
         self._known: dict[_Copy, tuple[float, Snapshot]] = {}
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         with self._querying():
-            snapshots, scraped_now = self._snapshots(query.equal(job=job, run=run_id))
+            labels = ("job",) if job is None else ("job", OWN_JOB)
+            wanted = [query.equal(**{label: job}, run=run_id) for label in labels]
+            snapshots, scraped_now = self._snapshots(wanted)
         runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
         for copy, found in snapshots.items():
             runs[copy.job, copy.run_id][copy] = found
@@ -74,15 +81,17 @@ class PrometheusReader(Reader):
         except ServerError as error:
             raise HttpError(f"{self.location}: {error}", error.status) from None
 
-    def _snapshots(self, wanted: list[str]) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
+    def _snapshots(
+        self, wanted: list[list[str]]
+    ) -> tuple[dict[_Copy, Snapshot], Collection[_Copy]]:
         """The newest state of each copy, and which of the copies are still being scraped."""
-        beats = query.selector([schema.HEARTBEAT], *wanted)
+        beats = tuple(query.selector([schema.HEARTBEAT], *each) for each in wanted)
         heartbeats = self._last(beats)
-        written = self._last(query.selector([snapshot.WRITTEN], *wanted))
+        written = self._last(tuple(query.selector([snapshot.WRITTEN], *each) for each in wanted))
         scraped_now: dict[_Copy, float] = {}
         if heartbeats.keys() - written.keys():
-            stamps = self._api.instant(f"timestamp({beats})", timeout=TIMEOUT)
-            scraped_now = {_Copy.of(k): at * 1000 for k, at in stamps if k.get("via") != VIA}
+            stamps = self._api.instant(f"timestamp({beats[0]})", timeout=TIMEOUT)
+            scraped_now = {c: at * 1000 for k, at in stamps if not (c := _Copy.of(k)).is_written}
         found, due = {}, {}
         for copy, heartbeat in heartbeats.items():
             version, known = self._known.get(copy, (None, None))
@@ -103,7 +112,7 @@ class PrometheusReader(Reader):
     def _lookback(self) -> int:
         return _MOST_PARTS * self._api.longest if self._api.longest else _LOOKBACK
 
-    def _last(self, selected: str) -> dict[_Copy, float]:
+    def _last(self, selected: query.Either) -> dict[_Copy, float]:
         now = _now()
         # A day ahead, in case this host's clock is behind.
         first, found = self._listed.get(selected, (now + _DAY - _LOOKBACK, {}))
@@ -133,7 +142,7 @@ class PrometheusReader(Reader):
         any_one = next(iter(group))
         selected = query.selector(
             snapshot.FAMILIES,
-            *query.equal(job=any_one.job, via=any_one.via),
+            *query.equal(**any_one.origin.of_state(any_one.job)),
             query.one_of("run", (copy.run_id for copy in group)),
         )
         by_run: dict[str, list[tuple[str, query.Series]]] = defaultdict(list)
@@ -158,7 +167,7 @@ class PrometheusReader(Reader):
         if not ranks:
             return latest
         any_one, last = next(iter(ranks)), max(each.time for each in latest.values())
-        matchers = query.equal(job=any_one.job, via=any_one.via)
+        matchers = query.equal(**any_one.origin.of_state(any_one.job))
         matchers.append(query.one_of("run", (copy.run_id for copy in ranks)))
         # A newer attempt has written since this one began.
         first = max(min(ranks.values()) - CLOCK_SKEW, last - self._lookback)
@@ -174,8 +183,8 @@ class PrometheusReader(Reader):
         return latest
 
     def _view(self, copies: Mapping[_Copy, Snapshot], scraped_now: Collection[_Copy]) -> RunView:
-        written = [found for copy, found in copies.items() if copy.via == VIA]
-        newest = max(written, key=lambda found: found.time, default=None)
+        written = [(copy.origin, found) for copy, found in copies.items() if copy.is_written]
+        origin, newest = max(written, key=lambda each: each[1].time, default=(Origin(), None))
         copy, chosen = max(
             _of_last_attempt(copies), key=lambda item: _rank(item[0], item[1], newest)
         )
@@ -199,7 +208,13 @@ class PrometheusReader(Reader):
                 first = min(first, max(newest.time + _DAY - self._lookback, 0))
             with self._querying():
                 found = pages.histories(
-                    self._api, newest.run, names, first, newest.time, superseded=superseded
+                    self._api,
+                    newest.run,
+                    names,
+                    first,
+                    newest.time,
+                    origin=origin,
+                    superseded=superseded,
                 )
             return found if superseded else self._matching_summaries(found, run, names)
 
@@ -207,7 +222,9 @@ class PrometheusReader(Reader):
             assert newest is not None
             span = max(_start(newest), int(since * 1000)), newest.time
             with self._querying():
-                return pages.histories(self._api, run, None, *span, superseded=True, attempt=number)
+                return pages.histories(
+                    self._api, run, None, *span, origin=origin, superseded=True, attempt=number
+                )
 
         view = view_of(run, load, alive=alive)
         return (
@@ -253,7 +270,7 @@ def _of_last_attempt(copies: Mapping[_Copy, Snapshot]) -> list[tuple[_Copy, Snap
 def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float, ...]:
     """Of a run's copies, the one that ranks highest is shown."""
     run, ended = found.run, found.run.state != "running"
-    if copy.via == VIA:
+    if copy.is_written:
         # While it lives, only this copy knows whether the last points have arrived.
         alive = not ended and not heartbeat_ceased(run, time.time())
         return 2 * alive, run.liveness.heartbeat + 1, found.time
@@ -266,7 +283,7 @@ def _rank(copy: _Copy, found: Snapshot, written: Snapshot | None) -> tuple[float
 def _groups(due: Mapping[_Copy, int]) -> list[dict[_Copy, int]]:
     """The copies, with their times, in groups that one query can fetch."""
     groups: list[dict[_Copy, int]] = []
-    for copy in sorted(due, key=lambda copy: (copy.job, copy.via, due[copy])):
+    for copy in sorted(due, key=lambda copy: (copy.job, copy.origin, due[copy])):
         if not (groups and _fits(copy, due[copy], groups[-1])):
             groups.append({})
         groups[-1][copy] = due[copy]
@@ -276,7 +293,7 @@ def _groups(due: Mapping[_Copy, int]) -> list[dict[_Copy, int]]:
 def _fits(copy: _Copy, at: int, group: Mapping[_Copy, int]) -> bool:
     first = next(iter(group))
     return (
-        (copy.job, copy.via) == (first.job, first.via)
+        (copy.job, copy.origin) == (first.job, first.origin)
         and at - group[first] <= _CLOSE
         and len(group) < _MOST_RUNS
         and sum(len(each.run_id) for each in group) < _MOST_TEXT

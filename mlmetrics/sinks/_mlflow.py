@@ -203,7 +203,7 @@ class MLflow(BaseSink):
 
     def _send_points(self, batch: Batch) -> None:
         if batch is not self._batch:
-            self._batch, self._sent, self._is_unsure = batch, 0, batch._resent
+            self._batch, self._sent, self._is_unsure = batch, 0, batch.resent
         metric, key = self._mlflow.entities.Metric, self._keys["metrics"].of
         metrics = [
             metric(key(name), point.value, _milliseconds(point.timestamp), point.step)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from mlmetrics._formats.prometheus import query
-from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
+from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE, Origin
 from mlmetrics._model import RunInfo, cutoff
 from mlmetrics._model.history import History, extend_columns, extend_history
 
@@ -27,6 +27,7 @@ def histories(
     first: int,
     last: int,
     *,
+    origin: Origin,
     superseded: bool,
     attempt: int | None = None,
 ) -> dict[str, History]:
@@ -34,7 +35,9 @@ def histories(
     found: dict[tuple[int, str], History] = defaultdict(History)
     for name in [None] if names is None else names:
         number = None if attempt is None else str(attempt)
-        matchers = query.equal(job=run.job, run=run.run_id, metric=name, attempt=number)
+        matchers = query.equal(
+            **origin.of_points(run.job), run=run.run_id, metric=name, attempt=number
+        )
         both = query.selector([HISTORY_STEP, HISTORY_VALUE], *matchers)
         for page in _pages(api, query.selector([HISTORY_STEP], *matchers), first, last):
             for key, rows in _rows(api.raw(both, *page, timeout=TIMEOUT), run, superseded):

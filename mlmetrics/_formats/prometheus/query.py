@@ -14,16 +14,17 @@ if TYPE_CHECKING:
     from mlmetrics._net.http import Client
 
 PATH = "/api/v1/query"
-WRITE_PATH = "/api/v1/write"
+WRITE_PATH, _OTLP_PATH = "/api/v1/write", "/api/v1/otlp/v1/metrics"
 # The end of each store's write URL, and what stands in its place before `PATH`.
 _READ_PATHS = {
     WRITE_PATH: "",
+    _OTLP_PATH: "",
     "/api/v1/push": "/prometheus",  # Mimir and Cortex
     "/api/prom/push": "/api/prom",  # Grafana Cloud
     "/api/v1/remote_write": "",  # Amazon
     "/api/v1/receive": None,  # Thanos, which is queried at another address
 }
-HOSTED_WRITE_PATHS = tuple(path for path in _READ_PATHS if path != WRITE_PATH)
+HOSTED_WRITE_PATHS = tuple(path for path in _READ_PATHS if path not in (WRITE_PATH, _OTLP_PATH))
 
 # The lengths of time that a query is cut to, in turn, while a server refuses it. Each is an hour
 # short of a usual limit.
@@ -32,6 +33,10 @@ _SPANS = tuple((24 * days - 1) * _HOUR for days in (30, 7, 1))
 # Thanos and a VictoriaMetrics cluster answer without the stores that are down, unless told not to.
 # Without `nocache`, VictoriaMetrics hides the last 30 seconds. Other servers ignore all three.
 _OPTIONS = {"partial_response": "false", "deny_partial_response": "1", "nocache": "1"}
+
+
+# A selector, or several whose series are all wanted.
+Either = str | tuple[str, ...]
 
 
 class NotPrometheus(ServerError):
@@ -127,7 +132,14 @@ class Api:
 
     @_well_formed()
     def latest(
-        self, selected: str, first: int, last: int, *, parts: int, timeout: float, by: str = "last"
+        self,
+        selected: Either,
+        first: int,
+        last: int,
+        *,
+        parts: int,
+        timeout: float,
+        by: str = "last",
     ) -> list[tuple[dict[str, str], float]]:
         """The last value (or "max") of each series, looking back at most `parts` times `longest`.
 
@@ -140,7 +152,7 @@ class Api:
     def _over_time(
         self,
         expression: Callable[[str], str],
-        selected: str,
+        selected: Either,
         first: int,
         last: int,
         timeout: float,
@@ -148,13 +160,14 @@ class Api:
     ) -> list[Any]:
         """The results for consecutive parts of the time, each as long as the server allows."""
         span, first = self.longest, max(first, 0)
+        selectors = (selected,) if isinstance(selected, str) else selected
         while True:
             length = span or max(last - first + 1, 1)
             try:
                 found: list[Any] = []
                 for end in range(last, first - 1, -length)[:parts]:
-                    ranged = _over(selected, max(end - length + 1, first), end)
-                    found[:0] = self._query(expression(ranged), end + 1, timeout)
+                    ranged = (_over(each, max(end - length + 1, first), end) for each in selectors)
+                    found[:0] = self._query(" or ".join(map(expression, ranged)), end + 1, timeout)
             except ServerError as error:
                 # The statuses of a limit. Its text may quote labels, and differs between servers.
                 shorter = [each for each in _SPANS if each < min(length, last - first + 1)]

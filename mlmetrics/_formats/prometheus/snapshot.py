@@ -15,7 +15,9 @@ from mlmetrics._formats.prometheus import schema
 from mlmetrics._formats.prometheus.schema import Sample
 from mlmetrics._model import Attempt, RunInfo
 
-VIA = "remote-write"
+VIA, OTLP = "remote-write", "otlp"
+# Holds the run's job where OTLP's variables have given the label `job` another value.
+OWN_JOB = "mlmetrics_job"
 
 HISTORY_VALUE = "mlmetrics_history_value"
 HISTORY_STEP = "mlmetrics_history_step"
@@ -33,6 +35,27 @@ FAMILIES = (*schema.HELP, *_ADDED)
 
 _VALUE, _STEP = "mlmetrics_value", "mlmetrics_step"
 _OF_EVERY_METRIC = {_STEP, "mlmetrics_timestamp_seconds", "mlmetrics_points_total"}
+
+
+class Origin(NamedTuple):
+    """How a run's series came to be written, which decides the labels that select them.
+
+    An empty label is one that the series lack.
+    """
+
+    via: str = VIA
+    is_renamed: bool = False
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str]) -> Origin:
+        return cls(labels.get("via", ""), OWN_JOB in labels)
+
+    def of_state(self, job: str) -> dict[str, str]:
+        named = {OWN_JOB: job} if self.is_renamed else {"job": job, OWN_JOB: ""}
+        return {**named, "via": self.via}
+
+    def of_points(self, job: str) -> dict[str, str]:
+        return {**self.of_state(job), "via": OTLP if self.via == OTLP else ""}
 
 
 class Snapshot(NamedTuple):

@@ -34,6 +34,7 @@ class Refusal:
 
     cause: Cause
     error: HttpError
+    points: int | None = None  # How many it concerns, if the server kept the rest and said so.
 
     def __str__(self) -> str:
         return f"{self.error} ({self.cause.value})" if self.cause.value else str(self.error)

@@ -34,6 +34,7 @@ from mlmetrics.sinks._store import Unreadable
 
 if TYPE_CHECKING:
     from mlmetrics.sinks._prometheus.refusal import Refusal
+    from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
     from mlmetrics.sinks._prometheus.series_store import SeriesStore
 
 # Waits for the clock, in seconds. A short one is slept. A long one means that a clock is wrong.
@@ -42,35 +43,22 @@ _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
 _LEAST_HEARTBEAT_INTERVAL = 5.0
 
 
-class RemoteWrite(HttpSink, SeriesSink):
-    """A sink that sends every point, and the run's state, by Prometheus remote write.
+class SeriesWriter(HttpSink, SeriesSink):
+    """The base of the sinks that write a run's series, whichever protocol carries them."""
 
-    A `url` without a path gets `/api/v1/write`. `interval` is in seconds.
-    """
-
-    _kind = "remote-write"
-    _variables = (*variables_of(_kind), SIGV4_REGION)
     needs_heartbeat = adaptive_interval = True
-    max_batch_points = 8192  # A request costs as much as some 3,000 points.
+    _origin = snapshot.Origin()
     _store: SeriesStore
 
-    def __init__(
-        self, url: str, *, interval: float | None = None, http: Http | None = None
-    ) -> None:
-        super().__init__(url, interval=interval, http=http)
-        if not urlsplit(self._endpoint.url).path:
-            self._endpoint = replace(self._endpoint, url=self._endpoint.url + WRITE_PATH)
-            self.spec += WRITE_PATH
-        self._destination = self._with_tenant()
-        self.open(None)  # A user's sink may wrap this one, and never open it.
+    def _new_writer(self) -> RemoteWriteClient:
+        raise NotImplementedError
 
     def open(self, state: Any) -> None:
-        from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
         from mlmetrics.sinks._prometheus.series_store import SeriesStore
 
         state = state or {}
-        self._writer = RemoteWriteClient(self._endpoint)
-        self._store = SeriesStore(self._endpoint, state.get("store", {}))
+        self._writer = self._new_writer()
+        self._store = SeriesStore(self._endpoint, self._origin, state.get("store", {}))
         self._timeline = Timeline(state.get("timeline"))
         self._resumes: dict[str, int] = dict(state.get("resumes", {}))
         self._state_time: int = state.get("state", 0)
@@ -85,10 +73,6 @@ class RemoteWrite(HttpSink, SeriesSink):
     def saved_state(self) -> Any:
         own = {"timeline": self._timeline.state(), "resumes": dict(self._resumes)}
         return {**own, "state": self._state_time, "store": self._store.saved_state()}
-
-    def _is_up(self, timeout: float) -> bool:
-        empty = remote_write.request([])
-        return self._answers("POST", "", timeout, data=empty, headers=remote_write.HEADERS)
 
     def send(self, batch: Batch, timeout: float) -> None:
         keep = False
@@ -130,29 +114,6 @@ class RemoteWrite(HttpSink, SeriesSink):
     def close(self) -> None:
         self._writer.close()
 
-    def check(self, timeout: float) -> Finding:
-        answer = self._probe("POST", "", remote_write.request([]), remote_write.HEADERS, timeout)
-        if isinstance(answer, Finding):
-            return answer
-        status, text = answer
-        if status < 300 and not text.lstrip().startswith("<"):
-            return Finding("ok", "it accepts remote write")
-        if "receiver needs to be enabled" in text:
-            fix = "Start Prometheus with --web.enable-remote-write-receiver."
-            return Finding("problem", "its remote-write receiver is disabled", fix)
-        kind, url = identify(self._endpoint, timeout)
-        if kind == "pushgateway":
-            fix = f"Give the URL of Prometheus (port 9090, usually), or use pushgateway={url}"
-            return Finding("problem", "it is a Pushgateway, which takes no remote write", fix)
-        if kind and url + WRITE_PATH != self._endpoint.url:
-            return Finding("problem", "the URL's path is wrong", f"Use {url}{WRITE_PATH}")
-        said = "it answers with a web page" if status < 300 else text
-        fix = (
-            f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir, /api/prom/push "
-            "for Grafana Cloud, /api/v1/receive for Thanos, /api/v1/remote_write for Amazon."
-        )
-        return Finding("problem", f"it does not take remote write: {said}", fix)
-
     def _heartbeat_is_due(self, run: RunInfo) -> bool:
         """During a backlog: once a second, less often for a large state, never for an old run."""
         rest = min(max(4 * self._state_took, 1000), 1000 * _LEAST_HEARTBEAT_INTERVAL)
@@ -191,7 +152,7 @@ class RemoteWrite(HttpSink, SeriesSink):
             *(column.times[0] for column in self._columns),
         ]
         first = min(filter(None, starts), default=None)
-        common = {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
+        common, wire = {**self._origin.of_state(run.job), "run": run.run_id}, self._writer.encoding
         if store.to_restore:
             steps = ((str(each.number), each.resume_step) for each in run.attempts)
             resumes: Mapping[str, int] = {n: step for n, step in steps if step is not None}
@@ -199,17 +160,17 @@ class RemoteWrite(HttpSink, SeriesSink):
         else:
             run, resumes = store.renumbered(_promising(run, store.clock_lag), self._resumes)
         head, columns, tail = snapshot.encode(run, now, first, resumes)
-        others = [remote_write.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
-        series = remote_write.singles(others, now, [sample.value for sample in (head, *tail)])
+        others = [wire.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
+        series = wire.singles(others, now, [sample.value for sample in (head, *tail)])
         for family, metrics, values in reversed(columns):
-            named = remote_write.identities(family, common, metrics)
-            series[1:1] = remote_write.singles(named, now, values)
+            named = wire.identities(family, common, metrics)
+            series[1:1] = wire.singles(named, now, values)
         # Otherwise a param's old value would show beside its new one for five minutes.
         names, gone = {c.family: c.names for c in columns}, sorted(self._identities - {*others})
         for family, before in self._names.items():
             if before != (current := names.get(family, [])):
-                gone += remote_write.identities(family, common, sorted({*before} - {*current}))
-        series[:0] = [remote_write.end_of_series(each, now) for each in gone]
+                gone += wire.identities(family, common, sorted({*before} - {*current}))
+        series[:0] = [wire.end_of_series(each, now) for each in gone]
         refusal = self._writer.write_state(series, deadline)
         self._names, self._identities, self._state_took = (
             names,
@@ -217,6 +178,59 @@ class RemoteWrite(HttpSink, SeriesSink):
             max(_now() - self._state_time, 0),
         )
         return refusal
+
+
+class RemoteWrite(SeriesWriter):
+    """A sink that sends every point, and the run's state, by Prometheus remote write.
+
+    A `url` without a path gets `/api/v1/write`. `interval` is in seconds.
+    """
+
+    _kind = "remote-write"
+    _variables = (*variables_of(_kind), SIGV4_REGION)
+    max_batch_points = 8192  # A request costs as much as some 3,000 points.
+
+    def __init__(
+        self, url: str, *, interval: float | None = None, http: Http | None = None
+    ) -> None:
+        super().__init__(url, interval=interval, http=http)
+        if not urlsplit(self._endpoint.url).path:
+            self._endpoint = replace(self._endpoint, url=self._endpoint.url + WRITE_PATH)
+            self.spec += WRITE_PATH
+        self._destination = self._with_tenant()
+        self.open(None)  # A user's sink may wrap this one, and never open it.
+
+    def _new_writer(self) -> RemoteWriteClient:
+        from mlmetrics.sinks._prometheus.remote_write_client import RemoteWriteClient
+
+        return RemoteWriteClient(self._endpoint, self._origin)
+
+    def _is_up(self, timeout: float) -> bool:
+        empty = remote_write.request([])
+        return self._answers("POST", "", timeout, data=empty, headers=remote_write.HEADERS)
+
+    def check(self, timeout: float) -> Finding:
+        answer = self._probe("POST", "", remote_write.request([]), remote_write.HEADERS, timeout)
+        if isinstance(answer, Finding):
+            return answer
+        status, text = answer
+        if status < 300 and not text.lstrip().startswith("<"):
+            return Finding("ok", "it accepts remote write")
+        if "receiver needs to be enabled" in text:
+            fix = "Start Prometheus with --web.enable-remote-write-receiver."
+            return Finding("problem", "its remote-write receiver is disabled", fix)
+        kind, url = identify(self._endpoint, timeout)
+        if kind == "pushgateway":
+            fix = f"Give the URL of Prometheus (port 9090, usually), or use pushgateway={url}"
+            return Finding("problem", "it is a Pushgateway, which takes no remote write", fix)
+        if kind and url + WRITE_PATH != self._endpoint.url:
+            return Finding("problem", "the URL's path is wrong", f"Use {url}{WRITE_PATH}")
+        said = "it answers with a web page" if status < 300 else text
+        fix = (
+            f"Check the path: {WRITE_PATH} for Prometheus, /api/v1/push for Mimir, /api/prom/push "
+            "for Grafana Cloud, /api/v1/receive for Thanos, /api/v1/remote_write for Amazon."
+        )
+        return Finding("problem", f"it does not take remote write: {said}", fix)
 
 
 def _promising(run: RunInfo, clock_lag: float = 0.0) -> RunInfo:

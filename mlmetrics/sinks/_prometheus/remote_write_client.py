@@ -10,13 +10,13 @@ from __future__ import annotations
 import time
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, Protocol
 
 from mlmetrics._formats.prometheus import query, remote_write
-from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE
+from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE, Origin
 from mlmetrics._formats.prometheus.timeline import MetricSamples, size, span
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
@@ -24,19 +24,35 @@ from mlmetrics._util.errors import ServerError
 from mlmetrics.sinks._base import Batch, MoreToSend, RetryLater
 from mlmetrics.sinks._prometheus.refusal import Cause, Refusal, cause_of
 
-# Proxies limit a request's size, by default to a megabyte. A point takes 36 bytes.
-_REQUEST_BYTES, _STATE_BYTES, _POINT_BYTES = 800_000, 800_000, 36
+# Proxies limit a request's size, by default to a megabyte.
+_REQUEST_BYTES, _STATE_BYTES = 800_000, 800_000
 # The seconds after which a batch of several requests pauses, for the state to have its turn.
 _TURN = 1.0
 # Prometheus's own age limit is an hour. Other limits are searched for, to an eighth of a batch.
 _DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
 
 
+class Encoding(Protocol):
+    """How a protocol writes the series of a run's state. A format's module is one."""
+
+    def labels(self, family: str, named: Mapping[str, str]) -> bytes: ...
+    def identities(
+        self, family: str, named: Mapping[str, str], metrics: Iterable[str]
+    ) -> list[bytes]: ...
+    def singles(
+        self, named: Sequence[bytes], time: int, values: Sequence[float]
+    ) -> list[bytes]: ...
+    def end_of_series(self, identity: bytes, time: int) -> bytes: ...
+
+
 class RemoteWriteClient:
     """One run's connection to a remote-write receiver. Passing failures raise `RetryLater`."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._client = Client(endpoint)
+    encoding: Encoding = remote_write
+    _point_bytes = 36
+
+    def __init__(self, endpoint: Endpoint, origin: Origin) -> None:
+        self._client, self._origin = Client(endpoint), origin
         base = query.read_url(endpoint.url)
         self._query_client = Client(replace(endpoint, url=base)) if base else None
         self._keeps_valid_samples = endpoint.url.endswith(query.HOSTED_WRITE_PATHS)
@@ -48,7 +64,7 @@ class RemoteWriteClient:
 
     def begin(self, batch: Batch, columns: list[MetricSamples]) -> None:
         """A retry of a batch goes through the same requests, less those that were answered."""
-        self._labels = {"job": batch.run.job, "run": batch.run.run_id}
+        self._labels = {**self._origin.of_points(batch.run.job), "run": batch.run.run_id}
         self._labels["attempt"] = str(batch.attempt)
         self._resent, self._began = batch.resent, int(time.time() * 1000)
         self._answers: dict[bytes, Refusal | None] = {}
@@ -61,10 +77,10 @@ class RemoteWriteClient:
         """Write the series in their order, in as many requests as the server's limit needs."""
         ends, start, reason = list(accumulate(map(len, series), initial=0)), 0, None
         # For each request. A state cannot be taken up again, so one of many parts would never end.
-        timeout = _left(deadline)
+        timeout = seconds_until(deadline)
         while start < len(series):
             stop = max(bisect_right(ends, ends[start] + self._state_request_bytes) - 1, start + 1)
-            body = remote_write.request(series[start:stop])
+            body = self._encode_state(series[start:stop])
             refusal = self._write(body, time.monotonic() + timeout)
             if not _is(refusal, Cause.TOO_LARGE):
                 start, reason = stop, reason or refusal
@@ -78,7 +94,7 @@ class RemoteWriteClient:
     def _write(self, body: bytes, deadline: float) -> Refusal | None:
         try:
             self._client.request(
-                "POST", data=body, headers=remote_write.HEADERS, timeout=_left(deadline)
+                "POST", data=body, headers=remote_write.HEADERS, timeout=seconds_until(deadline)
             )
         except HttpError as error:
             cause = cause_of(error)
@@ -127,10 +143,10 @@ class RemoteWriteClient:
         group: list[MetricSamples] = []
         held, room = 0, self._point_request_bytes
         for column, of_labels in zip(columns, self._label_bytes(columns), strict=True):
-            most = max((room - of_labels) // _POINT_BYTES, 1)
+            most = max((room - of_labels) // self._point_bytes, 1)
             for start in range(0, len(column.times), most):
                 part = column.part(start, start + most) if most < len(column.times) else column
-                cost = of_labels + _POINT_BYTES * len(part.times)
+                cost = of_labels + self._point_bytes * len(part.times)
                 if group and held + cost > room:
                     yield group
                     group, held = [], 0
@@ -150,7 +166,7 @@ class RemoteWriteClient:
             self._point_request_bytes = _REQUEST_BYTES
             return False
         self._point_request_bytes = (
-            sum(self._label_bytes(first)) + _POINT_BYTES * size(first)
+            sum(self._label_bytes(first)) + self._point_bytes * size(first)
         ) // 2
         self._groups = deque(chain.from_iterable(map(self._split, self._groups)))
         return True
@@ -191,6 +207,8 @@ class RemoteWriteClient:
             refusal = self._write_once(rest, deadline) if rest else reason
             if refusal is None:
                 return size(rest), reason
+            if refusal.points is not None:
+                return max(size(rest) - refusal.points, 0), refusal
             reason = refusal
             if refusal.cause is not Cause.TOO_OLD:
                 break
@@ -229,7 +247,7 @@ class RemoteWriteClient:
         selected = query.selector([HISTORY_STEP], *query.equal(**self._labels))
         try:
             found = query.Api(self._query_client).raw(
-                selected, *span(columns), timeout=_left(deadline)
+                selected, *span(columns), timeout=seconds_until(deadline)
             )
         except ServerError as error:
             # A hosted store's query path is a guess, so its failure must not hold up the writes.
@@ -247,6 +265,9 @@ class RemoteWriteClient:
                 missing.append(MetricSamples(name, *zip(*rows, strict=True)))
         return missing
 
+    def _encode_state(self, series: Sequence[bytes]) -> bytes:
+        return remote_write.request(series)
+
     def _encode(self, columns: list[MetricSamples], **more: str) -> bytes:
         names, times, steps, values = zip(*columns, strict=True)
         families = [
@@ -261,7 +282,7 @@ def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
     return list(chain.from_iterable(parts))
 
 
-def _left(deadline: float) -> float:
+def seconds_until(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.05)
 
 

@@ -29,7 +29,10 @@ _SHOWN_AFTER = 20.0
 class SeriesStore(Store):
     """`state` is from `saved_state`."""
 
-    def __init__(self, endpoint: Endpoint, state: Mapping[str, Any]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, origin: snapshot.Origin, state: Mapping[str, Any]
+    ) -> None:
+        self._origin = origin
         url = query.read_url(endpoint.url)
         self._client = Client(replace(endpoint, url=url or endpoint.url))
         self._api = query.Api(self._client) if url else None
@@ -54,7 +57,7 @@ class SeriesStore(Store):
         return {"attempts": attempts, "since": self._since, **times}
 
     def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> RunInfo | None:
-        labels, now = _labels(run), _now()
+        labels, now = self._labels(run), _now()
         first, matchers = now - _LOOKBACK, query.equal(**labels)
         with self._asking() as api:
             selected = query.selector([snapshot.WRITTEN], *matchers)
@@ -82,7 +85,7 @@ class SeriesStore(Store):
         return found.run if found else None
 
     def may_be_superseded(self, run: RunInfo, timeout: float) -> bool:
-        now, matchers = _now(), query.equal(**_labels(run))
+        now, matchers = _now(), query.equal(**self._labels(run))
         with self._asking() as api:
             span = self._asked_at - _AHEAD, now + _AHEAD
             ranks = newest.highest_ranks(api, matchers, *span, parts=_MOST_PARTS, timeout=timeout)
@@ -95,7 +98,9 @@ class SeriesStore(Store):
         wanted = None if len(names) == len(found.run.metrics) else names
         with self._asking() as api:
             span = found.history_start, found.time
-            every = pages.histories(api, found.run, wanted, *span, superseded=False)
+            every = pages.histories(
+                api, found.run, wanted, *span, origin=self._origin, superseded=False
+            )
         # One that lacks points would give less than the summary does.
         counts = {name: found.run.metrics[name].count for name in names}
         return {
@@ -142,7 +147,7 @@ class SeriesStore(Store):
     def _state_at(
         self, api: query.Api, run: RunInfo, at: int, timeout: float
     ) -> snapshot.Snapshot | None:
-        selected = query.selector(snapshot.FAMILIES, *query.equal(**_labels(run)))
+        selected = query.selector(snapshot.FAMILIES, *query.equal(**self._labels(run)))
         samples = [
             schema.Sample(labels.pop("__name__"), labels, values[0])
             for labels, _, values in api.raw(selected, at, at, timeout=timeout)
@@ -151,6 +156,9 @@ class SeriesStore(Store):
             return snapshot.decode(run.job, run.run_id, at, samples)
         except (KeyError, TypeError, ValueError, OverflowError):
             raise Unreadable("the run's series are damaged") from None
+
+    def _labels(self, run: RunInfo) -> dict[str, str]:
+        return {**self._origin.of_state(run.job), "run": run.run_id}
 
     @contextmanager
     def _asking(self) -> Iterator[query.Api]:
@@ -164,10 +172,6 @@ class SeriesStore(Store):
                 raise Unreadable(str(error)) from error
             after = error.retry_after if isinstance(error, HttpError) else 0.0
             raise RetryLater(str(error), after) from error
-
-
-def _labels(run: RunInfo) -> dict[str, str]:
-    return {"job": run.job, "run": run.run_id, "via": snapshot.VIA}
 
 
 def _now() -> int:
