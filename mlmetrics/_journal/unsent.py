@@ -71,6 +71,15 @@ def left_in(root: Path, destination: str | None = None) -> Iterator[Unsent]:
                 yield entry
 
 
+def of_run(directory: Path) -> list[Unsent]:
+    """The entries of the run in `directory`, one for each destination that may lack something."""
+    entries = []
+    for path in sorted((directory.parent.parent / FOLDER).glob(f"*/{_run_name(directory)}.json")):
+        with suppress(OSError, ValueError, TypeError):
+            entries.append(Unsent(path, *load(path)))
+    return entries
+
+
 def _run_name(directory: Path) -> str:
     return _name(os.path.join(directory.parent.name, directory.name))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlmetrics._delivery import cursor
-from mlmetrics._journal import files, format
+from mlmetrics._journal import files, format, unsent
 from mlmetrics._journal.state import JournalState
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
@@ -30,6 +30,8 @@ class Removal(NamedTuple):
     obstacle: str | None = None
     # The bytes of the local files that would be deleted.
     size: int | None = None
+    # The sinks that lack a part of it.
+    unsent_to: tuple[str, ...] = ()
 
 
 class InUse(OSError):
@@ -43,6 +45,7 @@ def in_directory(reader: DirectoryReader, job: str | None, run_id: str | None) -
             partial(_remove, reader.root, found),
             _obstacle(reader.root, found.directory),
             sum(size for _, size in files.journals(found.directory)),
+            tuple(entry.sink for entry in unsent.of_run(found.directory)),
         )
         for found in reader.scan(job, run_id)
     ]
@@ -78,6 +81,8 @@ def _remove(root: Path, found: Found) -> None:
         journals = sorted((name for name, _ in files.journals(directory)), reverse=True)
         for name in [*(names - locks), *journals, *locks, files.LOCK]:
             (directory / name).unlink(missing_ok=True)
+    for entry in unsent.of_run(directory):
+        unsent.remove(entry.path)
     with suppress(OSError):  # It has a copy of the run's params.
         (directory.parent / _index.NAME).unlink()
     # Whatever else the user keeps there stays, and so does its directory.

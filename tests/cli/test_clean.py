@@ -182,3 +182,39 @@ def test_other_places_are_refused(tmp_path):
     assert os.listdir("logs/job/done")
     with Prometheus(tmp_path / "prometheus") as prometheus:
         assert "retention" in cli("clean", prometheus.url, status=1).err
+
+
+def test_runs_labelled_keep_are_spared_until_forced():
+    for name in ("a", "b", "c", "d"):
+        record(name, labels={"keep": "no"} if name == "c" else {})
+    cli("annotate", "--run", "a", "--run", "b", "--label", "keep=paper")
+    assert cli("clean", "--yes").err.count("is kept: it has the label keep") == 2
+    assert left() == ["a", "b"]
+    cli("clean", "--run", "a", "--yes", status=1)
+    cli("clean", "--run", "a", "--run", "b", "--run", "a", "--force", "--yes")
+    assert left() == []
+
+
+def test_one_wrong_name_or_label_among_several_changes_nothing():
+    record("a")
+    cli("clean", "--run", "a", "--run", "typo", "--yes", status=1)
+    cli("annotate", "--run", "a", "--run", "typo", "--label", "k=1", status=1)
+    cli("annotate", "--run", "a", "--label", "k=1", "--label", "k=2", status=2)
+    assert mlmetrics.read().run("a").labels == {}
+
+
+@pytest.mark.parametrize("kind", ["pushgateway"])
+def test_a_run_that_a_sink_lacks_is_spared_until_it_is_exported_or_forced(kind, gateway):
+    Path("blocked").touch()
+    sink = f"{kind}={gateway.url if kind == 'pushgateway' else 'blocked/out.jsonl'}"
+    gateway.stop()
+    for name in ("a", "b"):
+        assert not mlmetrics.Run("job", name, sinks=[sink]).finish(timeout=0.1)
+    assert cli("clean", "--yes").err.count(f"not yet delivered to {kind}=") == 2
+    cli("clean", "--run", "b", "--force", "--yes")
+    assert left() == ["a"]
+    gateway.start()
+    Path("blocked").unlink()
+    cli("export", ROOT, "--to", sink)
+    cli("clean", "--yes")
+    assert tree() == [".gitignore"]

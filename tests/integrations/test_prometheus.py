@@ -15,11 +15,18 @@ import requests
 import mlmetrics
 from mlmetrics.analysis import progress
 from mlmetrics.sinks import RemoteWrite
-from tests.support import ROOT, until
+from tests.support import ROOT, require, until
 from tests.support.dashboard import DASHBOARD, PANELS, answer, filled
 from tests.support.remote import ago, logged_ago, sink
 from tests.support.runs import record
-from tests.support.servers import Alertmanager, Gateway, Prometheus, binary, free_port
+from tests.support.servers import (
+    Alertmanager,
+    Gateway,
+    Prometheus,
+    VictoriaMetrics,
+    binary,
+    free_port,
+)
 
 FILES = ROOT / "integrations/deploy/prometheus"
 VARIABLES = {"$job": "sweep", "$run": ".+", "$metric": "train/loss"}
@@ -200,3 +207,29 @@ def test_each_variable_has_values(prometheus):
         ).json()["data"]
     assert "sweep" in found["job"]
     assert (found["run"], found["metric"]) == (sorted(STATES), ["train/loss", "val/loss"])
+
+
+@pytest.mark.parametrize("kind", [Prometheus, VictoriaMetrics])
+def test_divergence_is_found_in_either_store(kind, tmp_path):
+    # The rules that it depends on are written out, since VictoriaMetrics records none by itself.
+    expressions = {}
+    for rule in require("yaml").safe_load((FILES / "alerts.yml").read_text())["groups"][0]["rules"]:
+        text = rule["expr"]
+        for name, known in expressions.items():
+            text = text.replace(f"{name}[1h]", f"({known})[1h:1s]").replace(name, f"({known})")
+        expressions[rule.get("record") or rule["alert"]] = text
+    diverged = {"nan": [1, math.nan], "first": [math.nan], "inf": [1, math.inf], "low": [-math.inf]}
+    flags = ["-search.latencyOffset=0s"] if kind is VictoriaMetrics else []
+    with kind(tmp_path, *flags) as store:
+        for name, values in {**diverged, "fine": [2, 1e30], "recovered": [math.nan, 1]}.items():
+            with mlmetrics.Run("job", name, sinks=[sink(store)]) as run:
+                for value in values:
+                    run.log_many({"val/loss": value, "other": math.nan})
+
+        def firing():
+            getattr(store, "show_all", lambda: None)()
+            query = {"query": expressions["TrainingRunDiverged"]}
+            answer = requests.post(f"{store.url}/api/v1/query", query, timeout=60).json()
+            return {(r["metric"]["run"], r["metric"]["metric"]) for r in answer["data"]["result"]}
+
+        until(lambda: firing() == {(name, "val/loss") for name in diverged})

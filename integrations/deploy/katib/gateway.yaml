@@ -1,4 +1,4 @@
-# The trial pushes to a Pushgateway, and a sidecar passes each new last value on to Katib.
+# The trial pushes to a Pushgateway, and a sidecar passes each new last and best value on to Katib.
 # The sidecar needs mlmetrics and h2; the trial needs no access to Katib.
 # Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
@@ -10,11 +10,6 @@ spec:
     type: minimize
     objectiveMetricName: val_loss  # logged as val/loss
     additionalMetricNames: [val_accuracy, train_loss]
-    # A gateway may skip the best value, but it always has the last.
-    metricStrategies:
-      - {name: val_loss, value: latest}
-      - {name: val_accuracy, value: latest}
-      - {name: train_loss, value: latest}
   algorithm:
     algorithmName: random
   metricsCollectorSpec:
@@ -59,8 +54,7 @@ spec:
       apiVersion: batch/v1
       kind: Job
       spec:
-        # The sidecar of a second pod would take the first pod's end for its own.
-        backoffLimit: 0
+        backoffLimit: 2
         # The sidecar of a trial that dies before its first push would wait for ever.
         activeDeadlineSeconds: 3600
         template:

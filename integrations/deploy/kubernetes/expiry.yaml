@@ -24,8 +24,14 @@ spec:
           containers:
             - name: clean
               image: mlmetrics:0.1.0
-              # Longer than any sweep that reads its trials from the gateway.
-              command: [mlmetrics, clean, "http://pushgateway:9091", --older-than=6h]
+              command:
+                - mlmetrics
+                - clean
+                - http://pushgateway:9091
+                # Longer than any sweep that reads its trials from the gateway.
+                - --older-than=6h
+                # Longer than a pre-empted run waits to resume: its summaries may be only here.
+                - --retry-grace=2w
               resources:
                 requests: {cpu: 100m, memory: 128Mi}
                 limits: {memory: 1Gi}

@@ -81,7 +81,14 @@ spec:
         - alert: TrainingRunDiverged
           expr: |
             group by (job, run, metric) (
-              mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0
+              (
+                mlmetrics_value{metric=~"(?i).*loss.*"} != mlmetrics_value
+                or abs(mlmetrics_value{metric=~"(?i).*loss.*"}) > 1e308
+                or (
+                  timestamp(mlmetrics_step{metric=~"(?i).*loss.*"})
+                  unless timestamp(mlmetrics_value) >= timestamp(mlmetrics_step)
+                )
+              )
               and on (job, run, instance, via) copy:mlmetrics_heartbeat_time_seconds:newest
             )
             * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group

@@ -94,12 +94,19 @@ groups:
           summary: "Run {{ $labels.run }} of {{ $labels.job }} has logged nothing for 30 minutes."
           description: "Its process is alive. Look for a hung data loader or collective."
 
-      # Only NaN and the infinities are not 0 when multiplied by 0.
+      # Only NaN differs from itself. VictoriaMetrics drops it, which leaves a step without a value.
       # With an alert for each metric, PromQL copies only the labels that are named: add yours.
       - alert: TrainingRunDiverged
         expr: |
           group by (job, run, metric) (
-            mlmetrics_value{metric=~"(?i).*loss.*"} * 0 != 0
+            (
+              mlmetrics_value{metric=~"(?i).*loss.*"} != mlmetrics_value
+              or abs(mlmetrics_value{metric=~"(?i).*loss.*"}) > 1e308
+              or (
+                timestamp(mlmetrics_step{metric=~"(?i).*loss.*"})
+                unless timestamp(mlmetrics_value) >= timestamp(mlmetrics_step)
+              )
+            )
             and on (job, run, instance, via) copy:mlmetrics_heartbeat_time_seconds:newest
           )
           * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group

@@ -5,8 +5,11 @@ examples:
   mlmetrics clean --job sweep --state failed --state lost
   mlmetrics clean http://localhost:9091 --older-than 1h
 
-A running run is never removed, nor is a file or a group that mlmetrics did not make. Removing from
+A running run is never removed, nor is a file or a group that mlmetrics did not make. A run with the
+label `keep`, or one that a sink still lacks a part of, is removed only with --force. Removing from
 a directory deletes history for good, so it asks first.
+
+The exit status is 1 if a listed run, or one that --run names, is not removed.
 """
 
 from __future__ import annotations
@@ -46,27 +49,28 @@ class _Result:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _options.add_location(parser)
+    _options.add_scope(parser)
     add = parser.add_argument
+    add("--run", action="append", help="only the run with this id or name; may be repeated")
     about = "only runs that ended, or were last heard from, this long ago: 90m, 12h, 7d, 2w"
     add("--older-than", type=_age, metavar="AGE", help=about)
+    about = "keep terminated, lost and failed runs at least this long, as they may resume"
+    add("--retry-grace", type=_age, default=0.0, metavar="AGE", help=about)
     add("--state", action="append", choices=_STATES, help="only this state; may be repeated")
     add("--dry-run", action="store_true", help="list what would be removed, and remove nothing")
+    add("--force", action="store_true", help="also remove undelivered runs and those labelled keep")
     add("-y", "--yes", action="store_true", help="do not ask")
     _options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     reader = _options.open_reader(args)
-    _options.narrow_to_id(reader, args)
-    found = [each for part in parts(reader) for each in _removals(part, args)]
-    if not found and args.run is not None:
-        reader.run(args.run, args.job)
-        raise Failure(f"to remove a run, give the whole of its own id, not {args.run!r}")
+    found = _found(reader, args)
     passed = set(map(id, select([each.view for each in found], args.where)))
     chosen = [each for each in found if id(each.view) in passed and _is_chosen(each.view, args)]
-    results = [_kept(each.view, each.obstacle) for each in chosen if each.obstacle]
-    removable = [each for each in chosen if not each.obstacle]
+    reasons = [(each, each.obstacle or _reason_to_spare(each, args)) for each in chosen]
+    results = [_kept(each.view, reason) for each, reason in reasons if reason]
+    removable = [each for each, reason in reasons if not reason]
     local = any(isinstance(part, DirectoryReader) for part in parts(reader))
     for each in removable:
         if not args.json:
@@ -85,6 +89,24 @@ def run(args: argparse.Namespace) -> int:
     note(f"{summary} Still running: {running:,}." if running else summary)
     refused = args.run is not None and (running or results)
     return int(bool(refused) or count < len(removable))
+
+
+def _found(reader: Reader, args: argparse.Namespace) -> list[Removal]:
+    """The runs that --job and --run select. A name that matches none is an error."""
+    found: dict[tuple[int, str, str], Removal] = {}
+    for text in args.run or [None]:
+        one = argparse.Namespace(job=args.job, run=text)
+        _options.narrow_to_id(reader, one)
+        named = {
+            (number, each.view.job, each.view.run_id): each
+            for number, part in enumerate(parts(reader))
+            for each in _removals(part, one)
+        }
+        if not named and text is not None:
+            reader.run(text, args.job)
+            raise Failure(f"to remove a run, give the whole of its own id, not {text!r}")
+        found |= named
+    return list(found.values())
 
 
 def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
@@ -108,8 +130,21 @@ def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
 
 
 def _is_chosen(view: RunView, args: argparse.Namespace) -> bool:
-    old = args.older_than is None or _silence(view) >= args.older_than
+    ages = [args.older_than, None if view.state in ("finished", "stopped") else args.retry_grace]
+    old = all(_silence(view) >= age for age in ages if age)
     return old and view.state in (args.state or _STATES)
+
+
+def _reason_to_spare(removal: Removal, args: argparse.Namespace) -> str | None:
+    if args.force:
+        return None
+    labels = {name.lower(): text.lower() for name, text in removal.view.labels.items()}
+    if labels.get("keep", "no") not in ("no", "false", "0", "off"):
+        return "it has the label keep (--force removes it)"
+    if removal.unsent_to:
+        sinks = " and ".join(removal.unsent_to)
+        return f"it is not yet delivered to {sinks} (export it, or --force removes it)"
+    return None
 
 
 def _silence(view: RunView) -> float:
