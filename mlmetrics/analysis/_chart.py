@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mlmetrics._model.objective import NoObjective, check_logged, objective_of
+from mlmetrics._model.outcome import is_complete, may_lead, outcome_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis._bands import BANDS, mean_and_band
@@ -24,7 +26,7 @@ from mlmetrics.analysis._curves import (
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._legend import colour_classes, param_labels, run_labels
 from mlmetrics.analysis._limits import limits_without_spikes
-from mlmetrics.analysis._outcome import outcome, trials
+from mlmetrics.analysis._outcome import trials
 from mlmetrics.analysis._overview import headline
 from mlmetrics.analysis._phases import ORDER, overlays
 from mlmetrics.analysis._wording import count, joined
@@ -84,24 +86,24 @@ def chart(
     for name in names if x in AXES else (*names, x):
         check_logged(views, name)
     views = [view for view in views if not view.metrics.keys().isdisjoint(names)]
-    averaged = over is not None or group_by is not None
+    is_mean = over is not None or group_by is not None
     notes: list[str] = []
-    if averaged:
+    if is_mean:
         entries = _configurations(views, over or "seed", group_by, names[0], notes)
     else:
         entries = [_Entry((view,)) for view in views]
     ranking = _ranking(views, names[0], None if mode is None else checked_mode(mode))
     top = len(entries) if top is None else whole(top, "top", 1)
     if hidden := max(len(entries) - top, 0):
-        noun = "configuration" if averaged else "run"
+        noun = "configuration" if is_mean else "run"
         which = "that started last"
         if ranking:
             extreme = "lowest" if ranking.mode == "min" else "highest"
-            which = f"with the {extreme} {'mean ' if averaged else ''}{ranking.metric}"
+            which = f"with the {extreme} {'mean ' if is_mean else ''}{ranking.metric}"
         notes.append(f"Of {count(len(entries), noun)}, these are the {top} {which}.")
         entries = _best(entries, ranking, top)
-    entries, ordered = _keyed(entries, color_by, averaged)
-    style = _Style(x, band if averaged else None, smooth, log)
+    entries, ordered = _keyed(entries, color_by, is_mean)
+    style = _Style(x, band if is_mean else None, smooth, log)
     wanted = _panels(names, overlays(views) if overlay else ())
     is_shared = any(len(each) > 1 for each in wanted)
     panels = []
@@ -126,7 +128,7 @@ def chart(
         log=log,
         ordered=ordered,
         hidden=hidden,
-        caption=_caption(panels, band) if averaged else "",
+        caption=_caption(panels, band) if is_mean else "",
         notes=tuple(dict.fromkeys(notes)),
     )
 
@@ -156,23 +158,28 @@ def _configurations(
     metric: str,
     notes: list[str],
 ) -> list[_Entry]:
-    """As in `compare`, the runs that ended well count. Until one has, those that run do."""
     grouping = group_runs(trials(views), over, group_by)
     configurations = grouping.configurations
     labels = param_labels([each.params for each in configurations], grouping.by)
     entries = []
     for configuration, label in zip(configurations, labels, strict=True):
         label = label or ("the rest" if configurations[1:] else views[0].job)
-        states = [(run, outcome(run, metric)) for run in configuration.runs]
-        wanted = "completed" if any(state == "completed" for _, state in states) else "running"
-        if left_out := [state for _, state in states if state != wanted]:
-            counts = [f"{left_out.count(state)} {state}" for state in dict.fromkeys(left_out)]
-            notes.append(f"{label} leaves out {joined(counts)} of {count(len(states), 'run')}.")
-        if kept := tuple(run for run, state in states if state == wanted):
+        kept = averaged(configuration.runs, metric)
+        others = (run for run in configuration.runs if all(run is not each for each in kept))
+        if left_out := Counter(outcome_of(run, metric) for run in others):
+            counts = joined([f"{amount} {reason}" for reason, amount in left_out.items()])
+            notes.append(f"{label} leaves out {counts} of {count(len(configuration.runs), 'run')}.")
+        if kept:
             entries.append(_Entry(kept, label))
     if not entries:
-        raise LookupError("every run failed or diverged, so there is no mean to draw")
+        raise LookupError("no run ended well or is running, so there is no mean to draw")
     return entries
+
+
+def averaged(runs: Sequence[RunView], metric: str) -> tuple[RunView, ...]:
+    """The runs of a mean. As in `compare`, those that ended well; until one has, those that run."""
+    completed = tuple(run for run in runs if is_complete(run, metric))
+    return completed or tuple(run for run in runs if outcome_of(run, metric) == "running")
 
 
 def _ranking(views: Sequence[RunView], metric: str, mode: str | None) -> Ranking | None:
@@ -187,21 +194,21 @@ def _best(entries: list[_Entry], ranking: Ranking | None, top: int) -> list[_Ent
     if ranking is None:
         return entries[-top:]
 
-    def badness(index: int) -> tuple[bool, float]:
-        scores = [s for run in entries[index].runs if (s := ranking.score(run)) is not None]
+    def badness(index: int) -> tuple[bool, bool, float]:
+        able = [run for run in entries[index].runs if may_lead(run, ranking.metric)]
+        found = map(ranking.score, able or entries[index].runs)
+        scores = [score for score in found if score is not None]
         mean = sum(scores) / max(len(scores), 1)
-        return not scores, mean if ranking.mode == "min" else -mean
+        return not scores, not able, mean if ranking.mode == "min" else -mean
 
     return [entries[index] for index in sorted(sorted(range(len(entries)), key=badness)[:top])]
 
 
-def _keyed(
-    entries: list[_Entry], color_by: str | None, averaged: bool
-) -> tuple[list[_Entry], bool]:
+def _keyed(entries: list[_Entry], color_by: str | None, is_mean: bool) -> tuple[list[_Entry], bool]:
     """With labels, colours and keys in the legend. Single runs of one colour share a key."""
     runs = [run for entry in entries for run in entry.runs]
     if color_by is None:
-        labels = [entry.label for entry in entries] if averaged else run_labels(runs)
+        labels = [entry.label for entry in entries] if is_mean else run_labels(runs)
         pairs = enumerate(zip(entries, labels, strict=True))
         return [_Entry(entry.runs, label, None, index) for index, (entry, label) in pairs], False
     classes = colour_classes(runs, color_by)
@@ -211,7 +218,7 @@ def _keyed(
         if others:
             raise ValueError(f"the runs of {entry.label} differ in {color_by}, so it has no colour")
         coloured.append(_Entry(entry.runs, entry.label or classes.labels[colour], colour, colour))
-    if averaged:
+    if is_mean:
         coloured.sort(key=lambda entry: entry.index)
         coloured = [replace(entry, index=index) for index, entry in enumerate(coloured)]
     return coloured, classes.ordered

@@ -199,15 +199,17 @@ class Reader(ABC):
         smooth: float = 0.0,
         log: bool = False,
         top: int | None = 8,
+        overlay: bool = False,
     ) -> Figure:
         """A Plotly figure of the `top` runs' curves, by default of their objective.
 
-        With `over="seed"`, a line is a configuration's mean, with a band. It needs the ui extra.
+        With `over="seed"`, a line is a configuration's mean, with a band. With `overlay`,
+        `train/loss` and `val/loss` share a panel. It needs the ui extra.
         """
         from mlmetrics.ui._figures import of_runs
 
         runs = select(job_runs(self, job), parse(where))
-        style = {"x": x, "smooth": smooth, "log": log}
+        style = {"x": x, "smooth": smooth, "log": log, "overlay": overlay}
         return of_runs(runs, metrics, over=over, color_by=color_by, top=top, **style)
 
     def _repr_html_(self) -> str:

@@ -132,6 +132,7 @@ class DirectoryReader(Reader):
             try:
                 if found := self._read_run(directory):
                     runs.append(found)
+                self._once.withdraw(directory)
             except (NewerFormat, Misshapen, OSError) as error:
                 if unread is not None:
                     unread[directory] = error

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -39,6 +39,7 @@ class _File(NamedTuple):
     stamp: object
     modified: float
     logs: list[Log]
+    warned: tuple[Hashable, ...] = ()  # The keys of the warnings about it.
 
 
 def holds_logs(path: Path) -> bool:
@@ -137,13 +138,17 @@ class TableReader(HistoryReader):
             self._refusal = f"{self._shown(path)} {cause}"
             if file.logs or not self._is_file:
                 self._once.warn(self._refusal, f"{self._refusal}.")
+                self._files[path] = file._replace(warned=(*{*file.warned, self._refusal},))
             return file
+        for key in file.warned:  # Those that still hold are given again below.
+            self._once.withdraw(key)
         for kind, problem in islice(problems.items(), _WARNINGS_A_FILE):
             self._once.warn((path, kind), f"{self._shown(path)} {problem}.")
         if len(problems) > _WARNINGS_A_FILE:
             more = len(problems) - _WARNINGS_A_FILE
             self._once.warn(path, f"{self._shown(path)} has {more:,} more such faults.")
-        self._files[path] = _File(stamp, status.st_mtime, logs or file.logs)
+        warned = path, *((path, kind) for kind in problems)
+        self._files[path] = _File(stamp, status.st_mtime, logs or file.logs, warned)
         return self._files[path]
 
     def _runs_at(self, home: Path, paths: list[Path]) -> list[RunView]:

@@ -179,11 +179,15 @@ class RunView(RunInfo):
         x: str = "step",
         smooth: float = 0.0,
         log: bool = False,
+        overlay: bool = False,
     ) -> Figure:
-        """A Plotly figure of these metrics, or of the main few. It needs the ui extra."""
+        """A Plotly figure of these metrics, or of the main few. It needs the ui extra.
+
+        With `overlay`, `train/loss` and `val/loss` share a panel.
+        """
         from mlmetrics.ui._figures import of_runs
 
-        return of_runs([self], metrics, x=x, smooth=smooth, log=log)
+        return of_runs([self], metrics, x=x, smooth=smooth, log=log, overlay=overlay)
 
     def _repr_html_(self) -> str:
         from mlmetrics.ui._html import of_run

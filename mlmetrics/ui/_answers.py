@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import lru_cache
+from typing import Any
 
 from mlmetrics._util.plain import plain
 from mlmetrics._util.redaction import without_secrets
 from mlmetrics.ui import _details
 from mlmetrics.ui._catalog import Snapshot
 from mlmetrics.ui._curves import Curves
+from mlmetrics.ui._menus import reworded
 from mlmetrics.ui._scope import Query, Scope
 from mlmetrics.ui._table import table
 
@@ -21,10 +23,13 @@ _OTHER_NAMES = ("group_by", "stat", "at", "id")
 
 
 class Answers:
-    """Threads may share it."""
+    """Builds the JSON answer to each request of the page. Thread-safe.
 
-    def __init__(self, curves: Curves) -> None:
-        self._curves = curves
+    With `menus`, advice names the page's menus in place of flags. A report has none.
+    """
+
+    def __init__(self, curves: Curves, *, menus: bool = True) -> None:
+        self._curves, self._menus = curves, menus
         self._making_table = threading.Lock()
         self._scope = lru_cache(4)(Scope)
         self._kept = lru_cache(8)(self._summary)
@@ -43,7 +48,7 @@ class Answers:
         except (LookupError, ValueError, OSError, ImportError) as error:
             if type(error) in (KeyError, IndexError):
                 raise  # a bug
-            return _dumps({"error": without_secrets(str(error))})
+            return self._worded({"error": without_secrets(str(error))})
 
     def _summary(self, snapshot: Snapshot, name: str, query: Query) -> str:
         scope = self._scope(snapshot, query.only(*Scope.NAMES))
@@ -52,11 +57,14 @@ class Answers:
             "runs": lambda: table(scope),
             "compare": lambda: _details.comparison(scope, query),
             "importance": lambda: _details.importance(scope),
-            "run": lambda: _details.run_detail(snapshot.run(key), snapshot.versions[key]),
-            "diff": lambda: _details.difference(snapshot, query),
+            "run": lambda: _details.run_page(scope, key),
+            "diff": lambda: _details.difference(scope, query),
             "csv": lambda: _details.csv(scope),
         }
-        return _dumps(plain(answers[name]()))
+        return self._worded(plain(answers[name]()))
+
+    def _worded(self, answer: Mapping[str, Any]) -> str:
+        return _dumps(reworded(answer) if self._menus else answer)
 
 
 def _dumps(answer: object) -> str:

@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
-from mlmetrics._util.log import logger
+from mlmetrics._util.log import Notice, logger
 from mlmetrics._util.redaction import without_secrets
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.readers._several import SeveralReader, parts
@@ -91,19 +92,19 @@ class Catalog:
 
     def _read(self) -> None:
         began = time.monotonic()
-        outdated = len(self._warnings.texts) if self._latest and not self._latest.runs else 0
+        outdated = len(self._warnings.given) if self._latest and not self._latest.runs else 0
         logger.addHandler(self._warnings)
         try:
             runs = self._reader.runs()
         finally:
             logger.removeHandler(self._warnings)
         if runs:  # Why there were none is no longer of use.
-            del self._warnings.texts[:outdated]
+            del self._warnings.given[:outdated]
         snapshot = Snapshot(
             runs,
             [part.location for part in self._parts],
             [part.error for part in self._parts if part.error],
-            list(self._warnings.texts),
+            self._warnings.texts(),
         )
         if self._latest is None or snapshot.version != self._latest.version:
             self._latest = snapshot
@@ -130,11 +131,20 @@ class _Tolerant(Reader):
 
 
 class _Warnings(logging.Handler):
+    """Collects the readers' warnings, each of which is given only once."""
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.texts: list[str] = []
+        self.given: list[Notice] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = without_secrets(record.getMessage())
-        if text not in self.texts and len(self.texts) < _MOST_WARNINGS:
-            self.texts.append(text)
+        first = next(iter(record.args or ()), None)
+        if isinstance(first, Notice):
+            self.given.append(first)
+        elif (text := record.getMessage()) not in map(str, self.given):
+            self.given.append(Notice(text))
+
+    def texts(self) -> list[str]:
+        """Of those whose cause has not gone."""
+        holding = dict.fromkeys(str(notice) for notice in self.given if notice.holds)
+        return list(map(without_secrets, islice(holding, _MOST_WARNINGS)))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from operator import le
 
 from mlmetrics._model import training_time
+from mlmetrics._util.plain import plain
 from mlmetrics._util.redaction import without_secrets
-from mlmetrics.analysis._chart import chart
+from mlmetrics.analysis._bands import mean_and_band
+from mlmetrics.analysis._chart import averaged
 from mlmetrics.analysis._curves import (
     AXES,
     Curve,
@@ -21,9 +23,10 @@ from mlmetrics.analysis._curves import (
     positive,
     smoothed,
     thinned,
+    thinned_alike,
 )
 from mlmetrics.analysis._limits import limits_without_spikes
-from mlmetrics.analysis._outcome import outcome
+from mlmetrics.analysis._outcome import trials
 from mlmetrics.readers import NoHistory, RunView
 from mlmetrics.readers._curves import LiveCurves
 from mlmetrics.readers._view import downsample
@@ -72,12 +75,13 @@ class Style:
 
 
 class Curves:
-    """Answers with lines, and keeps what makes the next answer quick. Threads may share it."""
+    """Answers with lines, and keeps what makes the next answer quick. Thread-safe."""
 
     def __init__(self, slices: int = SLICES, digits: int | None = None) -> None:
         self._slices, self._digits = slices, digits
         self._live = LiveCurves(slices)
-        self._whole: dict[Hashable, tuple[Hashable, Curve]] = {}  # The least recently used first.
+        # The least recently used first.
+        self._whole: dict[Hashable, tuple[Hashable, list[Curve]]] = {}
         self._kept_points = 0
         self._lock = threading.Lock()
 
@@ -121,26 +125,28 @@ class Curves:
         return Curve(found[name].steps, found[name].values) if found else Curve((), ())
 
     def _every_point(self, run: RunView, style: Style) -> Curve:
-        key = key_of(run), style
-        summaries = filter(None, map(run.metrics.get, (style.metric, style.x)))
-        version = run.start_time, *((each.count, each.timestamp) for each in summaries)
+        def make() -> list[Curve]:
+            if not style.smooth:
+                return [curve_of(run, style.metric, style.x)]
+            return [smoothed(self._every_point(run, replace(style, smooth=0.0)), style.smooth)]
+
+        return self._cached((key_of(run), style), _version(run, style), make)[0]
+
+    def _cached(
+        self, key: Hashable, version: Hashable, make: Callable[[], list[Curve]]
+    ) -> list[Curve]:
         with self._lock:
             kept = self._take(key)
-        if kept and kept[0] == version:
-            curve = kept[1]
-        elif style.smooth:
-            curve = smoothed(self._every_point(run, replace(style, smooth=0.0)), style.smooth)
-        else:
-            curve = curve_of(run, style.metric, style.x)
+        curves = kept[1] if kept and kept[0] == version else make()
         with self._lock:
             self._take(key)  # Another thread may have made it too.
-            self._whole[key] = version, curve
-            self._kept_points += _cost(curve)
+            self._whole[key] = version, curves
+            self._kept_points += _cost(curves)
             while len(self._whole) > 2 and self._kept_points > _KEPT_POINTS:
                 self._take(next(iter(self._whole)))
-        return curve
+        return curves
 
-    def _take(self, key: Hashable) -> tuple[Hashable, Curve] | None:
+    def _take(self, key: Hashable) -> tuple[Hashable, list[Curve]] | None:
         if kept := self._whole.pop(key, None):
             self._kept_points -= _cost(kept[1])
         return kept
@@ -165,20 +171,26 @@ class Curves:
     def _means(self, scope: Scope, keys: set[str], style: Style) -> Iterator[Line]:
         """A line for each configuration that has a selected run, from all of its runs."""
         for configuration in scope.grouping.configurations:
-            runs = [run for run in configuration.runs if _has(run, style)]
             members = list(map(key_of, configuration.runs))
-            if runs and not keys.isdisjoint(members):
-                yield self._mean(runs, style, Line(runs=members, n=0, curve=Curve((), ())))
+            if keys.isdisjoint(members) or not any(_has(r, style) for r in configuration.runs):
+                continue
+            runs = [r for r in averaged(trials(configuration.runs), style.metric) if _has(r, style)]
+            if not (whole := self._whole_mean(runs, replace(style, span=None))):
+                yield Line(runs=members, n=0, curve=Curve((), ()))
+                continue
+            slices = self._slices
+            if style.span and len(whole[0].xs) > 4 * slices:
+                whole, slices = [_within(each, *style.span) for each in whole], slices * 3 // 2
+            curve, *edges = thinned_alike(whole, slices)
+            yield Line(runs=members, n=len(runs), curve=curve, band=edges or None)
 
-    def _mean(self, runs: Sequence[RunView], style: Style, empty: Line) -> Line:
-        if all(outcome(run, style.metric) in ("failed", "diverged") for run in runs):
-            return empty
-        drawn = chart(runs, style.metric, x=style.x, group_by=(), smooth=style.smooth)
-        if not drawn.panels:  # The runs have no x in common.
-            return empty
-        (mean,) = drawn.panels[0].lines
-        curve, *edges = (thinned(each, self._slices) for each in (mean.curve, *(mean.band or ())))
-        return replace(empty, n=len(mean.runs), curve=curve, band=edges or None)
+    def _whole_mean(self, runs: Sequence[RunView], style: Style) -> list[Curve]:
+        def make() -> list[Curve]:
+            curves = [self._every_point(run, style) for run in runs]
+            return mean_and_band(curves) if curves and all(c.xs for c in curves) else []
+
+        versions = tuple(_version(run, style) for run in runs)
+        return self._cached((tuple(map(key_of, runs)), style), versions, make)
 
     def _plain(self, line: Line) -> dict[str, object]:
         return {
@@ -192,15 +204,28 @@ class Curves:
 
     def _points(self, curve: Curve) -> dict[str, object]:
         xs, ys = list(curve.xs), curve.drawable()
+        pairs = enumerate(zip(curve.ys, ys, strict=True))
+        exact = {index: plain(value) for index, (value, y) in pairs if value != y}
         if self._digits:
-            xs = [x if isinstance(x, int) else float(f"{x:.{self._digits}g}") for x in xs]
-            ys = [float(f"{y:.{self._digits}g}") for y in ys]
-        return {"x": xs, "y": [None if math.isnan(y) else y for y in ys]}
+            xs, ys = ([_rounded(each, self._digits) for each in column] for column in (xs, ys))
+        return {"x": xs, "y": [None if math.isnan(y) else y for y in ys], "exact": exact}
 
 
-def _cost(curve: Curve) -> int:
-    """A curve costs something however short it is."""
-    return max(len(curve.xs), 10_000)
+def _rounded(value: float, digits: int) -> float:
+    """No digit before the point is lost, since the page shows them all."""
+    if isinstance(value, int) or 10**digits <= abs(value) < 2**53:
+        return round(value)
+    return float(f"{value:.{digits}g}")
+
+
+def _version(run: RunView, style: Style) -> Hashable:
+    summaries = filter(None, map(run.metrics.get, (style.metric, style.x)))
+    return run.start_time, *((each.count, each.timestamp) for each in summaries)
+
+
+def _cost(curves: Sequence[Curve]) -> int:
+    """An entry costs something however short its curves are."""
+    return max(sum(len(curve.xs) for curve in curves), 10_000)
 
 
 def _has(run: RunView, style: Style) -> bool:

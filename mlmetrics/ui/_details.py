@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from mlmetrics._model import Objective
+from mlmetrics._model.measures import is_timing
+from mlmetrics._model.ranking import Ranking
 from mlmetrics._util import format
 from mlmetrics.analysis import Change, Comparison, compare, diff
 from mlmetrics.analysis._importance import assess
@@ -12,9 +16,9 @@ from mlmetrics.analysis._overview import interest, metric_names
 from mlmetrics.analysis._verdict import lead
 from mlmetrics.readers import RunView
 from mlmetrics.readers._csv import csv_lines
-from mlmetrics.ui._catalog import Snapshot, key_of
+from mlmetrics.ui._catalog import key_of
 from mlmetrics.ui._scope import Query, Scope
-from mlmetrics.ui._table import param_texts, ranking_of, row
+from mlmetrics.ui._table import param_texts, ranking_of, row, row_in
 
 # static/types.d.ts describes each of these.
 Answer = Mapping[str, Any]
@@ -58,15 +62,21 @@ def csv(scope: Scope) -> Answer:
     return {"header": header, "lines": list(zip(map(key_of, scope.runs), lines, strict=True))}
 
 
-def run_detail(run: RunView, version: str = "") -> Answer:
+def run_page(scope: Scope, key: str) -> Answer:
+    return run_detail(scope.snapshot.run(key), scope)
+
+
+def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
+    """With a `scope`, the run is judged as the others in it are."""
+    objective = scope and scope.standings.ranking
     return {
-        "row": row(run, version),
+        "row": row_in(scope, run) if scope else row(run, ""),
         "note": run.note,
         "params": _pairs(run.params),
         "labels": _pairs(run.labels),
         "provenance": _pairs(run.provenance or {}),
         "attempts": run.attempts,
-        "metrics": [_metric(run, name) for name in metric_names([run])],
+        "metrics": [_metric(run, name, objective) for name in metric_names([run])],
     }
 
 
@@ -74,18 +84,28 @@ def _pairs(values: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(name, format.param(values[name], exact=True)) for name in sorted(values)]
 
 
-def _metric(run: RunView, name: str) -> Answer:
+def _metric(run: RunView, name: str, objective: Ranking | None) -> Answer:
     ranking, summary = ranking_of(name, [run]), run.metrics[name]
+    if objective and objective.metric == name:
+        ranking = Ranking(name, objective.mode)
     best, step = ranking.point(run) if ranking.by == "best" else (None, None)
-    last = {"name": name, "last": summary.last, "step": summary.step}
-    return {**last, "mode": ranking.mode, "best": best, "best_step": step}
+    last = {"name": name, "last": summary.last, "step": summary.step, "count": summary.count}
+    return {
+        **last,
+        "timing": is_timing(name),
+        "mode": ranking.mode,
+        "best": best,
+        "best_step": step,
+    }
 
 
-def difference(snapshot: Snapshot, query: Query) -> Answer:
+def difference(scope: Scope, query: Query) -> Answer:
     if len(keys := query.all("id")) != 2:
         raise ValueError("select two runs to see their difference")
-    runs = list(map(snapshot.run, keys))
-    result = diff(*runs, by=query.get("by") or "best")
+    judged = runs = list(map(scope.snapshot.run, keys))
+    if (scope.metric or scope.mode) and (chosen := scope.standings.ranking):
+        judged = [replace(run, objective=Objective(chosen.metric, chosen.mode)) for run in runs]
+    result = diff(*judged, by=scope.by)
     sections = {
         "Outcome": result.outcome,
         "Params": result.params,
@@ -93,7 +113,7 @@ def difference(snapshot: Snapshot, query: Query) -> Answer:
         "Provenance": result.provenance,
     }
     return {
-        "rows": [row(run, snapshot.versions[key_of(run)]) for run in runs],
+        "rows": [row_in(scope, run) for run in runs],
         "sections": [(title, _changes(changes)) for title, changes in sections.items() if changes],
         "metrics": sorted(result.metrics, key=lambda each: interest(each.metric)),
         "notes": result.notes,

@@ -34,11 +34,11 @@ def of_reader(reader: Reader) -> str:
 def _of_job(runs: Table) -> str:
     def cells(row: Row) -> _Cells:
         values = map(_reading, runs.columns, row.values)
-        return row.label, _state(row), row.step, *row.params[:_MOST_PARAMS], *values
+        return row.label, row.outcome, row.step, *row.params[:_MOST_PARAMS], *values
 
     order = f", best first by {runs.objective.metric}" if runs.objective else ""
     columns = map("{} {}".format, runs.kinds, runs.columns)
-    headers = "run", "state", "step", *runs.params[:_MOST_PARAMS], *columns
+    headers = "run", "outcome", "step", *runs.params[:_MOST_PARAMS], *columns
     title = _text(f": {format.count(len(runs.rows), 'run')}{order}", bold=runs.job)
     notes = _more(len(runs.params) - _MOST_PARAMS, "more param"), *map(_text, runs.notes)
     return "".join((title, _table(headers, list(map(cells, runs.rows))), *notes))
@@ -53,7 +53,7 @@ def of_run(run: RunView) -> str:
         if (name := m["name"])
     ]
     return _block(
-        _text(f" of job {run.job}: {_state(row)}", bold=row.label),
+        _text(f" of job {run.job}: {row.outcome}", bold=row.label),
         *map(_text, filter(None, (row.reason, run.note))),
         _table(("metric", "last", "step", "best", "at step"), metrics),
         _table(("param", "value"), detail["params"]),
@@ -77,10 +77,6 @@ def of_comparison(comparison: Comparison) -> str:
         _text("★ cannot be ruled out as the best, and ? has a single run."),
         *map(_text, comparison.notes),
     )
-
-
-def _state(row: Row) -> str:
-    return f"{row.state}, diverged" if row.outcome == "diverged" else row.state
 
 
 def _reading(metric: str, value: float | None) -> str | None:

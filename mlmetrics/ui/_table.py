@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,14 +13,16 @@ from typing import Any
 from mlmetrics._model import training_time
 from mlmetrics._model.identity import is_generated, short_id
 from mlmetrics._model.objective import ConflictingObjectives, mode_of
+from mlmetrics._model.outcome import is_live, may_lead, outcome_of, step_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params, param_key
 from mlmetrics._util import format
-from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._grouping import Grouping, group_runs
 from mlmetrics.analysis._legend import param_labels
-from mlmetrics.analysis._outcome import divergence, outcome
-from mlmetrics.analysis._overview import headline, metric_names, standings, step_of
-from mlmetrics.analysis._wording import configuration, param_value
+from mlmetrics.analysis._outcome import divergence
+from mlmetrics.analysis._overview import headline, metric_names
+from mlmetrics.analysis._phases import overlays, repeats
+from mlmetrics.analysis._wording import param_value
 from mlmetrics.readers import RunView
 from mlmetrics.ui._catalog import digest, key_of
 from mlmetrics.ui._scope import Scope
@@ -29,7 +32,14 @@ from mlmetrics.ui._scope import Scope
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c62c9", "#8a8f98")
 
 _METRIC_COLUMNS, _LONGEST_LEGEND, _EXACT = 4, 56, 6
-_LOST = "It stopped without a word, as when a process is killed or its machine goes down."
+_REASONS = {
+    "lost": "It stopped without a word, as when a process is killed or its machine goes down.",
+    "terminated": "It was ended from outside, as by Ctrl-C, SIGTERM or a pre-emption.",
+    "failed": "It ended with an error that its source does not record.",
+    "stalled": "It stopped making progress while its process was alive.",
+    "incomplete": "Its log ends before the last step that it names.",
+    "pruned": "It was stopped early, by comparison with other runs.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +54,18 @@ class Row:
     state: str
     outcome: str
     reason: str | None
+    eligible: bool
+    live: bool
     step: int | None
     total_steps: int | None
     started: float
     duration: float
     params: Sequence[str | None] = ()
     values: Sequence[float | None] = ()
+    broken: Sequence[float | None] = ()
     score: float | None = None
     configuration: str = ""
+    repeats: Sequence[str]
     version: str
 
 
@@ -67,6 +81,8 @@ class Table:
     total: int
     jobs: Sequence[tuple[str, int]]
     job: str
+    unapplied: Sequence[tuple[str, str]]
+    elsewhere: Sequence[tuple[str, int]]
     objective: Ranking | None
     leader: str | None
     notes: Sequence[str]
@@ -74,6 +90,7 @@ class Table:
     columns: Sequence[str]
     kinds: Sequence[str]
     metrics: Sequence[str]
+    overlays: Sequence[Mapping[str, str]]
     suggested: Sequence[str]
     palette: Sequence[str] = PALETTE
     rows: Sequence[Row]
@@ -81,7 +98,7 @@ class Table:
 
 def table(scope: Scope) -> Table:
     runs, snapshot = scope.runs, scope.snapshot
-    order = standings(runs, scope.metric, scope.mode, by=scope.by)
+    order = scope.standings
     ranking = order.ranking
     first = [ranking.metric] if ranking else [scope.metric] if scope.metric else []
     columns = list(dict.fromkeys([*first, *headline(runs, _METRIC_COLUMNS)]))[:_METRIC_COLUMNS]
@@ -94,38 +111,41 @@ def table(scope: Scope) -> Table:
     texts = [param_texts([run.params for run in scope.of_job], name) for name in params]
     cells = {id(run): [column[i] for column in texts] for i, run in enumerate(scope.of_job)}
     legends = dict(zip(map(id, scope.of_job), _legends(scope), strict=True))
-    groups = {
-        id(run): configuration(each.params)
-        for each in scope.grouping.configurations
-        for run in each.runs
-    }
+    groups = _configurations(scope.grouping)
     metric = ranking.metric if ranking else None
     # The step at which a run diverged takes its history, so only the latest few have it exactly.
-    exact = {id(r) for r in [r for r in runs if outcome(r, metric) == "diverged"][-_EXACT:]}
+    exact = {id(r) for r in [r for r in runs if outcome_of(r, metric) == "diverged"][-_EXACT:]}
     rows = [
         row(
             run,
             snapshot.versions[key_of(run)],
             metric,
             load=id(run) in exact,
+            label=scope.labels[id(run)],
             legend=legends[id(run)],
             params=cells[id(run)],
             values=[_value(run, each) for each in rankings],
+            broken=[_broken(run, each) for each in rankings],
             score=ranking and ranking.score(run),
             configuration=groups[id(run)],
         )
         for run in (ranking.ranked(runs) if ranking else runs[::-1])
     ]
-    metrics = metric_names(runs)
+    if ranking:
+        rows.sort(key=lambda each: not each.eligible)
+    metrics, listed = metric_names(runs), set(map(id, runs))
+    hidden = (run for run in reversed(snapshot.runs) if id(run) not in listed)
     return Table(
         version=snapshot.version,
-        ended=digest(each.version for each in rows if each.outcome != "running"),
+        ended=digest(each.version for each in rows if not each.live),
         locations=snapshot.locations,
         errors=snapshot.errors,
         warnings=snapshot.warnings,
         total=len(snapshot.runs),
         jobs=list(scope.jobs.items()),
         job=scope.job,
+        unapplied=scope.unapplied,
+        elsewhere=list(Counter(run.job for run in hidden if run.state == "running").items()),
         objective=ranking,
         leader=key_of(order.leader) if order.leader else None,
         notes=order.notes,
@@ -133,6 +153,7 @@ def table(scope: Scope) -> Table:
         columns=columns,
         kinds=[each.mode if each.by == "best" else "last" for each in rankings],
         metrics=sorted(metrics, key=lambda name: name not in first),
+        overlays=overlays(scope.of_job),
         suggested=_suggested(rows),
         rows=rows,
     )
@@ -145,19 +166,28 @@ def row(
     label = run.name or short_id(run.run_id)
     return Row(
         key=key_of(run),
-        label=label,
         id=run.run_id,
         job=run.job,
         state=run.state,
-        outcome=outcome(run, metric),
+        outcome=run.outcome,
+        eligible=may_lead(run, metric),
+        live=is_live(run),
+        repeats=repeats(run),
         reason=_reason(run, metric, load),
         step=step_of(run),
         total_steps=run.total_steps,
         started=run.start_time,
         duration=training_time(run, run.start_time, run.end_time or latest),
         version=version,
-        **{"legend": label, **cells},
+        **{"label": label, "legend": label, **cells},
     )
+
+
+def row_in(scope: Scope, run: RunView) -> Row:
+    """The row of a run that has a page of its own, without the table's cells."""
+    ranking, label = scope.standings.ranking, scope.labels.get(id(run))
+    named: dict[str, Any] = {"label": label, "legend": label} if label else {}
+    return row(run, scope.snapshot.versions[key_of(run)], ranking and ranking.metric, **named)
 
 
 def ranking_of(metric: str, runs: Sequence[RunView], by: str = "best") -> Ranking:
@@ -177,20 +207,34 @@ def param_texts(held: Sequence[Mapping[str, Any]], name: str) -> list[str | None
     return [format.param(params[name], exact=True) if name in params else None for params in held]
 
 
+def _configurations(grouping: Grouping) -> dict[int, str]:
+    """By `id()`, the text of each run's configuration. The page tells them apart by it."""
+    held = [each.params for each in grouping.configurations]
+    columns = {name: param_texts(held, name) for name in grouping.by}
+    return {
+        id(run): ", ".join(f"{n}={column[i]}" for n, column in columns.items() if n in held[i])
+        for i, each in enumerate(grouping.configurations)
+        for run in each.runs
+    }
+
+
 def _legends(scope: Scope) -> list[str]:
     """Each run's name. Without one, the params that tell it apart, and its id if that helps."""
     runs = scope.of_job
     grouping = scope.grouping if len(runs) == len(scope.runs) else group_runs(runs)
     texts = param_labels([run.params for run in runs], (*grouping.by, *grouping.over))
     texts = [text if len(text) <= _LONGEST_LEGEND else _first_params(text) for text in texts]
-    uses = Counter(run.name or text for run, text in zip(runs, texts, strict=True))
+    uses = Counter(text for run, text in zip(runs, texts, strict=True) if not run.name)
+    uses_of_both = Counter(zip((run.name for run in runs), texts, strict=True))
     several_jobs = len({run.job for run in runs}) > 1
     legends = []
     for run, text in zip(runs, texts, strict=True):
-        if run.name or is_generated(run.run_id):
-            words = [run.name or text]
-            if uses[words[0]] > 1 or not words[0]:
-                words.append(short_id(run.run_id))
+        if run.name:
+            words = [scope.labels[id(run)]]
+            if words != [run.name] and uses_of_both[run.name, text] == 1 and text:
+                words = [run.name, text]
+        elif is_generated(run.run_id):
+            words = [text, short_id(run.run_id) if uses[text] > 1 or not text else ""]
         else:
             words = [run.run_id, text]
         legends.append(" ".join(filter(None, [f"{run.job}:" if several_jobs else "", *words])))
@@ -208,6 +252,13 @@ def _value(run: RunView, ranking: Ranking) -> float | None:
     return summary.last if score is None and summary else score
 
 
+def _broken(run: RunView, ranking: Ranking) -> float | None:
+    """The last value, if that is not finite and the column shows an earlier one."""
+    if ranking.score(run) is None or math.isfinite(last := run.metrics[ranking.metric].last):
+        return None
+    return last
+
+
 def _reason(run: RunView, metric: str | None, load: bool) -> str | None:
     if run.error:
         return str(run.error)
@@ -217,13 +268,13 @@ def _reason(run: RunView, metric: str | None, load: bool) -> str | None:
         diverged = divergence(run, metric, load=False)
     if diverged:
         return f"{diverged.metric} {diverged}"
-    return run.stop_reason or (_LOST if run.state == "lost" else None)
+    return run.stop_reason or _REASONS.get(run.outcome)
 
 
 def _suggested(rows: Sequence[Row]) -> list[str]:
     """The runs to draw until the user chooses: a colour each for the best, and for some live."""
     most = len(PALETTE)
-    live = sorted((r for r in rows if r.outcome == "running"), key=lambda r: -r.started)
+    live = sorted((r for r in rows if r.live), key=lambda r: -r.started)
     wanted = {each.key for each in live[: most // 2]}
     # A run that diverged would flatten the other curves.
     for each in sorted(rows, key=lambda r: r.outcome == "diverged"):

@@ -98,3 +98,13 @@ def drag(page, element, start, stop):
     page.mouse.down()
     page.mouse.move(*last, steps=3)
     page.mouse.up()
+
+
+def hover(page, metric, x, y):
+    """Puts the pointer at these values of a chart with linear axes, and gives the tooltip."""
+    drawn = traces(page, metric)
+    box = chart(page, metric).locator(".nsewdrag").first.bounding_box()
+    (left, right), (low, high) = drawn["x"], drawn["y"]["range"]
+    across, down = (x - left) / (right - left), (high - y) / (high - low)
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+    return page.locator(".tooltip:visible")

@@ -14,6 +14,7 @@ import mlmetrics
 from mlmetrics.analysis import compare, diff
 from tests.support import need, require
 from tests.support.cli import cli
+from tests.ui.jobs import record
 from tests.ui.sweep import MARKUP, cells, record_markup, traces
 
 expect = require("playwright.sync_api").expect
@@ -173,6 +174,39 @@ def test_a_large_sweep_says_which_curves_it_lacks():
     }
     assert len(answers["runs"]["rows"]) == 102
     assert sorted(line["y"][0] for line in answers["curves"]["lines"]) == list(range(100))
+
+
+def test_it_has_every_job_with_its_best_runs_and_the_metrics_that_matter(page, monkeypatch):
+    monkeypatch.setattr("mlmetrics.ui._report.MOST_RUNS", 25)
+    layers = {f"train/layer{n}_loss": [1, n] for n in range(70)}
+    layers |= {f"weights/{a}{b}_loss": [1, 2] for a in "abcdefgh" for b in "abcdefgh"}
+    usual = {"learning_rate": [0.1, 0.2], "train/grad_norm": [3, 4]}
+    for job in range(23):
+        for lr in (2, 1):
+            metrics = {f"loss{job % 2}": [9, job + lr], **(layers | usual if job + lr == 1 else {})}
+            about = {"params": {"lr": lr}, "objective": f"loss{job % 2}:min"}
+            record(".mlmetrics", f"job{job}", f"lr{lr}", metrics, **about)
+    page.goto(report().as_uri())
+    page.get_by_label("Job").select_option("job0")
+    expect(page.locator(".result")).to_have_text("best loss01")
+    assert traces(page, "loss0")["lines"][0]["y"] == [9, 1]
+    page.get_by_role("link", name="Curves", exact=True).click()
+    for name, values in usual.items():
+        page.get_by_label("Search metrics").fill(name)
+        assert traces(page, name)["lines"][0]["y"] == values
+
+
+def test_it_works_out_a_difference_that_it_does_not_hold(page, monkeypatch):
+    monkeypatch.setattr("mlmetrics.ui._report._DIFFERENCES", 1)
+    for n in range(4):
+        metrics = {"loss": [5, 4, 3 + n], "tokens": [1, 2, 123_456_789 + n]}
+        record(".mlmetrics", "job", f"r{n}", metrics, params={"lr": n, "width": 8})
+    page.goto(f"{report().as_uri()}#view=diff&id=job/r3&id=job/r2")
+    expect(page.locator(".verdict")).to_contain_text("1 param, and their curves part at step 2")
+    assert cells(page.get_by_label("Params")) == [["lr", "3", "2"]]
+    loss, _ = cells(page.get_by_label("Metrics", exact=True))
+    assert loss == ["loss", "min", "4", "4", "0", "part at step 2"]
+    assert [line["y"][2] for line in traces(page, "tokens")["lines"]] == [123_456_791, 123_456_792]
 
 
 def test_what_it_cannot_write_is_refused(sweep):

@@ -77,7 +77,6 @@ def test_it_only_reads_and_serves_only_its_own_files(server, sweep):
 @pytest.mark.parametrize(
     ("question", "text"),
     [
-        ("runs?where=lr", "is not one test"),
         ("runs?mode=up", "'up'"),
         ("runs?by=worst", "'worst'"),
         ("compare?metric=absent", "no metric 'absent'"),

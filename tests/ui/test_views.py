@@ -59,14 +59,17 @@ def test_it_opens_on_the_answer(page, url, reader):
 def test_the_table_sorts_searches_filters_and_downloads(page, url, reader, sweep):
     page.goto(f"{url}#view=runs")
     table, links = page.get_by_role("table"), page.locator("tbody a")
-    ranked = by_loss(reader.runs())
+    ranked = sorted(by_loss(reader.runs()), key=lambda run: run.run_id in ("crashed", "exploded"))
     expect(links).to_have_text([run.run_id for run in ranked])
     headers = table.locator("th").all_text_contents()
     assert {"lr", "width", "seed"} < set(headers) and "data" not in headers
     expect(page.get_by_role("button", name="max val/accuracy")).to_be_visible()
     for row, run in zip(cells(table), ranked, strict=True):
         shown = dict(zip(headers, row, strict=True))
-        assert float(shown["val/loss"]) == pytest.approx(run.metrics["val/loss"].min, rel=1e-3)
+        assert shown["val/loss"].startswith("now NaN") == (run.outcome == "diverged")
+        assert float(shown["val/loss"].removeprefix("now NaN")) == pytest.approx(
+            run.metrics["val/loss"].min, rel=1e-3
+        )
         assert float(shown["lr"]) == run.params["lr"]
     expect(table.locator("tr", has_text="crashed").locator("progress")).to_have_attribute(
         "value", "3"

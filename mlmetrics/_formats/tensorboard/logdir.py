@@ -229,6 +229,13 @@ class Logdir:
     def _report(self, files: list[EventFileState], *, tails: bool) -> None:
         rest = "Every intact record is still read."
         for file in files:
+            faults = {
+                "other": file.other_kind,
+                "damage": file.damage is not None,
+                "tail": file.torn,
+            }
+            for gone in (fault for fault, holds in faults.items() if not holds):
+                self._once.withdraw((file.entry.path, gone))
             if file.has_excess_tags:
                 limit = f"has more than {MAX_TAGS:,} scalar tags, which is the limit"
                 self._warn(file, "tags", f"{limit}. The later ones are left out.")

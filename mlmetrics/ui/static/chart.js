@@ -1,11 +1,12 @@
-// One metric's chart. It asks for its curves and draws them only in or near the window.
+// The chart of a metric, or of its phases. It asks for its curves and draws them only in or near the window.
 
 import { fill, h } from "./dom.js";
 import { count, sentence } from "./format.js";
+import { swatch } from "./parts.js";
 import { plotly, Question } from "./source.js";
 import * as state from "./state.js";
 import { Tooltip } from "./tooltip.js";
-import { CONFIG, layout, MARGIN, traces } from "./traces.js";
+import { CONFIG, fitted, layout, MARGIN, traces } from "./traces.js";
 
 /**
  * @typedef {object} Wanted What every chart of a view shows.
@@ -15,7 +16,32 @@ import { CONFIG, layout, MARGIN, traces } from "./traces.js";
  * @property {boolean} [log]
  */
 
+const KEY_STEP = 0.02;
 const KEYS = "Arrow keys show values, plus and minus zoom, and Escape resets.";
+
+/** @type {Record<string, string>} */
+const DASHES = { val: "solid", train: "dash", test: "dot", batch: "dashdot" };
+
+/** @param {Panel} panel */
+export function titleOf(panel) {
+  return panel.map(([, metric]) => metric).join(", ");
+}
+
+/**
+ * In the URL a zoom is the ends of x and of y, and then the chart's title, with commas between.
+ * @param {string} zoom
+ */
+function zoomed(zoom) {
+  return zoom.split(",").slice(4).join(",");
+}
+
+/**
+ * Whether the URL has zoomed or expanded this chart.
+ * @param {Panel} panel
+ */
+export function isNamed(panel) {
+  return [...state.all("wide"), ...state.all("zoom").map(zoomed)].includes(titleOf(panel));
+}
 
 let lastTurn = Promise.resolve();
 
@@ -30,12 +56,15 @@ export class Chart {
   #wanted = null;
   #visible = false;
   #drawn = "";
-  /** @type {[Line, Look][]} */
+  /** @type {Drawn[]} */
   #lines = [];
-  /** @type {Curves | null} */
-  #curves = null;
-  // Where the keyboard's cursor is, as a share of the width.
+  /** @type {(Curves | null)[]} */
+  #answers = [];
+  #isLog = false;
+  // Where the cursor is: a share of the width, and the pointer's pixel from the top.
   #cursor = 0.5;
+  /** @type {number | null} */
+  #top = null;
   #tooltip = new Tooltip();
   #plot = /** @type {PlotElement} */ (/** @type {HTMLElement} */ (h("div", { class: "plot" })));
   #message = h("p", { class: "message" });
@@ -43,14 +72,20 @@ export class Chart {
   #footer = h("div", { class: "footer" });
 
   /**
-   * @param {string} metric
+   * @param {Panel} panel
    * @param {(reason: string) => void} onNoHistory
    */
-  constructor(metric, onNoHistory) {
-    this.metric = metric;
-    this.question = new Question("curves", () => {
-      onNoHistory(this.question.answer?.no_history ?? "");
-      this.#draw();
+  constructor(panel, onNoHistory) {
+    const title = titleOf(panel);
+    this.panel = panel;
+    this.title = title;
+    this.questions = panel.map(() => {
+      /** @type {Question<"curves">} */
+      const question = new Question("curves", () => {
+        onNoHistory(question.answer?.no_history ?? "");
+        this.#draw();
+      });
+      return question;
     });
     this.area = h(
       "div",
@@ -58,7 +93,7 @@ export class Chart {
         class: "area",
         tabindex: 0,
         role: "group",
-        "aria-label": `Chart of ${metric}. ${KEYS}`,
+        "aria-label": `Chart of ${title}. ${KEYS}`,
         onpointermove: (/** @type {PointerEvent} */ event) => this.#point(event),
         onpointerleave: () => this.#tooltip.hide(),
         onblur: () => this.#tooltip.hide(),
@@ -66,8 +101,8 @@ export class Chart {
       },
       [this.#plot, this.#message, this.#tooltip.rule, this.#tooltip.element],
     );
-    const caption = h("figcaption", {}, h("h3", { title: metric }, metric), this.#tools);
-    const attributes = { class: "chart", "data-metric": metric };
+    const caption = h("figcaption", {}, h("h3", { title }, title), this.#tools);
+    const attributes = { class: "chart", "data-metric": title };
     this.element = h("figure", attributes, caption, this.area, this.#footer);
     const seen = (/** @type {IntersectionObserverEntry[]} */ entries) => {
       this.#visible = Boolean(entries.at(-1)?.isIntersecting);
@@ -83,11 +118,13 @@ export class Chart {
   /** @param {Wanted} wanted */
   update(wanted) {
     this.#wanted = wanted;
-    this.element.classList.toggle("wide", state.all("wide").includes(this.metric));
+    this.element.classList.toggle("wide", state.all("wide").includes(this.title));
     if (!this.#visible) return;
     const [start, stop] = this.#zoom().x?.map(String) ?? [];
     const run = [...wanted.looks.keys()].sort();
-    this.question.update({ ...wanted.query, name: this.metric, run, start, stop }, wanted.version);
+    this.panel.forEach(([, name], index) => {
+      this.questions[index].update({ ...wanted.query, name, run, start, stop }, wanted.version);
+    });
     this.#showTools();
     this.#draw();
   }
@@ -98,11 +135,9 @@ export class Chart {
     if (this.#plot.layout) Plotly.purge(this.#plot);
   }
 
-  /** In the URL a zoom is the ends of x and of y, and then the metric, with commas between. */
   #zoom() {
-    const parts = state.all("zoom").map((text) => text.split(","));
-    const own = parts.find((each) => each.slice(4).join(",") === this.metric) ?? [];
-    const ends = own.slice(0, 4).map(Number.parseFloat);
+    const own = state.all("zoom").find((text) => zoomed(text) === this.title) ?? "";
+    const ends = own.split(",", 4).map(Number.parseFloat);
     /** @type {(from: number) => Range2 | null} */
     const range = (from) => (ends[from] < ends[from + 1] ? [ends[from], ends[from + 1]] : null);
     return { x: range(0), y: range(2) };
@@ -113,11 +148,11 @@ export class Chart {
    * @param {Range2 | null} y
    */
   #setZoom(x, y) {
-    const others = state.all("zoom").filter((t) => t.split(",").slice(4).join(",") !== this.metric);
+    const others = state.all("zoom").filter((text) => zoomed(text) !== this.title);
     const ends = [x, y].flatMap(
       (range) => range?.map((end) => `${+end.toPrecision(10)}`) ?? ["", ""],
     );
-    state.set({ zoom: x || y ? [...others, [...ends, this.metric].join(",")] : others });
+    state.set({ zoom: x || y ? [...others, [...ends, this.title].join(",")] : others });
   }
 
   /** @param {Record<string, unknown>} change */
@@ -127,20 +162,20 @@ export class Chart {
       const moved = Object.keys(change).some((key) => key.startsWith(`${name}axis.range`));
       return (moved ? this.#plot.layout?.[`${name}axis`].range : this.#zoom()[name]) ?? null;
     });
+    // Plotly has chosen ranges of its own, even if the zoom is as it was.
+    this.#drawn = "";
     this.#setZoom(x, y);
+    this.#draw();
   }
 
   #showTools() {
     const { x, y } = this.#zoom();
-    const isWide = state.all("wide").includes(this.metric);
+    const isWide = state.all("wide").includes(this.title);
     const reset = () => {
       this.area.focus();
       this.#setZoom(null, null);
     };
-    const widen = () => {
-      const others = state.all("wide").filter((name) => name !== this.metric);
-      state.set({ wide: isWide ? others : [...others, this.metric] });
-    };
+    const widen = () => state.set(state.including("wide", this.title, !isWide));
     const button = { type: "button", class: "quiet" };
     const size = isWide ? "Shrink" : "Expand";
     fill(
@@ -153,43 +188,88 @@ export class Chart {
   async #draw() {
     if (!this.#visible) return;
     const library = await plotly;
-    if (!this.#plot.layout && !this.question.pending) await nextTurn();
-    const { answer, error, pending } = this.question;
+    const isPending = () => this.questions.some((question) => question.pending);
+    if (!this.#plot.layout && !isPending()) await nextTurn();
     if (!this.#wanted || !this.#visible) return;
-    this.element.setAttribute("aria-busy", String(pending));
-    if (pending) return;
-    const { looks, log = false } = this.#wanted;
-    const axis = this.#axis();
+    this.element.setAttribute("aria-busy", String(isPending()));
+    if (isPending()) return;
+    const answers = this.questions.map((question) => question.answer);
+    const error = this.questions.find((question) => question.error)?.error;
+    const { looks, log: wantsLog = false } = this.#wanted;
+    const [axis, zoom] = [this.#axis(), this.#zoom()];
     const { clientWidth: width, clientHeight: height } = this.area;
-    const units = { axis, isBytes: this.metric.endsWith("_bytes") };
-    const options = { width, height, log, ...units, ...this.#zoom() };
-    const drawn = JSON.stringify([options, [...looks], error]);
-    if (!width || (drawn === this.#drawn && answer === this.#curves)) return;
-    [this.#drawn, this.#curves] = [drawn, answer];
-    this.#lines = (answer?.lines ?? []).flatMap((line) => {
-      const look = line.runs.map((key) => looks.get(key)).find(Boolean);
-      return look && line.x.length ? [/** @type {[Line, Look]} */ ([line, look])] : [];
-    });
-    const lines = this.#lines.map(([line]) => line);
+    const drawn = JSON.stringify([width, height, wantsLog, axis, zoom, [...looks], error]);
+    const isSame = drawn === this.#drawn && answers.every((each, i) => each === this.#answers[i]);
+    if (!width || isSame) return;
+    [this.#drawn, this.#answers] = [drawn, answers];
+    this.#lines = this.#linesOf(looks);
+    const lines = this.#lines.map(({ line }) => line);
+    const log = wantsLog && lines.some((line) => line.y.some((y) => y !== null && y > 0));
+    this.#isLog = log;
     const against = axis === "time" || axis === "step" ? "" : ` together with ${axis}`;
     const nothing = error ? sentence(error) : `No selected run has points of this${against}.`;
     fill(this.#message, !lines.length && nothing);
     this.#plot.hidden = !lines.length;
-    const leftOut = answer?.lines.reduce((sum, line) => sum + line.runs.length - line.n, 0);
-    fill(
-      this.#footer,
-      Boolean(leftOut) && h("span", {}, `${count(leftOut ?? 0, "run")} left out`),
-      answer?.limits?.some((end) => end !== null) && h("span", {}, "spikes cut off"),
-      lines.some((line) => line.y.includes(null)) && h("span", {}, "✕ NaN or infinite"),
-      lines.some((line) => line.resumes.length) && h("span", {}, "▲ resumed"),
-      h("span", { class: "axis" }, axis === "time" ? "training time" : axis),
-    );
-    const layers = this.#lines.map(([line, look]) => traces(line, look, { log, rising: !against }));
+    this.#showFooter(wantsLog);
+    const y = zoom.y ?? fitted(this.#lines, zoom.x, log);
+    const axes = { log, rising: !against, foot: y[0] };
+    const layers = this.#lines.map(({ line, look }) => traces(line, look, axes));
     const data = [0, 1].flatMap((depth) => layers.flatMap((each) => each[depth]));
+    const options = {
+      width,
+      height,
+      log,
+      axis,
+      isBytes: this.title.endsWith("_bytes"),
+      ...zoom,
+      y,
+    };
     const isFirst = !this.#plot.layout;
-    await library.react(this.#plot, data, layout(lines, answer?.limits, options), CONFIG);
+    await library.react(this.#plot, data, layout(lines, options), CONFIG);
     if (isFirst) this.#plot.on("plotly_relayout", (change) => this.#onRelayout(change));
     if (!this.#tooltip.element.hidden) this.#showValues(this.#cursor);
+  }
+
+  /**
+   * Where phases share the chart, the colour is the run's and the dashes are the phase's.
+   * @param {Map<string, Look>} looks
+   * @returns {Drawn[]}
+   */
+  #linesOf(looks) {
+    return this.panel.flatMap(([phase, metric], index) => {
+      const { lines = [], limits = null } = this.#answers[index] ?? {};
+      return lines.flatMap((line) => {
+        const own = line.runs.map((key) => looks.get(key)).find(Boolean);
+        if (!own || !line.x.length) return [];
+        const look = phase ? { ...own, label: `${own.label} ${phase}`, dash: DASHES[phase] } : own;
+        return { metric, line, look, limits };
+      });
+    });
+  }
+
+  /** @param {boolean} wantsLog */
+  #showFooter(wantsLog) {
+    const lines = this.#lines.map(({ line }) => line);
+    const leftOut = Math.max(
+      ...this.#answers.map((each) => each?.lines.reduce((n, l) => n + l.runs.length - l.n, 0) ?? 0),
+    );
+    const lacksPlace = wantsLog && lines.some((line) => line.y.some((y) => y !== null && y <= 0));
+    const remarks = [
+      ...this.panel.map(
+        ([phase]) =>
+          phase && [swatch({ label: "", colour: "currentColor", dash: DASHES[phase] }), phase],
+      ),
+      leftOut > 0 && `${count(leftOut, "run")} left out`,
+      lacksPlace && (this.#isLog ? "values ≤ 0 left out" : "linear: no value is above 0"),
+      this.#lines.some(({ limits }) => limits?.some((end) => end !== null)) && "spikes cut off",
+      lines.some((line) => line.y.includes(null)) && "✕ NaN or inf",
+      lines.some((line) => line.resumes.length) && "▲ resumed",
+    ];
+    fill(
+      this.#footer,
+      remarks.map((remark) => remark && h("span", {}, remark)),
+      h("span", { class: "axis" }, this.#axis() === "time" ? "training time" : this.#axis()),
+    );
   }
 
   #axis() {
@@ -205,18 +285,29 @@ export class Chart {
     const [start, stop] = this.#plot.layout?.xaxis.range ?? [0, 0];
     if (!this.#lines.length || share < 0 || share > 1) return this.#tooltip.hide();
     this.#cursor = share;
+    const [low, high] = this.#plot.layout?.yaxis.range ?? [0, 1];
+    const height = this.area.clientHeight - MARGIN.t - MARGIN.b;
     this.#tooltip.show(this.#lines, {
-      metric: this.metric,
       axis: this.#axis(),
       smoothed: Boolean(this.#wanted?.query?.smooth?.length),
       x: start + share * (stop - start),
+      reach: (this.#top === null ? KEY_STEP / 2 : 3 / this.#width()) * (stop - start),
+      top: this.#top,
       pixel: (x) => MARGIN.l + ((x - start) / (stop - start)) * this.#width(),
+      level: (y) => {
+        // A value that is not finite is marked along the top.
+        if (y === null) return MARGIN.t;
+        const scaled = this.#isLog ? Math.log10(Math.max(y, Number.MIN_VALUE)) : y;
+        return MARGIN.t + ((high - scaled) / (high - low)) * height;
+      },
     });
   }
 
   /** @param {PointerEvent} event */
   #point(event) {
-    const left = event.clientX - this.area.getBoundingClientRect().left - MARGIN.l;
+    const box = this.area.getBoundingClientRect();
+    const left = event.clientX - box.left - MARGIN.l;
+    this.#top = event.clientY - box.top;
     this.#showValues(event.buttons ? -1 : left / this.#width());
   }
 
@@ -224,8 +315,9 @@ export class Chart {
   #press(event) {
     const range = this.#plot.layout?.xaxis.range;
     if (!range || event.ctrlKey || event.metaKey || event.altKey) return;
-    const move = { ArrowLeft: -0.02, ArrowRight: 0.02, Home: -1, End: 1 }[event.key];
+    const move = { ArrowLeft: -KEY_STEP, ArrowRight: KEY_STEP, Home: -1, End: 1 }[event.key];
     const scale = { "+": 0.5, "=": 0.5, "-": 2 }[event.key];
+    this.#top = null;
     if (move) this.#showValues(Math.min(Math.max(this.#cursor + move, 0), 1));
     else if (scale) {
       const at = range[0] + this.#cursor * (range[1] - range[0]);

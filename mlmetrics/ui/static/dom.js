@@ -63,6 +63,26 @@ function replace(old, fresh) {
   });
 }
 
+// A click is lost if its element is replaced while the button is down, as when leaving the filter
+// redraws the page. So the fills around that element wait.
+/** @type {Element | null} */
+let pressed = null;
+/** @type {Map<Element, (Child | Child[])[]>} */
+const postponed = new Map();
+
+addEventListener("mousedown", ({ target, button }) => {
+  const clickable = "a, button, input[type=checkbox], label:has([type=checkbox]), summary";
+  pressed = !button && target instanceof Element ? target.closest(clickable) : null;
+});
+for (const name of ["mouseup", "dragend", "contextmenu"]) {
+  addEventListener(name, () =>
+    setTimeout(() => {
+      pressed = null;
+      for (const [parent, children] of postponed) fill(parent, ...children);
+    }),
+  );
+}
+
 /**
  * Gives `parent` these children. Those that have not changed stay, so a live update does not close
  * a menu or clear selected text. The focus returns to the element with the same `data-key`.
@@ -70,6 +90,11 @@ function replace(old, fresh) {
  * @param {(Child | Child[])[]} children
  */
 export function fill(parent, ...children) {
+  if (parent.contains(pressed)) {
+    postponed.set(parent, children);
+    return;
+  }
+  postponed.delete(parent);
   const focused = document.activeElement;
   const key = parent.contains(focused) && focused?.getAttribute("data-key");
   const old = [...parent.childNodes];

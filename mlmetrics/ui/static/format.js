@@ -11,7 +11,7 @@ export function number(value, noise) {
   if (value == null) return NOTHING;
   const amount = Number(value);
   const size = Math.abs(amount);
-  if (!Number.isFinite(amount)) return String(amount).replace("Infinity", "∞");
+  if (!Number.isFinite(amount)) return String(amount).replace("Infinity", "inf");
   const fine = noise && noise < size / 1000;
   const digits = fine ? Math.min(Math.ceil(Math.log10(size / noise)) + 1, 12) : 4;
   if (size < 1e9 && (size >= 10 ** digits / 10 || Number.isInteger(amount))) {
@@ -34,10 +34,10 @@ export function deviation(sd) {
  * @param {Value | undefined} value
  */
 export function reading(metric, value) {
-  if (!metric.endsWith("_bytes") || typeof value !== "number" || value < 2 ** 20) {
+  if (!metric.endsWith("_bytes") || typeof value !== "number" || Math.abs(value) < 2 ** 20) {
     return number(value);
   }
-  return value < 2 ** 30
+  return Math.abs(value) < 2 ** 30
     ? `${(value / 2 ** 20).toFixed(1)} MiB`
     : `${(value / 2 ** 30).toFixed(2)} GiB`;
 }
@@ -74,12 +74,23 @@ export function count(amount, noun) {
 }
 
 /**
- * Python's messages are clauses.
+ * Python's errors are clauses. What is a sentence already may begin with a run's name.
  * @param {string} clause
  */
 export function sentence(clause) {
-  const text = clause.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
-  return /[.!?]$/.test(text) ? text : `${text}.`;
+  if (/[.!?]$/.test(clause)) return clause;
+  return `${clause.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase())}.`;
+}
+
+/**
+ * Without its middle, if it is too long. Names differ mostly at their ends.
+ * @param {string} text
+ * @param {number} most
+ */
+export function shortened(text, most) {
+  const [letters, head] = [[...text], Math.floor(most / 3)];
+  if (letters.length <= most) return text;
+  return [...letters.slice(0, head), "…", ...letters.slice(head + 1 - most)].join("");
 }
 
 const COLLATOR = new Intl.Collator("en", { numeric: true });
@@ -104,13 +115,15 @@ export function byValue(a, b) {
 }
 
 /**
- * A test of whether a text holds every word of a search. `*` separates words too.
+ * A test of whether a text holds every word of a search. `*` separates words too. A word such as
+ * `wd=0` must match a whole name and value, so that it does not find `wd=0.1`.
  * @param {string} search
  */
 export function matcher(search) {
-  const words = search.toLowerCase().split(/[\s*]+/);
-  return (/** @type {string} */ text) => {
-    const lower = text.toLowerCase();
-    return words.every((word) => lower.includes(word));
-  };
+  const patterns = search.split(/[\s*]+/).map((word) => {
+    const plain = word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const whole = `(?<![a-z\\d])${plain}(?=$|[\\s,]|[-_/]\\w+=)`;
+    return new RegExp(/.=./.test(word) ? whole : plain, "i");
+  });
+  return (/** @type {string} */ text) => patterns.every((pattern) => pattern.test(text));
 }

@@ -1,9 +1,10 @@
 // The charts of many metrics, in sections by prefix. A closed section holds no charts.
 
-import { Chart } from "./chart.js";
+import { Chart, isNamed, titleOf } from "./chart.js";
 import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
 import { Pager } from "./parts.js";
+import * as state from "./state.js";
 
 /** @typedef {import("./chart.js").Wanted} Wanted */
 
@@ -31,15 +32,15 @@ export class Charts {
   }
 
   /**
-   * @param {string[]} metrics
+   * @param {Panel[]} panels
    * @param {Wanted} wanted
    */
-  show(metrics, wanted) {
-    const shown = metrics.map((metric) => {
-      const kept = this.#charts.get(metric);
-      return kept && charts.has(kept) ? kept : new Chart(metric, this.onNoHistory);
+  show(panels, wanted) {
+    const shown = panels.map((panel) => {
+      const kept = this.#charts.get(titleOf(panel));
+      return kept && charts.has(kept) ? kept : new Chart(panel, this.onNoHistory);
     });
-    this.#charts = new Map(shown.map((chart) => [chart.metric, chart]));
+    this.#charts = new Map(shown.map((chart) => [chart.title, chart]));
     place(
       this.element,
       shown.map((chart) => chart.element),
@@ -75,64 +76,71 @@ export function historyNotice() {
 
 class Section {
   #count = h("span", { class: "muted" });
+  #isUsuallyOpen = true;
 
   /**
    * @param {string} title
-   * @param {boolean} open
-   * @param {() => void} redraw
    * @param {(reason: string) => void} onNoHistory
    */
-  constructor(title, open, redraw, onNoHistory) {
+  constructor(title, onNoHistory) {
+    this.title = title;
     this.charts = new Charts(onNoHistory);
-    this.pager = new Pager(24, "metric", redraw);
-    const summary = h("summary", {}, h("h2", {}, title), this.#count);
-    const attributes = { class: "section", open, ontoggle: redraw };
-    this.element = h("details", attributes, summary, this.charts.element, this.pager.element);
+    this.pager = new Pager(24, "metric", `${title}/`);
+    // In the URL, `toggled` has the sections that are not as they usually are.
+    const onclick = (/** @type {Event} */ event) => {
+      event.preventDefault();
+      const isUnusual = this.element.open === this.#isUsuallyOpen;
+      state.set(state.including("toggled", title, isUnusual), { replace: true });
+    };
+    const summary = h("summary", { onclick }, h("h2", {}, title), this.#count);
+    const children = [summary, this.charts.element, this.pager.element];
+    this.element = h("details", { class: "section" }, children);
   }
 
   /**
-   * @param {string[]} metrics
+   * @param {Panel[]} panels
    * @param {Wanted} wanted
+   * @param {boolean} isEarly
    */
-  show(metrics, wanted) {
-    fill(this.#count, metrics.length.toLocaleString("en"));
-    this.charts.show(this.pager.page(this.element.open ? metrics : []), wanted);
+  show(panels, wanted, isEarly) {
+    this.#isUsuallyOpen = isEarly || panels.some(isNamed);
+    this.element.open = this.#isUsuallyOpen !== state.all("toggled").includes(this.title);
+    fill(this.#count, panels.length.toLocaleString("en"));
+    this.charts.show(this.pager.page(this.element.open ? panels : [], isNamed), wanted);
   }
 }
 
 export class Grid {
   /** @type {Map<string, Section>} */
   #sections = new Map();
-  #redraw = () => {};
   #list = h("div");
-  #pager = new Pager(30, "section", () => this.#redraw());
+  #pager = new Pager(30, "section");
   #notice = historyNotice();
   element = h("div", {}, this.#notice.element, this.#list, this.#pager.element);
 
   /**
-   * @param {string[]} metrics
+   * @param {Panel[]} panels
    * @param {Wanted} wanted
    */
-  show(metrics, wanted) {
-    this.#redraw = () => this.show(metrics, wanted);
-    /** @type {Map<string, string[]>} */
+  show(panels, wanted) {
+    /** @type {Map<string, Panel[]>} */
     const groups = new Map();
-    for (const metric of metrics) {
+    for (const panel of panels) {
+      const [[, metric], ...others] = panel;
       const prefix = metric.slice(0, Math.max(metric.indexOf("/"), 0));
-      if (!groups.get(prefix)?.push(metric)) groups.set(prefix, [metric]);
+      const title = others.length ? "Train with val" : prefix || "Metrics";
+      if (!groups.get(title)?.push(panel)) groups.set(title, [panel]);
     }
-    const shown = this.#pager.page([...groups.keys()]).map((prefix, index) => {
-      const [title, redraw] = [prefix || "Metrics", () => this.#redraw()];
-      const section =
-        this.#sections.get(prefix) ??
-        new Section(title, index < OPEN_SECTIONS, redraw, this.#notice.show);
-      return /** @type {const} */ ([prefix, section]);
-    });
-    this.#sections = new Map(shown);
+    const shown = this.#pager
+      .page([...groups.keys()], (title) => Boolean(groups.get(title)?.some(isNamed)))
+      .map((title) => this.#sections.get(title) ?? new Section(title, this.#notice.show));
+    this.#sections = new Map(shown.map((section) => [section.title, section]));
     place(
       this.#list,
-      shown.map(([, section]) => section.element),
+      shown.map((section) => section.element),
     );
-    for (const [prefix, section] of shown) section.show(groups.get(prefix) ?? [], wanted);
+    shown.forEach((section, index) => {
+      section.show(groups.get(section.title) ?? [], wanted, index < OPEN_SECTIONS);
+    });
   }
 }

@@ -7,23 +7,6 @@ import { report } from "./source.js";
 import * as state from "./state.js";
 
 const TABS = { "": "Overview", runs: "Runs", curves: "Curves", sweep: "Sweep" };
-// What may make no sense in another job.
-const OF_A_JOB = Object.fromEntries(
-  [
-    "run",
-    "where",
-    "metric",
-    "mode",
-    "over",
-    "group_by",
-    "at",
-    "x",
-    "colour",
-    "band",
-    "zoom",
-    "brush",
-  ].map((name) => [name, ""]),
-);
 const THEME = "mlmetrics-theme";
 
 function themeButton() {
@@ -81,6 +64,12 @@ function objectiveMenus({ objective, metrics }) {
   ];
 }
 
+/** @param {[string, string]} unapplied */
+function unappliedTest([test, reason]) {
+  const remove = h("a", state.anchor(state.including("where", test, false)), "Remove it");
+  return h("p", { class: "notice bad" }, `${test} is not applied. ${sentence(reason)} `, remove);
+}
+
 export class Header {
   #tabs = h("nav", { "aria-label": "Views" });
   #where = h("span", { class: "location" });
@@ -94,7 +83,7 @@ export class Header {
     type: "search",
     class: "filter",
     "aria-label": "Filter",
-    placeholder: "Filter, such as lr<0.01, state=finished",
+    placeholder: "Filter, such as lr<0.01, outcome=finished",
     spellcheck: "false",
     hidden: Boolean(report),
     onchange: () => state.set({ where: tests(this.#filter.value) }),
@@ -122,12 +111,12 @@ export class Header {
   update(table, { refusal, offline }) {
     const tabs = Object.entries(TABS).map(([view, text]) => {
       const current = state.get("view") === view && "page";
-      return h("a", { href: state.link(view), "aria-current": current, "data-key": text }, text);
+      return h("a", { ...state.link(view), "aria-current": current, "data-key": text }, text);
     });
     fill(this.#tabs, tabs);
     const [kind, text] = offline
       ? ["failed", "offline"]
-      : table?.errors.length
+      : refusal || table?.errors.length
         ? ["terminated", "retrying"]
         : ["running", "live"];
     const made = report && h("span", { class: "muted" }, `Report of ${date(report.made)}`);
@@ -136,7 +125,7 @@ export class Header {
     if (filter !== this.#shownFilter) this.#filter.value = filter;
     this.#shownFilter = filter;
     const gone =
-      "The server is not answering. Start mlmetrics ui again, and this page will carry on";
+      "The server is not answering. Start mlmetrics ui again, and open the URL that it prints";
     const errors = [offline ? gone : "", ...(table?.errors ?? [])].filter(Boolean);
     const warnings = [...(table?.warnings ?? []), ...(report?.notes ?? [])];
     const isLong = warnings.length > 1;
@@ -148,8 +137,9 @@ export class Header {
           { class: "notice bad" },
           sentence(refusal),
           " ",
-          h("a", { href: state.href(OF_A_JOB) }, "Reset"),
+          h("a", state.anchor({ metric: "", mode: "", by: "", over: "" }), "Reset the objective"),
         ),
+      table?.unapplied.filter(([test]) => state.all("where").includes(test)).map(unappliedTest),
       errors.map((error) => h("p", { class: "notice bad" }, sentence(error))),
       !isLong && warnings.map((warning) => h("p", { class: "notice" }, sentence(warning))),
       isLong &&
@@ -169,7 +159,7 @@ export class Header {
     /** @type {[string, string][]} */
     const jobs = table.jobs.map(([job, runs]) => [job, `${job} (${count(runs, "run")})`]);
     jobs.unshift(["*", `All jobs (${count(table.total, "run")})`]);
-    fill(this.#jobs, jobs.length > 2 && menu("Job", "job", jobs, OF_A_JOB));
+    fill(this.#jobs, jobs.length > 2 && menu("Job", "job", jobs, state.OF_A_JOB));
     fill(this.#objective, !report && objectiveMenus(table));
   }
 }

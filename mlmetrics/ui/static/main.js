@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { closeUnusedCharts } from "./grid.js";
 import { Header } from "./header.js";
+import * as scroll from "./scroll.js";
 import * as selection from "./selection.js";
 import { ask, path, report, Unreachable } from "./source.js";
 import * as state from "./state.js";
@@ -29,11 +30,12 @@ let [answered, asked] = ["", ""];
 let timer = 0;
 
 function draw() {
+  if (table && answered === asked) selection.follow(table);
   header.update(table, status);
   main.setAttribute("aria-busy", String(answered !== asked));
-  main.hidden = !table && Boolean(status.refusal);
+  // What is drawn may be of other runs than those that were asked for.
+  main.hidden = (!table || answered !== asked) && Boolean(status.refusal);
   if (!table || answered !== asked) return;
-  selection.follow(table);
   const named = VIEWS.get(state.get("view")) ?? overview;
   const isPage = named === run || named === diff;
   const make = table.rows.length || (isPage && table.total) ? named : empty;
@@ -46,6 +48,7 @@ function draw() {
   }
   shown.view.update(table);
   closeUnusedCharts();
+  scroll.restore();
   const subject = isPage ? state.all("id").join(" and ") : table.job.replace(/^\*$/, "");
   document.title = [subject, "mlmetrics"].filter(Boolean).join(" · ");
 }

@@ -9,7 +9,43 @@ const MOST_RUNS = 1000;
 const MOST_PARAMS = 12;
 const [TOP, BOTTOM, HEIGHT, SIDE] = [46, 336, 362, 76];
 
-/** @typedef {{name: string, isLog?: boolean, shares: number[], ticks: [number, string][]}} Axis */
+/**
+ * The least and the greatest value that pass. Null, for a run without one, is below all others.
+ * @typedef {[Value, Value]} Brush
+ */
+
+/**
+ * @typedef {object} Axis
+ * @property {string} name
+ * @property {Value[]} values Each run's.
+ * @property {number[]} shares Each run's height, from 0 to 1.
+ * @property {[number, string][]} ticks
+ * @property {(low: number, high: number) => Brush | null} brush The values between two heights.
+ * @property {(brush: Brush) => Range2 | null} extent The heights of those values.
+ * @property {boolean} [isLog]
+ */
+
+/**
+ * @param {Value} value
+ * @param {Brush} brush
+ */
+function isWithin(value, [low, high]) {
+  if (value === null) return low === null;
+  return high !== null && byValue(value, high) <= 0 && (low === null || byValue(low, value) <= 0);
+}
+
+/**
+ * In the URL a brush is JSON: the axis's name, and two values.
+ * @returns {Map<string, Brush>}
+ */
+function storedBrushes() {
+  try {
+    const stored = state.all("brush").map((text) => JSON.parse(text));
+    return new Map(stored.map(([name, low = null, high = null]) => [name, [low, high]]));
+  } catch {
+    return new Map();
+  }
+}
 
 /**
  * To two digits of `size`.
@@ -51,7 +87,20 @@ function scale(name, values, absent) {
     );
   if (floor) ticks.push([0, absent]);
   const shares = values.map((value) => (value === null ? 0 : share(value)));
-  return { name, isLog, shares, ticks };
+  // An end that was dragged past the axis is that of the axis, so that rounding loses no run.
+  const valueAt = (/** @type {number} */ at) => {
+    const part = (at - floor) / (1 - floor);
+    if (floor && part < 0) return null;
+    if (part <= 0 || part >= 1) return part <= 0 ? low : high;
+    return +from(to(low) + part * (to(high) - to(low))).toPrecision(8);
+  };
+  const heightOf = (/** @type {Value} */ value) =>
+    value === null ? 0 : share(Math.min(Math.max(Number(value), low), high));
+  return {
+    ...{ name, values, isLog, shares, ticks },
+    brush: (start, stop) => [valueAt(start), valueAt(stop)],
+    extent: ([start, stop]) => [heightOf(start), heightOf(stop)],
+  };
 }
 
 /**
@@ -72,7 +121,17 @@ function paramAxis(name, values) {
   const share = (/** @type {string | null} */ value) =>
     levels.length > 1 ? levels.indexOf(value) / (levels.length - 1) : 0.5;
   const labelled = levels.filter((_, index) => index % Math.ceil(levels.length / 16) === 0);
-  return { name, shares: values.map(share), ticks: labelled.map((v) => [share(v), v ?? "none"]) };
+  /** @type {(some: (string | null)[]) => [string | null, string | null] | null} */
+  const ends = (some) => (some.length ? [some[0], some[some.length - 1]] : null);
+  return {
+    ...{ name, values, shares: values.map(share) },
+    ticks: labelled.map((value) => [share(value), value ?? "none"]),
+    brush: (low, high) => ends(levels.filter((v) => low <= share(v) && share(v) <= high)),
+    extent: (brush) => {
+      const held = ends(levels.filter((value) => isWithin(value, brush)));
+      return held && [share(held[0]), share(held[1])];
+    },
+  };
 }
 
 /**
@@ -90,9 +149,11 @@ export class Parallel {
   #plot = h("div", { class: "scroll" });
   #caption = h("p", { class: "muted" });
   element = h("div", { class: "parallel" }, this.#plot, this.#caption);
-  /** The ranges that the user has dragged along axes, by name. @type {Map<string, Range2>} */
+  /** The ranges that the user has dragged along axes, by name. @type {Map<string, Brush>} */
   #brushes = new Map();
-  /** @type {{name: string, from: number} | null} */
+  /** @type {Axis[]} */
+  #axes = [];
+  /** @type {{name: string, from: number, to: number} | null} */
   #dragged = null;
   #redraw = () => {};
 
@@ -104,22 +165,25 @@ export class Parallel {
       const name = event.target instanceof Element && event.target.getAttribute("data-axis");
       if (!name) return;
       this.#plot.setPointerCapture(event.pointerId);
-      this.#dragged = { name, from: share(event) };
+      this.#dragged = { name, from: share(event), to: share(event) };
       this.#brushes.delete(name);
       this.#redraw();
     });
     this.#plot.addEventListener("pointermove", (event) => {
       if (!this.#dragged || Math.abs(this.#dragged.from - share(event)) < 0.01) return;
-      const ends = [this.#dragged.from, share(event)];
-      this.#brushes.set(this.#dragged.name, [Math.min(...ends), Math.max(...ends)]);
+      this.#dragged.to = share(event);
+      const { name, from, to } = this.#dragged;
+      const axis = this.#axes.find((each) => each.name === name);
+      const brush = axis?.brush(Math.min(from, to), Math.max(from, to));
+      if (brush) this.#brushes.set(name, brush);
+      else this.#brushes.delete(name);
       this.#redraw();
     });
     this.#plot.addEventListener("lostpointercapture", () => {
       this.#dragged = null;
-      const texts = [...this.#brushes].map(([name, ends]) =>
-        [...ends.map((end) => end.toFixed(3)), name].join(),
-      );
+      const texts = [...this.#brushes].map(([name, ends]) => JSON.stringify([name, ...ends]));
       state.set({ brush: texts });
+      this.#redraw();
     });
   }
 
@@ -130,13 +194,10 @@ export class Parallel {
    */
   show(table, metric, params) {
     this.#redraw = () => this.show(table, metric, params);
-    if (!this.#dragged) {
-      const stored = state.all("brush").map((text) => text.split(","));
-      this.#brushes = new Map(stored.map(([low, high, ...name]) => [name.join(), [+low, +high]]));
-    }
-    const ended = table.rows.filter((row) => row.outcome !== "running");
+    if (!this.#dragged) this.#brushes = storedBrushes();
+    const ended = table.rows.filter((row) => !row.live);
     const rows = ended.filter((_, index) => index % Math.ceil(ended.length / MOST_RUNS) === 0);
-    const scores = rows.map((row) => (row.outcome === "completed" ? row.score : null));
+    const scores = rows.map((row) => (row.eligible ? row.score : null));
     const axes = params.slice(0, MOST_PARAMS).map((name) => {
       const column = table.params.indexOf(name);
       return paramAxis(
@@ -145,12 +206,13 @@ export class Parallel {
       );
     });
     axes.push(scale(metric, scores, "no result"));
+    this.#axes = axes;
     const width = Math.max(this.#plot.clientWidth, 110 * axes.length);
     const gap = (width - 2 * SIDE) / Math.max(axes.length - 1, 1);
     const passes = (/** @type {number} */ index) =>
-      axes.every(({ name, shares }) => {
-        const [low, high] = this.#brushes.get(name) ?? [0, 1];
-        return low <= shares[index] && shares[index] <= high;
+      axes.every(({ name, values }) => {
+        const brush = this.#brushes.get(name);
+        return !brush || isWithin(values[index], brush);
       });
     const scored = rows.filter((_, index) => scores[index] !== null);
     const lines = rows.map((row, index) => {
@@ -160,7 +222,7 @@ export class Parallel {
       const stroke = rank >= 0 && selection.ramp(1 - rank);
       return svg(
         "a",
-        { href: state.link("run", { id: row.key }), tabindex: -1, class: kind },
+        { ...state.link("run", { id: row.key }), tabindex: -1, class: kind },
         svg("title", {}, `${row.label}: ${number(scores[index])}\n${row.configuration}`),
         svg("polyline", { points: points.join(" "), stroke }),
       );
@@ -176,7 +238,13 @@ export class Parallel {
       ),
     );
     const kept = rows.filter((_, index) => passes(index)).map((row) => row.key);
-    const curves = { href: state.link("curves", selection.only(kept)) };
+    const curves = state.link("curves", selection.only(kept));
+    const ranges = axes.flatMap(({ name }) => {
+      const texts = this.#brushes
+        .get(name)
+        ?.map((end) => (typeof end === "number" ? number(end) : (end ?? "none")));
+      return texts ? `${name} ${[...new Set(texts)].join(" to ")}` : [];
+    });
     fill(
       this.#caption,
       scored.length < rows.length
@@ -185,7 +253,9 @@ export class Parallel {
       "Drag along an axis to narrow the runs, and click it to undo that. ",
       rows.length < ended.length && `These are ${rows.length} of ${count(ended.length, "run")}. `,
       params.length > MOST_PARAMS && `Only ${MOST_PARAMS} of ${params.length} params are drawn. `,
+      ranges.length > 0 && `Narrowed to ${ranges.join(", ")}. `,
       kept.length < rows.length &&
+        kept.length > 0 &&
         h("a", curves, `Show the curves of ${count(kept.length, "run")}`),
     );
   }
@@ -196,8 +266,10 @@ export class Parallel {
    * @param {number} gap
    * @param {boolean} isLast
    */
-  #axis({ name, isLog, ticks }, x, gap, isLast) {
-    const brush = this.#brushes.get(name)?.map(height);
+  #axis({ name, isLog, ticks, extent }, x, gap, isLast) {
+    const [dragged, held] = [this.#dragged, this.#brushes.get(name)];
+    const shares = dragged?.name === name ? [dragged.from, dragged.to] : held && extent(held);
+    const brush = shares?.map(height).sort((a, b) => b - a);
     const most = Math.floor(Math.min(gap, 2 * SIDE) / 7.5);
     const cut = name.length > most ? name.lastIndexOf(".") + 1 : 0;
     return svg(
@@ -205,7 +277,13 @@ export class Parallel {
       { class: isLast ? "axis last" : "axis", transform: `translate(${x})` },
       svg("line", { y1: TOP, y2: BOTTOM }),
       brush &&
-        svg("rect", { class: "brush", x: -7, width: 14, y: brush[1], height: brush[0] - brush[1] }),
+        svg("rect", {
+          class: "brush",
+          x: -7,
+          width: 14,
+          y: brush[1] - 4,
+          height: brush[0] - brush[1] + 8,
+        }),
       svg("text", { class: "prefix", y: 10 }, shortened(name.slice(0, cut), most)),
       isLog && svg("text", { class: "prefix", y: BOTTOM + 20 }, "log scale"),
       svg(

@@ -1,7 +1,7 @@
 // The small pieces that several views show.
 
 import { fill, h, svg } from "./dom.js";
-import { count, NOTHING, number, sentence } from "./format.js";
+import { count, NOTHING, number, sentence, shortened } from "./format.js";
 import * as selection from "./selection.js";
 import * as state from "./state.js";
 
@@ -17,26 +17,35 @@ export function card(title, ...children) {
 }
 
 /** @param {Row} row */
-export function status(row) {
-  return row.outcome === "diverged" && row.state !== "running" ? "diverged" : row.state;
+export function hasFailed(row) {
+  return !["running", "finished", "stopped", "pruned"].includes(row.outcome);
+}
+
+/**
+ * Whether it has a score, and an outcome that lets it lead.
+ * @param {Row} row
+ */
+export function isRanked(row) {
+  return row.eligible && row.score !== null;
 }
 
 /** @param {Row} row */
-export function stateBadge(row) {
-  return h("span", { class: `state ${status(row)}`, title: row.reason }, status(row));
+export function badge(row) {
+  return h("span", { class: `state ${row.outcome}`, title: row.reason }, row.outcome);
 }
 
 /**
  * @param {Row} row
  * @param {string} [text]
+ * @param {number} [most] The characters that fit.
  */
-export function runLink(row, text = row.label) {
+export function runLink(row, text = row.label, most = 64) {
   const attributes = {
     class: "run",
     "data-key": `link ${row.key}`,
     title: `${row.legend}\n${row.key}`,
   };
-  return h("a", { ...attributes, href: state.link("run", { id: row.key }) }, text);
+  return h("a", { ...attributes, ...state.link("run", { id: row.key }) }, shortened(text, most));
 }
 
 /**
@@ -80,7 +89,7 @@ export function swatch(look) {
  * @param {string} [title]
  */
 export function legend(looks, title) {
-  const distinct = new Map([...looks].map((look) => [look.label + look.colour, look]));
+  const distinct = new Map([...looks].map((look) => [look.label + look.colour + look.dash, look]));
   const items = [...distinct.values()].map((look) => h("li", {}, swatch(look), look.label));
   return h(
     "ul",
@@ -150,12 +159,13 @@ export function toggle(label, name, also = {}) {
  * @param {string} name
  */
 export function search(label, name) {
+  /** @type {HTMLInputElement} */
   const element = h("input", {
     type: "search",
     placeholder: label,
     "aria-label": label,
     spellcheck: "false",
-    oninput: () => state.set({ [name]: element.value }, { replace: true }),
+    ...state.control(name, () => element.value),
   });
   const update = () => {
     if (element.value !== state.get(name)) element.value = state.get(name);
@@ -181,36 +191,47 @@ export function simpleTable(headers, rows) {
   );
 }
 
-/** Shows a long list a page at a time. */
+/**
+ * Says that the search for metrics, which is further down, hides some rows of a table.
+ * @param {number} shown
+ * @param {number} total
+ */
+export function hiddenBySearch(shown, total) {
+  const text = `The search "${state.get("find")}" hides ${total - shown} of ${count(total, "metric")}. `;
+  const link = h("a", state.anchor({ find: "" }), "Show all");
+  return shown < total && h("p", { class: "muted" }, text, link);
+}
+
+/** Shows a long list a page at a time. In the URL, `more` has its `name` once for each click. */
 export class Pager {
+  element = h("div", { class: "more" });
+
   /**
    * @param {number} size
    * @param {string} noun
-   * @param {() => void} redraw
+   * @param {string} [name]
    */
-  constructor(size, noun, redraw) {
+  constructor(size, noun, name = noun) {
     this.size = size;
-    this.shown = size;
     this.noun = noun;
-    this.redraw = redraw;
-    this.element = h("div", { class: "more" });
+    this.name = name;
   }
 
   /**
    * @template T
    * @param {T[]} items
+   * @param {(item: T) => boolean} [isNamed] Such an item is shown, whatever page it is on.
    */
-  page(items) {
-    const left = items.length - this.shown;
-    const onclick = () => {
-      this.shown += this.size;
-      this.redraw();
-    };
+  page(items, isNamed = () => false) {
+    const pages = 1 + state.all("more").filter((name) => name === this.name).length;
+    const shown = items.filter((item, index) => index < pages * this.size || isNamed(item));
+    const left = items.length - shown.length;
+    const onclick = () => state.set({ more: [...state.all("more"), this.name] }, { replace: true });
     const text = `Show more (${count(left, this.noun)} left)`;
     fill(
       this.element,
       left > 0 && h("button", { type: "button", "data-key": "more", onclick }, text),
     );
-    return items.slice(0, this.shown);
+    return shown;
   }
 }

@@ -116,8 +116,12 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     isLate && names,
   );
   const rows = groups.map((group, index) => {
-    const href = state.link("curves", selection.only(group.runs));
-    const link = { href, title: "Show these runs' curves", "data-key": `group ${group.runs[0]}` };
+    const curves = state.link("curves", selection.only(group.runs));
+    const link = {
+      ...curves,
+      title: "Show these runs' curves",
+      "data-key": `group ${group.runs[0]}`,
+    };
     const ends = group.interval?.map((end) => number(end, group.sd));
     const whole = group.params.map((text, i) => `${comparison.group_by[i]}=${text ?? NOTHING}`);
     const values = columns

@@ -13,8 +13,6 @@ const ABSENT = "#8b949e";
 
 /** @type {Map<string, number>} */
 const lastPlace = new Map();
-/** @type {string[]} */
-let suggested = [];
 
 /**
  * `places` holding just `keys`. A run that comes back gets its old place if that is free.
@@ -37,15 +35,17 @@ function arranged(places, keys) {
 }
 
 /**
- * Until the user chooses, the selection follows the runs that the table suggests.
+ * Until the user chooses, the selection follows the runs that the table suggests. Their places
+ * depend on what was shown before, so the URL has them too, as `auto`.
  * @param {Table} table
  */
 export function follow(table) {
-  if (!state.all("run").length) suggested = arranged(suggested, table.suggested);
+  const isChosen = state.all("run").length > 0;
+  state.record({ auto: isChosen ? [] : arranged(state.all("auto"), table.suggested) });
 }
 
 function places() {
-  return state.all("run").length ? state.all("run") : suggested;
+  return state.all("run").length ? state.all("run") : state.all("auto");
 }
 
 export function keys() {
@@ -118,6 +118,17 @@ export function looksByConfiguration(table) {
   const order = places().map((key) => names.get(key));
   return new Map(
     [...names].map(([key, name]) => [key, lookAt(table, order.indexOf(name), name || "all runs")]),
+  );
+}
+
+/**
+ * The params that have one value in each configuration, and so can give a mean its colour.
+ * @param {Table} table
+ */
+export function settings({ params, rows: all }) {
+  const first = new Map(all.map((row) => [row.configuration, row.params]));
+  return params.filter((_, i) =>
+    all.every((row) => row.params[i] === first.get(row.configuration)?.[i]),
   );
 }
 

@@ -1,5 +1,7 @@
 // Where answers come from: the server, or in a report the answers that were stored in the page.
 
+import { difference } from "./stored-diff.js";
+
 /** @param {string} id */
 async function unpacked(id) {
   const bytes = atob(document.getElementById(id)?.textContent ?? "");
@@ -53,9 +55,8 @@ const stored = new Map(report?.answers.map(([name, query, answer]) => [path(name
  */
 function lookUp(name, query) {
   const missing = { error: "This report does not hold that. Open the runs with mlmetrics ui" };
-  // A report has each pair of runs in one order.
-  const reversed = name === "diff" && path(name, { id: [query.id ?? []].flat().toReversed() });
-  if (reversed && stored.has(reversed)) return stored.get(reversed);
+  if (name === "run") return stored.get(path(name, { id: query.id })) ?? missing;
+  if (name === "diff") return lookUpDifference([query.id ?? []].flat()) ?? missing;
   if (name !== "curves") return stored.get(path(name, { ...query, since: "" })) ?? missing;
   // A report has one answer for all the runs, and no more detail for a zoom.
   const { run = [], job, name: metric, x, smooth, band } = query;
@@ -70,13 +71,13 @@ function lookUp(name, query) {
   return wanted ? { ...wanted, lines } : missing;
 }
 
-/**
- * Whether the question has an answer. A server has one for every question.
- * @param {string} name
- * @param {Query} query
- */
-export function canAsk(name, query) {
-  return !report || !lookUp(name, query).error;
+/** @param {string[]} keys */
+function lookUpDifference(keys) {
+  // A report has each pair of runs in one order, and not every pair.
+  const held = [keys, keys.toReversed()].map((id) => stored.get(path("diff", { id })));
+  const [a, b] = keys.map((id) => lookUp("run", { id }));
+  if (held.some(Boolean) || keys.length !== 2 || a.error || b.error) return held.find(Boolean);
+  return difference(a, b, (name, key) => lookUp("curves", { name, run: [key] }).lines?.[0]);
 }
 
 /**

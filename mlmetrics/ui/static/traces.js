@@ -15,7 +15,7 @@ const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 720
  * @param {{log: boolean, rising: boolean}} axes
  */
 function drawable({ x, y }, { log, rising }) {
-  /** @type {Points} */
+  /** @type {Omit<Points, "exact">} */
   const points = { x: [], y: [] };
   y.forEach((value, i) => {
     if (rising && x[i] < x[i - 1]) {
@@ -30,21 +30,60 @@ function drawable({ x, y }, { log, rising }) {
 
 /**
  * Plotly labels every digit of a short log axis, and the labels collide.
- * @param {Line[]} lines
- * @param {Range2 | null} zoom In powers of ten.
+ * @param {Range2} range In powers of ten.
  */
-function logTicks(lines, zoom) {
-  const values = lines.flatMap((line) => line.y.flatMap((y) => (y && y > 0 ? y : [])));
-  const ratio =
-    values.reduce((a, b) => Math.max(a, b), 0) / values.reduce((a, b) => Math.min(a, b), Infinity);
-  const decades = zoom ? zoom[1] - zoom[0] : Math.log10(ratio);
-  return { tickformat: ".4~g", ...(decades > 0.8 && decades < 2.5 && { dtick: "D2" }) };
+function logTicks([low, high]) {
+  return { tickformat: ".4~g", ...(high - low > 0.9 && high - low < 2.7 && { dtick: "D2" }) };
+}
+
+/**
+ * The values in view, with those at which the line crosses the view's edges.
+ * @param {Points} points
+ * @param {Range2} view
+ * @param {boolean} log Then they are powers of ten.
+ */
+function heights({ x, y }, [start, stop], log) {
+  const scaled = y.map((value) => (value === null ? Number.NaN : log ? Math.log10(value) : value));
+  const found = scaled.filter((_, i) => start <= x[i] && x[i] <= stop);
+  for (const edge of [start, stop]) {
+    const i = x.findIndex((each, at) => x[at - 1] < edge && edge < each);
+    const share = (edge - x[i - 1]) / (x[i] - x[i - 1]);
+    found.push(scaled[i - 1] + share * (scaled[i] - scaled[i - 1]));
+  }
+  return found.filter(Number.isFinite);
+}
+
+/**
+ * The range of y that fits what is in view, in powers of ten for a log scale.
+ * @param {Drawn[]} drawn
+ * @param {Range2 | null} view
+ * @param {boolean} log
+ * @returns {Range2}
+ */
+export function fitted(drawn, view, log) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const { line, limits } of drawn) {
+    const [least, most] = [-Infinity, Infinity].map((open, end) => {
+      const limit = limits?.[end] ?? null;
+      return limit === null ? open : log ? Math.log10(limit) : limit;
+    });
+    for (const points of [line, line.raw ?? [], line.band ?? []].flat()) {
+      for (const height of heights(points, view ?? [-Infinity, Infinity], log)) {
+        const cut = Math.min(Math.max(height, least), most);
+        [low, high] = [Math.min(low, cut), Math.max(high, cut)];
+      }
+    }
+  }
+  if (low > high) return view ? fitted(drawn, null, log) : [0, 1];
+  const margin = (high - low) / 16 || (log ? 0.5 : Math.abs(high) / 2 || 1);
+  return [low - margin, high + margin];
 }
 
 /**
  * @param {Line} line
  * @param {Look} look
- * @param {{log: boolean, rising: boolean}} axes `rising` is whether x only goes back at a restart.
+ * @param {{log: boolean, rising: boolean, foot: number}} axes `rising` is whether x only goes back
+ *   at a restart, and `foot` is the lower end of y.
  * @returns {object[][]} What is drawn behind all the lines, and the line.
  */
 export function traces(line, look, axes) {
@@ -59,7 +98,8 @@ export function traces(line, look, axes) {
     const xs = [...high.x, ...low.x.toReversed()];
     const ys = [...high.y, ...low.y.toReversed()];
     const known = [...ys.keys()].filter((index) => ys[index] !== null);
-    const floor = axes.log ? Math.min(...ys.flatMap((y) => (y && y > 0 ? y : []))) : -Infinity;
+    // A log scale has no place for an edge that is 0 or less, so there the band runs to the axis.
+    const floor = axes.log ? 10 ** axes.foot : -Infinity;
     const outline = {
       x: known.map((i) => xs[i]),
       y: known.map((i) => Math.max(ys[i] ?? 0, floor)),
@@ -110,11 +150,10 @@ function timeTicks([start, stop], width) {
 
 /**
  * @param {Line[]} lines
- * @param {Curves["limits"] | undefined} limits
  * @param {{width: number, height: number, log: boolean, axis: string, isBytes: boolean,
- *   x: Range2 | null, y: Range2 | null}} options `x` and `y` are the zoom.
+ *   x: Range2 | null, y: Range2}} options `x` is the zoom.
  */
-export function layout(lines, limits, { width, height, log, axis: along, isBytes, x, y }) {
+export function layout(lines, { width, height, log, axis: along, isBytes, x, y }) {
   const axis = { gridcolor: GRID, zeroline: false, showline: false };
   const ends = lines.flatMap((line) => [Math.min(...line.x), Math.max(...line.x)]);
   const [start, stop] = x ?? [Math.min(...ends), Math.max(...ends)];
@@ -140,11 +179,10 @@ export function layout(lines, limits, { width, height, log, axis: along, isBytes
       ...axis,
       type: log ? "log" : "linear",
       exponentformat: isBytes ? "SI" : "e",
-      ...(log && logTicks(lines, y)),
+      ...(log && logTicks(y)),
       nticks: 7,
       visible: lines.some((line) => line.y.some((value) => value !== null)),
-      autorangeoptions: { clipmin: limits?.[0], clipmax: limits?.[1] },
-      ...(y ? { range: [...y] } : { autorange: true }),
+      range: [...y],
     },
     // For the marks along the top and the bottom.
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },

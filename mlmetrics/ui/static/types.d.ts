@@ -18,9 +18,13 @@ interface Row {
   id: string;
   job: string;
   state: string;
-  /** Why it failed, diverged or stopped. */
+  /** `view.outcome`, and why it is that. */
+  outcome: string;
   reason: string | null;
-  outcome: "completed" | "running" | "failed" | "diverged";
+  /** Whether its outcome lets it lead. */
+  eligible: boolean;
+  /** Whether it surely goes on. A log that was written a moment ago may have ended. */
+  live: boolean;
   step: number | null;
   total_steps: number | null;
   started: number;
@@ -28,8 +32,12 @@ interface Row {
   /** One for each of the table's `params`, and for each of its `columns`. */
   params: (string | null)[];
   values: Value[];
+  /** Each column's last value, where that is NaN or infinite and the column shows another. */
+  broken: Value[];
   score: number | null;
   configuration: string;
+  /** Its `train/batch_` metrics whose curves are those of the epochs. */
+  repeats: string[];
   /** Changes when the run logs or changes its state. */
   version: string;
 }
@@ -45,8 +53,12 @@ interface Table {
   total: number;
   jobs: [string, number][];
   job: string;
+  /** The filter's tests that are not applied, each with the reason. */
+  unapplied: [string, string][];
+  /** The jobs of running runs that are not among the rows, with their number. */
+  elsewhere: [string, number][];
   objective: Ranking | null;
-  /** The key of the best single run that has not failed. */
+  /** The key of the best single run that is eligible. */
   leader: string | null;
   notes: string[];
   params: string[];
@@ -54,6 +66,8 @@ interface Table {
   /** Which of a run's values each column shows. */
   kinds: ("min" | "max" | "last")[];
   metrics: string[];
+  /** The metrics that can share a chart, by phase. */
+  overlays: Record<string, string>[];
   suggested: string[];
   palette: string[];
   rows: Row[];
@@ -63,6 +77,8 @@ interface Points {
   x: number[];
   /** Null where the value is NaN or infinite. */
   y: (number | null)[];
+  /** By index, the values that `y` cannot hold. */
+  exact: Record<number, Value>;
 }
 
 /** One run's curve, or the mean of a configuration's `runs` with its band. */
@@ -71,6 +87,7 @@ interface Line extends Points {
   raw: Points | null;
   /** How many of `runs` count. */
   n: number;
+  /** Its edges have the line's `x`. */
   band: [Points, Points] | null;
   resumes: number[];
 }
@@ -86,6 +103,17 @@ interface Look {
   label: string;
   colour: string;
   dash: string;
+}
+
+/** The metrics of one chart, each after its phase. One that is alone has no phase. */
+type Panel = [string, string][];
+
+/** A line as a chart shows it. */
+interface Drawn {
+  metric: string;
+  line: Line;
+  look: Look;
+  limits: Curves["limits"];
 }
 
 interface Group {
@@ -131,6 +159,8 @@ interface RunDetail {
     name: string;
     last: Value;
     step: number;
+    count: number;
+    timing: boolean;
     mode: string | null;
     best: number | null;
     best_step: number | null;

@@ -56,8 +56,8 @@ function picker() {
           h(
             "div",
             { class: "row" },
-            parts.runLink(row, row.legend),
-            parts.status(row) !== "finished" && parts.stateBadge(row),
+            parts.runLink(row, row.legend, row.outcome === "finished" ? 60 : 44),
+            row.outcome !== "finished" && parts.badge(row),
           ),
         ),
       ]);
@@ -79,20 +79,25 @@ export function curves() {
     element: h("div", { class: "curves" }, skip, runs.element, main),
     update(table) {
       const repeats = new Set(table.rows.map((row) => row.configuration)).size < table.rows.length;
-      const { metrics, query, log } = controls.update(
-        table.metrics,
-        parts.menu("Colour", "colour", [["", "by run"], ...table.params]),
-        (repeats || state.get("band")) && parts.toggle("Mean over seeds", "band"),
-      );
       const [band, param] = [state.get("band"), state.get("colour")];
+      const params = band ? selection.settings(table) : table.params;
+      const { metrics, panels, query, log } = controls.update(
+        table,
+        table.metrics,
+        selection.rows(table),
+        parts.menu("Colour", "colour", [["", band ? "by configuration" : "by run"], ...params]),
+        (repeats || band) && parts.toggle("Mean over seeds", "band"),
+      );
+      const isMixed = table.params.includes(param) && !params.includes(param);
+      const mixed = `A mean has runs of several values of ${param}, so that gives no colours`;
       const own = band ? selection.looksByConfiguration(table) : selection.looks(table);
-      const coloured = table.params.includes(param) && selection.colouredBy(table, param, own);
+      const coloured = params.includes(param) && selection.colouredBy(table, param, own);
       const looks = coloured ? coloured.looks : own;
       runs.update(table, looks);
       fill(
         legend,
         coloured ? parts.legend(coloured.legend, param) : band && parts.legend(looks.values()),
-        band && parts.notes([BAND]),
+        band && parts.notes(isMixed ? [mixed, BAND] : [BAND]),
       );
       const nothing = table.metrics.length ? "No metric matches the search." : "No metrics yet.";
       fill(empty, !looks.size ? "Select runs to see their curves." : !metrics.length && nothing);
@@ -100,7 +105,7 @@ export function curves() {
       const drawn = table.rows.filter((row) =>
         band ? shown.has(row.configuration) : looks.has(row.key),
       );
-      grid.show(looks.size ? metrics : [], {
+      grid.show(looks.size ? panels : [], {
         looks,
         log,
         query: band ? { ...query, ...state.scope(), band } : query,

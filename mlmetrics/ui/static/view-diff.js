@@ -2,7 +2,7 @@
 
 import { Controls } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { isNumeric, number, reading } from "./format.js";
+import { isNumeric, number, reading, shortened } from "./format.js";
 import { Grid } from "./grid.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
@@ -18,7 +18,7 @@ function metricRows(metrics) {
     const curves = parting ? `part at step ${number(parting.step)}` : agree || null;
     const change = isNumeric(a) && isNumeric(b) ? Number(b) - Number(a) : null;
     const sign = change !== null && change > 0 ? "+" : "";
-    const values = [reading(metric, a), reading(metric, b), sign + number(change)];
+    const values = [reading(metric, a), reading(metric, b), sign + reading(metric, change)];
     return [metric, mode ?? "last", ...values, curves];
   });
 }
@@ -45,7 +45,7 @@ export function diff() {
   const [top, cards] = [h("header"), h("div", { class: "stack" })];
   const [controls, grid] = [new Controls(), new Grid()];
   const question = new Question("diff", show);
-  const pager = new parts.Pager(100, "metric", show);
+  const pager = new parts.Pager(100, "metric");
   const body = h("div", {}, cards, pager.element, controls.element, grid.element);
   /** @type {Table} */
   let table;
@@ -57,8 +57,9 @@ export function diff() {
     const { rows, sections, notes, verdict } = difference;
     const looks = looksOf(table, rows);
     const [a, b] = rows.map((row) => [parts.swatch(looks.get(row.key)), parts.runLink(row)]);
-    const labels = rows.map((row) => row.label);
-    const { metrics, ...how } = controls.update(difference.metrics.map((each) => each.metric));
+    const labels = rows.map((row) => shortened(row.label, 44));
+    const names = difference.metrics.map((each) => each.metric);
+    const { metrics, panels, ...how } = controls.update(table, names, rows);
     const wanted = new Set(metrics);
     const values = pager.page(difference.metrics.filter((each) => wanted.has(each.metric)));
     const headers = ["metric", "value", ...labels.map((text) => `>${text}`), ">change", "curves"];
@@ -74,9 +75,14 @@ export function diff() {
     fill(
       cards,
       h("div", { class: "details" }, changes),
-      values.length > 0 && parts.card("Metrics", parts.simpleTable(headers, metricRows(values))),
+      names.length > 0 &&
+        parts.card(
+          "Metrics",
+          parts.simpleTable(headers, metricRows(values)),
+          parts.hiddenBySearch(metrics.length, names.length),
+        ),
     );
-    grid.show(metrics, { ...how, looks, version: selection.version(rows) });
+    grid.show(panels, { ...how, looks, version: selection.version(rows) });
   }
 
   return {
@@ -84,7 +90,9 @@ export function diff() {
     update(latest) {
       table = latest;
       const pair = table.rows.filter((row) => state.all("id").includes(row.key));
-      question.update(state.pick("id", "by"), selection.version(pair));
+      // A run that the filter hides may change too.
+      const version = pair.length === 2 ? selection.version(pair) : table.version;
+      question.update({ ...state.scope(), ...state.pick("id") }, version);
       show();
     },
   };

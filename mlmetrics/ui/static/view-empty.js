@@ -35,11 +35,11 @@ function example(location) {
 /** @param {Table} table */
 function advice({ total, errors, locations, job, jobs }) {
   if (total) {
-    const everything = state.href({ where: "", job: "*" });
+    const everything = state.anchor({ where: "", job: "*" });
     const isKnown = job === "*" || jobs.some(([name]) => name === job);
     return [
       h("h1", {}, isKnown ? "No run passes the filter" : `The job ${job} has no runs`),
-      h("a", { href: everything }, "Show all runs"),
+      h("a", everything, "Show all runs"),
     ];
   }
   if (errors.length) {

@@ -1,5 +1,6 @@
 // The answer first: the best configuration, whether its lead is noise, what runs and what failed.
 
+import { alone } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { count, number, reading } from "./format.js";
 import { Charts, historyNotice } from "./grid.js";
@@ -81,7 +82,7 @@ function answer(table, question) {
   if (row && objective && (error || isUnsorted)) {
     const value = result(objective, reading(objective.metric, row.score));
     return [
-      h("h2", {}, row.outcome === "running" ? "Best so far" : "Best run"),
+      h("h2", {}, row.live ? "Best so far" : "Best run"),
       h("dl", { class: "figures" }, value, figure("run", parts.runLink(row))),
       comparison ? parts.notes([comparison.verdict, ...comparison.notes]) : parts.waiting(question),
     ];
@@ -98,7 +99,7 @@ function answer(table, question) {
 function leading({ rows, objective }, comparison) {
   /** @type {(view: string, amount: number) => HTMLElement} */
   const all = (view, amount) =>
-    h("a", { href: state.link(view), "data-key": view }, `All ${number(amount)}`);
+    h("a", { ...state.link(view), "data-key": view }, `All ${number(amount)}`);
   if (
     comparison &&
     comparison.groups.length > 1 &&
@@ -109,16 +110,16 @@ function leading({ rows, objective }, comparison) {
       ranking(comparison, comparison.groups.slice(0, 5), { brief: true }),
     ];
   }
-  const best = rows.filter((row) => row.score !== null).slice(0, 5);
+  const best = rows.filter(parts.isRanked).slice(0, 5);
   if (!objective || best.length < 2) return [];
   const cells = best.map((row) => [
     parts.runLink(row, row.legend),
-    parts.stateBadge(row),
+    parts.badge(row),
     reading(objective.metric, row.score),
   ]);
   return [
     h("h2", {}, "Leading runs", all("runs", rows.length)),
-    parts.simpleTable(["run", "state", `>${objective.metric}`], cells),
+    parts.simpleTable(["run", "outcome", `>${objective.metric}`], cells),
   ];
 }
 
@@ -126,20 +127,29 @@ function leading({ rows, objective }, comparison) {
  * @param {string} title
  * @param {Row[]} rows
  * @param {(row: Row) => import("./dom.js").Child} detail
+ * @param {Table["elsewhere"]} [elsewhere]
  */
-function list(title, rows, detail) {
+function list(title, rows, detail, elsewhere = []) {
   const items = rows.slice(0, MOST_LISTED).map((row) => {
-    const first = h("div", { class: "row" }, parts.runLink(row, row.legend), parts.stateBadge(row));
+    const first = h("div", { class: "row" }, parts.runLink(row, row.legend), parts.badge(row));
     return h("li", {}, first, h("div", { class: "muted detail" }, detail(row)));
   });
-  const href = state.link("runs", { sort: "state", order: "" });
+  const link = state.link("runs", { sort: "outcome", order: "" });
   const card = parts.card(
     title,
     items.length > 0 && h("ul", { class: "list" }, items),
-    rows.length > MOST_LISTED &&
-      h("a", { href }, `${count(rows.length - MOST_LISTED, "run")} more`),
+    rows.length > MOST_LISTED && h("a", link, `${count(rows.length - MOST_LISTED, "run")} more`),
+    elsewhere.slice(0, MOST_LISTED).map(([job, runs]) => {
+      const isShown = [job, "*"].includes(state.get("job"));
+      const text = isShown ? `of ${job} that the filter hides` : `in the job ${job}`;
+      const changes = isShown ? { where: "" } : { ...state.OF_A_JOB, job };
+      const own = { ...state.anchor(changes), "data-key": `job ${job}` };
+      return h("p", {}, h("a", own, `${count(runs, "run")} ${text}`));
+    }),
   );
-  card.firstElementChild?.append(h("span", { class: "muted" }, rows.length || "none"));
+  const others = elsewhere.reduce((sum, [, runs]) => sum + runs, 0);
+  const amount = others ? `${rows.length} here, ${others} elsewhere` : rows.length || "none";
+  card.firstElementChild?.append(h("span", { class: "muted" }, amount));
   return card;
 }
 
@@ -148,7 +158,8 @@ function list(title, rows, detail) {
  * @param {Row} row
  */
 function running({ objective }, row) {
-  const value = objective && row.score !== null && reading(objective.metric, row.score);
+  const latest = row.broken[0] ?? row.score;
+  const value = objective && latest !== null && reading(objective.metric, latest);
   const total = row.total_steps && ` of ${number(row.total_steps)}`;
   const step = h("span", {}, !total && "step ", parts.progress(row), total || "");
   return h("div", { class: "row" }, step, value && `${objective.metric} ${value}`);
@@ -188,20 +199,20 @@ export function overview() {
       const [looks, chosen] = [selection.looks(table), selection.rows(table)];
       const shown = chosen.length < table.rows.length ? `${chosen.length} of ` : "";
       const about = `${shown}${count(table.rows.length, "run")}`;
-      const link = h("a", { href: state.link("curves"), "data-key": "curves" }, "All curves");
+      const link = h("a", { ...state.link("curves"), "data-key": "curves" }, "All curves");
       const better = table.objective ? `, ${direction(table.objective)}` : "";
       fill(heading, "Curves", h("span", { class: "muted" }, about + better), link);
       const metric = table.objective?.metric ?? table.metrics[0];
       curves.hidden = !metric;
-      charts.show(metric ? [metric] : [], { looks, version: selection.version(chosen) });
+      charts.show(metric ? [alone(metric)] : [], { looks, version: selection.version(chosen) });
       const logged = chosen.filter((row) => row.values[0] !== null);
       fill(legend, parts.legend(logged.flatMap((row) => looks.get(row.key) ?? [])));
       const newest = table.rows.toSorted((a, b) => b.started - a.started);
-      const failed = newest.filter((row) => ["failed", "diverged"].includes(row.outcome));
+      const failed = newest.filter(parts.hasFailed);
       const live = newest.filter((row) => row.state === "running");
       fill(
         lists,
-        list("Running", live, (row) => running(table, row)),
+        list("Running", live, (row) => running(table, row), table.elsewhere),
         list("Failed", failed, (row) => row.reason),
       );
     },

@@ -2,11 +2,11 @@
 
 import { Controls } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { date, duration, number, reading } from "./format.js";
+import { date, duration, number, reading, shortened } from "./format.js";
 import { Grid } from "./grid.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
-import { canAsk, Question } from "./source.js";
+import { Question } from "./source.js";
 import * as state from "./state.js";
 
 /**
@@ -14,9 +14,8 @@ import * as state from "./state.js";
  * @param {Table} table
  */
 function heading({ row, note }, table) {
-  const best = table.rows.find((other) => other.key !== row.key && other.score !== null);
-  const pair = { id: [best?.key ?? "", row.key] };
-  const href = state.link("diff", pair);
+  const best = table.rows.find((other) => other.key !== row.key && parts.isRanked(other));
+  const link = { class: "button", "data-key": "diff" };
   /** @type {[string, import("./dom.js").Child][]} */
   const facts = [
     ["job", row.job],
@@ -25,16 +24,19 @@ function heading({ row, note }, table) {
     ["duration", duration(row.duration)],
     ["step", parts.progress(row)],
   ];
-  const isBad = ["failed", "diverged"].includes(row.outcome);
+  const isBad = parts.hasFailed(row);
   return [
     h(
       "div",
       { class: "title" },
       h("h1", {}, row.label),
-      parts.stateBadge(row),
+      parts.badge(row),
       best &&
-        canAsk("diff", pair) &&
-        h("a", { class: "button", href, "data-key": "diff" }, `Difference from ${best.label}`),
+        h(
+          "a",
+          { ...link, ...state.link("diff", { id: [best.key, row.key] }) },
+          `Difference from ${shortened(best.label, 64)}`,
+        ),
     ),
     h(
       "dl",
@@ -72,7 +74,7 @@ export function run() {
   const [controls, grid] = [new Controls(), new Grid()];
   const body = h("div", {}, cards, controls.element, grid.element);
   const question = new Question("run", show);
-  const pager = new parts.Pager(100, "metric", show);
+  const pager = new parts.Pager(100, "metric");
   /** @type {Table} */
   let table;
 
@@ -81,7 +83,8 @@ export function run() {
     body.hidden = !detail;
     if (!detail) return fill(top, parts.waiting(question));
     const { row, attempts } = detail;
-    const { metrics, ...how } = controls.update(detail.metrics.map((metric) => metric.name));
+    const names = detail.metrics.map((metric) => metric.name);
+    const { metrics, panels, ...how } = controls.update(table, names, [row]);
     const wanted = new Set(metrics);
     const values = pager.page(detail.metrics.filter((metric) => wanted.has(metric.name)));
     const headers = ["metric", ">last", ">step", ">best", ">at step"];
@@ -94,7 +97,12 @@ export function run() {
     fill(top, heading(detail, table));
     fill(
       cards,
-      listing("Metrics", headers, metricRows(values)),
+      names.length > 0 &&
+        parts.card(
+          "Metrics",
+          parts.simpleTable(headers, metricRows(values)),
+          parts.hiddenBySearch(metrics.length, names.length),
+        ),
       listing("Params", [], detail.params),
       listing("Provenance", [], detail.provenance),
       listing("Labels", [], detail.labels),
@@ -102,14 +110,14 @@ export function run() {
     );
     if (!pager.element.isConnected) cards.after(pager.element);
     const look = selection.looks(table).get(row.key) ?? selection.lookAt(table, 0, row.label);
-    grid.show(metrics, { ...how, looks: new Map([[row.key, look]]), version: row.version });
+    grid.show(panels, { ...how, looks: new Map([[row.key, look]]), version: row.version });
   }
 
   return {
     element: h("div", { class: "page" }, top, body),
     update(latest) {
       table = latest;
-      question.update({ id: state.get("id") }, table.version);
+      question.update({ ...state.scope(), id: state.get("id") }, table.version);
       show();
     },
   };

@@ -9,7 +9,8 @@ import * as state from "./state.js";
 import { VirtualTable } from "./virtual.js";
 
 const MOST_PARAMS = 40;
-const STATES = ["running", "failed", "lost", "terminated", "diverged", "stopped", "finished"];
+const OUTCOMES =
+  "running stalled failed lost terminated diverged incomplete pruned stopped finished".split(" ");
 
 /**
  * @typedef {object} Column
@@ -38,17 +39,33 @@ function columns(table) {
     key: `metric.${name}`,
     title: name,
     value: (row) => (format.isNumeric(row.values[index]) ? row.values[index] : null),
-    cell: (row) => format.reading(name, row.values[index]),
+    cell: (row) => {
+      const [value, last] = [format.reading(name, row.values[index]), row.broken[index]];
+      if (last === null) return value;
+      const title = `The last value is ${format.number(last)}`;
+      return h(
+        "span",
+        {},
+        h("span", { class: "broken", title }, `now ${format.number(last)}`),
+        value,
+      );
+    },
     kind: name === table.objective?.metric ? "number strong" : "number",
     which: table.kinds[index],
   }));
   /** @type {Column[]} */
   const job = [{ key: "job", title: "job", value: (row) => row.job }];
-  const status = (/** @type {Row} */ row) => STATES.indexOf(parts.status(row));
+  const status = (/** @type {Row} */ row) => OUTCOMES.indexOf(row.outcome);
   return [
-    { key: "run", title: "run", value: (row) => row.label, cell: (row) => parts.runLink(row) },
+    {
+      key: "run",
+      title: "run",
+      value: (row) => row.label,
+      cell: (row) => parts.runLink(row),
+      kind: "label",
+    },
     ...(table.rows.some((row) => row.job !== table.rows[0].job) ? job : []),
-    { key: "state", title: "state", value: status, cell: parts.stateBadge },
+    { key: "outcome", title: "outcome", value: status, cell: parts.badge },
     ...metrics.slice(0, 1),
     { key: "step", title: "step", value: (row) => row.step, cell: parts.progress, kind: "number" },
     ...params,
@@ -78,7 +95,7 @@ export function found(table) {
   const matches = format.matcher(state.get("search"));
   return table.rows.filter((row) => {
     const params = row.params.map((text, i) => (text === null ? "" : `${table.params[i]}=${text}`));
-    return matches([row.label, row.legend, row.key, row.state, row.reason, ...params].join(" "));
+    return matches([row.label, row.legend, row.key, row.outcome, row.reason, ...params].join(" "));
   });
 }
 
@@ -112,10 +129,25 @@ function header({ objective }, { key, title, kind, which }) {
   return h("th", { class: kind?.includes("number") && "number", "aria-sort": order }, button);
 }
 
-/** @param {Row[]} rows */
-async function download(rows) {
-  const { header: first, lines } = await ask("csv", state.scope());
-  const byKey = new Map(lines);
+/**
+ * The rows that are listed, in their order.
+ * @param {Table} table
+ */
+function listed(table) {
+  return sorted(
+    found(table),
+    columns(table).find((column) => column.key === state.get("sort")),
+  );
+}
+
+async function download() {
+  // The table on the page may still be that of the filter before.
+  const scope = state.scope();
+  const [table, { header: first, lines }] = await Promise.all([
+    ask("runs", scope),
+    ask("csv", scope),
+  ]);
+  const [rows, byKey] = [table ? listed(table) : [], new Map(lines)];
   const file = new Blob([first, ...rows.map((row) => byKey.get(row.key) ?? "")], {
     type: "text/csv",
   });
@@ -132,7 +164,7 @@ export function runs() {
   const [actions, status] = [h("span", { class: "actions" }), h("span", { class: "muted" })];
   /** @type {Row[]} */
   let rows = [];
-  const save = () => download(rows).catch((error) => fill(status, format.sentence(error.message)));
+  const save = () => download().catch((error) => fill(status, format.sentence(error.message)));
   const toggleAll = (/** @type {{target: HTMLInputElement}} */ { target }) =>
     state.set(selection.only(target.checked ? rows.map((row) => row.key) : []));
   const bar = h("div", { class: "controls" }, search.element, status, actions);
@@ -148,10 +180,7 @@ export function runs() {
     ),
     update(table) {
       const all = columns(table);
-      rows = sorted(
-        found(table),
-        all.find((column) => column.key === state.get("sort")),
-      );
+      rows = listed(table);
       const [looks, chosen] = [selection.looks(table), new Set(selection.keys())];
       search.update();
       fill(notes, parts.notes(table.notes));
@@ -166,7 +195,7 @@ export function runs() {
       fill(
         actions,
         looks.size === 2
-          ? h("a", { class: "button", href: pair }, "Difference")
+          ? h("a", { class: "button", ...pair }, "Difference")
           : h("button", { type: "button", disabled: true, title: "Select two runs" }, "Difference"),
         h("button", { type: "button", "data-key": "csv", onclick: save }, "Download CSV"),
       );

@@ -48,7 +48,7 @@ export function sweep() {
   const lines = parts.card("Parallel coordinates", parallel.element);
   const comparison = new Question("compare", show);
   const importance = new Question("importance", show);
-  const pager = new parts.Pager(15, "configuration", show);
+  const pager = new parts.Pager(15, "configuration");
   /** @type {Table} */
   let table;
 
