@@ -74,7 +74,7 @@ def _in_numpy(
         return numpy.interp(xs, curve.xs, curve.ys)
 
     with numpy.errstate(all="ignore"):
-        means = sum(map(values, curves)) / len(curves)
+        means = reduce(numpy.add, map(values, curves)) / len(curves)
         if factor is None:
             edges = [reduce(end, map(values, curves)) for end in (numpy.minimum, numpy.maximum)]
         else:

@@ -68,7 +68,7 @@ def run_page(scope: Scope, key: str) -> Answer:
 
 def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
     """With a `scope`, the run is judged as the others in it are."""
-    objective = scope and scope.standings.ranking
+    objective = scope.standings.ranking if scope else None
     return {
         "row": row_in(scope, run) if scope else row(run, ""),
         "note": run.note,

@@ -187,7 +187,8 @@ def row_in(scope: Scope, run: RunView) -> Row:
     """The row of a run that has a page of its own, without the table's cells."""
     ranking, label = scope.standings.ranking, scope.labels.get(id(run))
     named: dict[str, Any] = {"label": label, "legend": label} if label else {}
-    return row(run, scope.snapshot.versions[key_of(run)], ranking and ranking.metric, **named)
+    metric = ranking.metric if ranking else None
+    return row(run, scope.snapshot.versions[key_of(run)], metric, **named)
 
 
 def ranking_of(metric: str, runs: Sequence[RunView], by: str = "best") -> Ranking:
