@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -51,7 +52,11 @@ class CatchUp:
         for entry in () if self._abandoned else self._find():
             if self._abandoned:
                 break
-            if entry.refused or entry.path == self._own or not (sender := self._open(entry)):
+            # Another user's run in a shared directory is theirs to send.
+            is_due = (
+                not entry.refused and entry.path != self._own and os.access(entry.path, os.W_OK)
+            )
+            if not (is_due and (sender := self._open(entry))):
                 continue
             ticket = sender.request(math.inf, close=True)
             while (rest := sender.tick()) is not None:

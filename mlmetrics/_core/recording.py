@@ -153,7 +153,11 @@ class Recording(Backend):
         return self.sending is None or self.sending.settled(tickets, deadline)
 
     def _all_delivered(self, tickets: list[int]) -> bool:
-        return self.sending is None or self.sending.has_all(tickets)
+        """Whether every sink has the run, and it is stored somewhere."""
+        sending, on_disk = self.sending, not self.journal.is_incomplete
+        return (
+            sending.has_all(tickets) and (on_disk or sending.keeps_runs()) if sending else on_disk
+        )
 
     def _shut_down(self, tickets: list[int]) -> None:
         if self.sending:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlmetrics._core.config import Settings
-from mlmetrics._delivery.patience import Patience
+from mlmetrics._delivery.patience import Outage, Patience
 from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._journal import carried, unsent
 from mlmetrics._journal.feed import JournalFeed
@@ -23,7 +23,7 @@ from mlmetrics._process.children import Address
 from mlmetrics._util.env import env
 from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, run_in_thread
-from mlmetrics.sinks._base import BaseSink, cursor_key, destination_of
+from mlmetrics.sinks._base import BaseSink, cursor_key, destination_of, unsent_key
 
 if TYPE_CHECKING:
     from mlmetrics._core.catch_up import CatchUp
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 # The seconds that the end of a run waits for earlier runs to be sent. The next run goes on.
 _FOR_EARLIER_RUNS = 5.0
-_DOWN = "down"
 
 
 class Sending:
@@ -46,6 +45,8 @@ class Sending:
         self._catch_ups: dict[SinkSender, CatchUp] = {}
         self._patience: dict[SinkSender, Patience] = {}
         self._closed_at = math.inf
+        self._exit_timeout, self._has_full_wait = settings.exit_timeout, False
+        self._wanted = len(sinks)
         # Whether the user has said how long to wait, even for a store that is down.
         self.waits_in_full = env("MLMETRICS_EXIT_TIMEOUT") is not None
         for sink in sinks:
@@ -59,8 +60,8 @@ class Sending:
                 continue
             self.senders.append(sender)
             sender.succession.on_answer = self._check_recovered
-            if (destination := destination_of(sink)) and journal.directory:
-                self._track(sender, destination, journal.directory, settings)
+            if (key := unsent_key(sink)) and journal.directory:
+                self._track(sender, key, journal.directory, settings)
 
     def workers(self) -> list[Worker]:
         return [s.worker for s in self.senders] + [c.worker for c in self._catch_ups.values()]
@@ -70,7 +71,12 @@ class Sending:
         return [sender.request(deadline) for sender in self.senders]
 
     def has_all(self, tickets: list[int]) -> bool:
-        return all(s.has_all(t) for s, t in zip(self.senders, tickets, strict=False))
+        answered = all(s.has_all(t) for s, t in zip(self.senders, tickets, strict=False))
+        return answered and len(self.senders) == self._wanted
+
+    def keeps_runs(self) -> bool:
+        """Whether a sink's destination outlasts the process."""
+        return any(not (s.sink.is_pull or s.sink.spec == "console") for s in self.senders)
 
     def carry_on(self, rules: RuleEvaluator | None, on_seconds: Callable[[float], None]) -> None:
         """Let the run's budget and stop rules go on from what a store turns out to have."""
@@ -100,11 +106,12 @@ class Sending:
     def close(self, state: str, deadline: float) -> list[int]:
         """Ask the senders to finish. Returns their tickets."""
         self._closed_at = time.monotonic()
+        self._has_full_wait = deadline - self._closed_at > self._exit_timeout / 2
         # A run that is terminated may be about to lose its disk.
         if not self.waits_in_full and state != "terminated":
             for sender, path in self._unsent.items():
-                duration = self._closed_at - self._began
-                self._patience[sender] = Patience(sender, duration, path.with_name(_DOWN))
+                if Outage(path.parent).is_known():
+                    self._patience[sender] = Patience(sender, self._closed_at - self._began)
         elif state == "terminated":
             for catch_up in self._catch_ups.values():
                 catch_up.abandon()
@@ -124,6 +131,7 @@ class Sending:
         for path in self._unsent.values():
             unsent.remove(path)
         self.senders.clear()
+        self._wanted = 0
 
     def shut_down(self, tickets: list[int], address: Address) -> None:
         for catch_up in self._catch_ups.values():
@@ -135,9 +143,11 @@ class Sending:
             path = self._unsent.get(sender)
             if not sender.has_all(ticket):
                 _report_undelivered(sender, address, self._root)
+                waited = self._has_full_wait and sender not in self._patience
+                if path and waited and destination_of(sender.sink) and sender.is_stalled():
+                    Outage(path.parent).record()
             elif path:
-                with suppress(OSError):
-                    path.with_name(_DOWN).unlink()
+                Outage(path.parent).forget()
                 if not sender.has_refusals():
                     unsent.remove(path)
 
@@ -146,8 +156,10 @@ class Sending:
     ) -> None:
         self._unsent[sender] = path = unsent.path_of(directory, destination)
         has_others = path.parent.exists()
-        unsent.Unsent(path, settings.job, self._journal.run_id, str(sender.sink)).save()
-        if has_others:
+        names = settings.job, self._journal.run_id, str(sender.sink)
+        catches_up = destination_of(sender.sink) is not None
+        unsent.Unsent(path, *names, needs_export=not catches_up).save()
+        if has_others and catches_up:
             from mlmetrics._core.catch_up import CatchUp
 
             find = partial(unsent.left_in, self._root, destination)

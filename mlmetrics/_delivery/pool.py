@@ -15,7 +15,7 @@ from mlmetrics._delivery.feed import Source
 from mlmetrics._delivery.retry import OutageReporter
 from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._util.log import guard
-from mlmetrics.sinks._base import BaseSink, cursor_key, destination_of, open_copy
+from mlmetrics.sinks._base import BaseSink, cursor_key, open_copy, unsent_key
 
 # With this many runs failing, no more are begun: a dead sink is not asked thousands of times.
 _MAX_FAILING = 32
@@ -259,7 +259,7 @@ class SenderPool:
             self._undelivered += stats.pending + stats.given_up
         elif (
             task.source.on_delivered
-            and (destination := destination_of(self._sink))
+            and (destination := unsent_key(self._sink))
             and sender.seen_state != "running"
         ):
             task.source.on_delivered(destination)

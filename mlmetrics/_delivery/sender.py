@@ -108,6 +108,10 @@ class SinkSender:
     def is_failing(self) -> bool:
         return self.retry.failures > 0
 
+    def is_stalled(self) -> bool:
+        """Whether the sink has left its last call unanswered, or has failed it."""
+        return self.sending or self.is_failing()
+
     def abandon(self) -> None:
         """Send no more. The sink is closed when the call that it is in returns."""
         self._abandoned = True

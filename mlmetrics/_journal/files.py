@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import socket
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -51,6 +52,21 @@ def make_root(root: Path) -> None:
         root.mkdir(parents=True)
         with suppress(OSError):
             (root / ".gitignore").write_text("*\n")
+
+
+def make_folder(path: Path) -> None:
+    """A folder that the runs of several users go into. It is as open to them as its parent is."""
+    if path.is_dir():
+        return
+    if not path.parent.is_dir():
+        make_folder(path.parent)
+    with suppress(FileExistsError):
+        path.mkdir()
+        with suppress(OSError):
+            mode = path.parent.stat().st_mode
+            shared = (0o070 if mode & 0o020 else 0) | (0o007 if mode & 0o002 else 0)
+            if shared:
+                path.chmod(stat.S_IMODE(path.stat().st_mode) | mode & (shared | stat.S_ISVTX))
 
 
 def can_map(directory: Path) -> bool:

@@ -46,6 +46,7 @@ class Journal:
         self._once = WarnOnce()
         self._lock: Descriptor | None = None
         self._closing = False
+        self.is_incomplete = False  # Whether the disk has refused a part of it.
         self._heartbeat_interval = heartbeat_interval(interval)
         self._saved = self._synced = time.monotonic()
         self._first = True
@@ -127,6 +128,9 @@ class Journal:
         files.make_root(self._root)
         for candidate in _variants(self.run_id):
             directory = files.run_directory(self._root, self._job, candidate)
+            files.make_folder(directory.parent)
+            # Another user's run with this id cannot be resumed.
+            fresh = fresh or (directory.is_dir() and not os.access(directory, os.W_OK))
             try:
                 directory.mkdir(parents=True, exist_ok=not fresh)
             except FileExistsError:
@@ -177,6 +181,7 @@ class Journal:
         return None if closing else due - time.monotonic()
 
     def _on_error(self, error: OSError) -> None:
+        self.is_incomplete = True
         self._once.warn(
             "disk",
             f"The journal under {self._root} cannot be written: {error.strerror or error}. "

@@ -27,6 +27,7 @@ class Unsent(NamedTuple):
     run_id: str
     sink: str
     refused: bool = False
+    needs_export: bool = False  # Whether the sink is of a kind that later runs do not send it to.
 
     @property
     def directory(self) -> Path:
@@ -36,7 +37,7 @@ class Unsent(NamedTuple):
         # Another run may remove the folder in between, as it leaves it empty.
         for _ in range(3):
             with suppress(OSError):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                files.make_folder(self.path.parent)
                 return store(self.path, list(self[1:]))
         return None
 

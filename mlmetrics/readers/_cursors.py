@@ -19,7 +19,7 @@ def cursor_file(identity: object, sink: str, once: WarnOnce) -> CursorFile | Non
     directory = default_root().absolute() / _CURSORS
     try:
         files.make_root(directory.parent)
-        directory.mkdir(exist_ok=True)
+        files.make_folder(directory)
     except OSError as error:
         on_error(error)
         return None

@@ -196,5 +196,10 @@ def cursor_key(sink: BaseSink) -> str | None:
     return f"{sink.spec} (tenant {sink._tenant})" if sink._tenant else sink.spec
 
 
+def unsent_key(sink: BaseSink) -> str | None:
+    """What a run is listed under until the sink has all of it, if an export could send the rest."""
+    return sink._destination or cursor_key(sink)
+
+
 def login_of(sink: BaseSink) -> str:
     return sink._login

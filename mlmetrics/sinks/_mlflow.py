@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import math
@@ -88,6 +89,15 @@ class MLflow(BaseSink):
 
     def saved_state(self) -> Any:
         return [self._id, self._joined]
+
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        probe = copy.copy(self)
+        try:
+            self._check_server(timeout)
+            probe._client = self._mlflow.MlflowClient(self._address.for_client)
+            return not (state and state[0]) or bool(probe._existing(state[0]))
+        except self._mlflow.exceptions.MlflowException as error:
+            raise RetryLater(error.message) from error
 
     def send(self, batch: Batch, timeout: float) -> None:
         try:

@@ -1,4 +1,7 @@
-"""Twenty short trials with the gateway down, as a ratio to the same trials with it up."""
+"""Twenty short trials with the gateway down, as a ratio to the same trials with it up.
+
+The one trial that meets the outage first, and waits the whole exit timeout, is reported apart.
+"""
 
 import os
 import signal
@@ -42,12 +45,13 @@ def main():
             for fault in "hangs", "refuses":
                 directory = os.path.join(root, fault)
                 gateway.process.send_signal(signal.SIGSTOP) if fault == "hangs" else gateway.stop()
+                report("  the first trial", train(gateway, directory, [["first"]]), "s")
                 ratio = train(gateway, directory, groups) / up
                 report(f"  gateway {fault}", ratio, "times", at_most=1.5)
                 gateway.stop()
                 gateway.start()
                 train(gateway, directory, [["next"]])
-                sent = len(mlmetrics.read(gateway.url).runs()) - 1
+                sent = len(mlmetrics.read(gateway.url).runs()) - 2
                 report("    sent by the next run", sent, "runs", at_least=TRIALS)
 
 

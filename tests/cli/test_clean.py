@@ -203,13 +203,15 @@ def test_one_wrong_name_or_label_among_several_changes_nothing():
     assert mlmetrics.read().run("a").labels == {}
 
 
-@pytest.mark.parametrize("kind", ["pushgateway"])
+@pytest.mark.parametrize("kind", ["pushgateway", "jsonl"])
 def test_a_run_that_a_sink_lacks_is_spared_until_it_is_exported_or_forced(kind, gateway):
     Path("blocked").touch()
     sink = f"{kind}={gateway.url if kind == 'pushgateway' else 'blocked/out.jsonl'}"
     gateway.stop()
     for name in ("a", "b"):
-        assert not mlmetrics.Run("job", name, sinks=[sink]).finish(timeout=0.1)
+        run = mlmetrics.Run("job", name, sinks=[sink])
+        run.log("loss", 1)
+        assert not run.finish(timeout=0.1)
     assert cli("clean", "--yes").err.count(f"not yet delivered to {kind}=") == 2
     cli("clean", "--run", "b", "--force", "--yes")
     assert left() == ["a"]

@@ -2,10 +2,12 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -386,3 +388,13 @@ def test_databricks_gets_a_path_in_the_user_s_own_folder(server, databricks, mon
         each.name for each in server.client.search_experiments() if re.fullmatch(due, each.name)
     )
     assert server.history(server.only_run(name), "loss") == [(1, 0.5)]
+
+
+def test_a_store_that_has_been_replaced_gets_the_whole_run_again(monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    with mlmetrics.init("job", "a", sinks=["mlflow=store"]) as run:
+        run.log("loss", 0.5, 1)
+    assert "Sent 0 points" in cli("export", ".mlmetrics", "--to", "mlflow=store").err
+    (experiment,) = (each for each in Path("store").glob("[0-9]*") if each.name != "0")
+    shutil.rmtree(experiment)
+    assert "Sent 1 point " in cli("export", ".mlmetrics", "--to", "mlflow=store").err

@@ -26,6 +26,8 @@ def findings(root: Path) -> Iterator[Finding]:
         command = shlex.join(["mlmetrics", "export", str(root), "--to", sink])
         if refused := sum(entry.refused for entry in entries):
             fix = f"It has refused points of {count(refused, 'run')}. To see why: {command}"
+        elif entries[0].needs_export:
+            fix = f"To send them: {command}"
         else:
             fix = f"The next run with this directory and sink sends them. Or now: {command}"
         yield Finding("warning", f"{sink} lacks a part of {count(len(names), 'run')}: {shown}", fix)
