@@ -25,6 +25,16 @@ class _Fields(tuple[Any, ...]):
         return fields
 
 
+class _Discarded:
+    """Stands in for a part that today's object makes for itself."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
 def _run(address: Iterable[Any], group: Iterable[int]) -> Any:
     kind = _public("mlmetrics", "Run")()
     run = kind.__new__(kind)
@@ -36,6 +46,21 @@ def _first_run(settings: Any, address: Iterable[Any]) -> Any:
     return _run(address, settings.group)
 
 
+def sink_state(old: dict[str, Any]) -> dict[str, Any]:
+    """Today's state of a sink, from all the attributes that it had."""
+    if "_json" in old:
+        format = "JSON" if old["_json"] else "TEXT"
+        arguments = {"path": old["_path"], "format": format, "metrics": old["_metrics"]}
+    elif old["spec"] == "trainjob":
+        arguments = {"metrics": old["_metrics"], "total_steps": old["_total"]}
+    else:
+        at = old["_endpoint"]
+        url = f"{at.url}?{at.query}".removesuffix("?")
+        arguments = {"url": url, "interval": old["interval"], "http": at.http}
+    public = {name: value for name, value in old.items() if not name.startswith("_")}
+    return {"arguments": arguments, "attributes": public}
+
+
 # For each old module under `mlmetrics`, what gives each of its names today.
 _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "_config": {"Settings": lambda: SimpleNamespace},
@@ -45,15 +70,25 @@ _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "_ranks": {"Group": lambda: _Fields},
     "_run": {"_unpickle": lambda: _first_run},
 }
+# Names that have gone from a module that is still there.
+_GONE: dict[str, dict[str, Callable[[], Any]]] = {
+    "sinks._otlp.sink": {"_Upload": lambda: _Discarded},
+}
+
+
+def gone_from(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module in `_GONE`."""
+    return partial(_find, module, _GONE[module.removeprefix("mlmetrics.")])
 
 
 def register() -> None:
-    for module in _OLD:
-        stand_in = sys.modules[f"mlmetrics.{module}"] = ModuleType(f"mlmetrics.{module}")
-        vars(stand_in)["__getattr__"] = partial(_find, module)
+    for short, names in _OLD.items():
+        module = f"mlmetrics.{short}"
+        stand_in = sys.modules[module] = ModuleType(module)
+        vars(stand_in)["__getattr__"] = partial(_find, module, names)
 
 
-def _find(module: str, name: str) -> Any:
-    if name not in _OLD[module]:
-        raise AttributeError(f"module 'mlmetrics.{module}' has no attribute {name!r}")
-    return _OLD[module][name]()
+def _find(module: str, names: dict[str, Callable[[], Any]], name: str) -> Any:
+    if name not in names:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return names[name]()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mlmetrics._core import ranks
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model import Objective
 from mlmetrics._model.description import (
     checked_labels,
@@ -102,6 +103,7 @@ def resolve(
         try:
             return parse(text, variable)
         except ValueError as error:
+            pass_on_interrupt(error)
             if faults is not None:
                 faults[variable] = str(error)
             elif lenient:
@@ -189,7 +191,8 @@ def _root(directory: object, source: str) -> Path:
     root = Path(os.path.expanduser(directory))
     try:
         return root.absolute()
-    except OSError:  # The working directory is gone. The journal will say so.
+    except OSError as error:  # The working directory is gone. The journal will say so.
+        pass_on_interrupt(error)
         return root
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._process import context, forks
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from mlmetrics._model.scalars import (
     OverLimit,
     Unusable,
     flatten_values,
-    on_host,
+    remember_conversion,
     to_name,
     to_step,
     to_value,
@@ -76,6 +76,18 @@ def _quickly(value: Any) -> float:
     raise ValueError
 
 
+def _on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """Names and values and their step, with all that is on one device read in one transfer."""
+    for kind in {type(value) for _, value in pairs} if len(pairs) > 1 else ():
+        if str(kind.__module__).startswith(("torch", "jaxlib")):
+            from mlmetrics._model.devices import read_together
+
+            remember_conversion(kind)
+            step, *values = read_together([step, *(value for _, value in pairs)])
+            return [(name, value) for (name, _), value in zip(pairs, values, strict=True)], step
+    return pairs, step
+
+
 class PointWriter:
     """Checks logged values and appends them to an output as records.
 
@@ -83,7 +95,8 @@ class PointWriter:
     `observers` is called with the points of the name that is its key.
     """
 
-    _fetch, _convert = staticmethod(on_host), staticmethod(to_value)  # `DeferredWriter` has others.
+    # `DeferredWriter` has others.
+    _fetch, _convert = staticmethod(_on_host), staticmethod(to_value)
 
     def __init__(
         self,

@@ -13,10 +13,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal.journal import Journal
 from mlmetrics._model import COMMIT
 from mlmetrics._process.fork_guard import apart_from_forks
@@ -103,7 +103,8 @@ class _Probe:
         thread = threading.Thread(target=self._run, args=[ask], name="mlmetrics-probe", daemon=True)
         try:
             thread.start()
-        except RuntimeError:  # The interpreter is shutting down.
+        except RuntimeError as error:  # The interpreter is shutting down.
+            pass_on_interrupt(error)
             self.took = 0.0
 
     def _run(self, ask: Callable[[], Facts]) -> None:

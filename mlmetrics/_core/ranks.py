@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import sys
-from contextlib import suppress
 from typing import NamedTuple
+
+from mlmetrics._host.interrupts import suppress
 
 # SLURM and MPI also number trials that have nothing to do with one another. Only MASTER_ADDR
 # beside these shows that the processes train one model.

@@ -6,7 +6,6 @@ import math
 import shlex
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from mlmetrics._core.config import Settings
 from mlmetrics._delivery.patience import Outage, Patience
 from mlmetrics._delivery.sender import SinkSender
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal import carried, unsent
 from mlmetrics._journal.feed import JournalFeed
 from mlmetrics._journal.histories import read_histories
@@ -56,6 +56,7 @@ class Sending:
             try:
                 sender = SinkSender(sink, feed, settings.interval, is_new=self._is_new)
             except Exception as error:
+                pass_on_interrupt(error)
                 logger.warning("The sink %s cannot start, and is left out: %s", sink, error)
                 continue
             self.senders.append(sender)

@@ -12,10 +12,14 @@ from typing import Any
 
 
 def stack(thread: int | None = None) -> Iterator[FrameType]:
-    """The frames of this thread, or of another, from the innermost."""
+    """The frames of this thread, or of another, from the innermost that is not of `_host`.
+
+    A frame that held itself in a local would keep all its callers' locals until a collection.
+    """
     frame = sys._getframe(1) if thread is None else sys._current_frames().get(thread)
     while frame:
-        yield frame
+        if not frame.f_globals.get("__name__", "").startswith("mlmetrics._host."):
+            yield frame
         frame = frame.f_back
 
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal import files
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import heartbeat_ceased
@@ -63,7 +63,8 @@ def _holds(directory: Path, owner: bytes, age: float) -> bool:
 def _is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
+    except (ProcessLookupError, OverflowError) as error:
+        pass_on_interrupt(error)
         return False
     except PermissionError:
         pass

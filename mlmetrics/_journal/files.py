@@ -8,10 +8,10 @@ import re
 import socket
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._util.files import Descriptor, component, try_lock
 
 CHECKPOINT = "run.json"
@@ -96,7 +96,8 @@ def is_held(directory: Path) -> bool | None:
     """Whether a process has the run open. None if that cannot be told."""
     try:
         free = try_lock(Descriptor(directory / LOCK, os.O_RDONLY), shared=True)
-    except OSError:
+    except OSError as error:
+        pass_on_interrupt(error)
         return None
     return None if free is None else not free
 

@@ -6,9 +6,9 @@ import itertools
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal import claim, files, format
 from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
@@ -62,6 +62,7 @@ class Journal:
             self.state = JournalState(self.directory)
             self.state.update()
         except OSError as error:
+            pass_on_interrupt(error)
             self._on_error(error)
             self._unlock()
             self.directory, self.state = None, JournalState(None)
@@ -176,6 +177,7 @@ class Journal:
             try:
                 self.state.save()
             except OSError as error:
+                pass_on_interrupt(error)
                 self._on_error(error)
         due = min(self._saved + self._heartbeat_interval, self._synced + _SYNC_INTERVAL)
         return None if closing else due - time.monotonic()

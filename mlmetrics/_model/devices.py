@@ -11,10 +11,10 @@ import struct
 import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, Protocol
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._model.scalars import Unusable
 
 # A NaN that no arithmetic gives. It fills a buffer until the device overwrites it.
@@ -122,7 +122,8 @@ def _groups(values: Iterable[Any]) -> list[tuple[str, list[int]]]:
                 and _word(value.dtype)
             ):
                 groups.setdefault((library, value.sharding), []).append(place)
-        except Exception:  # such as a tensor that has escaped from a torch.func transform
+        except Exception as error:  # such as a tensor that has escaped from a torch.func transform
+            pass_on_interrupt(error)
             continue
     return [(library, places) for (library, _), places in groups.items()]
 
@@ -174,6 +175,7 @@ class _CudaTransfer:
             if self._stream.query() and not self.is_ready():
                 raise RuntimeError("its stream has ended without copying it")
         except Exception as error:
+            pass_on_interrupt(error)
             self._error = error
 
     def read(self) -> Sequence[float]:
@@ -224,7 +226,8 @@ class _JaxTransfer:
     def is_ready(self) -> bool:
         try:
             return _are_ready(self._copies)
-        except Exception:  # `read` will raise it again.
+        except Exception as error:  # `read` will raise it again.
+            pass_on_interrupt(error)
             return True
 
     def check(self) -> None:

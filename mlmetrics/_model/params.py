@@ -13,6 +13,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_PARAMS
 from mlmetrics._model.scalars import OverLimit, Unusable, check_nesting, to_name
 from mlmetrics._util.log import WarnOnce, short_repr
@@ -160,6 +161,7 @@ def _nested(value: Any) -> Mapping[Any, Any] | None:
     try:
         return as_mapping(value)
     except Exception as error:
+        pass_on_interrupt(error)
         raise Unusable("unreadable", f"reading it raised {type(error).__name__}") from None
 
 
@@ -168,6 +170,7 @@ def _items(mapping: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
         try:
             value = mapping[key]
         except Exception as error:  # OmegaConf resolves a value on access, and can fail to.
+            pass_on_interrupt(error)
             value = f"<{type(error).__name__}>"
         yield _text(key)[: MAX_NAME_LENGTH + 1], value
 
@@ -180,7 +183,8 @@ def _text(thing: object) -> str:
             return str.__str__(thing)
         # An address would make the same param differ from run to run.
         return _ADDRESS.sub("", str(thing))
-    except Exception:
+    except Exception as error:
+        pass_on_interrupt(error)
         return f"<{type(thing).__name__}>"
 
 
@@ -249,7 +253,8 @@ class _Converter:
             return (value if hasattr(value, "tolist") else value.numpy()).tolist()
         except Unusable:
             raise
-        except Exception:
+        except Exception as error:
+            pass_on_interrupt(error)
             return value
 
     def _container(self, held: Any, level: Secrecy, ancestors: tuple[object, ...]) -> Any:
@@ -270,6 +275,7 @@ class _Converter:
         try:
             items = list(held)
         except Exception as error:  # OmegaConf again.
+            pass_on_interrupt(error)
             return f"<{type(error).__name__}>"
         values = [self._plain(item, level, ancestors) for item in items]
         if isinstance(held, Set):

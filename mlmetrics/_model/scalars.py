@@ -56,7 +56,7 @@ def to_value(value: Any) -> float:
         converted = float(number)
     except (OverflowError, ValueError):
         raise Unusable("value range", "the value does not fit a float") from None
-    _remember_conversion(type(value))
+    remember_conversion(type(value))
     return converted
 
 
@@ -73,18 +73,6 @@ def to_step(step: Any) -> int:
     if abs(whole) > MAX_STEP:
         raise Unusable("step range", "the step must be within ±2^53")
     return whole
-
-
-def on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, Any]], Any]:
-    """Names and values and their step, with all that is on one device read in one transfer."""
-    for kind in {type(value) for _, value in pairs} if len(pairs) > 1 else ():
-        if str(kind.__module__).startswith(("torch", "jaxlib")):
-            from mlmetrics._model.devices import read_together
-
-            _remember_conversion(kind)
-            step, *values = read_together([step, *(value for _, value in pairs)])
-            return [(name, value) for (name, _), value in zip(pairs, values, strict=True)], step
-    return pairs, step
 
 
 def check_nesting(value: object, ancestors: tuple[object, ...]) -> None:
@@ -142,7 +130,7 @@ def _number_as_name(key: object) -> str | None:
     return None
 
 
-def _remember_conversion(kind: Any) -> None:
+def remember_conversion(kind: Any) -> None:
     library = kind.__module__
     if library == "numpy" and kind.__name__.startswith(("float", "int", "uint", "bool")):
         QUICK[kind] = float

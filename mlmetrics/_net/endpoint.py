@@ -38,6 +38,9 @@ class Http:
         return f"Http({', '.join(given)})"
 
 
+Http.__module__ = "mlmetrics.sinks"  # A pickle names only public classes.
+
+
 @dataclass(frozen=True, repr=False)
 class Endpoint:
     """A server's address and credentials. `url` has no secret, query or final slash."""

@@ -11,9 +11,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._process import forks
 from mlmetrics._process.wakeup_fd import WakeupFd
 

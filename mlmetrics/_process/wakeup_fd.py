@@ -12,7 +12,8 @@ import select
 import signal
 import socket
 import warnings
-from contextlib import suppress
+
+from mlmetrics._host.interrupts import suppress
 
 # trio.run() borrows the descriptor and gives it back, but warns if it was in use. Nothing is lost
 # when the user was this module, so the warning is filtered for as long as that is so.

@@ -6,6 +6,7 @@ import math
 from array import array
 from typing import Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._util.log import short_repr
 
 
@@ -25,7 +26,8 @@ def one_of(word: str, source: str, allowed: tuple[str, ...]) -> str:
 def finite(number: Any, source: str) -> float:
     try:
         value = math.nan if isinstance(number, bool) else float(number)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError) as error:
+        pass_on_interrupt(error)
         value = math.nan
     if not math.isfinite(value):
         raise ValueError(f"{source} must be a finite number, not {short_repr(number)}")

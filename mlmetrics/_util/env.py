@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._util.log import short_repr
 
 DEFAULT_DIR = ".mlmetrics"
@@ -26,7 +27,8 @@ def default_root() -> Path:
 def seconds(value: Any, source: str) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        pass_on_interrupt(error)
         number = math.nan
     if not 0 <= number < math.inf:
         raise ValueError(

@@ -9,11 +9,11 @@ import re
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._util.threads import wait_until
 
 if sys.platform != "win32":
@@ -41,7 +41,8 @@ def store(path: Path, content: Any, mode: int = 0o666) -> None:
         temporary.touch(mode)
         temporary.write_bytes(f'{{"crc":"{crc32(body.encode()):08x}","body":{body}}}'.encode())
         os.replace(temporary, path)
-    except OSError:
+    except OSError as error:
+        pass_on_interrupt(error)
         with suppress(OSError):
             temporary.unlink()
         raise
@@ -89,10 +90,10 @@ class Descriptor:
 
     def __del__(self, close: Any = os.close) -> None:
         if self.fd >= 0:
-            try:  # noqa: SIM105 (at shutdown, this module's globals may be gone)
+            try:
                 close(self.fd)
-            except OSError:
-                pass
+            except OSError as error:
+                pass_on_interrupt(error)
 
 
 def try_lock(file: Descriptor, *, shared: bool = False) -> bool | None:
@@ -103,7 +104,8 @@ def try_lock(file: Descriptor, *, shared: bool = False) -> bool | None:
         fcntl.flock(file.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
-    except OSError:
+    except OSError as error:
+        pass_on_interrupt(error)
         return None
     return True
 

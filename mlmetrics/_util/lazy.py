@@ -16,7 +16,7 @@ def exports(package: str, homes: dict[str, str]) -> Callable[[str], object]:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         module = import_module(homes[name], package)
         found = module if homes[name] == f".{name}" else getattr(module, name)
-        setattr(sys.modules[package], name, found)
+        vars(sys.modules[package])[name] = found
         return found
 
     return find

@@ -187,7 +187,7 @@ def _is_camel_case(text: str) -> bool:
 def environment_secrets() -> list[str]:
     """The values of this process's secret variables, longest first."""
     found = set()
-    for name in list(os.environ):
+    for name in os.environ:  # It iterates over a copy of the names.
         value = os.environ.get(name, "")  # Another thread may have removed it.
         if "://" in value and (login := _USERINFO.search(value)):
             found.add(unquote(login[1].partition(":")[2]))

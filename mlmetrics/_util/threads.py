@@ -10,10 +10,10 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._util.log import guard
 
 T = TypeVar("T")
@@ -37,7 +37,8 @@ class Worker:
         try:
             self._thread = thread
             thread.start()
-        except RuntimeError:
+        except RuntimeError as error:
+            pass_on_interrupt(error)
             self._thread = None
 
     def wake(self) -> None:

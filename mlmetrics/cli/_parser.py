@@ -26,4 +26,4 @@ class _StoreOnce(argparse.Action):
         given = vars(namespace).setdefault("given_once", {})
         if given.setdefault(self.dest, values) != values:
             raise argparse.ArgumentError(self, "it takes one value, and was given more than once")
-        setattr(namespace, self.dest, values)
+        vars(namespace)[self.dest] = values

@@ -13,9 +13,10 @@ from mlmetrics._util.env import positive_seconds
 from mlmetrics._util.redaction import Secrecy, secrecy
 from mlmetrics.sinks._base import BaseSink, Finding, Rejected, RetryLater
 from mlmetrics.sinks._checks import http_fault, wants_https
+from mlmetrics.sinks._picklable import PicklableSink
 
 
-class HttpSink(BaseSink):
+class HttpSink(PicklableSink):
     """The base of the sinks that send to a URL. Each run has a connection of its own."""
 
     _kind: str
@@ -26,6 +27,7 @@ class HttpSink(BaseSink):
     ) -> None:
         from mlmetrics._net.http import Client
 
+        self._arguments = {"url": url, "interval": interval, "http": http}
         self._endpoint = endpoint(url, http, self._kind)
         self.spec = f"{self._kind}={self._endpoint.url}"
         self.interval = None if interval is None else positive_seconds(interval, "interval")

@@ -2,6 +2,8 @@
 
 import contextlib
 import platform
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -53,13 +55,35 @@ def test_an_exit_that_was_imported_first_is_seen_and_still_pickles():
     assert outcome("out.jsonl") == ("failed", "SystemExit: exit status 3 (at step 7)")
 
 
+@pytest.mark.parametrize("status", [0, 4])
+@pytest.mark.parametrize("leave", ["raise SystemExit(status)", "sys.exit(status)"])
+def test_an_exit_in_another_module_decides_too(leave, status):
+    Path("trainer.py").write_text(START + f"def run(status):\n    main()\n    {leave}")
+    run_script(f"import trainer; trainer.run({status})", status=status, env=WITH_SINK)
+    failed = "failed", "SystemExit: exit status 4 (at step 7)"
+    assert outcome() == outcome("out.jsonl") == (failed if status else ("finished", None))
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs on_exit")
-def test_a_status_that_python_hides_reaches_the_journal(monkeypatch):
-    monkeypatch.setenv("MLMETRICS_RUN_ID", "r")
-    run_script(START + "error = SystemExit(main(4)); raise error", status=4)
-    assert outcome() == ("failed", "SystemExit: exit status 4 (at step 7)")
-    run_script(START + "error = SystemExit(main(0)); raise error")
-    assert outcome() == ("finished", None)
+@pytest.mark.parametrize("status", [0, 4])
+def test_a_status_that_python_hides_reaches_the_journal_and_is_not_sent_as_finished(status):
+    Path("trainer.py").write_text(START)
+    script = f"import sys; sys.exit(__import__('trainer').main({status}))"
+    warned = run_script(script, status=status, env=WITH_SINK).stderr
+    true = ("failed", "SystemExit: exit status 4 (at step 7)") if status else ("finished", None)
+    assert outcome() == true
+    if sys.version_info >= (3, 12):
+        assert (outcome("out.jsonl"), warned) == (true, "")
+    else:
+        assert outcome("out.jsonl")[0] == "failed" and "mlmetrics.finish()" in warned
+
+
+def test_a_long_error_keeps_its_end_and_its_cause():
+    with contextlib.suppress(RuntimeError), mlmetrics.init():
+        raise RuntimeError("start" + " frame" * 10**5 + "\nout of memory") from OSError("disk")
+    message = mlmetrics.read().runs()[0].error.message
+    assert message.startswith("start frame") and len(message) == 1000
+    assert message.endswith("out of memory\nCaused by OSError: disk")
 
 
 def test_importing_leaves_exit_alone_unless_the_script_may_end_by_it():

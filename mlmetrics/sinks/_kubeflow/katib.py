@@ -77,6 +77,7 @@ def _write(descriptor: int, chunks: deque[bytes]) -> None:
 class Katib(_LineSink):
     """A sink for Katib's StdOut collector. `metrics` lists the names or patterns to report."""
 
+    __module__ = "mlmetrics.sinks"
     spec = "katib"
     saves_cursor = False
     _stream: TextIO | None
@@ -134,6 +135,8 @@ class KatibFile(_LineSink):
     .jsonl.
     """
 
+    __module__ = "mlmetrics.sinks"
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -151,6 +154,7 @@ class KatibFile(_LineSink):
         self._json = format.upper() == "JSON"
         self.spec = f"katib-file={self._path}"
         super().__init__(metrics)
+        self._arguments |= {"path": str(self._path), "format": format}
         self._begin(None)
 
     @classmethod

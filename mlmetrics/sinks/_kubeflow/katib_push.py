@@ -28,6 +28,7 @@ class KatibPush(KatibSink):
     The trial is KATIB_TRIAL_NAME, else the run's id.
     """
 
+    __module__ = "mlmetrics.sinks"
     # Katib keeps every row that it is given, so a resume or an export must not repeat one.
     saves_cursor = True
     max_parallel_runs = 4
@@ -45,6 +46,7 @@ class KatibPush(KatibSink):
                 "the address must be HOST:PORT, with no scheme, like katib-db-manager.kubeflow:6789"
             )
         self._channel = Channel(match[1], int(match[2]), "The katib-push sink")
+        self._arguments["address"] = address
         self._trial = env("KATIB_TRIAL_NAME")
         self.spec = f"katib-push={address}"
 

@@ -13,7 +13,8 @@ from mlmetrics._model.names import matching
 from mlmetrics._model.objective import mode_of
 from mlmetrics._util.env import env
 from mlmetrics._util.log import WarnOnce, short_repr
-from mlmetrics.sinks._base import BaseSink, Batch
+from mlmetrics.sinks._base import Batch
+from mlmetrics.sinks._picklable import PicklableSink
 from mlmetrics.sinks._text import rfc3339
 
 # What is logged every few steps or seconds. An adapter's prefix may stand before its names.
@@ -110,7 +111,7 @@ class Selection:
         return None
 
 
-class KatibSink(BaseSink):
+class KatibSink(PicklableSink):
     """The base of Katib's sinks. Its early stopping counts reports, so each point goes out once."""
 
     interval = 0.5
@@ -118,6 +119,7 @@ class KatibSink(BaseSink):
 
     def __init__(self, metrics: str | Iterable[str] | None) -> None:
         self._metrics = patterns(metrics, *self._variables)
+        self._arguments = {"metrics": self._metrics}
         KatibSink.open(self, None)  # A user's sink may wrap this one, and never open it.
 
     def open(self, state: Any) -> None:

@@ -31,6 +31,7 @@ class TrainJob(HttpSink):
     `metrics` lists the names or patterns to report. `total_steps` replaces the run's own.
     """
 
+    __module__ = "mlmetrics.sinks"
     _kind = "trainjob"
     _variables = ("MLMETRICS_TRAINJOB_METRICS", *variables_of(_kind))
     max_batch_points = 0
@@ -45,6 +46,7 @@ class TrainJob(HttpSink):
         url, token = _injected("URL"), _RotatingToken(_injected("TOKEN"))
         http = Http(auth=token, ca_bundle=env(_SERVER + "CA_CERT"))
         super().__init__(url, interval=_INTERVAL, http=http)
+        self._arguments = {"metrics": self._metrics, "total_steps": total_steps}
         self.spec = "trainjob"
         self.open(None)  # A user's sink may wrap this one, and never open it.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from mlmetrics import _pickles
 from mlmetrics._formats import otlp
 from mlmetrics._formats.prometheus import query
 from mlmetrics._formats.prometheus.snapshot import OTLP, Origin
@@ -17,6 +18,8 @@ from mlmetrics.sinks._prometheus.remote_write import SeriesWriter
 _PATH = "/v1/metrics"
 _GRPC_PORT = 4317
 
+__getattr__ = _pickles.gone_from(__name__)
+
 
 class Otlp(SeriesWriter):
     """A sink that sends every point, and the run's state, to an OpenTelemetry receiver over HTTP.
@@ -24,6 +27,7 @@ class Otlp(SeriesWriter):
     `url` gets `/v1/metrics` unless it ends so. Without one, `OTEL_EXPORTER_OTLP_ENDPOINT` applies.
     """
 
+    __module__ = "mlmetrics.sinks"
     _kind = "otlp"
     _variables = variables_of(_kind)
     max_batch_points = 4096

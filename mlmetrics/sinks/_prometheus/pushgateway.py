@@ -21,6 +21,7 @@ class Pushgateway(HttpSink):
     `url` may be `host:9091`, and may have a path prefix. `interval` is in seconds.
     """
 
+    __module__ = "mlmetrics.sinks"
     _kind = "pushgateway"
     _variables = variables_of(_kind)
     max_batch_points = 0

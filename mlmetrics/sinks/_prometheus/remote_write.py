@@ -186,6 +186,7 @@ class RemoteWrite(SeriesWriter):
     A `url` without a path gets `/api/v1/write`. `interval` is in seconds.
     """
 
+    __module__ = "mlmetrics.sinks"
     _kind = "remote-write"
     _variables = (*variables_of(_kind), SIGV4_REGION)
     max_batch_points = 8192  # A request costs as much as some 3,000 points.
