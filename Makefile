@@ -26,7 +26,7 @@ test: servers alertmanager chromium full lint docs
 	$(call other,py312,minimal,3.12,$(PROCESSES))
 	$(call other,py313,minimal,3.13,$(PROCESSES) tests/core/test_logging.py)
 
-# In a network namespace that has only loopback. CRDS is a folder of CRDs: see docs/kubernetes.md.
+# In a network namespace that has only loopback. CRDS is a folder of CRDs: see docs/operations/kubernetes.md.
 test-cluster: kubernetes
 	@$(SETUP) env quick minimal
 	PATH="$(CURDIR)/.venv/kubernetes/bin:$$PATH" CRDS="$(CRDS)" unshare -rn \

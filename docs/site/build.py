@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / ".venv/site"
 PAGES = SITE / "pages"
 README = ROOT / "README.md"
-MANUAL = [README, *ROOT.glob("docs/*.md")]
+MANUAL = [README, *ROOT.glob("docs/**/*.md")]
 IMAGES = {".gif", ".jpg", ".png", ".svg"}
 LOCAL_LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
 

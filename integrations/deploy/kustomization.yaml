@@ -1,5 +1,5 @@
 # kubectl apply -k integrations/deploy
-# See docs/kubernetes.md. This file is here because it may only read files below its own folder.
+# See docs/operations/kubernetes.md. This file is here because it may only read files below its own folder.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: mlmetrics

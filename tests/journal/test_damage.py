@@ -21,7 +21,7 @@ def journal():
 
 
 def parse(data):
-    """Each point by offset, read as docs/journal.md says and without the package."""
+    """Each point by offset, read as docs/contributing/journal.md says and without the package."""
     names, points, text = {}, {}, b""
     for offset in range(0, len(data), 32):
         time, value, step, number, signature, kind, crc = struct.unpack_from(

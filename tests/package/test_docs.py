@@ -7,8 +7,8 @@ import pytest
 from tests.support import ROOT, need, run_script
 from tests.support.pages import assert_prints, blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs/guide/tutorial.md"
 
 
 def code(page):
@@ -47,11 +47,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_manual_has_every_name_flag_variable_and_extra():
-    api, manual = (ROOT / "docs/api.md").read_text(), "".join(page.read_text() for page in PAGES)
+    api, manual = (
+        (ROOT / "docs/reference/api.md").read_text(),
+        "".join(page.read_text() for page in PAGES),
+    )
     public = (ROOT / "tests/public_api.txt").read_text()
     names = re.findall(r"^mlmetrics\.(?!compat)(?:[a-z]\w*\.)*(\w+)(?:\(|$)", public, re.M)
     assert {name for name in names if not re.search(rf"\b{name}\b", api)} == set()
@@ -59,13 +62,13 @@ def test_the_manual_has_every_name_flag_variable_and_extra():
     assert {name for name in flags_and_variables if name not in manual} == set()
     settings = (ROOT / "pyproject.toml").read_text().partition("optional-dependencies]")[2]
     extras = re.findall(r"^([\w-]+) = ", settings.partition("\n\n")[0], re.M)
-    table = (ROOT / "docs/configuration.md").read_text().partition("## Extras")[2]
+    table = (ROOT / "docs/reference/configuration.md").read_text().partition("## Extras")[2]
     assert {name for name in extras if f"`{name}`" not in table} == set()
     assert names and flags_and_variables and extras
 
 
 def paths_named(page):
-    text = (ROOT / "docs" / page).read_text()
+    text = (ROOT / "docs/contributing" / page).read_text()
     return set(re.findall(r"`([\w./]+(?:/|\.py|\.toml))`", text))
 
 

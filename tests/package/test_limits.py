@@ -1,4 +1,4 @@
-"""The table in docs/limits.md states the limits that the code has."""
+"""The table in docs/reference/limits.md states the limits that the code has."""
 
 from pkgutil import resolve_name
 
@@ -36,7 +36,7 @@ def stated(cell):
 
 
 def test_the_table_equals_the_constants():
-    lines = (ROOT / "docs/limits.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/limits.md").read_text().splitlines()
     rows = [line.split("|") for line in lines if line.startswith("| ")][1:]
     for row, name in zip(rows, CONSTANTS.split(), strict=True):
         assert stated(row[3]) == constant(name), (row, name)

@@ -1,5 +1,5 @@
 # Katib reads a file of its own, so nothing else that the trial prints is taken for a metric.
-# Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
+# Needs Katib 0.18 or later. See docs/operations/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:

@@ -1,6 +1,6 @@
 # The trial pushes to a Pushgateway, and a sidecar passes each new last and best value on to Katib.
 # The sidecar needs mlmetrics and h2; the trial needs no access to Katib.
-# Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
+# Needs Katib 0.18 or later. See docs/operations/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:

@@ -1,5 +1,5 @@
 # The trial reports to Katib's DB manager itself, with no sidecar. Its image needs h2.
-# Needs Katib 0.18 or later. See docs/katib.md for the namespace to apply it in.
+# Needs Katib 0.18 or later. See docs/operations/katib.md for the namespace to apply it in.
 apiVersion: kubeflow.org/v1beta1
 kind: Experiment
 metadata:

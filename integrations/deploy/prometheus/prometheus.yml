@@ -1,4 +1,4 @@
-# Prometheus for mlmetrics. Keep the parts that you use; see docs/prometheus.md.
+# Prometheus for mlmetrics. Keep the parts that you use; see docs/operations/prometheus.md.
 #
 #   prometheus --config.file=prometheus.yml --web.listen-address=127.0.0.1:9090 \
 #     --web.enable-remote-write-receiver
