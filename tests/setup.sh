@@ -3,7 +3,8 @@
 #   setup.sh servers          the Pushgateway, Prometheus, promtool and VictoriaMetrics
 #   setup.sh env NAME LIST    an environment with the package and tests/requirements/LIST.txt;
 #                             a fourth argument is the Python version that it must have
-#   setup.sh newest           the environment "newest": full.txt without its versions, made anew
+#   setup.sh frameworks       the environment "frameworks313": Python 3.13 and frameworks.txt
+#   setup.sh newest           the environment "newest": 3.13 and full.txt without its versions
 #   setup.sh actionlint       the checker of .github/workflows, from conda-forge
 #   setup.sh alertmanager     Alertmanager; this needs root, to put two files in /usr/share
 #   setup.sh javascript       Biome and TypeScript, which check the page's code, from conda-forge
@@ -157,9 +158,30 @@ environment() {
   echo "$stamp" >"$home/stamp"
 }
 
+# Starts an environment of Python 3.13 with conda-forge's PyTorch, which is built for the CPU.
+# PyPI's brings several GB of CUDA with it.
+with_pytorch() {
+  if [ -x ".venv/$1/bin/pip" ]; then
+    return
+  elif has micromamba; then
+    from_conda_forge "$1" python=3.13 'pytorch[build=cpu*]' pip
+  else
+    echo "The frameworks are not tested on Python 3.13. Install micromamba." >&2
+    return 1
+  fi
+}
+
+frameworks() {
+  if with_pytorch frameworks313; then
+    environment frameworks313 tests/requirements/frameworks.txt
+  else
+    [ -z "${CI:-}" ]
+  fi
+}
+
 newest() {
   rm -rf .venv/newest
-  mkdir -p .venv/newest
+  with_pytorch newest
   for list in tests/requirements/*.txt; do
     sed -E 's/^([^#;=]*)==[^;]*/\1/' "$list" >".venv/newest/${list##*/}"
   done
@@ -171,9 +193,10 @@ servers) servers ;;
 alertmanager) get_alertmanager ;;
 kubernetes) kubernetes ;;
 env) environment "$2" "tests/requirements/$3.txt" "${4:-}" ;;
+frameworks) frameworks ;;
 newest) newest ;;
 actionlint) get_actionlint ;;
 javascript) get_javascript ;;
 chromium) get_chromium ;;
-*) sed -n '2,11s/^# //p' "$0" >&2 && exit 2 ;;
+*) sed -n '2,12s/^# //p' "$0" >&2 && exit 2 ;;
 esac
