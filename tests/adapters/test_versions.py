@@ -22,4 +22,5 @@ def test_an_old_framework_warns_once(version, warns, warnings_):
 def test_the_extras_and_the_docs_state_the_version_below_which_it_warns(name):
     lowest = re.escape(LOWEST[name])
     assert re.search(rf'"{name}(\[\w+\])?>={lowest}"', (ROOT / "pyproject.toml").read_text())
-    assert re.search(rf"\| `{name}` \| {lowest} \|", (ROOT / "docs/compatibility.md").read_text())
+    page = (ROOT / "docs/reference/compatibility.md").read_text()
+    assert re.search(rf"\| `{name}` \| {lowest} \|", page)
