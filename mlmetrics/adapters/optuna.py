@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import mlmetrics
 from mlmetrics._model.measures import mode_from_name
-from mlmetrics._util.log import WarnOnce, needs
+from mlmetrics._util.log import WarnOnce, needs, short_repr, without_credentials
 from mlmetrics.adapters._common.trials import expect_folds
 from mlmetrics.adapters._common.versions import warn_if_old
 
@@ -32,6 +32,18 @@ def trial_run(
     The trial's params are recorded, and each point of `metric` is reported at its step, or with
     `align="evaluation"` at its number from 0. With None for `metric`, as a study with several
     objectives needs, nothing is reported. The other arguments are those of `mlmetrics.init`.
+
+    A report writes to the study's storage during the call that logs the point. One that fails is
+    made once more, after the next. If the block trains several folds, each fold's steps are reported
+    after those of the fold before. `WilcoxonPruner` takes steps for instance numbers, and gets
+    them unchanged.
+
+    The job is the study's name, unless `job=` or MLMETRICS_JOB gives one, and the run id is
+    `trial-<number>-<random>`. The trial has both as the user attributes `mlmetrics_job` and
+    `mlmetrics_run_id`. The run's objective is `metric`, in the study's direction.
+
+    A thread that the block starts logs to its run. With several trials open at once, Python does
+    not tell which has started the thread, so call `run.log()` there.
     """
     if not hasattr(trial, "suggest_float"):
         raise TypeError(f"trial must be an Optuna trial, not a {type(trial).__name__}")
@@ -45,7 +57,7 @@ def trial_run(
         )
     given = init_arguments.pop("stop", None) or ()
     rules = list(given) if isinstance(given, Iterable) else [given]
-    reporter = _Reporter(trial, metric, align)
+    reporter = _Reporter(trial, metric, _Positions(align, study.pruner if study else None))
     if metric is not None:
         rules.append(reporter)  # Last: a trial that another rule ends at this point is complete.
 
@@ -54,8 +66,9 @@ def trial_run(
         expect_folds(run)
         if study and metric is not None:
             run.describe(objective=_objective(study, metric), default=True)
-        trial.set_user_attr("mlmetrics_job", run.job)
-        trial.set_user_attr("mlmetrics_run_id", run.run_id)
+        with _surviving_storage_errors():
+            trial.set_user_attr("mlmetrics_job", run.job)
+            trial.set_user_attr("mlmetrics_run_id", run.run_id)
         reporter.record_params()
         pruned: BaseException | None = None
         try:
@@ -65,6 +78,7 @@ def trial_run(
             pruned = error
         finally:
             reporter.record_params()
+            reporter.report_again()
         # A loop that asks before each epoch has not asked since its last point.
         if reporter.reason and (not run.should_stop() or run.stop_reason == reporter.reason):
             run.stop(reporter.reason)  # if it was a search in the block that reported
@@ -96,21 +110,63 @@ def _with_run_identity(trial: Any, study: Any, arguments: dict[str, Any]) -> dic
     return arguments
 
 
+@contextmanager
+def _surviving_storage_errors() -> Iterator[None]:
+    """Each storage raises errors of its own, as for a locked file or a dropped connection."""
+    try:
+        yield
+    except Exception as error:
+        _once.warn(
+            type(error).__name__,
+            f"Optuna has raised {without_credentials(short_repr(error, 200))}. The trial goes on, "
+            "and its next point is reported and judged as usual.",
+        )
+
+
+class _Positions:
+    """Gives each point the step at which it is reported."""
+
+    def __init__(self, align: str, pruner: object) -> None:
+        self._counts = align == "evaluation"
+        self._are_instances = any(c.__name__ == "WilcoxonPruner" for c in type(pruner).__mro__)
+        # Optuna's other pruners follow a curve. One of the user's own may take steps in any order.
+        self._are_ordered = type(pruner).__module__.startswith("optuna.")
+        self.seen = 0
+        self._first: int | None = None  # the fold's first step, and its latest
+        self._latest = self._offset = 0
+        self._taken: set[int] = set()
+
+    def of(self, step: int) -> int | None:
+        """None if Optuna would refuse it: it keeps a step's first value, and has none below 0."""
+        at = self.seen - 1 if self._counts else step if self._are_instances else self._in_fold(step)
+        if at < 0 or at in self._taken:
+            return None
+        self._taken.add(at)
+        return at
+
+    def _in_fold(self, step: int) -> int:
+        """Where steps begin again, a further fold goes on from the last."""
+        if self._first is None:
+            self._first = step
+        elif step == self._first or (self._are_ordered and step < self._latest):
+            self._first, self._offset = step, max(self._taken, default=0) + max(1 - step, 0)
+        self._latest = step
+        return self._offset + step
+
+
 class _Reporter:
     """The stop rule that reports to the trial and asks its pruner."""
 
-    def __init__(self, trial: Any, metric: str | None, align: str) -> None:
+    def __init__(self, trial: Any, metric: str | None, positions: _Positions) -> None:
         self.metric = metric
         self.run: mlmetrics.Run | None = None
         self.reason: str | None = None
-        self._trial, self._align = trial, align
-        self._first: int | None = None  # the fold's first step, and its latest
-        self._latest = self._offset = 0
-        self._reported = -1
+        self._trial, self._positions = trial, positions
+        self._failed: dict[int, float] = {}  # The reports that the storage has not taken.
         self._recorded: set[str] = set()
 
     def start(self) -> None:
-        self._seen = 0  # On a resume, the rule is given all points again.
+        self._positions.seen = 0  # On a resume, the rule is given all points again.
 
     def __deepcopy__(self, memo: object) -> _Reporter:
         return self  # A copy would report to a copy of the trial.
@@ -128,27 +184,25 @@ class _Reporter:
             self._recorded.update(new)
             self.run.log_params(new)
 
+    def report_again(self) -> None:
+        """Give each report that has failed a second try. An error ends that for now."""
+        with _surviving_storage_errors():
+            while self._failed:
+                at, value = self._failed.popitem()
+                self._trial.report(value, at)
+
     def check(self, point: mlmetrics.Point) -> str | None:
-        self._seen += 1
+        self._positions.seen += 1
         if self.run is None:
             return None  # An earlier attempt's point, which an adapter may be about to supersede.
         self.record_params()
-        at = self._position(point.step) if self._align == "step" else self._seen - 1
-        # Optuna keeps the first value of a step, and has no steps below 0.
-        if at > self._reported:
-            self._reported = at
-            self._trial.report(point.value, at)
-            if self.reason is None and self._trial.should_prune():
-                self.reason = (
-                    f"Optuna: pruned at step {point.step}, where {self.metric} is {point.value:g}"
-                )
+        if (at := self._positions.of(point.step)) is not None:
+            self._failed[at] = point.value
+            with _surviving_storage_errors():
+                self._trial.report(point.value, at)
+                del self._failed[at]
+                self.report_again()
+                if self.reason is None and self._trial.should_prune():
+                    where = f"at step {point.step}, where {self.metric} is {point.value:g}"
+                    self.reason = f"Optuna: pruned {where}"
         return self.reason
-
-    def _position(self, step: int) -> int:
-        """The step to report at. Where steps begin again, a further fold goes on from the last."""
-        if self._first is None:
-            self._first = step
-        elif step < self._latest or step == self._first:
-            self._first, self._offset = step, max(self._reported, 0) + max(1 - step, 0)
-        self._latest = step
-        return self._offset + step

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mlmetrics
+from mlmetrics._util.log import WarnOnce
 from mlmetrics.adapters.loop import Loop
 from mlmetrics.stop import Target
 from tests.adapters.digits import Task
@@ -174,6 +175,50 @@ def test_every_fold_reaches_the_pruner(steps, reported):
 
     (trial,) = optimize(objective)
     assert (trial.state, list(trial.intermediate_values)) == (State.PRUNED, list(reported))
+
+
+@pytest.mark.parametrize("method", ["set_trial_intermediate_value", "get_all_trials"])
+def test_pruning_outlasts_an_error_of_the_storage(method, monkeypatch, warnings_):
+    study = optuna.create_study(pruner=optuna.pruners.MedianPruner(1, n_warmup_steps=2))
+
+    def refuse(*arguments, **options):
+        raise ConnectionError("postgresql://me:hunter2@db/studies has gone away")
+
+    def objective(trial):
+        with trial_run(trial, "loss"):
+            for step in range(1, 6):
+                with monkeypatch.context() as patch:
+                    if trial.number and step == 2:
+                        patch.setattr(optuna.storages.InMemoryStorage, method, refuse)
+                    mlmetrics.log("loss", trial.number, step)
+                if mlmetrics.should_stop():
+                    break
+        return trial.number
+
+    monkeypatch.setattr("mlmetrics.adapters.optuna._once", WarnOnce())
+    study.optimize(objective, n_trials=2)
+    trial = study.trials[1]
+    assert (trial.state, sorted(trial.intermediate_values)) == (State.PRUNED, [1, 2, 3])
+    assert [("gone away" in text, "hunter2" in text) for text in warnings_()] == [(True, False)]
+
+
+class OwnPruner(optuna.pruners.BasePruner):
+    def prune(self, study, trial):
+        return False
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("name", ["WilcoxonPruner", "OwnPruner"])
+def test_instance_numbers_reach_the_pruner_unchanged(name):
+    def objective(trial):
+        with trial_run(trial, "cost"):
+            for instance in (4, 0, 7, 2):
+                mlmetrics.log("cost", instance / 2, instance)
+        return 0
+
+    study = optuna.create_study(pruner=getattr(optuna.pruners, name, OwnPruner)())
+    study.optimize(objective, n_trials=1)
+    assert study.trials[0].intermediate_values == {4: 2, 0: 0, 7: 3.5, 2: 1}
 
 
 def test_a_thread_that_a_trial_starts_logs_to_it():
