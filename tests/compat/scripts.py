@@ -6,7 +6,10 @@
 import argparse
 import importlib
 import json
+import os
 import sys
+import typing
+from pathlib import Path
 
 import numpy as np
 
@@ -155,6 +158,38 @@ def introspection(wandb):
     return seen
 
 
+def config_sources(wandb):
+    Path("config-defaults.yaml").write_text("epochs: {value: 7}\nwidth: {desc: units, value: 8}\n")
+    Path("trial.yaml").write_text("wandb_version: 1\nlr: {value: 0.25}\nopt: {value: {beta: 1}}\n")
+    os.environ["WANDB_SWEEP_PARAM_PATH"] = "trial.yaml"
+    wandb.teardown()  # wandb reads its variables once.
+    given = {"lr": 0.5, "width": 16, "opt": {"beta": 0, "name": "adam"}}
+    with wandb.init(project="digits", id="config_sources", config=given) as run:
+        run.config.update({"lr": 9, "seed": 1}, allow_val_change=True)
+        run.log({"loss": run.config.lr})
+        seen = [dict(run.config)]
+    os.remove("config-defaults.yaml")
+    del os.environ["WANDB_SWEEP_PARAM_PATH"]
+    wandb.teardown()
+    return seen
+
+
+def types(wandb):
+    def plot(image: wandb.Image | None, run: wandb.sdk.wandb_run.Run | None) -> list[wandb.Table]:
+        return []
+
+    seen = [typing.Optional[wandb.Artifact] is not None, len(typing.get_type_hints(plot))]  # noqa: UP045
+    errors = wandb.errors
+    kinds = errors.Error, errors.UsageError, errors.CommError, errors.AuthenticationError
+    kinds += wandb.UsageError, wandb.CommError, errors.UnsupportedError
+    seen += [[issubclass(one, other) for one in kinds for other in kinds]]
+    seen += [isinstance(kind, type) for kind in (wandb.Api, wandb.Settings, wandb.sdk.Config)]
+    with wandb.init(project="digits", id="types") as run:
+        run.log({"loss": 1})
+        seen += [isinstance(run, wandb.wandb_sdk.wandb_run.Run)]
+    return seen
+
+
 def summary(run):
     def plain(value):
         return {k: plain(value[k]) for k in value.keys()} if hasattr(value, "keys") else value  # noqa: SIM118
@@ -164,7 +199,7 @@ def summary(run):
 
 SCRIPTS = (
     *(quickstart, steps_and_commits, nested, custom_axes, media, disabled, out_of_order),
-    introspection,
+    *(introspection, config_sources, types),
     unfinished,
 )
 

@@ -14,22 +14,12 @@ import pytest
 
 import mlmetrics
 from mlmetrics.compat import wandb
-from mlmetrics.compat.wandb import _unsupported
 from tests.compat.scripts import SCRIPTS
 from tests.support import ROOT, need, pairs, require, run_script, wait_for
 
 NAMES = [script.__name__ for script in SCRIPTS]
 # The step metrics that the scripts define.
 AXES = {"custom_axes": {"val/acc": "epoch", "val/loss": "epoch"}}
-
-
-@pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("WANDB_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setattr(_unsupported.warnings, "_seen", {})
-    yield
-    wandb.finish()
 
 
 @pytest.fixture(scope="module")
@@ -137,15 +127,17 @@ def test_login_watch_and_plots_never_raise(warnings_):
         wandb.sweep({})
 
 
-def test_a_name_and_notes_can_be_set_later_and_outlast_a_resume(warnings_):
-    with wandb.init(id="a", name="first") as run:
+def test_a_name_notes_and_tags_can_be_set_later_and_outlast_a_resume():
+    with wandb.init(id="a", name="first", tags=["early"]) as run:
         run.name, run.notes = "second", "a lower rate"
         run.tags += ("late",)
     with wandb.init(id="a", resume="must") as run:
-        assert (run.name, run.notes) == ("second", "a lower rate")
+        assert (run.name, run.notes, run.tags) == ("second", "a lower rate", ("early", "late"))
     view = mlmetrics.read().run("a")
     assert (view.name, view.note) == ("second", "a lower rate")
-    assert ["Tags set after" in text for text in warnings_()] == [True]
+    assert view.labels == {"tags": "early,late"}
+    wandb.init(id="a", resume="must", tags=["other"]).finish()
+    assert mlmetrics.read().run("a").labels == {"tags": "other"}
 
 
 @pytest.mark.parametrize(
@@ -193,6 +185,31 @@ def test_a_resumed_run_goes_on_with_its_steps_config_and_summary():
         run.log({"loss": 2.0})
         assert run.summary["loss"] == {"min": 1.0}
     assert history("a") == [(0, 1), (1, 3), (2, 2)]
+
+
+@pytest.mark.parametrize("end", ["wandb.finish()", "os._exit(0)"])
+def test_a_resume_goes_on_from_wandbs_step_whatever_the_step_metrics_have_reached(end):
+    script = f"""
+        import os
+        from mlmetrics.compat import wandb
+        run = wandb.init(id="a", resume="allow")
+        print(run.step, flush=True)
+        run.define_metric("*", step_metric="samples")
+        for step in range(run.step, run.step + 3):
+            run.log({{"loss": step, "samples": 500 * (step + 1)}}, step=step, commit=True)
+        {end}
+    """
+    assert [run_script(script).stdout.strip() for _ in range(2)] == ["0", "3"]
+    assert history("a") == [(500 * (step + 1), step) for step in range(6)]
+
+
+def test_rows_without_numbers_count_for_a_resume_unless_the_history_began_anew():
+    with wandb.init(id="a") as run:
+        run.log({"phase": "warm-up"}, step=40)
+    with wandb.init(id="a", resume="must") as run:
+        assert run.step == 41
+    wandb.init(id="a").finish()
+    assert wandb.init(id="a", resume="must").step == 0
 
 
 def test_an_id_without_resume_starts_the_history_anew():
@@ -244,6 +261,20 @@ def test_a_config_file_is_read_and_a_config_can_be_saved():
     run = wandb.init(config="config.yaml", config_exclude_keys=["note"])
     for saved in (pickle.loads(pickle.dumps(run.config)), copy.deepcopy(run.config)):
         assert (saved.lr, {**saved}) == (0.001, {"lr": 0.001, "depth": 2})
+
+
+def test_a_config_that_cannot_be_read_costs_only_its_defaults(warnings_):
+    Path("config-defaults.yaml").write_text("lr: [")
+    assert dict(wandb.init(config={"depth": 2}).config) == {"depth": 2}
+    assert ["config-defaults.yaml" in text for text in warnings_()] == [True]
+
+
+def test_an_agents_project_and_id_override_the_scripts(monkeypatch):
+    for name, value in {"SWEEP_ID": "s", "PROJECT": "swept", "RUN_ID": "trial"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    assert wandb.init(project="mine", id="fixed").sweep_id == "s"
+    [view] = mlmetrics.read().runs()
+    assert (view.job, view.run_id, view.labels) == ("swept", "trial", {"sweep": "s"})
 
 
 def test_an_uncommitted_value_is_the_one_that_was_logged():

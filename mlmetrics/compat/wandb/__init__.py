@@ -1,33 +1,42 @@
 """wandb's interface for logging, recorded by mlmetrics: `from mlmetrics.compat import wandb`.
 
-docs/migrating.md says what differs. Nothing here imports wandb or contacts its servers.
+Under `mlmetrics run --wandb`, `import wandb` gives this module. docs/migrating.md says what
+differs. Nothing here imports wandb or contacts its servers.
 """
 
 from __future__ import annotations
 
+import json
 import os
-import secrets
 import sys
+import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlmetrics
 from mlmetrics._util.checks import one_of
-from mlmetrics._util.env import env
-from mlmetrics.compat.wandb import _config, _unsupported
-from mlmetrics.compat.wandb._history import Metric
+from mlmetrics._util.env import env, parse_bool
+from mlmetrics.compat.wandb import _config, _modules, _start, _unsupported, errors
+from mlmetrics.compat.wandb._config import Config, Settings
+from mlmetrics.compat.wandb._modules import Api
+from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._run import Identity, Run
-from mlmetrics.compat.wandb._unsupported import Error
-
-if TYPE_CHECKING:
-    from mlmetrics.readers import RunView
+from mlmetrics.compat.wandb._summary import Metric
+from mlmetrics.compat.wandb.errors import CommError, Error, UsageError
 
 __all__ = [
+    "Api",
+    "CommError",
+    "Config",
     "Error",
     "Run",
+    "Settings",
+    "UsageError",
     "config",
     "define_metric",
+    "errors",
     "finish",
     "init",
     "log",
@@ -40,21 +49,13 @@ __all__ = [
 run: Run | None = None
 config = _config.before_init("config")
 summary = _config.before_init("summary")
+_started_by = 0  # The process that has called `init()`. A forked child may start a run of its own.
 
 # The release of wandb whose interface this follows, for scripts that check it.
 __version__ = "0.32.0"
 
-# Names that scripts use in annotations and isinstance().
-Config = _config.Values
-wandb_run = SimpleNamespace(Run=Run)
-sdk = wandb_sdk = SimpleNamespace(wandb_run=wandb_run, wandb_config=SimpleNamespace(Config=Config))
-
-Settings = _config.Settings
-util = SimpleNamespace(generate_id=lambda length=8: secrets.token_hex(length)[:length])
-errors = SimpleNamespace(Error=Error, UsageError=Error, CommError=Error)
-
-_NEEDS_SERVER = ("Api", "agent", "controller", "sweep")
-_CHANGES_WHAT_IS_RECORDED = ("fork_from", "resume_from", "sync_tensorboard", "tensorboard")
+_NEEDS_SERVER = ("agent", "controller", "sweep")
+_CHANGES_WHAT_IS_RECORDED = ("fork_from", "resume_from")
 
 
 def init(
@@ -74,13 +75,18 @@ def init(
     dir: str | os.PathLike[str] | None = None,
     config_include_keys: Iterable[str] | None = None,
     config_exclude_keys: Iterable[str] | None = None,
+    sync_tensorboard: bool | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
     **others: Any,
 ) -> Run:
     """Start a run. `project` is the job and `config` the params; `tags` and `group` are labels.
 
-    An argument that is left out comes from wandb's variable for it, such as WANDB_PROJECT.
+    An argument that is left out comes from `settings`, or from wandb's variable for it, such as
+    WANDB_PROJECT. Under a sweep's agent, its project and run id override the arguments.
     """
-    if run is not None and reinit != "create_new":
+    given = Settings(**_config.to_dict(settings))
+    reinit = given.reinit if reinit is None else reinit
+    if run is not None and _started_by == os.getpid() and reinit != "create_new":
         in_notebook = "ipykernel" in sys.modules
         if reinit in (False, "return_previous") or (
             reinit in (None, "default") and not in_notebook
@@ -93,48 +99,77 @@ def init(
         run.finish()
     for option in filter(others.get, _CHANGES_WHAT_IS_RECORDED):
         _unsupported.warnings.warn(option, f"wandb.init({option}=) does nothing in mlmetrics.")
-    settings = _config.to_dict(others.get("settings"))
-    mode = mode or settings.get("mode") or env("WANDB_MODE") or "online"
+
+    def setting(argument: Any, field: str, variable: str) -> str | None:
+        value = argument or getattr(given, field) or env(f"WANDB_{variable}")
+        return str(value) if value else None
+
+    mode = setting(mode, "mode", "MODE") or "online"
     one_of(mode, "mode", ("online", "offline", "disabled", "shared", "dryrun", "run"))
     if (env("WANDB_DISABLED") or "").lower() in ("true", "1"):
         mode = "disabled"
-    params = _chosen(_config.to_dict(config), config_include_keys, config_exclude_keys)
-    project, id = project or env("WANDB_PROJECT"), id or env("WANDB_RUN_ID")
-    name, notes = name or env("WANDB_NAME"), notes or env("WANDB_NOTES")
-    tags = env("WANDB_TAGS") if tags is None else tags
+    if sweep_id := setting(None, "sweep_id", "SWEEP_ID"):
+        project, id = env("WANDB_PROJECT") or project, env("WANDB_RUN_ID") or id
+    project, id = setting(project, "project", "PROJECT"), setting(id, "run_id", "RUN_ID")
+    group = setting(group, "run_group", "RUN_GROUP")
+    job_type = setting(job_type, "run_job_type", "JOB_TYPE")
+    tags = (given.run_tags or env("WANDB_TAGS")) if tags is None else tags
     tags = tuple(filter(None, tags.split(",") if isinstance(tags, str) else map(str, tags or ())))
-    group, job_type = group or env("WANDB_RUN_GROUP"), job_type or env("WANDB_JOB_TYPE")
-    started = earlier = None
-    if mode != "disabled":
-        resume = "auto" if resume is True else resume or env("WANDB_RESUME")
-        earlier = _earlier_run(project, id, resume)
-        # As in wandb, an id that is used again without `resume` starts that run's history anew.
-        anew = earlier is not None and not resume
-        labels = {"tags": ",".join(tags), "group": group, "job_type": job_type}
-        started = (mlmetrics.Run if reinit == "create_new" else mlmetrics.init)(
-            earlier.job if earlier else project,
-            earlier.run_id if earlier else id,
-            params=params,
-            labels={key: str(value) for key, value in labels.items() if value},
-            resume_step=-1 if anew else None,
-        )
-        project, id, earlier = started.job, started.run_id, None if anew else earlier
+    chosen = _config.parse_config(config, config_exclude_keys, config_include_keys)
+    params, locked = _config.initial(chosen, given)
+
+    labels = {"tags": ",".join(tags), "group": group, "job_type": job_type, "sweep": sweep_id}
+    open_run = partial(
+        mlmetrics.Run if reinit == "create_new" else mlmetrics.init,
+        params=params,
+        labels={key: value for key, value in labels.items() if value},
+    )
+    if mode == "disabled":
+        id = id or _modules.generate_id()
+        started = _start.Started(Recorder(None), project or "uncategorized", id, None)
+    elif mode == "shared" and id:
+        primary = given.x_primary if given.x_primary is not None else env("WANDB_X_PRIMARY")
+        is_primary = primary is None or parse_bool(primary, "x_primary")
+        started = _start.start_shared(open_run, project, id, is_primary=is_primary)
+    else:
+        resume = "auto" if resume is True else setting(resume, "resume", "RESUME")
+        started = _start.start(open_run, project, id, resume)
+
+    earlier = started.earlier
     identity = Identity(
-        project=project or "uncategorized",
-        id=id or util.generate_id(),
-        name=name,
-        notes=notes,
-        tags=tags,
+        project=started.job,
+        id=started.run_id,
+        name=setting(name, "run_name", "NAME") or (earlier.name if earlier else None),
+        notes=setting(notes, "run_notes", "NOTES") or (earlier.note if earlier else None),
+        tags=tuple(filter(None, earlier.labels.get("tags", "").split(","))) if earlier else tags,
         group=group,
         job_type=job_type,
-        entity=entity,
+        entity=setting(entity, "entity", "ENTITY"),
+        sweep_id=sweep_id,
         mode=mode,
-        dir=os.fspath(dir or env("WANDB_DIR") or "."),
+        dir=os.path.abspath(setting(dir, "root_dir", "DIR") or "."),
+        start_time=time.time(),
+        resumed=earlier is not None,
     )
-    new = Run(started, identity, params, earlier, _forget)
+    values = {**_config.nested(earlier.params), **params} if earlier else params
+    new = Run(started.recorder, identity, values, locked, _forget)
+    if tags and tags != new.tags:
+        new.tags = tags
+    if not started.recorder.own and (joined := started.recorder.run):
+        joined.describe(params=params, default=True)
+    if sync_tensorboard or others.get("tensorboard") or given.sync_tensorboard or _tensorboard:
+        new.sync_tensorboard(_tensorboard.get("root"))
     if reinit != "create_new" or run is None:
         _make_current(new)
     return new
+
+
+def attach(attach_id: str) -> Run:
+    """Another process's run, by its `_attach_id`. It becomes the current run."""
+    attached = Run.__new__(Run)
+    attached.__setstate__(json.loads(attach_id))
+    _make_current(attached)
+    return attached
 
 
 def log(data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
@@ -163,9 +198,24 @@ def termlog(string: str = "", *args: Any, **kwargs: Any) -> None:
     print(string, file=sys.stderr)
 
 
+def _patch_tensorboard(*args: Any, root_logdir: str = "", **kwargs: Any) -> None:
+    """`wandb.tensorboard.patch()`: `sync_tensorboard=True` for the current run and later ones."""
+    _tensorboard["root"] = root_logdir or None
+    if run is not None:
+        run.sync_tensorboard(root_logdir or None)
+
+
+_tensorboard: dict[str, str | None] = {}  # Empty unless `patch()` is in force.
+tensorboard = SimpleNamespace(patch=_patch_tensorboard, unpatch=_tensorboard.clear)
+
 termwarn = termerror = termlog
-join = finish
-require = setup = teardown = login
+join, _attach = finish, attach
+require = setup = teardown = ensure_configured = login
+api = SimpleNamespace(api_key="none", default_entity=None)  # Scripts test for a key.
+
+_modules.add_to(sys.modules[__name__])
+sys.modules.update(_modules.by_name(sys.modules[__name__], __name__))
+wandb_sdk = sys.modules[f"{__name__}.sdk"]
 
 
 def __getattr__(name: str) -> Any:
@@ -182,8 +232,8 @@ def _current(function: str) -> Run:
 
 
 def _make_current(new: Run | None) -> None:
-    global run, config, summary
-    run = new
+    global run, config, summary, _started_by
+    run, _started_by = new, os.getpid()
     config = new.config if new else _config.before_init("config")
     summary = new.summary if new else _config.before_init("summary")
 
@@ -191,29 +241,3 @@ def _make_current(new: Run | None) -> None:
 def _forget(finished: Run) -> None:
     if finished is run:
         _make_current(None)
-
-
-def _chosen(
-    params: dict[str, Any], include: Iterable[str] | None, exclude: Iterable[str] | None
-) -> dict[str, Any]:
-    wanted = set(include or params) - set(exclude or ())
-    return {key: value for key, value in params.items() if key in wanted}
-
-
-def _earlier_run(project: str | None, run_id: str | None, resume: Any) -> RunView | None:
-    """The run that has this id. With no id, "auto" takes the latest run if it did not end well."""
-    if resume:
-        one_of(resume, "resume", ("allow", "must", "never", "auto"))
-    project, run_id = project or env("MLMETRICS_JOB"), run_id or env("MLMETRICS_RUN_ID")
-    found = None
-    if run_id or resume == "auto":
-        views = mlmetrics.read().find_runs(project, run_id)
-        views = [v for v in views if project in (None, v.job) and run_id in (None, v.run_id)]
-        found = max(views, key=lambda view: view.start_time, default=None)
-    if found and not run_id and found.state not in ("failed", "lost", "terminated"):
-        found = None
-    if resume == "must" and not found:
-        raise Error(f"resume='must', but there is no run {run_id!r} in {mlmetrics.read().location}")
-    if resume == "never" and found:
-        raise Error(f"resume='never', but there is a run {run_id!r}; give another id")
-    return found

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import json
 import sys
-import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import mlmetrics
-from mlmetrics._core.handle import live_of
-from mlmetrics._model import Objective
-from mlmetrics.compat.wandb._config import Settings, Values
-from mlmetrics.compat.wandb._history import Metric, Rows
-from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Error, Placeholder, warnings
+from mlmetrics._util.log import guard
+from mlmetrics.compat.wandb._config import Config, Settings, nested
+from mlmetrics.compat.wandb._history import Rows
+from mlmetrics.compat.wandb._recorder import Recorder
+from mlmetrics.compat.wandb._shared import SharedFile
+from mlmetrics.compat.wandb._summary import Metric
+from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Placeholder
+from mlmetrics.compat.wandb.errors import UsageError
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from mlmetrics.readers import RunView
+    from mlmetrics.compat.wandb._events import EventFiles
 
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """What `init` was told of a run."""
+    """What a run's attributes say of it."""
 
     project: str
     id: str
@@ -34,72 +38,106 @@ class Identity:
     group: str | None
     job_type: str | None
     entity: str | None
+    sweep_id: str | None
     mode: str
     dir: str
+    start_time: float
+    resumed: bool
 
 
 class Run:
-    """A wandb run that records to a `mlmetrics.Run`, or with `mode="disabled"` to nothing."""
+    """A wandb run that records to a `mlmetrics.Run`, or with `mode="disabled"` to nothing.
 
-    url = project_url = sweep_id = sweep_url = None
+    It can be pickled, and any process may log to it. Only the one that has started it ends it.
+    """
+
+    __module__ = "mlmetrics.compat.wandb"  # as pickles name it
+
+    url = project_url = sweep_url = None
 
     def __init__(
         self,
-        run: mlmetrics.Run | None,
+        recorder: Recorder,
         identity: Identity,
         config: dict[str, Any],
-        earlier: RunView | None,
+        locked: Collection[str],
         on_finish: Callable[[Run], None],
     ) -> None:
-        self._run, self._on_finish, self._finished = run, on_finish, False
-        self._dir = Path(identity.dir, "wandb", f"run-{identity.id}", "files").absolute()
-        self._rows = Rows(self._record, self._set_objective)
-        self._name, self._notes = identity.name, identity.notes
-        self.project, self.id, self.entity = identity.project, identity.id, identity.entity
-        self.group, self.job_type, self._tags = identity.group, identity.job_type, identity.tags
-        self.disabled, self.offline = run is None, identity.mode == "offline"
-        self.settings = self._settings = Settings(
-            mode=identity.mode, project=identity.project, run_id=identity.id
-        )
-        self.start_time = time.time()
-        self.resumed = earlier is not None
-        if earlier is not None:
-            self._rows.restore(earlier.histories())
-            self._name, self._notes = self._name or earlier.name, self._notes or earlier.note
-            config = {**_nested(earlier.params), **config}
+        self._attach(recorder, identity)
+        self._on_finish: Callable[[Run], None] | None = on_finish
+        self.config = Config(lambda: config, self._log_params, locked)
+        if recorder.own:
+            self._rows = Rows(recorder, drops_earlier_steps=identity.mode != "shared")
+            if identity.resumed:
+                self._rows.resume()
+            else:
+                self._rows.start_anew()
+            self._describe()
+            recorder.before_end(self._end)
         self.starting_step = self._rows.step
-        self.config = Values(config, run.log_params if run else None)
-        self.summary = Values(self._rows.summary, self._rows.set_summary)
-        self._describe()
-        if run:
-            live_of(run).on_end.append(self._rows.flush)
+
+    def _attach(self, recorder: Recorder, identity: Identity) -> None:
+        self._recorder, self._identity = recorder, identity
+        self._finished = self._has_ended = False  # by the script's call; in any way
+        self._on_finish = None
+        self._events: EventFiles | None = None
+        self.project, self.id, self.entity = identity.project, identity.id, identity.entity
+        self.group, self.job_type = identity.group, identity.job_type
+        self.sweep_id, self.resumed = identity.sweep_id, identity.resumed
+        self.start_time, self.starting_step = identity.start_time, 0
+        self.disabled, self.offline = identity.mode == "disabled", identity.mode == "offline"
+        self.settings = self._settings = Settings(
+            mode=identity.mode,
+            project=identity.project,
+            run_id=identity.id,
+            run_name=self.name,
+            files_dir=str(self._dir),
+        )
+        self.summary = Config(lambda: self._rows.summary(), lambda v: self._rows.set_summary(v))
+
+    # These two are made on first use, so that loading a model that holds a run reads no journal.
+    @cached_property
+    def _rows(self) -> Rows:
+        rows = Rows(self._recorder)
+        rows.join()
+        return rows
+
+    @cached_property
+    def config(self) -> Config:
+        file = SharedFile(self._recorder.shared, "config")
+        with file.locked():
+            values = file.read_if_changed()
+        if values is None:
+            view = self._recorder.view()
+            values = nested(view.params) if view else {}
+        return Config(lambda: values, self._log_params)
 
     @property
     def name(self) -> str:
-        return self._name or self.id
+        return self._identity.name or self.id
 
     @name.setter
     def name(self, name: str) -> None:
-        self._name = name
+        self._identity = replace(self._identity, name=name and str(name))
         self._describe()
 
     @property
     def notes(self) -> str | None:
-        return self._notes
+        return self._identity.notes
 
     @notes.setter
     def notes(self, notes: str) -> None:
-        self._notes = notes
+        self._identity = replace(self._identity, notes=notes and str(notes))
         self._describe()
 
     @property
     def tags(self) -> tuple[str, ...]:
-        return self._tags
+        return self._identity.tags
 
     @tags.setter
     def tags(self, tags: Iterable[str]) -> None:
-        self._tags = tuple(tags)
-        warnings.warn("tags", "Tags set after wandb.init() are not recorded; pass it tags=.")
+        self._identity = replace(self._identity, tags=tuple(map(str, tags)))
+        self._recorder.set_labels(tags=",".join(self.tags))
 
     @property
     def step(self) -> int:
@@ -116,6 +154,18 @@ class Run:
         self._dir.mkdir(parents=True, exist_ok=True)
         return str(self._dir)
 
+    @property
+    def _dir(self) -> Path:
+        return Path(self._identity.dir, "wandb", f"run-{self.id}", "files")
+
+    @property
+    def _attach_id(self) -> str:
+        """What Lightning passes to `wandb.attach()` in the processes that it spawns."""
+        return json.dumps(self.__getstate__())
+
+    def _label(self, *args: Any, **kwargs: Any) -> None:
+        """Transformers calls this, for wandb's telemetry."""
+
     def get_url(self) -> None:
         """A run has no web page."""
 
@@ -127,7 +177,7 @@ class Run:
     def log(self, data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
         """Add values to the step's row. With neither `step` nor `commit`, the row is committed."""
         if self._finished:
-            raise Error(f"run {self.id!r} has finished; start another with wandb.init()")
+            raise UsageError(f"run {self.id!r} has finished; start another with wandb.init()")
         self._rows.log(data, step, commit)
 
     def define_metric(
@@ -146,32 +196,56 @@ class Run:
         metric = Metric(name, axis, kinds, goal, step_sync)
         return self._rows.define(metric, overwrite=bool(overwrite))
 
+    def sync_tensorboard(self, root: str | None = None) -> None:
+        """Record what TensorBoard writers write, if they are created from now on."""
+        from mlmetrics.compat.wandb._events import EventFiles
+
+        if self._recorder.run:
+            self._events = self._events or EventFiles(self._recorder, self._rows)
+            self._events.follow(root)
+
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         """End the run. An `exit_code` other than 0 makes it `failed`."""
-        if not (self._close() and self._run):
+        if not (self._close() and (run := self._recorder.own)):
             return
         if exit_code:
             error = SystemExit(exit_code)
             error.__context__ = sys.exc_info()[1]  # In an `except` block, that says more.
-            live_of(self._run).outcome.fail(error)
-        self._run.finish("failed" if exit_code else None)
+            self._recorder.fail(error)
+        run.finish("failed" if exit_code else None)
 
     join = finish
 
     def __enter__(self) -> Self:
-        if self._run:
-            self._run.__enter__()
+        if run := self._recorder.own:
+            run.__enter__()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._close()
-        if self._run:
-            self._run.__exit__(kind, error, traceback)
+        if run := self._recorder.own:
+            run.__exit__(kind, error, traceback)
 
     def __getattr__(self, name: str) -> Placeholder:
         if name not in UNSUPPORTED:
             raise AttributeError(f"a run of mlmetrics.compat.wandb has no attribute {name!r}")
         return Placeholder(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The config may hold secrets, so it does not go into what may be a saved model.
+        file = SharedFile(self._recorder.shared, "config")
+        with file.locked(), suppress(ValueError):  # It may contain itself.
+            file.write(self.config.as_dict())
+        directory = self._recorder.directory
+        return {"version": 1, "journal": directory and str(directory), **asdict(self._identity)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = {name: state[name] for name in Identity.__dataclass_fields__}
+        identity = Identity(**{**fields, "tags": tuple(state["tags"])})
+        self._attach(Recorder(state["journal"] and Path(state["journal"])), identity)
+
+    def __copy__(self) -> Self:
+        return self
 
     def __deepcopy__(self, copied: object) -> Self:
         return self  # A copied model or callback must go on logging to this run.
@@ -179,34 +253,35 @@ class Run:
     def __repr__(self) -> str:
         return f"Run(project={self.project!r}, id={self.id!r}, name={self.name!r})"
 
-    def _record(self, values: Mapping[str, float], step: int) -> None:
-        if self._run:
-            self._run.log_many(values, step)
+    def _log_params(self, params: dict[str, Any]) -> None:
+        if run := self._recorder.run:
+            run.log_params(params)
 
     def _describe(self) -> None:
-        if self._run:
-            name, note = (str(text) if text else None for text in (self._name, self._notes))
-            self._run.describe(name=name, note=note)
-
-    def _set_objective(self, objective: Objective) -> None:
-        if self._run:
-            self._run.describe(objective=objective, default=True)
+        if run := self._recorder.run:
+            run.describe(name=self._identity.name or None, note=self._identity.notes or None)
 
     def _close(self) -> bool:
         if self._finished:
             return False
         self._finished = True
-        self._rows.flush()
-        self._on_finish(self)
+        if self._recorder.own:
+            self._end()
+        else:
+            if self._events and self._identity.mode == "shared":
+                self._events.end()
+            self._rows.flush()
+        if self._on_finish:
+            self._on_finish(self)
         return True
 
-
-def _nested(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Undoes the flattening of params."""
-    config: dict[str, Any] = {}
-    for name, value in params.items():
-        branch, rest = config, name
-        while "." in rest and isinstance(branch.setdefault(rest.partition(".")[0], {}), dict):
-            branch, rest = branch[rest.partition(".")[0]], rest.partition(".")[2]
-        branch[rest] = value
-    return config
+    def _end(self) -> None:
+        """The last chance to record, in the process that owns the run."""
+        if self._has_ended:
+            return
+        self._has_ended = True
+        with guard("ending a wandb run"):
+            if self._events:
+                self._events.end()
+            self._rows.end()
+        self._recorder.shared.remove()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, Union
 
 from mlmetrics._util.log import WarnOnce
 
@@ -12,17 +13,13 @@ warnings = WarnOnce()
 # By the names that the module and a run have for them.
 UNSUPPORTED = {
     *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Histogram", "Html", "Image", "ImageMask"),
-    *("Molecule", "Object3D", "Plotly", "Video", "box3d", "data_types", "sklearn", "visualize"),
-    *("EvalTable", "JoinedTable", "Table", "plot", "plot_table"),
+    *("Molecule", "Object3D", "Plotly", "Video", "box3d", "sklearn", "visualize"),
+    *("EvalTable", "JoinedTable", "Table", "plot_table"),
     *("Artifact", "ArtifactTTL", "finish_artifact", "link_artifact", "log_artifact"),
     *("upsert_artifact", "use_artifact", "link_model", "log_model", "use_model"),
-    *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "tensorboard"),
+    *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "gym"),
     *("AlertLevel", "alert", "display", "mark_preempting", "pin_config_keys", "status", "to_html"),
 }
-
-
-class Error(Exception):
-    """What wandb raises for a call that is out of order or has a bad argument."""
 
 
 class Placeholder:
@@ -65,5 +62,27 @@ class Placeholder:
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, Placeholder) and instance._name == self._name
 
+    # Scripts use these names as types: in `wandb.Image | None`, and as a base class.
+    def __or__(self, other: Any) -> Any:
+        return Union[self, other]  # noqa: UP007
+
+    __ror__ = __or__
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (_Subclass,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By its name in the public module, as a pickle names no private class.
+        name = self._name if self._name in UNSUPPORTED else "Plotly"
+        return resolve_name, (f"mlmetrics.compat.wandb:{name}",)
+
+    def __deepcopy__(self, memo: object) -> Placeholder:
+        return self
+
     def __repr__(self) -> str:
         return f"<wandb.{self._name}, not recorded>"
+
+
+class _Subclass(Placeholder):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(type(self).__name__)
