@@ -34,9 +34,9 @@ def trial_run(
     objectives needs, nothing is reported. The other arguments are those of `mlmetrics.init`.
 
     A report writes to the study's storage during the call that logs the point. One that fails is
-    made once more, after the next. If the block trains several folds, each fold's steps are reported
-    after those of the fold before. `WilcoxonPruner` takes steps for instance numbers, and gets
-    them unchanged.
+    made once more, after the next. If the block trains several folds, each fold's steps are
+    reported after those of the fold before. `WilcoxonPruner` takes steps for instance numbers, and
+    gets them unchanged.
 
     The job is the study's name, unless `job=` or MLMETRICS_JOB gives one, and the run id is
     `trial-<number>-<random>`. The trial has both as the user attributes `mlmetrics_job` and
