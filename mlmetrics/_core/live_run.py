@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._core.backend import Backend, Stats
@@ -64,6 +65,11 @@ class LiveRun:
     @property
     def run_id(self) -> str:
         return self.address.run_id
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Those that this process has logged."""
+        return ChainMap(self.writer.params, self.writer.default_params)
 
     @property
     def exit_timeout(self) -> float:

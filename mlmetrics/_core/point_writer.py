@@ -121,6 +121,7 @@ class PointWriter:
         self.on_params: Callable[[Mapping[str, Any], bool], None] | None = None
         self.on_first_point: Callable[[str, int], None] | None = None
         self.default_keys: set[str] = set()
+        self.default_params: dict[str, Any] = {}  # Those that adapters have given.
         self._once = WarnOnce()
         # The step and time of the current measurement. Its points share that time.
         self.step: int | None = None
@@ -233,8 +234,7 @@ class PointWriter:
             message = "log_params() takes a mapping or a config object, such as a dataclass"
             fault = Unusable("mapping", message, TypeError)
             self.reject("params", f"A {type(params).__name__}", fault, 0, lenient=default)
-        if not default:
-            self.params.update(taken)
+        (self.default_params if default else self.params).update(taken)
         if self.on_params:
             self.on_params(taken, default)
         closed = self.append(b"".join(notes)) if notes else None

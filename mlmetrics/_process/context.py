@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,6 +18,8 @@ class NamedRun(Protocol):
     def job(self) -> str: ...
     @property
     def run_id(self) -> str: ...
+    @property
+    def params(self) -> Mapping[str, object]: ...
 
 
 # The run of the innermost `with` block of this thread or task.

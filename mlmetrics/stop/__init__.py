@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mlmetrics._model import Point, is_other_rank
@@ -28,7 +29,12 @@ __all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]
 
 
 class Rule(Protocol):
-    """A stop rule. Each run gets a deep copy; a resumed run first replays its points to it."""
+    """A stop rule. Each run gets a deep copy; a resumed run first replays its points to it.
+
+    One whose `check` raises is dropped with a warning, and an error in another method is a warning.
+    With `init(defer=True)`, `check` is called from another thread once the value has left the
+    device. If the rule has `synchronous = True`, the call that logs its metric waits and calls it.
+    """
 
     @property
     def metric(self) -> str | None:
@@ -199,7 +205,12 @@ class MedianStop(_BuiltinRule):
     Those are the runs in `reader` that finished, or that a Plateau, Target or Budget ended. Nothing
     stops until there are `min_runs` of them, or before step `warmup`. Where runs evaluate at
     different steps, `align="evaluation"` numbers the points from 0 and uses that for the step.
-    The runs are read in the background, so the loop never waits for them.
+    With `within`, only the runs that have the same values of these params count, as in a sweep
+    over several tasks.
+
+    The runs are read in the background, every 5 seconds or less often if that is slow. `init()`
+    waits for the first reading, for up to 1 second from a server or 10 from a directory, and so
+    does an adapter when it resumes a run. While the source is down, the last reading is used.
     """
 
     _memory = ("_seen", "_best")
@@ -213,6 +224,7 @@ class MedianStop(_BuiltinRule):
         min_runs: int = 5,
         warmup: int = 0,
         align: str = "step",
+        within: str | Iterable[str] = (),
     ) -> None:
         if not callable(getattr(reader, "runs", None)):
             raise TypeError(
@@ -226,6 +238,7 @@ class MedianStop(_BuiltinRule):
         self.min_runs = whole(min_runs, "min_runs", 1)
         self.warmup = whole(warmup, "warmup", 0)
         self.align = align
+        self.within = _param_names(within) or None
         self._seen = 0
         self._best: float | None = None
         self._cache: CurveCache = {}
@@ -242,13 +255,13 @@ class MedianStop(_BuiltinRule):
         return {k: v for k, v in vars(self).items() if k not in ("_others", "_cache")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_cache": {}, **state})
+        vars(self).update({"_cache": {}, "within": None, **state})
         self._others = self._new_others()
 
     def start(self) -> None:
         """Begin to read the current run's job in the background."""
         if run := context.entered.get(None):
-            self._others.start(run.job, run.run_id)
+            self._others.start(run)
 
     def close(self) -> None:
         self._others.stop()
@@ -258,7 +271,9 @@ class MedianStop(_BuiltinRule):
         self._best = best.value if best else None
 
     def _new_others(self) -> OtherRuns:
-        return OtherRuns(self.reader, self.metric, self.align, _ended_normally, self._cache)
+        return OtherRuns(
+            self.reader, self.metric, self.align, self.within or (), _ended_normally, self._cache
+        )
 
     def check(self, point: Point) -> str | None:
         at = point.step if self.align == "step" else self._seen
@@ -275,10 +290,11 @@ class MedianStop(_BuiltinRule):
         median = self._others.median(at)
         if median is None or not beats(median, best, self.mode):
             return None
+        alike = f" with the same {' and '.join(self.within)}" if self.within else ""
         return reason(
             "MedianStop",
             f"the best {self.metric} by step {point.step}, {best:g}, is worse than "
-            f"the median of the job's other runs, {median:g}",
+            f"the median of the job's other runs{alike}, {median:g}",
         )
 
 
@@ -305,6 +321,13 @@ def _name(metric: object) -> str:
         raise problem.error(
             f"metric: {problem}, as in 'val/loss'; got {short_repr(metric)}"
         ) from None
+
+
+def _param_names(within: Any) -> tuple[str, ...]:
+    names = (within,) if isinstance(within, str) or not isinstance(within, Iterable) else (*within,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise TypeError(f"within must name params, as in ['task'], not {short_repr(within)}")
+    return names
 
 
 def _points(count: int) -> str:

@@ -235,7 +235,8 @@ def test_median_stop_scans_no_curve_once_the_run_has_outlasted_the_others():
         __iter__ = None
 
     rule = median_stop()
-    rule._others._has_read, rule._others._curves = True, [Unscannable({1: 0.0}), Unscannable()]
+    rule._others._has_read = True
+    rule._others._groups = {(): [Unscannable({1: 0.0}), Unscannable()]}
     assert rule.check(Point(2, 1.0, 0.0)) is None
     assert rule.check(Point(1, 1.0, 0.0))
 
