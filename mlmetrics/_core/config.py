@@ -31,6 +31,7 @@ from mlmetrics._util.env import (
     parse_bool,
     positive_seconds,
     seconds,
+    users_path,
 )
 from mlmetrics._util.log import logger, short_repr
 
@@ -188,7 +189,7 @@ def _root(directory: object, source: str) -> Path:
         raise ValueError(
             f"{source} must be a directory of the file system; to send runs elsewhere, add a sink"
         )
-    root = Path(os.path.expanduser(directory))
+    root = users_path(directory)
     try:
         return root.absolute()
     except OSError as error:  # The working directory is gone. The journal will say so.

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -40,9 +40,15 @@ class DeferredWriter(PointWriter):
     """
 
     def __init__(
-        self, output: RecordOutput, *, strict: bool = False, observers: Observers | None = None
+        self,
+        output: RecordOutput,
+        *,
+        strict: bool = False,
+        observers: Observers | None = None,
+        at_once: Collection[str] = (),
     ) -> None:
         super().__init__(output, strict=strict, observers=observers)
+        self._at_once = at_once  # The names whose observers must be called by the logging call.
         self._queue: deque[_Measurement] = deque()
         self._queued = 0
         self._last_watched: _Measurement | None = None
@@ -114,6 +120,11 @@ class DeferredWriter(PointWriter):
         transfers = {x.transfer for point in points for x in point[1:] if type(x) is Pending}
         if not (points and (transfers or self._queue)):
             return super()._record(points, now)
+        if self._at_once and any(entry.name in self._at_once for entry, _, _ in points):
+            self.wait()
+            wait_until(lambda: all(transfer.is_ready() for transfer in transfers), math.inf)
+            self._write_arrived(_Measurement(points, now, transfers, self._queued), transfers)
+            return None
         with suppress(IndexError):
             while self._queued + len(points) - (oldest := self._queue[0]).first > MAX_WAITING:
                 if not self._wait_for(oldest):

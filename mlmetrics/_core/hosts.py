@@ -1,4 +1,4 @@
-"""Tells a run's outcome of the exceptions that a notebook, Hydra or Optuna catches."""
+"""Tells a run's outcome of the exceptions that a notebook, Hydra, Ray or Optuna catches."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from mlmetrics._core.live_run import LiveRun
-from mlmetrics._host import calls, frames, hydra_jobs
+from mlmetrics._host import calls, frames, hydra_jobs, ray_workers
 from mlmetrics._host.interrupts import suppress
 from mlmetrics._process.failure import PRUNED, Failure, failure_of
 from mlmetrics._util.log import guard
@@ -24,6 +24,8 @@ def follow(run: LiveRun) -> None:
             _follow_cells(run)
         if "hydra" in sys.modules:
             _end_with_hydra_job(run)
+        if "ray.train" in sys.modules:
+            _end_with_ray_worker(run)
         if "optuna" in sys.modules and not run.settings.implicit:  # which may span many trials
             _follow_trial(run)
 
@@ -56,6 +58,16 @@ def _end_with_hydra_job(run: LiveRun) -> None:
             run.finish(failure=failure_of(error))
 
     hydra_jobs.watch(finish)
+
+
+def _end_with_ray_worker(run: LiveRun) -> None:
+    def finish(error: BaseException | None, is_cut_short: bool) -> None:
+        with guard(_FOLLOWING):
+            run.finish(
+                "terminated" if is_cut_short and not error else None, None, failure_of(error)
+            )
+
+    ray_workers.on_train_end(finish)
 
 
 def _follow_trial(run: LiveRun) -> None:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._host import ray_workers
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._util.log import short_repr
 
@@ -21,7 +22,12 @@ def env(name: str) -> str | None:
 
 
 def default_root() -> Path:
-    return Path(os.path.expanduser(env("MLMETRICS_DIR") or DEFAULT_DIR))
+    return users_path(env("MLMETRICS_DIR") or DEFAULT_DIR)
+
+
+def users_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. A relative one is not taken from a Ray worker's temporary directory."""
+    return Path(ray_workers.start_directory(), os.path.expanduser(path))
 
 
 def seconds(value: Any, source: str) -> float:

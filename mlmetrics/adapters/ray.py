@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,8 +10,9 @@ from typing import Any
 
 import mlmetrics
 from mlmetrics._core.handle import live_of
+from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.measures import mode_from_name
-from mlmetrics._util.env import default_root, env
+from mlmetrics._util.env import env
 from mlmetrics._util.log import needs, short_repr
 from mlmetrics.adapters._common.versions import warn_if_old
 
@@ -42,7 +42,12 @@ def trial_run(
 
     `config` is recorded as its params, and each point of `metric` is reported to Tune, with its
     `step`. With None for `metric`, call `tune.report` yourself. `save(directory)` writes a
-    checkpoint for each report. The other arguments are those of `mlmetrics.init`.
+    checkpoint for each report, and an error in it fails the trial. The other arguments are those
+    of `mlmetrics.init`. Outside Tune this gives a plain run.
+
+    By default the job is MLMETRICS_JOB, else the experiment's name, and the run has the trial's id
+    and name. Its objective is `metric`, if that name says whether less or more is better. Ray's
+    killing of a stopped trial's process is delayed by up to 60 seconds, for the run's sinks.
     """
     if not (metric is None or (metric and isinstance(metric, str))):
         raise TypeError(f"metric must be a metric's name or None, not {short_repr(metric)}")
@@ -76,16 +81,12 @@ def trial_run(
 
 
 def _with_run_identity(context: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    arguments = {
+    return {
         "job": env("MLMETRICS_JOB") or context.get_experiment_name(),
         "run_id": context.get_trial_id(),
         "name": context.get_trial_name(),
-        "dir": default_root(),
         **{key: value for key, value in arguments.items() if value is not None},
     }
-    # Ray runs a trial in a temporary directory.
-    start = env("TUNE_ORIG_WORKING_DIR") or ""
-    return {**arguments, "dir": os.path.join(start, os.path.expanduser(arguments["dir"]))}
 
 
 def _resume(run: mlmetrics.Run) -> None:
@@ -103,18 +104,16 @@ def _delaying_teardown() -> Iterator[None]:
 
     Ray joins the trainable's thread with a timeout of 0, which leaves no time to finish the run.
     """
-    thread, ended = threading.current_thread(), threading.Event()
-    join = thread.join
+    ended = threading.Event()
 
-    def wait_and_join(timeout: float | None = None) -> Any:
+    def wait(*_: object, **__: object) -> None:
         ended.wait(_SECONDS_TO_END)
-        return join(timeout)
 
-    vars(thread)["join"] = wait_and_join
+    patch = MethodPatch(threading.current_thread(), "join", wait, compiled=False)
     try:
         yield
     finally:
-        vars(thread).pop("join", None)
+        patch.remove()
         ended.set()
 
 
@@ -128,6 +127,8 @@ class _ReportFailed(BaseException):
 
 class _Reporter:
     """The stop rule that reports to Tune. Tune stops a trial by raising SystemExit from there."""
+
+    synchronous = True  # Tune pauses and stops the thread that reports, and `save` reads the model.
 
     def __init__(self, metric: str | None, save: Callable[[str], object] | None) -> None:
         self.metric, self._save = metric, save

@@ -10,6 +10,7 @@ import signal
 import socket
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import ray
@@ -79,6 +80,41 @@ def interrupted(config):
                     tune.report({}, checkpoint=tune.Checkpoint.from_directory(directory))
 
 
+def deferred(config):
+    """It notes the epoch of each checkpoint, and the last one that it has begun."""
+    import jax
+
+    work = jax.jit(lambda x: jax.lax.fori_loop(0, 8, lambda _, y: jax.numpy.tanh(y @ y), x).mean())
+
+    def save(directory):
+        with open(HERE / "saved-at", "a") as file:
+            print(epoch, file=file)
+
+    with trial_run(config, "loss", save=save, defer=True):
+        for epoch in range(1, 30):
+            (HERE / "begun").write_text(str(epoch))
+            mlmetrics.log("other", work(jax.numpy.ones((300, 300))), epoch)
+            mlmetrics.log("loss", work(jax.numpy.ones((300, 300))), epoch)
+
+
+def worker(config):
+    """A script as Ray Train's users write it, with no finish()."""
+    mlmetrics.init("train", config["id"])
+    mlmetrics.log("loss", 0.5, 1)
+    if config["id"] == "raises":
+        raise MemoryError("out of memory")
+
+
+def train_workers():
+    from ray import train
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    for name in ("returns", "raises"):
+        where = train.RunConfig(name=name, storage_path=str(HERE / "results"))
+        with suppress(train.TrainingFailedError):
+            DataParallelTrainer(worker, train_loop_config={"id": name}, run_config=where).fit()
+
+
 class Reports(tune.Callback):
     """Not the results' own table, from which a restart can drop rows that were not yet synced."""
 
@@ -90,7 +126,7 @@ class Reports(tune.Callback):
             self.of_trial[trial.trial_id].append((result["step"], result[name]))
 
 
-def search(name, trainable, space, *, failures=0, **options):
+def search(name, trainable, space, *, failures=0, stop=None, **options):
     """Each trial's id, its reports of the loss, and its error."""
     reports = Reports()
     results = tune.Tuner(
@@ -101,6 +137,7 @@ def search(name, trainable, space, *, failures=0, **options):
             name=name,
             storage_path=str(HERE / "results"),
             failure_config=tune.FailureConfig(max_failures=failures),
+            stop=stop,
             verbose=0,
             callbacks=[reports],
         ),
@@ -135,6 +172,8 @@ def main(gateway):
 
     space = {"how": tune.grid_search(["saved", "reported", "moved"])}
     seen["restarts"] = search("restarts", interrupted, space, failures=1, reuse_actors=True)
+    search("deferred", deferred, {}, stop={"training_iteration": 3})
+    train_workers()
     Path("seen.pickle").write_bytes(pickle.dumps(seen))
     runpy.run_path(str(ROOT / "integrations/examples/ray/tune_digits.py"))["main"](["--trials=1"])
 

@@ -22,7 +22,7 @@ ISOLATED += ["sh", "-c", 'PATH="$PATH:/usr/sbin" ip link set lo up && "$@"', "sh
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     """What Tune has seen, by search, and the reader of the runs."""
-    need("ray", "keras", "torch", "tensorflow", "sklearn")
+    need("ray", "keras", "torch", "tensorflow", "sklearn", "jax")
     try:
         subprocess.run([*ISOLATED, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
@@ -65,6 +65,25 @@ def test_asha_stops_the_same_trials_at_the_same_steps_in_every_framework(searche
         for name in ("val/loss", "val/accuracy", "train/loss", "epoch"):
             expected = [(s, pytest.approx(v, rel=1e-4)) for s, v in pairs(other.history(name))]
             assert pairs(view.history(name)) == expected
+
+
+def test_defer_does_not_change_when_a_trial_saves_and_stops(searched):
+    [view], folder = runs(searched, "deferred"), searched[1]
+    saved, begun = ((folder / name).read_text().split() for name in ("saved-at", "begun"))
+    assert (saved, begun) == (["1", "2", "3"], ["3"])
+    assert (view.state, view.metrics["loss"].count, view.metrics["other"].count) == (
+        "stopped",
+        3,
+        3,
+    )
+
+
+def test_a_worker_of_ray_train_records_to_the_drivers_directory_and_ends_its_run(searched):
+    ends = {view.run_id: (view.state, str(view.error)) for view in runs(searched, "train")}
+    assert ends == {
+        "returns": ("finished", "None"),
+        "raises": ("failed", "MemoryError: out of memory (at step 1)"),
+    }
 
 
 def test_trials_on_two_nodes_reach_one_store_even_if_ray_kills_them(searched):
