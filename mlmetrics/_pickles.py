@@ -61,6 +61,10 @@ def sink_state(old: dict[str, Any]) -> dict[str, Any]:
     return {"arguments": arguments, "attributes": public}
 
 
+def _wandb_config(values: dict[str, Any]) -> Any:
+    return _public("mlmetrics.compat.wandb", "Config")()(lambda: values)
+
+
 # For each old module under `mlmetrics`, what gives each of its names today.
 _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "_config": {"Settings": lambda: SimpleNamespace},
@@ -69,6 +73,10 @@ _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "_process.family": {"Address": lambda: _Fields},
     "_ranks": {"Group": lambda: _Fields},
     "_run": {"_unpickle": lambda: _first_run},
+    "compat.wandb._config": {
+        "Settings": _public("mlmetrics.compat.wandb", "Settings"),
+        "Values": lambda: _wandb_config,
+    },
 }
 # Names that have gone from a module that is still there.
 _GONE: dict[str, dict[str, Callable[[], Any]]] = {

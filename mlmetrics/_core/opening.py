@@ -16,7 +16,7 @@ from mlmetrics._core.point_writer import NullOutput, PointWriter
 from mlmetrics._core.ranks import Group
 from mlmetrics._core.recording import Recording
 from mlmetrics._model.params import as_mapping
-from mlmetrics._process import children, context, lifecycle
+from mlmetrics._process import children, context, lifecycle, supervisor
 from mlmetrics._process.failure import failure_of
 from mlmetrics._util.env import env
 from mlmetrics._util.log import guard
@@ -71,6 +71,7 @@ def open_run(run: LiveRun, params: Any = None) -> LiveRun:
     run.outcome.state, run.is_published = None, False
     try:
         try:
+            supervisor.report_open(backend.address.directory, run.sinks)
             if recording and run.sinks:
                 recording.send_to(run.sinks)
             if run.outcome.stop_reason:
@@ -108,13 +109,13 @@ def _as_handle(run: LiveRun, backend: ParentBackend) -> LiveRun:
 
 
 def _writer(run: LiveRun, backend: Backend) -> PointWriter:
-    kind = PointWriter
-    if run.settings.defer:
-        from mlmetrics._core.deferred_writer import DeferredWriter
+    strict, observers = run.settings.strict, run.rules.observers if run.rules else {}
+    if not run.settings.defer:
+        return PointWriter(backend.output, strict=strict, observers=observers)
+    from mlmetrics._core.deferred_writer import DeferredWriter
 
-        kind = DeferredWriter
-    observers = run.rules.observers if run.rules else {}
-    return kind(backend.output, strict=run.settings.strict, observers=observers)
+    at_once = {rule.metric for rule in run.given_rules if getattr(rule, "synchronous", False)}
+    return DeferredWriter(backend.output, strict=strict, observers=observers, at_once=at_once)
 
 
 def _record_sample(writer: PointWriter, sample: Mapping[str, float]) -> None:

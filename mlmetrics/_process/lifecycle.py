@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mlmetrics._host import program
-from mlmetrics._process import children, context, forks
+from mlmetrics._process import children, context, forks, supervisor
 from mlmetrics._process.failure import HIDDEN_EXIT, Failure, failure_of
 from mlmetrics._process.sigterm import SigtermWatch
 from mlmetrics._util.log import guard
@@ -82,6 +82,7 @@ def unregister(run: OpenRun) -> None:
     with _lock:
         if run in _open:
             _open.remove(run)
+            supervisor.report_end(run.address.directory)
             if run.is_published:
                 publish()
             if not _open:

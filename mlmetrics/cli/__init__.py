@@ -23,6 +23,7 @@ __all__ = ["main"]
 # Modules of _commands/, with `add_arguments(parser)` and `run(args)`, which gives the exit status.
 # The first line of its docstring is its entry in --help, and the rest follows its own options.
 _COMMANDS: tuple[str, ...] = (
+    "run",
     "runs",
     "show",
     "watch",

@@ -263,6 +263,12 @@ def test_a_config_file_is_read_and_a_config_can_be_saved():
         assert (saved.lr, {**saved}) == (0.001, {"lr": 0.001, "depth": 2})
 
 
+def test_a_config_that_the_last_release_pickled_loads():
+    script = "import pickle, sys; c = pickle.load(open(sys.argv[1], 'rb')); print(type(c), c.lr)"
+    done = run_script(script, ROOT / "tests/fixtures/pickles-0.2.0/wandb_config.pickle")
+    assert done.stdout == "<class 'mlmetrics.compat.wandb.Config'> 0.1\n"
+
+
 def test_a_config_that_cannot_be_read_costs_only_its_defaults(warnings_):
     Path("config-defaults.yaml").write_text("lr: [")
     assert dict(wandb.init(config={"depth": 2}).config) == {"depth": 2}

@@ -18,12 +18,12 @@ from typing import Any
 import mlmetrics
 from mlmetrics._util.checks import one_of
 from mlmetrics._util.env import env, parse_bool
-from mlmetrics.compat.wandb import _config, _modules, _start, _unsupported, errors
-from mlmetrics.compat.wandb._config import Config, Settings
+from mlmetrics.compat.wandb import _modules, _start, _unsupported, _values, errors
 from mlmetrics.compat.wandb._modules import Api
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._run import Identity, Run
 from mlmetrics.compat.wandb._summary import Metric
+from mlmetrics.compat.wandb._values import Config, Settings
 from mlmetrics.compat.wandb.errors import CommError, Error, UsageError
 
 __all__ = [
@@ -47,8 +47,8 @@ __all__ = [
 
 # The current run, and its config and summary.
 run: Run | None = None
-config = _config.before_init("config")
-summary = _config.before_init("summary")
+config = _values.before_init("config")
+summary = _values.before_init("summary")
 _started_by = 0  # The process that has called `init()`. A forked child may start a run of its own.
 
 # The release of wandb whose interface this follows, for scripts that check it.
@@ -84,7 +84,7 @@ def init(
     An argument that is left out comes from `settings`, or from wandb's variable for it, such as
     WANDB_PROJECT. Under a sweep's agent, its project and run id override the arguments.
     """
-    given = Settings(**_config.to_dict(settings))
+    given = Settings(**_values.to_dict(settings))
     reinit = given.reinit if reinit is None else reinit
     if run is not None and _started_by == os.getpid() and reinit != "create_new":
         in_notebook = "ipykernel" in sys.modules
@@ -115,8 +115,8 @@ def init(
     job_type = setting(job_type, "run_job_type", "JOB_TYPE")
     tags = (given.run_tags or env("WANDB_TAGS")) if tags is None else tags
     tags = tuple(filter(None, tags.split(",") if isinstance(tags, str) else map(str, tags or ())))
-    chosen = _config.parse_config(config, config_exclude_keys, config_include_keys)
-    params, locked = _config.initial(chosen, given)
+    chosen = _values.parse_config(config, config_exclude_keys, config_include_keys)
+    params, locked = _values.initial(chosen, given)
 
     labels = {"tags": ",".join(tags), "group": group, "job_type": job_type, "sweep": sweep_id}
     open_run = partial(
@@ -151,7 +151,7 @@ def init(
         start_time=time.time(),
         resumed=earlier is not None,
     )
-    values = {**_config.nested(earlier.params), **params} if earlier else params
+    values = {**_values.nested(earlier.params), **params} if earlier else params
     new = Run(started.recorder, identity, values, locked, _forget)
     if tags and tags != new.tags:
         new.tags = tags
@@ -234,8 +234,8 @@ def _current(function: str) -> Run:
 def _make_current(new: Run | None) -> None:
     global run, config, summary, _started_by
     run, _started_by = new, os.getpid()
-    config = new.config if new else _config.before_init("config")
-    summary = new.summary if new else _config.before_init("summary")
+    config = new.config if new else _values.before_init("config")
+    summary = new.summary if new else _values.before_init("summary")
 
 
 def _forget(finished: Run) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from mlmetrics._formats.tensorboard.framing import Window
 from mlmetrics._formats.tensorboard.scan import Block, Scanner
 from mlmetrics._formats.tensorboard.storage import is_event_file, is_url
 from mlmetrics._host import event_writers
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._model.names import PHASES
 from mlmetrics._model.scalars import Unusable, to_name
 from mlmetrics._util.files import Descriptor

@@ -7,10 +7,10 @@ from types import ModuleType
 from typing import Any
 
 from mlmetrics.compat.wandb import errors
-from mlmetrics.compat.wandb._config import Config, Settings, parse_config
 from mlmetrics.compat.wandb._run import Run
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import Placeholder
+from mlmetrics.compat.wandb._values import Config, Settings, parse_config
 
 
 def generate_id(length: int = 8) -> str:

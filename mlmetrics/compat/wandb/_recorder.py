@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mlmetrics
+from mlmetrics._core.handle import handle_of, live_of
+from mlmetrics._core.opening import parents_run
 from mlmetrics._core.point_writer import PointWriter
-from mlmetrics._core.run import handle_on, implementation, rebind
+from mlmetrics._core.ranks import Group
 from mlmetrics._journal import files
-from mlmetrics._journal.format import pack_note
 from mlmetrics._journal.reader import scan
 from mlmetrics._journal.writer import Appender
+from mlmetrics._process.children import Address
 from mlmetrics._util.files import Descriptor
 from mlmetrics.compat.wandb._shared import SharedFolder
 from mlmetrics.compat.wandb._unsupported import warnings
@@ -37,7 +39,7 @@ class Recorder:
 
     @classmethod
     def owning(cls, run: mlmetrics.Run | None) -> Recorder:
-        directory = implementation(run).address.directory if run else ""
+        directory = live_of(run).address.directory if run else ""
         recorder = cls(Path(directory) if directory else None, run)
         recorder.shared.create()
         return recorder
@@ -72,17 +74,17 @@ class Recorder:
     def log_points(self, name: str, points: Iterable[mlmetrics.Point]) -> None:
         """Record points with their own times."""
         if run := self.run:
-            _writer(run).copy_points(name, points)
+            live_of(run).writer.copy_points(name, points)
 
     def note(self, **fields: object) -> None:
         """Add a `wandb` note to the journal."""
         if run := self.run:
-            _writer(run).append(pack_note("wandb", **fields))
+            live_of(run).writer.note("wandb", **fields)
 
     def set_labels(self, **labels: str) -> None:
         """Change labels of the open run. As the first annotation, so that the user's win."""
         if run := self.run:
-            _writer(run).append(pack_note("annotation", number=1, time=time.time(), labels=labels))
+            live_of(run).writer.note("annotation", number=1, time=time.time(), labels=labels)
 
     def notes(self) -> Iterator[dict[str, Any]]:
         """The journal's `wandb` notes, attempt by attempt."""
@@ -95,11 +97,11 @@ class Recorder:
     def before_end(self, function: Callable[[], None]) -> None:
         """Have `function` called when the run ends, however it does."""
         if self.own:
-            implementation(self.own).on_end.append(function)
+            live_of(self.own).on_end.append(function)
 
     def fail(self, error: BaseException) -> None:
         if self.own:
-            implementation(self.own).fail(error)
+            live_of(self.own).outcome.fail(error)
 
 
 def _handle_on(directory: Path, attempt: int) -> mlmetrics.Run:
@@ -108,13 +110,8 @@ def _handle_on(directory: Path, attempt: int) -> mlmetrics.Run:
     def on_error(error: OSError) -> None:
         warnings.warn(directory, f"What this process logs to {directory} is lost: {error}.")
 
-    address = directory.parent.name, directory.name, str(directory), attempt, True, False
-    run = handle_on(address, (0, 1))
+    names = directory.parent.name, directory.name
+    run = parents_run(Address(*names, str(directory), attempt, True, False), Group(0, 1))
     path = directory / files.journal_name(attempt, child=True)
-    implementation(run).writer = PointWriter(Appender(path, on_error))
-    rebind(run, implementation(run))
-    return run
-
-
-def _writer(run: mlmetrics.Run) -> PointWriter:
-    return implementation(run).writer
+    run.attach(run.backend, PointWriter(Appender(path, on_error)))
+    return handle_of(run)

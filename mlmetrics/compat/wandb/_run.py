@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._util.log import guard
-from mlmetrics.compat.wandb._config import Config, Settings, nested
 from mlmetrics.compat.wandb._history import Rows
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._shared import SharedFile
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Placeholder
+from mlmetrics.compat.wandb._values import Config, Settings, nested
 from mlmetrics.compat.wandb.errors import UsageError
 
 if TYPE_CHECKING:

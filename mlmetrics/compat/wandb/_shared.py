@@ -14,10 +14,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.threads import wait_until
 

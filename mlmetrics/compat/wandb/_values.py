@@ -95,11 +95,6 @@ class Config(MutableMapping[str, Any]):
         return repr(self._values())
 
 
-def Values(values: dict[str, Any]) -> Config:
-    """What release 0.2.0 names in a pickled config."""
-    return Config(lambda: values)
-
-
 class Settings(SimpleNamespace):
     """`wandb.Settings`. One that was not set is None."""
 
