@@ -79,7 +79,7 @@ def add_to(package: ModuleType) -> None:
         parent, _, name = path.rpartition(".")
         module = ModuleType(f"{package.__name__}.{path}")
         vars(module).update(names, __path__=[])
-        setattr(_find(package, parent), name, module)
+        vars(_find(package, parent))[name] = module
 
 
 def by_name(package: ModuleType, name: str) -> dict[str, ModuleType]:
