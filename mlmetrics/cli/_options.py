@@ -78,7 +78,11 @@ def add_at(parser: argparse.ArgumentParser) -> None:
 
 def add_event_options(parser: argparse.ArgumentParser, *, filters: bool = True) -> None:
     group = parser.add_argument_group("for event files and other tools' logs")
-    group.add_argument("--each", action="store_true", help="every child directory is a run")
+    group.add_argument(
+        "--each",
+        action="store_true",
+        help="read all the event files in a child directory as one run",
+    )
     group.add_argument(
         "--canonical", action="store_true", help="give tags the names that the adapters use"
     )

@@ -1,13 +1,12 @@
-"""`read()`, and which kind a location is: the first of `KINDS` to know it, else a plug-in."""
+"""`read()`, and which kind a location is: a server, a store, a folder or file, or a plug-in's."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from mlmetrics._formats.tensorboard.options import EventOptions, patterns
@@ -16,9 +15,7 @@ from mlmetrics._net.endpoint import Http
 from mlmetrics._util.env import default_root
 from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
 from mlmetrics.readers._base import Reader
-from mlmetrics.readers._directory import DirectoryReader
 from mlmetrics.readers._lazy import LazyReader
-from mlmetrics.readers._run_folders import nearest_run
 
 
 def read(
@@ -32,13 +29,13 @@ def read(
 ) -> Reader:
     """Open the runs at a path, or at the URL of a Pushgateway or Prometheus.
 
-    The path may hold runs, event files, other tools' logs or an MLflow store. The default is
-    MLMETRICS_DIR, and a directory need not exist yet. Event files may also be at an fsspec URL, and
-    MLflow's runs at `mlflow=<tracking URI>`. For what other tools wrote, `canonical` gives metrics
-    the names that the adapters use, and `tags` and `ignore` choose among them by glob patterns.
-    `each` makes every child directory of event files a run. Any other location is offered to the
-    installed plug-ins of the entry-point group `mlmetrics.readers`. A list of locations is read as
-    one.
+    A folder is read whole: each run in it, from its journal or else from its event files, logs in
+    CSV or JSON, wandb files or MLflow store. The default is MLMETRICS_DIR, and a folder need not
+    exist yet. Event files may also be at an fsspec URL, and MLflow's runs at
+    `mlflow=<tracking URI>`. For what other tools wrote, `canonical` gives metrics the adapters'
+    names, and `tags` and `ignore` choose among them by glob patterns. `each` makes all the
+    event files in a child directory one run. Any other location is offered to the installed
+    plug-ins of the entry-point group `mlmetrics.readers`. A list of locations is read as one.
     """
     options = EventOptions(each, canonical, patterns(tags, "tags"), patterns(ignore, "ignore"))
     if not (isinstance(location, list | tuple) and location):
@@ -110,100 +107,41 @@ class Location:
         return self.why_empty() or neither
 
 
-def _mlflow_store(location: Location) -> Reader | None:
+def _built_in(location: Location) -> Reader | None:
+    """None for a location that holds nothing known. Raises ValueError for such a file."""
+    storage, root, options = location.storage, location.root, location.options
+    # A directory that waits for its first run is the usual case, and costs no import.
+    if storage.local and location.why_empty():
+        return None
+    from mlmetrics.readers._folder import FolderReader
     from mlmetrics.readers._mlflow import MLflowReader, is_store
 
-    if location.storage.local and is_store(Path(location.root)):
-        return MLflowReader(Path(location.root), location.options, location.shown)
+    reader = FolderReader(storage, root, options, location.shown)
+    journals = reader.journals
+    if storage.local and not journals and is_store(Path(root)):
+        return MLflowReader(Path(root), options, location.shown)
+    if storage.kind(root) == "file":
+        reader.others.check_file()
+        return reader
+    if (journals and options == EventOptions()) or reader.others.kinds():
+        return reader
+    if journals:
+        _warn_of_unused(options, location.shown)
+        return reader
     return None
-
-
-def _logs(location: Location) -> Reader | None:
-    from mlmetrics.readers._tables import TableReader, holds_logs
-
-    if location.storage.local and holds_logs(Path(location.root)):
-        return TableReader(Path(location.root), location.options, location.shown)
-    return None
-
-
-def _other_file(location: Location) -> Reader | None:
-    if location.storage.kind(location.root) != "file" or "tfevents" in Path(location.root).name:
-        return None
-    return _mlflow_store(location) or _logs(location)
-
-
-def _other_directory(location: Location) -> Reader | None:
-    # A directory that waits for its first run is the usual case, and costs no import.
-    return None if location.why_empty() else _mlflow_store(location) or _logs(location)
-
-
-def _event_file(location: Location) -> Reader | None:
-    """Raises ValueError for a file of another kind, so it comes after all other kinds of file."""
-    try:
-        return _events(location) if location.storage.kind(location.root) == "file" else None
-    except ValueError as error:
-        if not location.root.lower().endswith((".log", ".txt", ".json")):
-            raise
-        advice = "A log of another tool must be CSV or JSON lines, with a column of steps or epochs"
-        raise ValueError(f"{error}. {advice}") from None
-
-
-def _journal_directory(location: Location) -> Reader | None:
-    root = Path(location.root)
-    nearest = nearest_run(root) if location.storage.local else None
-    if nearest is None:
-        return None
-    # Where there are both runs and event files, the options choose. The parent of an MLMETRICS_DIR
-    # stands for its event files, since that directory's own path names the runs.
-    is_parent = len(nearest.relative_to(root).parts) == 3
-    prefers_events = is_parent or location.options != EventOptions()
-    if prefers_events and any(location.storage.files(location.root)):
-        return None
-    _warn_of_unused(location.options, location.shown)
-    return DirectoryReader(Path(location.root), location.shown)
-
-
-def _ray_trials(location: Location) -> Reader | None:
-    """Tune copies each trial's log to event files, which without `each` would be one run."""
-    if location.options.each or not location.storage.local:
-        return None
-    root = Path(location.root)
-    logs = chain(root.glob("*/result.json"), root.glob("*/*/result.json"))
-    return _logs(location) if any(log.with_name("params.pkl").exists() for log in logs) else None
-
-
-def _event_directory(location: Location) -> Reader | None:
-    return _events(location) if any(location.storage.files(location.root)) else None
-
-
-# Each gives a reader, or None for a location that is not of its kind. The first reader wins.
-KINDS: list[Callable[[Location], Reader | None]] = [
-    _other_file,
-    _event_file,
-    _journal_directory,
-    _ray_trials,
-    _event_directory,
-    _other_directory,
-]
 
 
 def _detect(location: Location) -> Reader | None:
     text = location.text if is_url(location.text) else location.root
     ask_plugins = partial(_from_plugins, text, location.shown, location.options)
     try:
-        reader = next(filter(None, (kind(location) for kind in KINDS)), None)
+        reader = _built_in(location)
     except (ValueError, OSError):
         if reader := ask_plugins():
             return reader
         raise
     # A directory that waits for its first run is the usual case, and costs no look-up.
     return reader if reader or (location.storage.local and location.why_empty()) else ask_plugins()
-
-
-def _events(location: Location) -> Reader:
-    from mlmetrics.readers._events import EventReader
-
-    return EventReader(location.storage, location.root, location.options, location.shown)
 
 
 _broken_plugins = WarnOnce()

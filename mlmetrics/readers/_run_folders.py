@@ -30,6 +30,11 @@ def is_run(directory: Path) -> bool:
     )
 
 
+def is_searched(name: str) -> bool:
+    """Whether runs are looked for in a folder of this name."""
+    return (name == DEFAULT_DIR or not name.startswith(".")) and name not in _NOT_SEARCHED
+
+
 class _Folder:
     """What a folder held when it was listed, or with `first_only` up to its first run."""
 
@@ -51,8 +56,7 @@ class _Folder:
         if is_run(path):
             self.runs.append(path)
             return
-        is_hidden = path.name.startswith(".") and path.name != DEFAULT_DIR
-        if not is_hidden and path.name not in _NOT_SEARCHED:
+        if is_searched(path.name):
             self.others.append(path)
 
     @cached_property

@@ -20,7 +20,7 @@ from mlmetrics._model.measures import words
 from mlmetrics._model.values import as_number, param_key
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.readers import Reader, RunView
-from mlmetrics.readers._events import EventReader
+from mlmetrics.readers._folder import FolderReader
 from mlmetrics.readers._several import parts
 from mlmetrics.stop._reason import kind_of
 
@@ -116,8 +116,8 @@ def _hosts(runs: Sequence[RunView], reader: Reader) -> set[str]:
     for part in parts(reader):
         if "://" in part.location:
             hosts.add(urlsplit(part.location).hostname or "")
-        if isinstance(part, EventReader):
-            hosts |= part.hosts()
+        if isinstance(part, FolderReader):
+            hosts |= part.others.hosts()
     for run in runs:
         for held in (run.provenance or {}, run.labels, run.params):
             hosts.update(v for name, v in held.items() if isinstance(v, str) and _is(_HOST, name))

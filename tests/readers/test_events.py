@@ -273,11 +273,14 @@ def test_a_place_becomes_whichever_kind_appears(kind, warnings_):
     assert reader.best("loss", "min").run_id == "logs" and not warnings_()
 
 
-def test_runs_win_over_event_files_beside_them_unless_an_option_asks_for_those():
+@pytest.mark.parametrize("each", [False, True])
+def test_a_journal_does_not_hide_the_event_files_of_another_run(each):
     mlmetrics.init(run_id="journal", dir="both").finish()
     write("both/board", scalar("loss", 1))
-    assert only_run("both").run_id == "journal"
-    assert only_run("both", each=True).run_id == "board"
+    assert [view.run_id for view in mlmetrics.read("both", each=each).runs()] == [
+        "board",
+        "journal",
+    ]
 
 
 def test_detection_stops_at_the_first_run(monkeypatch):

@@ -48,15 +48,13 @@ def test_scattered_runs_are_found_from_any_folder_above(directory):
     for location in (".", "multirun", "multirun/2026-01-01/10-00-00"):
         assert ids(location) == ids(location, "job") == ["t0", "t1", "t2"]
         assert mlmetrics.read(location).run("t1").metrics["loss"].last == 3
-    events = mlmetrics.read("multirun/2026-01-01/10-00-00", each=True).runs()
-    assert [view.run_id for view in events] == ["0", "1", "2"]
 
 
-def test_a_working_directory_stands_for_its_runs_unless_it_has_event_files():
+def test_a_working_directory_stands_for_its_runs_and_not_for_their_copies():
     record("a")
     assert ids(".") == ["a"]
     record("b", sinks=["tensorboard=board"])
-    assert [list(view.metrics) for view in mlmetrics.read(".").runs()] == [["board/job/b/loss"]]
+    assert mlmetrics.read(".").runs() == mlmetrics.read().runs()
 
 
 def test_scattered_runs_with_one_id_are_told_apart_by_their_paths():

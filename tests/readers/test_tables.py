@@ -96,9 +96,9 @@ def test_a_ray_trial_is_one_run_whose_config_is_its_params(warnings_):
     assert views[2].error.type == "OutOfMemoryError" and "abc123" not in views[2].error.message
     for view in views:
         assert view.params == {"lr": 0.1, "net.depth": 2}
-        assert set(view.metrics) == {"loss", "eval/f1", "time_total_s"}
+        assert set(view.metrics) == {"loss", "eval/f1", "time_total_s", "sizes/0", "sizes/1"}
         assert list(view.history("loss")) == [(1, 1.0, 1700000001), (2, 0.5, 1700000002)]
-    assert not warnings_()
+    assert ["no list of at most 1,000 numbers" in text for text in warnings_()] == [True]
 
 
 def test_detectron2_counts_iterations_from_zero():

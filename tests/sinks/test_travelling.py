@@ -123,7 +123,7 @@ def test_it_comes_back_from_event_files():
     view = mlmetrics.read("board/job", each=True).run("a")
     assert (view.name, view.state, view.metrics["loss"].count) == ("renamed", "failed", 1)
     assert len(list(Path("board/job/a").iterdir())) == 2
-    assert [view.name for view in mlmetrics.read("board").runs()] == [None]
+    assert [view.name for view in mlmetrics.read("board").runs()] == ["renamed", "another"]
 
 
 def test_only_a_run_that_was_stored_without_a_rank_has_it_read_off_its_id(store, monkeypatch):

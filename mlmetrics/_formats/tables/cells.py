@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 # A cell with no value. NaN is a value.
-MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "none", "null"})
+_MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "none", "null"})
 
 _NUMBER = re.compile(r"([+-]?)([0-9.,][0-9.,' ]{0,400})(?:e([+-]?[0-9]{1,4}))?( ?%)?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
@@ -38,6 +38,10 @@ _LONGEST_PARAM = 10_000
 
 class Ambiguous(ValueError):
     """A number whose comma or point could mark either decimals or thousands."""
+
+
+def is_missing(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip().lower() in _MISSING
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -72,9 +76,13 @@ def number(cell: str, mark: str | None, *, whole: bool = False) -> float | None:
     return float(f"{sign}{digits}e{int(exponent or 0) - (2 if percent else 0)}")
 
 
+def is_unix_time(seconds: float) -> bool:
+    return 1e8 < seconds < 1e10
+
+
 def unix_time(value: float) -> float | None:
     """Seconds, from a time since 1970 in seconds or in milli-, micro- or nanoseconds."""
-    return next((value / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 < value / unit < 1e10), None)
+    return next((value / unit for unit in (1, 1e3, 1e6, 1e9) if is_unix_time(value / unit)), None)
 
 
 def date_time(cell: str) -> float | None:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from heapq import nlargest
+from itertools import groupby, islice, pairwise
+from operator import lt
 from typing import Any, NamedTuple
 
+from mlmetrics._formats.tables.cells import is_missing
+from mlmetrics._formats.tables.column import Column, Numbers, numbers, only
 from mlmetrics._formats.tables.parse import NO_STEPS
-from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, Unreadable, key_of
+from mlmetrics._formats.tables.table import MAX_LIST, STEP_COLUMNS, Table, Unreadable, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling
-from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, Summary
-from mlmetrics._model.history import History
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP, Summary
+from mlmetrics._model.history import History, over_columns, take_rows
 from mlmetrics._model.names import PHASES
+from mlmetrics._util.log import short_repr
 
 MAX_RUNS = 10_000
+# The kind of problem that is the same in each log of a sweep.
+UNREAD = "unread"
 
 _TIME_COLUMNS = ("timestamp", "_timestamp", "wall_time", "walltime", "datetime", "time", "date")
+_TOTAL_STEPS = ("total_steps", "max_steps", "total_iters", "max_iters", "max_iter")
+_TOTAL_EPOCHS = ("total_epochs", "max_epochs", "num_epochs")
 _PHASE = "|".join(PHASES)
 _PHASED = re.compile(rf"({_PHASE})[_/ .-](.+)|(.+)[_/ ]({_PHASE})", re.IGNORECASE)
 
@@ -36,6 +46,8 @@ class Series(NamedTuple):
     name: str
     spelling: Spelling | None
     history: History
+    # With the points that a resume has superseded, if there are any.
+    whole: History | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +61,8 @@ class Log:
     fields: Mapping[str, Any] = field(default_factory=dict)
     # Only for a file that has summaries and no curves.
     summaries: Mapping[str, Summary] | None = None
+    # Whether any event files of this run are only a copy of this log.
+    is_original: bool = False
 
 
 def usual_spelling(name: str, scope: str = "") -> Spelling:
@@ -70,6 +84,7 @@ class Dialect:
     ignored = re.compile(r"|unnamed:_\d+")
     # Whether a known program wrote it, so that columns of text and repeated steps are as meant.
     is_known = True
+    is_original = False
 
     def __init__(self, table: Table, modified: float, *, canonical: bool) -> None:
         self.table, self.canonical = table, canonical
@@ -80,6 +95,7 @@ class Dialect:
         self.steps = table.steps(step_column)
         self._used = {step_column, table.find("job"), table.find(*self.run_columns)}
         self.times = self.read_times(modified)
+        self._totals = self._total_column()
         # "Epoch" or "EPOCH" shows that someone has styled the header.
         self._is_styled = step_column != step_column.lower()
 
@@ -96,66 +112,79 @@ class Dialect:
         for key, values in runs.items():
             if len(values) > MAX_NAMES:
                 raise Unreadable(f"has more than {MAX_NAMES:,} metrics, which is the limit")
+            own = {**self._extent(values), **fields}
             series = list(self.series(values))
-            yield Log(key=key, series=series, params=params, fields=fields)
+            yield Log(
+                key=key, series=series, params=params, fields=own, is_original=self.is_original
+            )
+        self._report_unread()
 
     def runs(self) -> Mapping[RunKey, dict[str, Numbers]]:
         """Each run's metrics."""
         keys, phases = self.run_keys(), self._phases()
         if not keys and not phases:
             return {RunKey(): dict(self.metrics())}
-        runs: dict[RunKey, dict[str, Numbers]] = defaultdict(lambda: defaultdict(dict))
+        runs: dict[RunKey, dict[str, Numbers]] = defaultdict(lambda: defaultdict(numbers))
         for name, values in self.metrics():
-            for line, value in values.items():
-                runs[keys.get(line, RunKey())][phases.get(line, "") + name][line] = value
+            lines = values.lines
+            rows = zip(values.items(), keys.at(lines, RunKey()), phases.at(lines, ""), strict=True)
+            for (line, value), key, phase in rows:
+                runs[key][f"{phase}/{name}" if phase else name].add(line, value)
         return runs
 
-    def run_keys(self) -> dict[int, RunKey]:
+    def run_keys(self) -> Column[RunKey]:
         jobs = self.table.texts(self.table.find("job"))
         ids = self.table.texts(self.table.find(*self.run_columns))
-        return {line: RunKey(jobs.get(line), run_id) for line, run_id in ids.items()}
+        known: dict[RunKey, RunKey] = {}
+        keys = map(RunKey, jobs.at(ids.lines), ids.values())
+        return Column([known.setdefault(key, key) for key in keys], ids.lines)
 
     def metrics(self) -> Iterator[tuple[str, Numbers]]:
-        for name in self.table.columns:
-            wanted = name not in self._used and not self.ignored.fullmatch(key_of(name))
-            if wanted and (values := self.values(name)):
-                yield name, values
+        for name in self._unread():
+            yield from self.metrics_in(name).items()
 
-    def values(self, name: str) -> Numbers:
-        """A column's numbers, in the rows that have a step."""
+    def metrics_in(self, name: str) -> dict[str, Numbers]:
+        """A column's numbers, and those of its lists, in the rows that have a step."""
         table = self.table
         values, others = table.numbers(name)
-        if others and (values or not self.is_known):
-            line = others[0]
-            if values or re.search(r"\d", str(table.columns[name][line])):
-                count = f" ({len(others):,} such cells)" if others[1:] else ""
-                problem = f"has {table.shown(name, line)}, which is no number and is left out"
-                table.report(f"text {name}", problem + count)
-        if stepless := {line for line in values if line not in self.steps}:
-            line, step = min(stepless), self.step_column
-            has_text = line in table.columns[step]
-            found = table.shown(step, line) if has_text else f"no {step!r} in line {line}"
-            table.report("stepless", f"has {found}; rows without a number there are left out")
-            return {line: value for line, value in values.items() if line not in stepless}
-        return values
+        found, others = table.lists(name, others)
+        found = {name: values, **found} if values else found
+        if found:
+            self._used.add(name)
+        if others and (
+            found or (not self.is_known and _has_digits(table.columns[name][others[0]]))
+        ):
+            self._used.add(name)
+            count = f" ({len(others):,} such cells)" if others[1:] else ""
+            is_list = str(table.columns[name][others[0]]).startswith("[")
+            what = f"list of at most {MAX_LIST:,} numbers" if is_list else "number"
+            problem = f"has {table.shown(name, others[0])}, which is no {what} and is left out"
+            table.report(f"text {name}", problem + count)
+        stepped = {each: self._with_steps(column) for each, column in found.items()}
+        return {each: column for each, column in stepped.items() if column}
 
     def series(self, values: dict[str, Numbers]) -> Iterator[Series]:
         shift = self._shift
-        for name, numbers in values.items():
+        for name, column in values.items():
             spelling = self.spelling(self.unstyled(name)) if self.canonical else None
-            yield Series(name, spelling, self.history(name, numbers, shift))
+            yield Series(name, spelling, self.history(name, column, shift))
         if self.canonical and values and self.counts_epochs():
             lines = sorted(set().union(*values.values()))
             epochs = {self.steps[line] + shift: line for line in lines}
-            numbers = {line: float(epoch) for epoch, line in epochs.items()}
-            yield Series("epoch", None, self.history("epoch", numbers, shift))
+            column = numbers(sorted((line, epoch) for epoch, line in epochs.items()))
+            yield Series("epoch", None, self.history("epoch", column, shift))
 
-    def history(self, name: str, numbers: Numbers, shift: int = 0) -> History:
+    def history(self, name: str, column: Numbers, shift: int = 0) -> History:
+        """The histories of full columns share their steps and times."""
         if len(name) > MAX_NAME_LENGTH:
             raise Unreadable(f"has a metric's name of more than {MAX_NAME_LENGTH} characters")
-        steps, times = self.steps, self.times
-        lines = list(numbers) if self.is_known else self._in_order(name, list(numbers))
-        return History((steps[line] + shift, numbers[line], times[line]) for line in lines)
+        steps, times = self.steps.at(column.lines), self.times.at(column.lines)
+        if shift or not isinstance(steps, array):
+            steps = array("q", (step + shift for step in steps))
+        history = over_columns(
+            steps, column.data, times if isinstance(times, array) else array("d", times)
+        )
+        return history if self.is_known else self._in_order(name, history, column.lines)
 
     def spelling(self, name: str) -> Spelling | None:
         """The parts of a column's canonical name, if it has one."""
@@ -182,12 +211,65 @@ class Dialect:
     def read_times(self, modified: float) -> Numbers:
         """Each row's time. Rows without any end at the file's own, a millisecond apart."""
         known = self._time_column()
+        if known.lines == self.steps.lines:
+            return known
         if not known:
-            return {line: modified - back / 1000 for back, line in enumerate(reversed(self.steps))}
-        times, latest = {}, next(iter(known.values()))
+            ages = reversed(range(len(self.steps)))
+            return Column(array("d", (modified - age / 1000 for age in ages)), self.steps.lines)
+        times, latest = array("d"), known.data[0]
         for line in self.steps:
-            times[line] = latest = known.get(line, latest)
-        return times
+            times.append(latest := known.get(line, latest))
+        return Column(times, self.steps.lines)
+
+    def _unread(self) -> list[str]:
+        return [
+            name
+            for name, column in self.table.columns.items()
+            if column and name not in self._used and not self.ignored.fullmatch(key_of(name))
+        ]
+
+    def _report_unread(self) -> None:
+        cells = {name: self.table.columns[name].values() for name in self._unread()}
+        if names := [name for name in cells if not all(map(is_missing, cells[name]))]:
+            some = ", ".join(short_repr(name, 40) for name in names[:8]) + (
+                ", ..." if names[8:] else ""
+            )
+            self.table.report(UNREAD, f"has columns that are left out, as no metrics: {some}")
+
+    def _with_steps(self, values: Numbers) -> Numbers:
+        table, step = self.table, self.step_column
+        if values.lines == self.steps.lines:
+            return values
+        if (line := next((line for line in values if line not in self.steps), None)) is None:
+            return values
+        has_text = line in table.columns[step]
+        found = table.shown(step, line) if has_text else f"no {step!r} in line {line}"
+        table.report("stepless", f"has {found}; rows without a number there are left out")
+        return only(values, self.steps.__contains__)
+
+    def _total_column(self) -> Numbers:
+        """The step at which training will end, by line. One that keeps changing is a counter."""
+        name = self.table.find(*(_TOTAL_EPOCHS if self.counts_epochs() else _TOTAL_STEPS))
+        totals = self.table.numbers(name, whole=True)[0] if name else numbers()
+        if not all(total.is_integer() and total > 0 for total in totals.data):
+            return numbers()
+        # It may change at a resume, or from one run's rows to the next one's.
+        if not totals or 2 * sum(1 for _ in groupby(totals.data)) > len(totals) + 1:
+            return numbers()
+        self._used.add(name)
+        return totals
+
+    def _extent(self, values: Mapping[str, Numbers]) -> dict[str, Any]:
+        """Whether a run's rows stop short of the total that they name."""
+        lines = sorted(set().union(*values.values())) if self._totals else []
+        total = next(filter(None, map(self._totals.get, reversed(lines))), None)
+        if total is None or total >= MAX_STEP:
+            return {}
+        steps = set(self.steps.at(lines))
+        last, before = (*nlargest(2, steps), max(steps) - 1)[:2]
+        # The row after the last would have been due at this step, counted from 1.
+        due = last + (last - before) + (0 in steps)
+        return {"total_steps": int(total), "incomplete": due <= total}
 
     def _time_column(self) -> Numbers:
         table = self.table
@@ -203,28 +285,34 @@ class Dialect:
                 table.report("time", f"{problem}, so points get the file's own; {advice}")
             elif times:
                 return times
-        return {}
+        return numbers()
 
-    def _phases(self) -> dict[int, str]:
-        """The prefix of each row, where a column says which rows are of validation."""
+    def _phases(self) -> Column[str]:
+        """The phase of each row, where a column says which rows are of validation."""
         for name in filter(None, map(self.table.find, ("phase", "split", "mode", "stage", "set"))):
             words = self.table.texts(name)
             if words and all(word.lower() in PHASES for word in words.values()):
-                return {line: f"{word}/" for line, word in words.items()}
-        return {}
+                self._used.add(name)
+                return words
+        return Column([])
 
-    def _in_order(self, name: str, lines: list[int]) -> list[int]:
+    def _in_order(self, name: str, history: History, lines: Sequence[int]) -> History:
         """Undoes a spreadsheet's sorting. Steps that repeat have no order but the file's."""
-        steps = self.steps
-        back = next((b for a, b in pairwise(lines) if steps[b] <= steps[a]), None)
-        if back is None:
-            return lines
-        if len({steps[line] for line in lines}) == len(lines):
-            return sorted(lines, key=steps.__getitem__)
-        problem = f"repeats steps of {name!r}, from line {back}, and all are read as one run"
+        steps = history.steps
+        if all(map(lt, steps, islice(steps, 1, None))):
+            return history
+        back = next(row for row, (a, b) in enumerate(pairwise(steps), 1) if b <= a)
+        if steps.count(steps[back]) == 1 and len(set(steps)) == len(steps):
+            return take_rows(history, sorted(range(len(steps)), key=steps.__getitem__))
+        problem = f"repeats steps of {name!r}, from line {lines[back]}, and all are read as one run"
         advice = "if they are several, add a column `run`, else one `global_step` that counts on"
         self.table.report("repeats", f"{problem}; {advice}")
-        return lines
+        return history
+
+
+def _has_digits(cell: object) -> bool:
+    """Whether it is probably a number in another form, which a time of day is not."""
+    return bool(re.search(r"\d", text := str(cell))) and ":" not in text
 
 
 class AnyTable(Dialect):

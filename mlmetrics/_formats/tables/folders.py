@@ -1,120 +1,96 @@
-"""Finds the logs below a folder, and tells which of them make up one run."""
+"""Which files may be logs, and which of them are the logs of one training."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from mlmetrics._formats.tables.parse import WORKBOOKS
 from mlmetrics._formats.tables.trackers import dvclive_folder, tensorboard_download
+from mlmetrics._model.names import PHASES
 
-_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt")
-# A file with such a name is its folder's log. Of several in a folder, the first here is.
-_USUAL_NAMES = (
-    *("trainer_state", "result", "metrics", "results", "progress", "scalars", "history"),
-    *("training", "training_log", "train_log", "log", "logs", "train"),
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".log", ".txt")
+# The words in a file's name that do not name a run. Of a folder's logs, the first here is its own.
+_USUAL_WORDS = (
+    *("state", "result", "metrics", "results", "progress", "scalars", "history", "training", "log"),
+    *("logs", "trainer", "metric", "stats", "scores", "curves", "error", "time", "left"),
 )
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__", "mlruns", "mlartifacts", "wandb")
+_PHASE = re.compile(rf"(?:{'|'.join(PHASES)}|learn|evaluation|testing)|test\d", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"checkpoint-(\d{1,18})|last-checkpoint")
+
+
+class Place(NamedTuple):
+    """What a log's path says. `home` is the run's path: a folder, or a name within one."""
+
+    home: Path
+    phase: str = ""
 
 
 def is_named_as_log(path: Path) -> bool:
     """Whether the name alone says that the file is meant as a log."""
     suffix = path.suffix.lower()
-    is_usual_json = suffix == ".json" and path.stem in _USUAL_NAMES
+    is_usual_json = suffix == ".json" and has_usual_name(path)
     return is_usual_json or suffix in (".csv", ".tsv", ".jsonl", ".ndjson", *WORKBOOKS)
 
 
-def is_searched(path: Path, root: Path) -> bool:
-    """Whether `candidates(root)` would give this file below it."""
-    return path.suffix.lower() in _SUFFIXES and not any(
-        map(_is_skipped, path.relative_to(root).parts)
-    )
+def has_usual_name(path: Path) -> bool:
+    return all(word.lower() in _USUAL_WORDS or is_phase(word) for word in _words(path.stem))
 
 
-def _is_skipped(name: str) -> bool:
-    return name.startswith(".") or name in _NOT_SEARCHED
+def is_phase(word: str) -> bool:
+    return bool(_PHASE.fullmatch(word))
 
 
-def candidates(root: Path) -> Iterator[Path]:
-    """The files that may be logs, going by their names."""
-    # A link may lead above the root, where other runs are.
-    seen, waiting, links = set(root.resolve().parents), list[Path](), [root]
-    while waiting or links:
-        folder = waiting.pop() if waiting else links.pop(0)
-        if (real := folder.resolve()) in seen:
-            continue
-        seen.add(real)
-        try:
-            with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-        except OSError:
-            continue
-        files = []
-        for entry in entries:
-            if _is_skipped(entry.name):
-                continue
-            if os.path.isdir(entry):
-                (links if entry.is_symlink() else waiting).append(Path(entry))
-            elif entry.name.lower().endswith(_SUFFIXES) and os.path.isfile(entry):
-                files.append(entry.name)
-        yield from (folder / name for name in _without_copies(folder, files))
-
-
-def _without_copies(folder: Path, names: list[str]) -> list[str]:
-    """Ray and mmengine each write the same rows twice."""
-    if folder.name == "vis_data" and "scalars.json" in names:
-        return ["scalars.json"]
-    if "result.json" in names and "params.json" in names:
-        return [name for name in names if name != "progress.csv"]
-    return names
-
-
-def group(logs: Iterable[Path]) -> dict[Path, list[Path]]:
-    """The files of each run, by the run's path: a folder, or a file's without its suffix."""
-    runs: dict[Path, list[Path]] = defaultdict(list)
-    for path in sorted(logs, key=_precedence):
-        home = run_path(path)
-        if runs[home] and _part_of(path) != _part_of(runs[home][0]):
-            home = path.with_suffix("") if not runs.get(path.with_suffix("")) else path
-        runs[home].append(path)
-    return {home: _latest_states(files) for home, files in runs.items()}
-
-
-def run_path(path: Path) -> Path:
+def place_of(path: Path, metrics: Collection[str] = ()) -> Place:
+    """`val_loss.csv` is a part of its folder's run, and `fast_val.csv` of the run `fast`."""
     folder = path.parent
     if home := dvclive_folder(path):
-        return home
-    if path.name == "trainer_state.json" and _CHECKPOINT.fullmatch(folder.name):
-        return folder.parent
-    if path.name == "scalars.json" and folder.name == "vis_data":
-        return folder.parent
-    is_usual = path.stem.lower() in _USUAL_NAMES or tensorboard_download(path)
-    return folder if is_usual else path.with_suffix("")
-
-
-def _part_of(path: Path) -> object:
-    """Equal for the files that a writer spreads a run over."""
-    if dvclive_folder(path):
-        return "dvclive"
+        return Place(home)
+    if folder.name == "vis_data" or (is_trainer_state(path) and _CHECKPOINT.fullmatch(folder.name)):
+        return Place(folder.parent)
     if tensorboard_download(path):
-        return "tensorboard"
-    return path.name if path.name == "trainer_state.json" else path
+        return Place(folder)
+    usual = {*_USUAL_WORDS, *(word.lower() for name in metrics for word in _words(name))}
+    words = _words(path.stem)
+    own = [word for word in words if word.lower() not in usual and not is_phase(word)]
+    phase = next(filter(is_phase, words), "")
+    if not own:
+        return Place(folder, phase)
+    name = re.sub(rf"^{phase}[-_. ]|[-_. ]{phase}(?=$|[-_. ])", "", path.stem) if phase else ""
+    return Place(folder / (name or path.stem), phase)
 
 
-def _precedence(path: Path) -> tuple[int, Path]:
-    stem = path.stem.lower()
-    if isinstance(_part_of(path), str):
-        return -1, path
-    return _USUAL_NAMES.index(stem) if stem in _USUAL_NAMES else len(_USUAL_NAMES), path
+def is_trainer_state(path: Path) -> bool:
+    return path.name == "trainer_state.json"
 
 
-def _latest_states(files: list[Path]) -> list[Path]:
+def original_of(path: Path) -> Path | None:
+    """Ray and mmengine each write the same rows twice."""
+    if path.parent.name == "vis_data" and path.name != "scalars.json":
+        return path.with_name("scalars.json")
+    return path.with_name("result.json") if path.name == "progress.csv" else None
+
+
+def without_early_states(paths: Iterable[Path]) -> list[Path]:
     """Each checkpoint of a Trainer holds all that came before it, so two of them are enough."""
-    matches = ((_CHECKPOINT.fullmatch(path.parent.name), path) for path in files)
-    numbered = sorted((int(match[1]), path) for match, path in matches if match and match[1])
-    earlier = {path for _, path in numbered[:-2] if path.name == "trainer_state.json"}
-    return [path for path in files if path not in earlier]
+    numbered: dict[Path, list[tuple[int, Path]]] = {}
+    kept = []
+    for path in paths:
+        match = _CHECKPOINT.fullmatch(path.parent.name) if is_trainer_state(path) else None
+        if match and match[1]:
+            numbered.setdefault(path.parent.parent, []).append((int(match[1]), path))
+        else:
+            kept.append(path)
+    return kept + [path for each in numbered.values() for _, path in sorted(each)[-2:]]
+
+
+def precedence(path: Path) -> tuple[int, Path]:
+    words = [word.lower() for word in _words(path.stem)]
+    ranks = [rank for rank, word in enumerate(_USUAL_WORDS) if word in words]
+    return min(ranks, default=len(_USUAL_WORDS)), path
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text)

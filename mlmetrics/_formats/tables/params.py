@@ -12,16 +12,14 @@ from typing import Any
 from mlmetrics._formats.tables.table import Unreadable
 from mlmetrics._util.log import optional
 
-# The first of these that a run's folder has is read.
-_NAMES = (
+# Of these, the first that a folder has and that gives any params is used.
+NAMES = (
     *("hparams.yaml", "args.yaml", "opt.yaml", "params.yaml", "params.json", "hparams.json"),
     *("args.json", "config.yaml", ".hydra/config.yaml"),
+    *("hparams.yml", "args.yml", "params.yml", "config.yml", "config.json"),
+    *("hyperparameters.json", "hyperparameters.yaml", "hyperparams.json", "hyperparams.yaml"),
 )
 MAX_BYTES, MAX_VALUES = 2**18, 100_000
-
-
-def params_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _NAMES if (folder / name).is_file()), None)
 
 
 def read_params(path: Path) -> dict[Any, Any]:
@@ -40,7 +38,9 @@ def read_params(path: Path) -> dict[Any, Any]:
     if params is not None and not isinstance(params, dict):
         raise Unreadable("is not a mapping of names to values")
     _check_size(params)
-    return params or {}
+    # Transformers saves the model's architecture as config.json, but only once it has finished.
+    is_of_model = path.name == "config.json" and "transformers_version" in (params or {})
+    return {} if is_of_model else params or {}
 
 
 def _check_size(params: object) -> None:

@@ -9,12 +9,14 @@ import json
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from mlmetrics._formats.tables.column import Column
 from mlmetrics._formats.tables.table import STEP_COLUMNS, Table, Unreadable, key_of
 from mlmetrics._model.scalars import flatten_values
 
@@ -25,6 +27,7 @@ MAX_LINE = 16 * 2**20
 MAX_BAD_LINES = 1_000
 # The header must begin within these rows and bytes.
 _HEAD_ROWS, _HEAD_BYTES = 50, 2**18
+_BLOCK = 2**17
 # Tables of a row for each run: this package's, and wandb's.
 RUN_TABLES = ({"run_id", "state", "start_time"}, {"name", "state"}, {"name", "created", "runtime"})
 WORKBOOKS = (".xlsx", ".xls", ".ods")
@@ -33,7 +36,6 @@ NO_STEPS = "has no column of steps; name one `step`, `iteration` or `epoch` in i
 # Objects, in lines or in a list, maybe after a comment.
 _JSON = re.compile(r"\s*([#/`].*\n){0,5}(\[\s*)?\{")
 _STEP_KEY = re.compile(rf'"({"|".join(STEP_COLUMNS)})"\s*:', re.IGNORECASE)
-_QUOTED = re.compile(r'"\[[^"]*"')
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _csv_limit = threading.Lock()
 
@@ -64,25 +66,66 @@ def read_table(path: Path, *, growing: bool) -> Table:
     """`growing` says that the file may still be written to, so its last row may not be whole."""
     if path.suffix.lower() in WORKBOOKS:
         raise Unreadable("is a workbook; save its sheet as CSV")
-    if path.stat().st_size > MAX_BYTES:
-        raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MiB, which is the limit; split it")
-    text, table = _decode(path.read_bytes()), Table(path)
-    if text.startswith("version https://git-lfs"):
+    check_size(path)
+    with open(path, "rb") as file:
+        head, table = _decode(file.read(_HEAD_BYTES)), Table(path)
+    if head.startswith("version https://git-lfs"):
         raise Unreadable("is a Git LFS pointer, not the log itself; fetch that with `git lfs pull`")
-    if _JSON.match(text):
-        _read_json(table, text, growing)
-    elif "\n" in text or "\r" in text or (text and not growing):
-        _read_csv(table, text, growing)
+    if _JSON.match(head):
+        _read_json(table, head, growing)
+    elif "\n" in head or "\r" in head or (head and not growing):
+        _read_csv(table, head, growing)
+    for column in table.columns.values():
+        column.compact()
     return table
 
 
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MiB, which is the limit; split it")
+
+
 def _decode(data: bytes) -> str:
-    try:
-        # Incremental, as the data may end within a character.
-        return codecs.getincrementaldecoder("utf-8-sig")().decode(data)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"is not UTF-8 text (line {line}); save it as UTF-8") from None
+    return "".join(_decoded([data]))
+
+
+def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+    """Incrementally, as a block or the file may end within a character."""
+    decoder, line = codecs.getincrementaldecoder("utf-8-sig")(), 1
+    for block in blocks:
+        try:
+            yield decoder.decode(block)
+        except UnicodeDecodeError as error:
+            line += block.count(b"\n", 0, error.start)
+            raise Unreadable(f"is not UTF-8 text (line {line}); save it as UTF-8") from None
+        line += block.count(b"\n")
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    with open(path, "rb") as file:
+        yield from _decoded(iter(partial(file.read, _BLOCK), b""))
+
+
+def _lines(path: Path, newline: str | None) -> Iterator[str]:
+    """Of a file that `_blocks` has passed, so only a character cut short at its end is ignored."""
+    with open(path, encoding="utf-8-sig", errors="ignore", newline=newline) as file:
+        yield from file
+
+
+def _counts(path: Path, marks: str) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for block in _blocks(path):
+        found.update({mark: block.count(mark) for mark in marks})
+    return found
+
+
+def _unquoted(path: Path, separator: str) -> int:
+    count = quotes = 0
+    for block in _blocks(path):
+        parts = block.split('"')
+        count += sum(part.count(separator) for part in parts[quotes % 2 :: 2])
+        quotes += len(parts) - 1
+    return count
 
 
 def _check_cells(count: int) -> None:
@@ -91,11 +134,12 @@ def _check_cells(count: int) -> None:
         raise Unreadable(f"has more than {MAX_CELLS:,} cells, which is the limit; split it")
 
 
-def _read_json(table: Table, text: str, growing: bool) -> None:
-    _check_cells(max(map(text.count, (":", "{", "[", "\n", "\r"))))
+def _read_json(table: Table, head: str, growing: bool) -> None:
+    _check_cells(max(_counts(table.path, ":{[\n\r").values()))
     table.is_json = True
-    is_list = re.match(r"\s*\[", text)
-    if is_list or '"log_history"' in text[:_HEAD_BYTES]:
+    is_list = re.match(r"\s*\[", head)
+    if is_list or '"log_history"' in head:
+        text = "".join(_blocks(table.path))
         _check_cells(text.count(","))
         state = _json_object(f'{{"log_history": {text}}}' if is_list else text)
         if state is None or not isinstance(state.get("log_history"), list):
@@ -106,7 +150,7 @@ def _read_json(table: Table, text: str, growing: bool) -> None:
             table.extras["trainer_state"] = state
         return
     bad = 0
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(_lines(table.path, None), 1):
         if line.isspace():
             continue
         if len(line) > MAX_LINE:
@@ -132,24 +176,29 @@ def _json_object(text: str) -> dict[str, Any] | None:
 
 
 def _add_object(table: Table, number: int, row: dict[str, Any]) -> None:
-    for name, value in flatten_values(row):
+    cells = dict(flatten_values(row))
+    for name, value in cells.items():
         column = table.column(name)
         if isinstance(value, str | int | float):
-            column[number] = value
+            column.add(number, value)
+        elif value is not None:
+            column.add(number, json.dumps(value, default=str))
+    table.end_row(len(cells))
 
 
-def _read_csv(table: Table, text: str, growing: bool) -> None:
-    if "\0" in text:
+def _read_csv(table: Table, head: str, growing: bool) -> None:
+    separator, titles = _find_header(head) or (",", None)
+    counts = _counts(table.path, f"\0\n\r{separator}")
+    if counts["\0"]:
         raise Unreadable("has NUL bytes, so it is damaged or not UTF-8 text; save it as UTF-8")
-    if (found := _find_header(text[:_HEAD_BYTES])) is None:
+    if titles is None:
         raise Unreadable(NO_STEPS)
-    separator, titles = found
-    rows = max(text.count("\n"), text.count("\r"))
-    if rows + text.count(separator) > MAX_CELLS:  # Unless most are in Ray's quoted lists.
-        _check_cells(rows + _QUOTED.sub("", text).count(separator))
-    columns: list[dict[int, Any]] = []
+    rows = max(counts["\n"], counts["\r"])
+    if rows + counts[separator] > MAX_CELLS:  # Unless most are in Ray's quoted lists.
+        _check_cells(rows + _unquoted(table.path, separator))
+    columns: list[Column[Any] | None] = []
     with _long_cells():
-        for line, row in islice(_whole_rows(table, text, separator, growing), titles, None):
+        for line, row in islice(_whole_rows(table, separator, growing), titles, None):
             row = [cell.strip() for cell in row]
             if not columns or _is_repeated_header(row, table):
                 columns, width = _add_header(table, row), len(row)
@@ -163,30 +212,36 @@ def _read_csv(table: Table, text: str, growing: bool) -> None:
                     problem = f"has fewer cells in line {line} than in its header"
                     table.report("short", f"{problem}; they are taken for the first columns")
                 for column, cell in zip(columns, row, strict=False):
-                    if cell:
-                        column[line] = cell
+                    if cell and column is not None:
+                        column.add(line, cell)
+                    elif cell:
+                        problem = f"has a cell in line {line} under no header"
+                        table.report("unnamed", f"{problem}; such columns are left out")
+                table.end_row(len(row))
     _drop_total_row(table)
 
 
 def _drop_total_row(table: Table) -> None:
     """A spreadsheet sums the steps too, so its last row would pass for a point."""
-    first = next(iter(table.columns.values()), {})
-    lines = [line for line, cell in first.items() if _TOTAL.fullmatch(cell)]
-    if lines and lines == [max(first)]:
-        table.report("total", f"has totals in line {lines[0]}, which are left out")
+    first = next(iter(table.columns.values()), None)
+    if not (first and _TOTAL.fullmatch(first[last := first.lines[-1]])):
+        return
+    is_last = all(column.lines[-1] <= last for column in table.columns.values() if column)
+    if is_last and sum(map(bool, map(_TOTAL.fullmatch, first.values()))) == 1:
+        table.report("total", f"has totals in line {last}, which are left out")
         for column in table.columns.values():
-            column.pop(lines[0], None)
+            if last in column:
+                column.lines.pop()
+                column.data.pop()
 
 
-def _whole_rows(
-    table: Table, text: str, separator: str, growing: bool
-) -> Iterator[tuple[int, list[str]]]:
+def _whole_rows(table: Table, separator: str, growing: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its first line, up to the last whole row."""
     last_line: str | None = ""
 
     def lines() -> Iterator[str]:
         nonlocal last_line
-        for last_line in io.StringIO(text, newline=""):  # noqa: UP028
+        for last_line in _lines(table.path, ""):  # noqa: UP028
             yield last_line
         last_line = None
 
@@ -209,13 +264,13 @@ def _whole_rows(
         line, width = reader.line_num + 1, len(row) or width
 
 
-def _add_header(table: Table, row: list[str]) -> list[dict[int, Any]]:
+def _add_header(table: Table, row: list[str]) -> list[Column[Any] | None]:
     while row and not row[-1]:
         row = row[:-1]
     if twice := next((name for name, count in Counter(row).items() if name and count > 1), None):
         raise Unreadable(f"has two columns named {twice!r}; rename one")
     # Of the columns without a name, only pandas's index is kept.
-    return [table.column(name) if name or not index else {} for index, name in enumerate(row)]
+    return [table.column(name) if name or not index else None for index, name in enumerate(row)]
 
 
 def _is_repeated_header(row: list[str], table: Table) -> bool:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mlmetrics._formats.tables import cells
+from mlmetrics._formats.tables.column import Column, Numbers, PackedCells, numbers
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP
 from mlmetrics._model.scalars import is_text
 from mlmetrics._util.log import short_repr
@@ -18,11 +22,17 @@ from mlmetrics._util.log import short_repr
 STEP_COLUMNS = (
     *("training_iteration", "global_step", "trainer/global_step", "train/global_step"),
     "time/total_timesteps",
-    *("step", "_step", "iteration", "iter", "steps", "iterations", "epoch", "epochs"),
+    *("step", "_step", "iteration", "iter", "steps", "iterations"),
+    *("global_steps", "current_step", "current_steps", "train_step", "training_step", "step_num"),
+    *("iter_num", "n_iter", "itr", "num_updates"),
+    *("epoch", "epochs"),
+    # Beside a column of epochs, these may well count something else.
+    *("update", "updates", "timestep", "timesteps", "env_step", "env_steps", "total_timesteps"),
+    *("num_steps", "round", "episode"),
 )
-
-# A column's values by line number. An empty cell has no entry.
-Numbers = dict[int, float]
+MAX_LIST = 1000
+# So many cells are held as objects before they are packed.
+_UNPACKED_CELLS = 2**14
 
 
 class Unreadable(ValueError):
@@ -39,24 +49,32 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.columns: dict[str, dict[int, Any]] = {}
+        self.columns: dict[str, Column[Any]] = {}
         # What a JSON file holds beside its rows.
         self.extras: dict[str, Any] = {}
         # What the user must be told, by kind. Each is a clause that follows the file's name.
         self.problems: dict[str, str] = {}
         self.is_json = False
         self._keys: dict[str, str] = {}
+        self._unpacked = 0
 
-    def column(self, name: str) -> dict[int, Any]:
+    def column(self, name: str) -> Column[Any]:
         """The cells of a column, which is added if need be."""
         if name not in self.columns:
             if len(name) > 2 * MAX_NAME_LENGTH or not is_text(name):  # It may name a run too.
                 raise Unreadable(f"has a column whose name is too long or not text: {name[:40]!a}")
             if len(self.columns) == MAX_NAMES:
                 raise Unreadable(f"has more than {MAX_NAMES:,} columns, which is the limit")
-            self.columns[name] = {}
+            self.columns[name] = Column(PackedCells())
             self._keys.setdefault(key_of(name), name)
         return self.columns[name]
+
+    def end_row(self, width: int) -> None:
+        self._unpacked += width
+        if self._unpacked > max(_UNPACKED_CELLS, 32 * len(self.columns)):
+            self._unpacked = 0
+            for column in self.columns.values():
+                column.data.pack()
 
     def find(self, *keys: str) -> str | None:
         """The header of the first of these columns that the table has, however it is styled."""
@@ -68,17 +86,23 @@ class Table:
     def report(self, kind: str, problem: str) -> None:
         self.problems.setdefault(kind, problem)
 
-    def texts(self, name: str | None) -> dict[int, str]:
-        column = {} if name is None else self.columns[name]
-        texts = ((line, str(cell)) for line, cell in column.items() if cell != "")
-        return {line: text.encode(errors="replace").decode() for line, text in texts}
+    def texts(self, name: str | None) -> Column[str]:
+        texts: Column[str] = Column([])
+        known: dict[str, str] = {}
+        for line, cell in () if name is None else self.columns[name].items():
+            if (text := str(cell)) not in known:
+                known[text] = text.encode(errors="replace").decode()
+            if text:
+                texts.add(line, known[text])
+        texts.compact()
+        return texts
 
-    def numbers(self, name: str, *, whole: bool = False) -> tuple[Numbers, list[int]]:
+    def numbers(self, name: str, *, whole: bool = False) -> tuple[Numbers, Sequence[int]]:
         """A column's numbers, and the lines where it holds something else."""
         column = self.columns[name]
         if (plain := self._plain_numbers(column, whole)) is not None:
             return plain, []
-        found, others = {}, []
+        found, others = numbers(), array("I")
         for line, cell in column.items():
             try:
                 value = self._number(cell, whole)
@@ -88,26 +112,41 @@ class Table:
                     "decimals or for thousands; save it with decimal points and no digit groups"
                 ) from None
             if value is not None:
-                found[line] = value
-            elif not (isinstance(cell, str) and cell.strip().lower() in cells.MISSING):
+                found.add(line, value)
+            elif not cells.is_missing(cell):
                 others.append(line)
         return found, others
 
-    def steps(self, name: str) -> dict[int, int]:
-        """The lines that have a number in this column, which must be whole."""
-        steps = {}
-        for line, value in self.numbers(name, whole=True)[0].items():
-            if not (value.is_integer() and abs(value) < MAX_STEP):
-                raise Unreadable(
-                    f"has {self.shown(name, line)}, but a step must be a whole number below 2^53; "
-                    "add a column `step` that counts the rows"
-                )
-            steps[line] = int(value)
-        return steps
+    def lists(self, name: str, lines: Iterable[int]) -> tuple[dict[str, Numbers], Sequence[int]]:
+        """The lists of numbers in these lines, as columns `<name>/<index>`, and the other lines."""
+        found: dict[str, Numbers] = defaultdict(numbers)
+        others = array("I")
+        for line in lines:
+            if (items := _items(self.columns[name][line])) is None:
+                others.append(line)
+            for index, value in items or ():
+                found[name + index].add(line, value)
+        if len(found) > MAX_LIST:
+            return {}, array("I", lines)
+        return found, others
 
-    def times(self, name: str) -> tuple[Numbers, list[int]]:
+    def steps(self, name: str) -> Column[int]:
+        """The lines that have a number in this column, which must be whole."""
+        found = self.numbers(name, whole=True)[0]
+        if not (all(map(float.is_integer, found.data)) and all(map(_is_exact, found.data))):
+            line = next(n for n, v in found.items() if not (v.is_integer() and _is_exact(v)))
+            raise Unreadable(
+                f"has {self.shown(name, line)}, but a step must be a whole number below 2^53; "
+                "add a column `step` that counts the rows"
+            )
+        return Column(array("q", map(int, found.data)), found.lines)
+
+    def times(self, name: str) -> tuple[Numbers, Sequence[int]]:
         """A column as seconds since 1970, and the lines where it holds something else."""
-        found, others = {}, []
+        plain = self._plain_numbers(self.columns[name], False)
+        if plain and all(map(cells.is_unix_time, plain.data)):
+            return plain, []
+        found, others = numbers(), array("I")
         for line, cell in self.columns[name].items():
             time = cells.date_time(cell) if isinstance(cell, str) else None
             with suppress(cells.Ambiguous):
@@ -115,24 +154,30 @@ class Table:
             if time is None:
                 others.append(line)
             else:
-                found[line] = time
+                found.add(line, time)
+        found.compact()
         return found, others
 
     def shown(self, name: str, line: int) -> str:
         return f"{short_repr(self.columns[name][line], 40)} in line {line}, column {name!r}"
 
-    def _plain_numbers(self, column: dict[int, Any], whole: bool) -> Numbers | None:
+    def _plain_numbers(self, column: Column[Any], whole: bool) -> Numbers | None:
         """The usual column, without a pattern match for each cell."""
-        with suppress(ValueError, OverflowError):
+        values = array("d")
+        for chunk in column.data.chunks():
             if self.is_json:
-                is_plain = {int, float}.issuperset(map(type, column.values()))
+                is_plain = {int, float}.issuperset(map(type, chunk))
             else:
-                text = "".join(column.values())
+                text = "".join(chunk)
                 doubtful = "." in text and (whole or self._commas)
                 is_plain = text.isascii() and "_" not in text and not doubtful
-            if is_plain:
-                return dict(zip(column, map(float, column.values()), strict=True))
-        return None
+            if not is_plain:
+                return None
+            try:
+                values.extend(map(float, chunk))
+            except (ValueError, OverflowError):
+                return None
+        return Column(values, column.lines)
 
     def _number(self, cell: Any, whole: bool) -> float | None:
         if isinstance(cell, str):
@@ -143,8 +188,8 @@ class Table:
 
     @cached_property
     def _commas(self) -> bool:
-        has_one = any("," in "".join(column.values()) for column in self.columns.values())
-        return has_one and self._mark == ","
+        chunks = (chunk for column in self.columns.values() for chunk in column.data.chunks())
+        return any("," in "".join(chunk) for chunk in chunks) and self._mark == ","
 
     @cached_property
     def _mark(self) -> str | None:
@@ -155,3 +200,28 @@ class Table:
             for cell in column.values():
                 if isinstance(cell, str) and ("." in cell or "," in cell):
                     yield cell
+
+
+def _is_exact(step: float) -> bool:
+    return abs(step) < MAX_STEP
+
+
+def _items(cell: object) -> list[tuple[str, float]] | None:
+    """The numbers in a list, as JSON, Python or numpy write it, each after its "/<index>"."""
+    if not (isinstance(cell, str) and cell.startswith("[") and len(cell) < 40 * MAX_LIST):
+        return None
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
+        if cell.count("[") > 1:
+            return list(_nested_items(json.loads(cell), ""))
+        if cell.endswith("]") and "_" not in cell:
+            texts = cell[1:-1].replace(",", " ").split()
+            return [(f"/{index}", float(text)) for index, text in enumerate(texts)]
+    return None
+
+
+def _nested_items(value: Any, path: str) -> Iterator[tuple[str, float]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _nested_items(item, f"{path}/{index}")
+    else:
+        yield path, value + 0.0

@@ -10,9 +10,10 @@ from typing import Any
 
 from mlmetrics._formats import description
 from mlmetrics._formats.tables.cells import param
+from mlmetrics._formats.tables.column import Column, Numbers, numbers
 from mlmetrics._formats.tables.dialect import MAX_RUNS, Dialect, Log, RunKey
 from mlmetrics._formats.tables.parse import RUN_TABLES
-from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, Unreadable, key_of
+from mlmetrics._formats.tables.table import STEP_COLUMNS, Table, Unreadable, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling, keras_spelling
 from mlmetrics._model import STATES, Summary
 
@@ -33,7 +34,7 @@ class _OneMetric(Dialect):
     """A file of one metric, which its path names."""
 
     def _only_metric(self) -> Numbers:
-        return next(self.metrics(), ("", {}))[1]
+        return next(self.metrics(), ("", numbers()))[1]
 
 
 class DVCLive(_OneMetric):
@@ -112,9 +113,10 @@ class Wandb(Dialect):
 
 
 class Points(Dialect):
-    """A row for each point, as from the `jsonl` sink, `to_pandas()` or MLflow's download."""
+    """A row for each point, as from `to_pandas()` or MLflow's download."""
 
     _NAME_COLUMNS = ("metric", "name", "key", "tag")
+    ignored = re.compile(r"|unnamed:_\d+|attempt|superseded")
 
     @classmethod
     def matches(cls, table: Table) -> bool:
@@ -122,13 +124,19 @@ class Points(Dialect):
 
     def runs(self) -> Mapping[RunKey, dict[str, Numbers]]:
         table, keys = self.table, self.run_keys()
-        names = table.texts(table.find(*self._NAME_COLUMNS))
-        runs: dict[RunKey, dict[str, Numbers]] = defaultdict(lambda: defaultdict(dict))
+        self._used.add(name_column := table.find(*self._NAME_COLUMNS))
+        names, value_column = table.texts(name_column), table.find("value") or ""
+        runs: dict[RunKey, dict[str, Numbers]] = defaultdict(lambda: defaultdict(numbers))
         # Without a column of runs, repeated steps may be of several.
         self.is_known = False
-        values, self.is_known = self.values(table.find("value") or ""), bool(keys)
-        for line, value in values.items():
-            runs[keys.get(line, RunKey())][names.get(line) or "value"][line] = value
+        found, self.is_known = self.metrics_in(value_column), bool(keys)
+        withdrawn = table.texts(table.find("superseded"))
+        for column, values in found.items():
+            lines, index = values.lines, column.removeprefix(value_column)
+            rows = zip(values.items(), keys.at(lines, RunKey()), names.at(lines), strict=True)
+            for (line, value), key, name in rows:
+                if not withdrawn or withdrawn.get(line, "").lower() != "true":
+                    runs[key][(name or "value") + index].add(line, value)
         return runs
 
 
@@ -146,6 +154,7 @@ def read_table_of_runs(table: Table, modified: float) -> Iterator[Log]:
     for name in table.columns:
         kind, dot, rest = name.partition(".")
         key = key_of(kind) + dot + rest
+        cells: Column[Any] | dict[int, Any]
         if key in ("start_time", "end_time"):
             cells, others = table.times(name)
         elif dot and key_of(kind) in ("last", "step", "min", "min_step", "max", "max_step"):
@@ -153,11 +162,11 @@ def read_table_of_runs(table: Table, modified: float) -> Iterator[Log]:
         else:
             # The apostrophe keeps a spreadsheet from taking text for a formula.
             texts = table.texts(name).items()
-            cells = {line: re.sub(r"^'(?=\s*[=+@＝＋－＠-])", "", text) for line, text in texts}  # type: ignore[misc]
+            cells = {line: re.sub(r"^'(?=\s*[=+@＝＋－＠-])", "", text) for line, text in texts}
             others = []
             if key.startswith("param."):
-                numbers = table.numbers(name)[0]
-                cells = {line: _param(str(text), numbers.get(line)) for line, text in cells.items()}
+                values = table.numbers(name)[0]
+                cells = {line: _param(str(text), values.get(line)) for line, text in cells.items()}
         if others:
             table.report(name, f"has {table.shown(name, others[0])}, which cannot be read")
         for line, cell in cells.items():

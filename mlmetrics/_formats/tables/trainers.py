@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
+from mlmetrics._formats.tables.column import Numbers, numbers, only
 from mlmetrics._formats.tables.dialect import Dialect, RunKey, Series
 from mlmetrics._formats.tables.parse import has_index
-from mlmetrics._formats.tables.table import STEP_COLUMNS, Numbers, Table, key_of
+from mlmetrics._formats.tables.table import STEP_COLUMNS, Table, key_of
 from mlmetrics._formats.tensorboard.dialects import Spelling, Steps, lightning_spelling
 from mlmetrics._model import RunError
 from mlmetrics._model.names import PHASES
+from mlmetrics._util.log import MALFORMED
 from mlmetrics._util.redaction import without_secrets
 
 
@@ -53,7 +56,7 @@ class Lightning(Dialect):
         folder = table.path.parent
         if re.fullmatch(r"version_\d+", folder.name) or (folder / "hparams.yaml").exists():
             return True
-        epochs, steps = (table.columns.get(table.find(key) or "", {}) for key in ("epoch", "step"))
+        epochs, steps = (table.texts(table.find(key)) for key in ("epoch", "step"))
         is_sparse = len({len(column) for column in table.columns.values()}) > 1
         if not (epochs and is_sparse) or table.has("global_step"):
             return False
@@ -65,7 +68,7 @@ class Lightning(Dialect):
         if not self.canonical:
             yield from super().series(values)
             return
-        epochs = values.pop(self.table.find("epoch") or "", {})
+        epochs = values.pop(self.table.find("epoch") or "", numbers())
         spellings = {name: lightning_spelling("", self.unstyled(name)) for name in values}
         last_steps: dict[float | None, int] = {}
         for name, spelling in spellings.items():
@@ -89,7 +92,7 @@ class Lightning(Dialect):
         by_step = {self.steps[line]: line for line in lines}
         # Validation marks an epoch's end only if it happens once in an epoch.
         if by_step and len(by_step) == len({epochs[line] for line in lines}):
-            completed = {line: epochs[line] + 1 for line in by_step.values()}
+            completed = numbers((line, epochs[line] + 1) for line in sorted(by_step.values()))
             yield Series("epoch", None, self.history("epoch", completed, 1))
 
 
@@ -104,12 +107,9 @@ class Transformers(Dialect):
 
     def series(self, values: dict[str, Numbers]) -> Iterator[Series]:
         if self.canonical and "epoch" in values:
-            ends = {epoch: line for line, epoch in reversed(values["epoch"].items())}
-            values["epoch"] = {
-                line: epoch
-                for epoch, line in reversed(ends.items())
-                if epoch.is_integer() and epoch
-            }
+            ends = {epoch: line for line, epoch in reversed(list(values["epoch"].items()))}
+            whole = ((line, epoch) for epoch, line in ends.items() if epoch.is_integer() and epoch)
+            values["epoch"] = numbers(sorted(whole))
         return super().series(values)
 
     def spelling(self, name: str) -> Spelling | None:
@@ -133,11 +133,24 @@ class Transformers(Dialect):
         return {**own, **(trial if isinstance(trial, dict) else {})}
 
     def fields(self) -> Mapping[str, Any]:
-        total = self.table.extras["trainer_state"].get("max_steps")
+        state = self.table.extras["trainer_state"]
+        total, reached = state.get("max_steps"), state.get("global_step")
         fields: dict[str, Any] = {"total_steps": total} if type(total) is int and total > 0 else {}
-        if self.table.has("train_runtime") or (total and total in self.steps.values()):
-            fields["state"] = "finished"
-        return fields
+        last = max([reached if type(reached) is int else 0, *self.steps.values()])
+        if (
+            self.table.has("train_runtime")
+            or _was_told_to_stop(state)
+            or (fields and last >= total)
+        ):
+            return {**fields, "state": "finished"}
+        return {**fields, "incomplete": bool(fields)}
+
+
+def _was_told_to_stop(state: Mapping[str, Any]) -> bool:
+    """The checkpoint of an early stop says so."""
+    with suppress(*MALFORMED):
+        return state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"] is True
+    return False
 
 
 class Ultralytics(Dialect):
@@ -155,15 +168,15 @@ class Ultralytics(Dialect):
 
     def read_times(self, modified: float) -> Numbers:
         name = self.table.find("time")
-        elapsed = self.table.numbers(name)[0] if name else {}
-        if not elapsed or elapsed.keys() != self.steps.keys():
+        elapsed = self.table.numbers(name)[0] if name else numbers()
+        if not elapsed or list(elapsed) != list(self.steps):
             return super().read_times(modified)
         # Seconds since the start, which begin again at a resume.
         pairs = pairwise([0.0, *elapsed.values()])
         totals = list(accumulate(now - then if now >= then else now for then, now in pairs))
         if not 0 <= totals[-1] < modified:
             return super().read_times(modified)
-        return {line: modified - totals[-1] + t for line, t in zip(elapsed, totals, strict=True)}
+        return numbers(zip(elapsed, (modified - totals[-1] + t for t in totals), strict=True))
 
 
 class Ray(Dialect):
@@ -173,7 +186,9 @@ class Ray(Dialect):
     run_columns = ()
     ignored = re.compile(
         r"|config/.*|done|pid|date|hostname|node_ip|(trial|experiment)_(id|tag)|\w+_since_restore"
+        r"|checkpoint_dir_name|should_checkpoint"
     )
+    is_original = True
 
     @classmethod
     def matches(cls, table: Table) -> bool:
@@ -200,6 +215,28 @@ class Ray(Dialect):
         raised = re.findall(r"^(?:\w+\.){0,9}(\w{0,99}(?:Error|Exception)): (.{0,999})", text, re.M)
         error = RunError(raised[-1][0], without_secrets(raised[-1][1])) if raised else None
         return {"state": "failed", "error": error}
+
+
+class CatBoost(Dialect):
+    """One of the tables in catboost_info, with the names that its event files give."""
+
+    _NAME = re.compile(r"(learn|test\d*)_error\.tsv|time_left\.tsv")
+
+    @classmethod
+    def matches(cls, table: Table) -> bool:
+        return bool(cls._NAME.fullmatch(table.path.name)) and table.has("iter")
+
+    def metrics(self) -> Iterator[tuple[str, Numbers]]:
+        subset = self.table.path.stem.partition("_")[0]
+        return ((f"{subset}/{name}", values) for name, values in super().metrics())
+
+    def spelling(self, name: str) -> Spelling | None:
+        subset, _, metric = name.partition("/")
+        scope = {"learn": "train/", "test": "val/", "time": None}.get(subset, f"val/{subset[4:]}/")
+        return Spelling(scope, metric.lower()) if scope else None
+
+    def shift(self) -> int:
+        return 1
 
 
 class Detectron2(Dialect):
@@ -238,13 +275,13 @@ class MMEngine(Dialect):
         training = self.table.columns[self.table.find("lr") or ""]
         self._validated: set[str] = set()
         values: dict[str, Numbers] = {}
-        for name, numbers in self.metrics():
-            own = {line: value for line, value in numbers.items() if line in training}
+        for name, column in self.metrics():
+            own = only(column, training.__contains__)
             if own:
                 values[name] = own
-            if len(own) < len(numbers):
+            if len(own) < len(column):
                 name = f"val/{name}" if own else name
-                values[name] = {line: v for line, v in numbers.items() if line not in training}
+                values[name] = only(column, lambda line: line not in training)
                 self._validated.add(name)
         if self.canonical:
             values.pop("epoch", None)  # The one under way, not the number completed.

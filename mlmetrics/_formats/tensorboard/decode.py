@@ -9,6 +9,7 @@ from typing import Any
 
 from mlmetrics._formats.tensorboard import schema
 from mlmetrics._formats.tensorboard.tensors import Number, number_in, stored
+from mlmetrics._formats.tensorboard.text_params import params_in
 from mlmetrics._util import protobuf as wire
 
 _LONGEST_TEXT = 1 << 16
@@ -73,6 +74,8 @@ def _add_value(
         name = _text(data, plugin.get(schema.PLUGIN_NAME))
         if name == "hparams":
             event.params.update(_hparams(data, *plugin.get(schema.PLUGIN_CONTENT, _NOTHING)))
+        elif name == "text" and schema.TENSOR in value:
+            event.params.update(_text_params(tag, data, *value[schema.TENSOR]))
         if _integer(data, metadata.get(schema.DATA_CLASS)) == schema.SCALAR_CLASS:
             is_scalar = True
         elif name:
@@ -96,6 +99,16 @@ def _hparams(data: wire.Bytes, at: int, end: int) -> Iterator[tuple[str, Any]]:
             entry = wire.spans(data, start, stop)
             value = wire.spans(data, *entry.get(schema.HPARAM_VALUE, _NOTHING))
             yield _text(data, entry.get(schema.HPARAM_NAME)), _hparam(data, value)
+
+
+def _text_params(tag: str, data: wire.Bytes, at: int, end: int) -> dict[str, Any]:
+    if end - at > _LONGEST_TEXT:
+        return {}
+    fields = list(wire.fields(data, at, end))
+    texts = [_text(data, (start, stop)) for key, start, stop in fields if key == schema.STRING_VAL]
+    shape = wire.fields(data, *wire.spans(data, at, end).get(schema.SHAPE, _NOTHING))
+    sizes = [_integer(data, wire.spans(data, a, b).get(schema.DIMENSION_SIZE)) for _, a, b in shape]
+    return params_in(tag, texts, is_table=sizes[1:] == [2])
 
 
 def _hparam(data: wire.Bytes, value: dict[int, tuple[int, int]]) -> Any:

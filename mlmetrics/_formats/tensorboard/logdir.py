@@ -6,7 +6,7 @@ import posixpath
 import threading
 import time
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -22,13 +22,14 @@ from mlmetrics._formats.tensorboard.file_state import (
     FileSnapshot,
 )
 from mlmetrics._formats.tensorboard.framing import Changed
-from mlmetrics._formats.tensorboard.layout import hparams_folders, separate_runs
+from mlmetrics._formats.tensorboard.layout import hparams_folders
 from mlmetrics._formats.tensorboard.liveness import Liveness
 from mlmetrics._formats.tensorboard.naming import Naming, TagKey, TagMapping
 from mlmetrics._formats.tensorboard.options import EventOptions
+from mlmetrics._formats.tensorboard.outline import Outline
 from mlmetrics._formats.tensorboard.purges import Purge
 from mlmetrics._formats.tensorboard.scan import MAX_TAGS, Block
-from mlmetrics._formats.tensorboard.storage import Storage, as_text
+from mlmetrics._formats.tensorboard.storage import Entry, Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
 from mlmetrics._model import Liveness as RunLiveness
 from mlmetrics._model.history import History, RunningSummary, extend_history, from_columns
@@ -91,7 +92,7 @@ def _stepped(history: History, mapping: TagMapping, clock: EpochClock | None) ->
 
 
 class Logdir:
-    """The event files below `root`, or that one file, read as one run. Threads may share it."""
+    """The `entries` below `root`, or that one file, read as one run. Threads may share it."""
 
     def __init__(
         self,
@@ -106,6 +107,7 @@ class Logdir:
         parent, name = posixpath.split(self._directory)
         self.job = as_text(posixpath.basename(parent)) or "tensorboard"
         self.run_id = as_text(name) or "tensorboard"
+        self.entries: Sequence[Entry] = ()  # As they were last listed.
         self._budget, self._once = budget, once
         self._lock = threading.Lock()
         self._files: dict[str, EventFileState] = {}
@@ -130,9 +132,8 @@ class Logdir:
             ]
             if not (files := [file for file in files if not file.other_kind]):
                 return None
-            own = hparams_folders(files, self.run_id)
+            own = hparams_folders(((f.entry.folder, _outline(f)) for f in files), self.run_id)
             self._naming.add(((file.entry.folder, t) for file in files for t in file.tags), own)
-            self._report_runs(separate_runs(files, own))
             if not running:
                 self._report_selection()
             clocks = self._clocks(files)
@@ -148,7 +149,7 @@ class Logdir:
     def _update(self) -> list[EventFileState]:
         """Read what is new. A file that has gone is remembered, as a copy may replace it."""
         files = []
-        for entry in sorted(self.storage.files(self.root), key=lambda e: posixpath.split(e.name)):
+        for entry in sorted(self.entries, key=lambda e: posixpath.split(e.name)):
             if (file := self._files.get(entry.name)) is None:
                 kinds = self._kinds.setdefault(entry.folder, {})
                 file = EventFileState(entry, self.storage, kinds, self._budget)
@@ -193,6 +194,10 @@ class Logdir:
         # Where several runs' folders are read as one run, none of them describes it.
         by_folder = {file.entry.folder: file.description for file in files if file.description}
         described = description.from_json(*by_folder.values()) if len(by_folder) == 1 else {}
+        # The `tensorboard` sink ends a run's files with a marker.
+        if described.get("total_steps") and end_state is None:
+            reached = max((each.last.step for each in summaries.values()), default=0)
+            described["incomplete"] = reached < described["total_steps"]
         return RunInfo(
             job=self.job,
             run_id=self.run_id,
@@ -247,17 +252,6 @@ class Logdir:
                 cause = "truncated, damaged or still being written"
                 self._warn(file, "tail", f"is {cause} at byte {file.position.offset}. {rest}")
 
-    def _report_runs(self, names: list[str]) -> None:
-        if names:
-            shown = as_text(self.storage.shown(self.root))
-            some = ", ".join(names[:3]) + (", ..." if names[3:] else "")
-            cure = "name it as the location" if self.options.each else "add --each (each=True)"
-            self._once.warn(
-                "runs",
-                f"{shown} seems to hold {len(names):,} runs ({some}), but is read as one. "
-                f"To read each as a run, {cure}.",
-            )
-
     def _report_selection(self) -> None:
         if self._naming.known and not self._naming.selected:
             known = listing("metric", " ".join(self.options.tags), self._naming.known.values())
@@ -267,6 +261,10 @@ class Logdir:
     def _warn(self, file: EventFileState, cause: str, message: str) -> None:
         path = file.entry.path
         self._once.warn((path, cause), f"{as_text(self.storage.shown(path))} {message}")
+
+
+def _outline(file: EventFileState) -> Outline:
+    return Outline(file.tags, file.params, all(s.count == 1 for s in file.summaries.values()))
 
 
 def _restepped(

@@ -6,11 +6,9 @@ import math
 import os
 import posixpath
 import re
-import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from mlmetrics._formats.tensorboard.framing import ReadAt
@@ -53,9 +51,6 @@ class Storage(Protocol):
     def files(self, root: str) -> Iterator[Entry]:
         """The event files below a directory, or the file itself. Nothing if there is neither."""
 
-    def children(self, root: str) -> list[str]:
-        """The paths of a directory's sub-directories."""
-
     def kind(self, path: str) -> str | None:
         """Whether it is a "file" or a "directory", if it exists."""
 
@@ -90,21 +85,10 @@ class DiskStorage:
     local = True
 
     def files(self, root: str) -> Iterator[Entry]:
-        if self.kind(root) == "file":
-            with suppress(FileNotFoundError):
-                yield _entry(posixpath.basename(root), root, os.stat(root))
-        else:
-            yield from _walk(root)
-
-    def children(self, root: str) -> list[str]:
-        found = [item for item in _listed(root) if _is_directory(item)]
-        # A link such as `latest` names a run that is there already.
-        real = os.path.realpath(root)
-        return [
-            posixpath.join(root, item.name)
-            for item in found
-            if not item.is_symlink() or os.path.dirname(os.path.realpath(item)) != real
-        ]
+        """A folder is searched along with its other kinds of file, so only a file counts here."""
+        with suppress(FileNotFoundError):
+            if self.kind(root) == "file":
+                yield entry_of(posixpath.basename(root), root)
 
     def kind(self, path: str) -> str | None:
         return "directory" if os.path.isdir(path) else "file" if os.path.isfile(path) else None
@@ -123,45 +107,10 @@ class DiskStorage:
         return path
 
 
-def _entry(name: str, path: str, status: os.stat_result) -> Entry:
+def entry_of(name: str, path: str) -> Entry:
+    status = os.stat(path)
     stamp = status.st_ino, status.st_mtime_ns, status.st_size
     return Entry(name, path, status.st_size, status.st_mtime, stamp)
-
-
-def _walk(root: str) -> Iterator[Entry]:
-    """Each event file once, under its own name rather than a link's."""
-    # A link may lead above the root, where other runs are.
-    seen = set(map(str, Path(os.path.realpath(root)).parents))
-    waiting, links = list[tuple[str, str, str]](), [(root, "")]
-    while waiting or links:
-        path, name, real = waiting.pop() if waiting else (*links.pop(), "")
-        if (real := real or os.path.realpath(path)) in seen:
-            continue
-        seen.add(real)
-        if is_event_file(posixpath.basename(name)):
-            with suppress(OSError):
-                if stat.S_ISREG((status := os.stat(path)).st_mode):
-                    yield _entry(name, path, status)
-                    continue
-        for item in _listed(path):
-            if is_event_file(item.name) or _is_directory(item):
-                below = f"{path}/{item.name}", posixpath.join(name, item.name)
-                if item.is_symlink():
-                    links.append(below)
-                else:
-                    waiting.append((*below, os.path.join(real, item.name)))
-
-
-def _listed(path: str) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(path) as entries:
-        return sorted(entries, key=lambda item: item.name)
-    return []
-
-
-def _is_directory(item: os.DirEntry[str]) -> bool:
-    with suppress(OSError):
-        return not item.name.startswith(".") and item.is_dir()
-    return False
 
 
 class FsspecStorage:
@@ -179,11 +128,6 @@ class FsspecStorage:
             if not name or (is_event_file(posixpath.basename(name)) and not hidden):
                 stamp = about["size"], *(str(about.get(key)) for key in _CHANGE_KEYS)
                 yield Entry(name or posixpath.basename(path), path, about["size"], math.inf, stamp)
-
-    def children(self, root: str) -> list[str]:
-        found = self._call("ls", root, detail=True) or ()
-        paths = (about["name"].rstrip("/") for about in found if about["type"] == "directory")
-        return sorted(p for p in paths if p != root and not posixpath.basename(p).startswith("."))
 
     def kind(self, path: str) -> str | None:
         about = self._call("info", path)

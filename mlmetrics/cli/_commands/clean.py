@@ -28,7 +28,7 @@ from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.readers import Reader, RunView
-from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.readers._folder import FolderReader, journals_of
 from mlmetrics.readers._several import parts
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     reasons = [(each, each.obstacle or _reason_to_spare(each, args)) for each in chosen]
     results = [_kept(each.view, reason) for each, reason in reasons if reason]
     removable = [each for each, reason in reasons if not reason]
-    local = any(isinstance(part, DirectoryReader) for part in parts(reader))
+    local = any(map(journals_of, parts(reader)))
     for each in removable:
         if not args.json:
             print(safe(_line(each.view)), flush=True)
@@ -110,21 +110,21 @@ def _found(reader: Reader, args: argparse.Namespace) -> list[Removal]:
 
 
 def _removals(reader: Reader, args: argparse.Namespace) -> list[Removal]:
-    from mlmetrics.readers._events import EventReader
     from mlmetrics.readers._gateway import GatewayReader
     from mlmetrics.readers._lazy import LazyReader
     from mlmetrics.readers._prometheus import PrometheusReader
     from mlmetrics.readers._removal import in_directory
 
-    if isinstance(reader, DirectoryReader):
-        return in_directory(reader, args.job, args.run)
+    if journals := journals_of(reader):
+        return in_directory(journals, args.job, args.run)
     actual = reader.resolve() if isinstance(reader, LazyReader) else reader
     if isinstance(actual, GatewayReader):
         return actual._removals(args.job, args.run)
     if isinstance(actual, PrometheusReader):
         raise Failure(f"{reader.location} is a Prometheus, whose retention time removes old runs")
     if any(reader.find_runs(None, None)):
-        held = "event files" if isinstance(actual, EventReader) else "runs"
+        kinds = actual.others.kinds() if isinstance(actual, FolderReader) else ()
+        held = " and ".join(sorted(kinds)) or "runs"
         raise Failure(f"{reader.location} holds {held}, which are another program's")
     return []
 

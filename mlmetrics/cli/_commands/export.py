@@ -31,7 +31,7 @@ from mlmetrics.cli._render.output import note, print_json
 from mlmetrics.cli._render.progress import progress_bar
 from mlmetrics.readers import Reader
 from mlmetrics.readers._base import ReaderHooks, job_runs
-from mlmetrics.readers._directory import DirectoryReader
+from mlmetrics.readers._folder import journals_of
 from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
     sinks = _sinks(args.to, follow)
     reader = _options.open_reader(args, must_exist=not follow)
     for part, sink in product(parts(reader), sinks):
-        _refuse_loop(part, sink, each=args.each)
+        _refuse_loop(part, sink)
     _allow_many_files()
 
     passed: set[tuple[str, str]] = set()
@@ -167,17 +167,19 @@ def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
     return list(sinks.values())
 
 
-def _refuse_loop(reader: Reader, sink: BaseSink, *, each: bool) -> None:
+def _refuse_loop(reader: Reader, sink: BaseSink) -> None:
     """An export that reads what it writes would go round for ever, or undo a live run's pushes."""
     kind, target = _registry.parse_spec(sink.spec)
     source = reader.location
     if kind == "tensorboard":
         board, logs = Path(target).resolve(), Path(source).expanduser().resolve()
-        # The sink writes to <job>/<run id>, which are the last two names of a run's own path.
-        depth = 3 if logs.is_file() else 1 if each else 2
-        inside = board.is_relative_to(logs) or board.parts == logs.parts[:-depth]
-        # A directory of runs is read as such, whatever else is in it.
-        loops = inside and not isinstance(reader, DirectoryReader)
+        # The sink writes to <job>/<run id>, which are the last names of a run's own path.
+        inside = board.is_relative_to(logs) or board.parts == logs.parts[: -2 - logs.is_file()]
+        if board == logs.parent and not logs.is_file():
+            jobs = {view.job for view in reader.find_runs(None, None)}
+            inside = not jobs or logs.name in jobs
+        # A copy of a run that has its journal there is not read as another run.
+        loops = inside and not journals_of(reader)
     elif kind in ("jsonl", "mlflow"):
         loops = ReaderHooks(reader).reads(target or "")
     else:

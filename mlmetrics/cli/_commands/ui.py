@@ -5,7 +5,7 @@ MLMETRICS_UI_TOKEN sets a token that outlasts a restart.
 
 examples:
   mlmetrics ui
-  mlmetrics ui logs --each
+  mlmetrics ui lightning_logs
   mlmetrics ui /data/runs http://localhost:9090 --port 8000 --no-browser
 """
 

@@ -88,7 +88,7 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
     for text in (PLAIN, PLAIN.replace("\n", "\r"), json_lines([{"step": 1, "a": 2}] * 5)):
         with pytest.raises(ValueError, match="more than 8 cells"):
             mlmetrics.read(write("log.csv", text))
-    assert curves(write("log.csv", f'step,a,b\n1,2,"{[0] * 9}"\n')) == {"a": [(1, 2)]}
+    assert curves(write("log.csv", f'step,a,b\n1,2,"{[0] * 9}"\n'))["a"] == [(1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,8 @@ def test_a_last_row_of_totals_is_no_point(warnings_):
 def test_steps_that_start_again_get_a_warning(warnings_):
     path = write("log.csv", "model,step,loss\nsmall,1,2\nlarge,1,1\n")
     assert curves(path) == {"loss": [(1, 2), (1, 1)]}
-    assert ["add a column `run`" in text for text in warnings_()] == [True]
+    repeats, unread = warnings_()
+    assert "add a column `run`" in repeats and "left out, as no metrics: 'model'" in unread
 
 
 def test_a_last_row_with_no_line_end_is_read_once_the_file_is_idle(warnings_):

@@ -56,9 +56,14 @@ def replace_as_rsync_does(file, content):
     os.replace(draft, file)
 
 
-def feed_of(location, **options):
-    (source,) = mlmetrics.read(location, **options)._sources(None, None)
-    return source.feed(None)
+def feed_of(location, key=None, **options):
+    """As in an export, the location is searched again before each poll."""
+    reader = mlmetrics.read(location, **options)
+    (source,) = reader._sources(None, None)
+    feed = source.feed(key)
+    poll = feed.poll
+    feed.poll = lambda: (reader._sources(None, None), poll())[1]
+    return feed
 
 
 def drain(feed, most=4096):
@@ -126,7 +131,7 @@ def test_the_options_for_event_files_apply_to_an_export():
         write(f"sweep/{trial}/validation", curve("epoch_loss", [0]), curve("epoch_loss_aux", [0]))
     options = "--each", "--canonical", "--tag", "val/*", "--ignore", "*aux"
     cli("export", "sweep", *options, "--to", "tensorboard=board")
-    assert steps_in("board/sweep") == {"a/val/loss": [1], "b/val/loss": [1]}
+    assert steps_in("board/sweep/a") == steps_in("board/sweep/b") == {"val/loss": [1]}
 
 
 def test_remote_write_gets_the_curves_and_a_later_purge(tmp_path):
@@ -182,16 +187,16 @@ def test_training_that_goes_on_in_an_emptied_directory_keeps_its_earlier_steps(f
 
 def test_a_purge_that_cannot_be_passed_on_hides_no_later_point_in_prometheus(tmp_path):
     start = time.time() - 60
-    for folder in ("logs/a", "logs/b"):
+    for folder in ("logs/train", "logs/val"):
         write(folder, *(scalar("loss", step, at=start + step) for step in range(1, 5)))
     with Prometheus(tmp_path / "prometheus") as server:
         arguments = "export", "logs", "--to", f"remote-write={server.url}"
         cli(*arguments)
         again = (scalar("loss", step, -step, at=start + 20 + step) for step in (3, 4, 5))
-        write("logs/a", purge(3, at=start + 20), *again)
+        write("logs/train", purge(3, at=start + 20), *again)
         cli(*arguments)
-        theirs = only_run(server.url).history("a/loss").by_step()
-        assert pairs(theirs) == pairs(only_run("logs").history("a/loss"))
+        theirs = only_run(server.url).history("train/loss").by_step()
+        assert pairs(theirs) == pairs(only_run("logs").history("train/loss"))
 
 
 def test_a_purge_is_passed_on_in_canonical_steps():
@@ -205,7 +210,7 @@ def test_a_purge_is_passed_on_in_canonical_steps():
 
 def test_what_a_sink_refused_is_offered_once_to_a_later_export():
     def feed():
-        return mlmetrics.read("logs")._sources(None, None)[0].feed("key")
+        return feed_of("logs", "key")
 
     write("logs", curve("loss", [1, 2]))
     first = feed()
@@ -243,11 +248,11 @@ def test_a_copy_in_place_repeats_nothing_and_another_file_is_read_anew():
 
 
 def test_a_purge_in_one_directory_withdraws_nothing_of_another_at_a_sink():
-    write("logs/a", curve("loss", [9]))
-    write("logs/b", curve("loss", [9]))
+    write("logs/train", curve("loss", [9]))
+    write("logs/val", curve("loss", [9]))
     feed = feed_of("logs")
     drain(feed)
-    write("logs/a", purge(5), curve("loss", [5]))
+    write("logs/train", purge(5), curve("loss", [5]))
     assert {piece.resume_step for piece in drain(feed)} == {None}
 
 
@@ -283,8 +288,8 @@ def test_an_export_does_not_write_event_files_among_those_it_reads(source):
 
 
 def test_points_come_in_the_order_of_their_times_and_in_small_chunks():
-    write("logs/a", *(scalar(tag, step) for step in range(0, 2000, 2) for tag in "xy"))
-    write("logs/a", scalar("x", 0))
+    write("logs/train", *(scalar(tag, step) for step in range(0, 2000, 2) for tag in "xy"))
+    write("logs/train", scalar("x", 0))
     chunks = drain(feed_of("logs"), most=100)
     assert max(piece.size for piece in chunks) <= 150
     steps = [point.step for piece in chunks for _, point in piece.points]

@@ -238,12 +238,17 @@ def test_transformers_with_canonical_names(monkeypatch):
 def test_samples_from_public_projects(answer, warnings_):
     if answer is None:
         pytest.skip(f"there are no samples in {SAMPLES}")
-    view = only_run(answer.with_suffix(""))
-    assert comparable(view.histories()) == comparable(json.loads(answer.read_text()))
-    assert (view.run_id, view.state) == (answer.stem, "finished")
-    hints = [warning for warning in warnings_() if "--each" in warning]
-    assert len(hints) == answer.with_suffix("").joinpath("run_2").exists()
-    assert len(warnings_()) - len(hints) == ("truncated" in answer.stem)
+    views = mlmetrics.read(answer.with_suffix("")).runs()
+    is_sweep = answer.with_suffix("").joinpath("run_2").exists()
+    ids = ["run_1", "run_2", "run_3"] if is_sweep else [answer.stem]
+    assert sorted((v.run_id, v.state) for v in views) == [(each, "finished") for each in ids]
+    histories = {
+        f"{view.run_id}/{name}" if is_sweep else name: history
+        for view in views
+        for name, history in view.histories().items()
+    }
+    assert comparable(histories) == comparable(json.loads(answer.read_text()))
+    assert len(warnings_()) == ("truncated" in answer.stem)
 
 
 def test_reading_imports_no_framework_and_needs_no_extra():
