@@ -11,6 +11,7 @@ _pickles.register()
 
 if TYPE_CHECKING:
     from mlmetrics import analysis as analysis
+    from mlmetrics import media as media
     from mlmetrics import readers as readers
     from mlmetrics import sinks as sinks
     from mlmetrics import stop as stop
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import NoHistory, Reader, RunView, read
 else:
-    _MODULES = ("analysis", "readers", "sinks", "stop", "system", "testing")
+    _MODULES = ("analysis", "media", "readers", "sinks", "stop", "system", "testing")
     __getattr__ = lazy.exports(
         __name__,
         {

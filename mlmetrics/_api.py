@@ -24,8 +24,9 @@ def log(values: Mapping[Any, Any], /, step: Any = None) -> None: ...
 def log(name: Any, value: Any = ..., step: Any = None) -> None:  # type: ignore[misc]
     """Record one value in the current run, starting one from the environment if there is none.
 
-    `value` is a number, or any framework's scalar or one-element array. Without `step`, it is the
-    adapter's current step, else this name's previous step plus one. A bad argument warns, once.
+    `value` is a number, or any framework's scalar or one-element array; or a string, or a value of
+    `mlmetrics.media`. Without `step`, it is the adapter's current step, else this name's previous
+    step plus one. A bad argument warns, once.
 
     `log(values, step)` with a mapping is `log_many(values, step)`.
     """

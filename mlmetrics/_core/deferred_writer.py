@@ -70,8 +70,8 @@ class DeferredWriter(PointWriter):
 
     def wait(self, deadline: float = math.inf) -> bool:
         with suppress(IndexError):
-            return self._wait_for(self._queue[-1], deadline)
-        return True
+            return super().wait(deadline) & self._wait_for(self._queue[-1], deadline)
+        return super().wait(deadline)
 
     def wait_for_watched(self) -> None:
         self._wait_for(self._last_watched)

@@ -50,7 +50,7 @@ class LiveRun:
         self.attach(Backend(settings.address_without_journal()), PointWriter(NullOutput()))
 
     def attach(self, backend: Backend, writer: PointWriter) -> None:
-        self.backend, self.writer = backend, writer
+        self.backend, self.writer, writer.folder = backend, writer, backend.address.directory
         self.resumption = Resumption(self.settings, backend, writer, self.rules)
         self._give_up_at = math.inf  # on values that a device has yet to compute
 

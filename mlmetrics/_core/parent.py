@@ -54,6 +54,7 @@ def child_writer(address: Address, observers: Observers | None = None) -> PointW
         if len(_writers) >= 16:  # A pool's worker can outlive any number of runs.
             _writers.pop(next(iter(_writers)), None)
         new = PointWriter(_output(address), strict=address.strict, observers=observers)
+        new.folder = address.directory
         _writers.setdefault(address, new)
     return _writers[address]
 

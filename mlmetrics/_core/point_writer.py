@@ -8,12 +8,12 @@ import time as clocks
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from time import time
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._journal import format
 from mlmetrics._journal.format import pack_point
-from mlmetrics._journal.writer import Write, full
+from mlmetrics._journal.writer import Appender, Write, full
 from mlmetrics._model import MAX_NAMES, MAX_PARAMS, MAX_STEP, Point
 from mlmetrics._model.description import CHECKS
 from mlmetrics._model.params import as_mapping, flatten
@@ -29,6 +29,9 @@ from mlmetrics._model.scalars import (
 )
 from mlmetrics._process.free_threading import locked_without_gil
 from mlmetrics._util.log import WarnOnce, guard, short_repr
+
+if TYPE_CHECKING:
+    from mlmetrics.media._recorder import Recorder
 
 _NOT_QUICK = KeyError, TypeError, ValueError, RuntimeError, OverflowError
 
@@ -88,6 +91,11 @@ def _on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, A
     return pairs, step
 
 
+def _may_be_media(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(value, str) or hasattr(type(first), "media_kind")
+
+
 class PointWriter:
     """Checks logged values and appends them to an output as records.
 
@@ -129,6 +137,9 @@ class PointWriter:
         self._epoch = clocks.time() - clocks.monotonic()
         self.clock: Callable[[], int] | None = None
         self.rejected = 0
+        self.folder = ""  # The run's, where media files go.
+        self.media_steps: Mapping[str, int] = {}  # Each media name's last in earlier attempts.
+        self._media: Recorder | None = None
 
     @locked_without_gil("steps")
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
@@ -206,9 +217,11 @@ class PointWriter:
         return self._log_checked(list(flatten_values(values)), step)
 
     @locked_without_gil("steps")
-    def log_background(self, values: Mapping[str, float], step: int) -> None:
+    def log_background(
+        self, values: Mapping[str, float], step: int, now: float | None = None
+    ) -> None:
         """Record a background sample, without changing the current measurement."""
-        now = self._now()
+        now = now or self._now()
         points = []
         for name, value in values.items():
             try:
@@ -264,7 +277,10 @@ class PointWriter:
 
     def wait(self, deadline: float = math.inf) -> bool:
         """Whether all that was logged so far is written by `deadline`, on the monotonic clock."""
-        return True
+        return self._media is None or self._media.wait(deadline)
+
+    def is_watched(self, name: str) -> bool:
+        return name in self._observers
 
     def wait_for_watched(self) -> None:
         """Wait until the observers have had all of their points."""
@@ -304,6 +320,9 @@ class PointWriter:
         return max((entry.step for entry in list(self._names.values())), default=0)
 
     def close(self) -> None:
+        if media := self._media:
+            self._media = None
+            media.close()
         self.output, self._write, self._plain = None, full, {}
 
     def measurement(self) -> tuple[int | None, float]:
@@ -369,13 +388,27 @@ class PointWriter:
                 at = entry.step = entry.step + 1 if whole is None else whole
                 good.append((entry, at, value))
             except Unusable as problem:
-                problems.append((name, problem))
+                if fault := self._log_media(name, value, step, problem):
+                    problems.append((name, fault))
         if good and self._record(good, self._measure(good[0][1])):
             return True
         self.rejected += len(problems)
         for name, fault in problems:
             self.reject(short_repr(name, 300), f"A point of {short_repr(name)}", fault, points=0)
         return None
+
+    def _log_media(self, name: Any, value: Any, step: Any, problem: Unusable) -> Unusable | None:
+        """Record a value that `problem` kept from being a number. Returns why not, if it is not."""
+        if not _may_be_media(value):
+            return problem
+        if self._media is None:
+            from mlmetrics.media._recorder import Recorder
+
+            folder = None if isinstance(self.output, NullOutput | RecentOutput) else self.folder
+            self._media = Recorder(self, folder, at_once=isinstance(self.output, Appender))
+        with guard("logging media"):
+            return self._media.log(name, value, step, problem, self._measure)
+        return problem
 
     def _record(self, points: list[tuple[_Name, int, float]], now: float) -> bool | None:
         records = [pack_point(now, value, step, entry.more) for entry, step, value in points]

@@ -160,7 +160,7 @@ def _number(thing: Any, role: str) -> Any:
         raise Unusable(f"{role} unreadable", message, TypeError) from None
     if isinstance(number, numbers.Real) or type(number).__name__ == "Decimal":
         return number
-    advice = "; log_params() takes text" if isinstance(number, str) and role == "value" else ""
+    advice = "; use float(), or media.Text" if isinstance(number, str) and role == "value" else ""
     # The repr of a container can be vast.
     is_simple = number is None or isinstance(number, str | bytes | complex)
     shown = f" {short_repr(number)}" if is_simple else f", a {type(number).__name__},"
@@ -170,7 +170,7 @@ def _number(thing: Any, role: str) -> Any:
 
 def _unwrap(thing: Any, role: str) -> Any:
     """The number in any framework's tensor."""
-    if _is_traced(thing):
+    if is_traced(thing):
         raise Unusable(
             f"{role} traced",
             f"the {role} is being traced by tf.function or jax.jit, and holds no number yet; "
@@ -194,7 +194,7 @@ def _unwrap(thing: Any, role: str) -> Any:
     return thing.item()
 
 
-def _is_traced(thing: Any) -> bool:
+def is_traced(thing: Any) -> bool:
     for kind in type(thing).__mro__:
         library, name = kind.__module__.partition(".")[0], kind.__name__
         if name in ("Tracer", "KerasTensor", "SymbolicTensor") and library != "builtins":
