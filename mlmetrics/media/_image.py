@@ -14,6 +14,7 @@ from typing import Any
 
 from mlmetrics._model.scalars import Unusable
 from mlmetrics._util.log import short_repr
+from mlmetrics._util.redaction import without_known_secrets
 from mlmetrics.media import _arrays, _pixels
 from mlmetrics.media._value import MAX_BYTES, Media, Ready
 
@@ -53,7 +54,9 @@ class Image(Media[bytes]):
         layout: str | None = None,
         value_range: tuple[float, float] | None = None,
     ) -> None:
-        self.caption = None if caption is None else str(caption)[:MAX_CAPTION]
+        self.caption = (
+            None if caption is None else without_known_secrets(str(caption))[:MAX_CAPTION]
+        )
         self._take_snapshot(partial(self._snapshot, source, layout, value_range))
 
     @property

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from mlmetrics._model.scalars import Unusable
 from mlmetrics._util.format import count
+from mlmetrics._util.redaction import environment_secrets, without_known_secrets
 from mlmetrics.media import _arrays
 from mlmetrics.media._image import Image
 from mlmetrics.media._text import Text
@@ -54,6 +55,8 @@ class Table(Media[Cells]):
 
     def _encoded(self) -> bytes:
         names, columns = self._content()
+        redact = partial(without_known_secrets, known=environment_secrets())
+        columns = [[redact(c) if type(c) is str else c for c in column] for column in columns]
         dump = json.JSONEncoder(separators=(",", ":"), default=_image_as_json).encode
         # Row by row, since one call would keep the GIL from the training until it is done.
         rows = ",".join(map(dump, zip(*columns, strict=True)) if columns else ())

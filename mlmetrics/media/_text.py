@@ -7,6 +7,7 @@ from functools import partial
 
 from mlmetrics._model.scalars import Unusable
 from mlmetrics._util.log import short_repr
+from mlmetrics._util.redaction import without_known_secrets
 from mlmetrics.media._value import Media, Ready
 
 MAX_LENGTH = 10_000_000
@@ -32,7 +33,7 @@ class Text(Media[str]):
         return short_repr(self.text[:100])
 
     def _encoded(self) -> bytes:
-        return self.text.encode(errors="replace")
+        return without_known_secrets(self.text).encode(errors="replace")
 
     @staticmethod
     def _decode(stored: bytes) -> str:
