@@ -188,7 +188,7 @@ def test_one_step_within_a_second_shares_a_timestamp(value, monkeypatch):
 
 def test_log_many_is_one_measurement_and_flattens(warnings_):
     for step in (1, 2):
-        mlmetrics.log_many({"a": 1.0, "val": {"b": 2, "recall": {0: 0.5}}, "bad": "x"}, step)
+        mlmetrics.log_many({"a": 1.0, "val": {"b": 2, "recall": {0: 0.5}}, "bad": None}, step)
     metrics = only_run().metrics
     assert {n: s.last for n, s in metrics.items()} == {"a": 1, "val/b": 2, "val/recall/0": 0.5}
     assert len({summary.timestamp for summary in metrics.values()}) == 1
