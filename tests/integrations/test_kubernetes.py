@@ -59,7 +59,10 @@ def test_a_pod_that_must_end_gets_no_istio_sidecar(path):
     assert PODS[path]["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
 
 
-def test_the_expiry_removes_old_runs_and_keeps_recent_live_and_waiting_ones(kit_gateway):
+def test_the_expiry_removes_old_runs_and_keeps_recent_live_waiting_and_best_ones(kit_gateway):
+    with ago(8 * HOUR):
+        record("best", 1, pushgateway=kit_gateway.url)
+        record("of a sweep that is over", job="other", pushgateway=kit_gateway.url)
     with ago(7 * HOUR):
         record("old", pushgateway=kit_gateway.url)
         live = mlmetrics.Run("job", "live", pushgateway=kit_gateway.url)
@@ -70,14 +73,15 @@ def test_the_expiry_removes_old_runs_and_keeps_recent_live_and_waiting_ones(kit_
         record("recent", pushgateway=kit_gateway.url)
     live.log("loss", 1)
     assert live.flush(60)
-    kept = {"recent": "finished", "live": "running", "waits": "terminated"}
-    until(lambda: states(kit_gateway) == {**kept, "old": "finished", "given up": "terminated"})
+    kept = {"recent": "finished", "best": "finished", "live": "running", "waits": "terminated"}
+    gone = {"old": "finished", "of a sweep that is over": "finished", "given up": "terminated"}
+    until(lambda: states(kit_gateway) == kept | gone)
 
     *_, service = load("kubernetes/gateway.yaml")
     url = f"http://{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"
     program, *words = container("kubernetes/expiry.yaml")["command"]
     assert program == "mlmetrics" and url in words
-    assert "Removed 2 of 5" in cli(*(kit_gateway.url if w == url else w for w in words)).err
+    assert "Removed 3 of 7" in cli(*(kit_gateway.url if w == url else w for w in words)).err
     until(lambda: states(kit_gateway) == kept)
     live.finish()
 

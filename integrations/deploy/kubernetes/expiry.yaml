@@ -28,8 +28,9 @@ spec:
                 - mlmetrics
                 - clean
                 - http://pushgateway:9091
-                # Longer than any sweep that reads its trials from the gateway.
                 - --older-than=6h
+                # A longer sweep may yet ask the gateway for its best trial.
+                - --keep-best
                 # Longer than a pre-empted run waits to resume: its summaries may be only here.
                 - --retry-grace=2w
               resources:

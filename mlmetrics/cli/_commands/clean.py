@@ -19,9 +19,13 @@ import re
 import sys
 import time
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING
 
-from mlmetrics._model import ENDED
+from mlmetrics._model import ENDED, Objective
+from mlmetrics._model.measures import mode_from_name
+from mlmetrics._model.outcome import is_live, may_lead
+from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.where import select
 from mlmetrics.cli import _options
 from mlmetrics.cli._errors import Failure
@@ -56,6 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--older-than", type=_age, metavar="AGE", help=about)
     about = "keep terminated, lost and failed runs at least this long, as they may resume"
     add("--retry-grace", type=_age, default=0.0, metavar="AGE", help=about)
+    about = "while a job has runs that stay, keep its best run by each loss and score"
+    add("--keep-best", action="store_true", help=about)
     add("--state", action="append", choices=_STATES, help="only this state; may be repeated")
     add("--dry-run", action="store_true", help="list what would be removed, and remove nothing")
     add("--force", action="store_true", help="also remove undelivered runs and those labelled keep")
@@ -68,6 +74,9 @@ def run(args: argparse.Namespace) -> int:
     found = _found(reader, args)
     passed = set(map(id, select([each.view for each in found], args.where)))
     chosen = [each for each in found if id(each.view) in passed and _is_chosen(each.view, args)]
+    if args.keep_best:
+        best = _best_of_ongoing_jobs(found, chosen)
+        chosen = [each for each in chosen if id(each.view) not in best]
     reasons = [(each, each.obstacle or _reason_to_spare(each, args)) for each in chosen]
     results = [_kept(each.view, reason) for each, reason in reasons if reason]
     removable = [each for each, reason in reasons if not reason]
@@ -133,6 +142,21 @@ def _is_chosen(view: RunView, args: argparse.Namespace) -> bool:
     ages = [args.older_than, None if view.state in ("finished", "stopped") else args.retry_grace]
     old = all(_silence(view) >= age for age in ages if age)
     return old and view.state in (args.state or _STATES)
+
+
+def _best_of_ongoing_jobs(found: list[Removal], chosen: list[Removal]) -> set[int]:
+    """The `id` of each view that `best()` could give, in the jobs that are not chosen whole."""
+    going = {id(each.view) for each in chosen}
+    best = set()
+    for job in {each.view.job for each in found if id(each.view) not in going}:
+        views = [each.view for each in found if each.view.job == job]
+        goals = {view.objective for view in views if view.objective}
+        names = {name for view in views for name in view.metrics}
+        goals |= {Objective(name, mode) for name in names if (mode := mode_from_name(name))}
+        for (metric, mode), by in product(goals, ("best", "last")):
+            entered = [view for view in views if may_lead(view, metric) and not is_live(view)]
+            best.add(id(Ranking(metric, mode, by).best(entered)))
+    return best
 
 
 def _reason_to_spare(removal: Removal, args: argparse.Namespace) -> str | None:
