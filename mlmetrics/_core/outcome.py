@@ -10,6 +10,7 @@ from mlmetrics._journal.journal import pack_error
 from mlmetrics._model import RunError
 from mlmetrics._process import lifecycle
 from mlmetrics._process.failure import UNSEEN, Failure, failure_of, is_pruning
+from mlmetrics._util.redaction import without_known_secrets
 
 
 class Outcome:
@@ -68,7 +69,8 @@ class Outcome:
     def stop(self, reason: str, kind: str = "") -> None:
         """The first reason counts. `kind` names the built-in rule that gave it."""
         if self.stop_reason is None and self.state is None:
-            self.stop_reason = str(reason).encode(errors="replace").decode() or "stopped"
+            text = str(reason).encode(errors="replace").decode()
+            self.stop_reason = without_known_secrets(text) or "stopped"
             self.stop_kind = kind
             self.note_stop()
             self._relay()

@@ -1,6 +1,7 @@
 """How a process tells `mlmetrics run`, if that is among its ancestors, which runs it has open.
 
 Each has a file in a private folder of the supervisor, from its start until it is finished.
+Sinks may hold credentials, so the file is encrypted with a key that is only in the environment.
 """
 
 from __future__ import annotations
@@ -8,14 +9,15 @@ from __future__ import annotations
 import hashlib
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from mlmetrics._host.interrupts import suppress
+from mlmetrics._util import cipher
 from mlmetrics._util.env import env
 
-VARIABLE = "_MLMETRICS_SUPERVISOR"
+_FOLDER, _KEY = "_MLMETRICS_SUPERVISOR", "_MLMETRICS_SUPERVISOR_KEY"
 
 
 class OpenRun(NamedTuple):
@@ -27,11 +29,17 @@ class OpenRun(NamedTuple):
     sinks: list[tuple[str, bytes]]
 
 
+def variables(folder: str) -> dict[str, str]:
+    """What the supervisor adds to its command's environment."""
+    return {_FOLDER: folder, _KEY: cipher.new_key()}
+
+
 def report_open(directory: str, sinks: Iterable[object]) -> None:
     if path := _path(directory):
         with suppress(OSError):
             report = directory, os.getpid(), os.getcwd(), [_pickled(sink) for sink in sinks]
-            path.with_suffix(".tmp").write_bytes(pickle.dumps(report))
+            content = cipher.encrypt(pickle.dumps(report), env(_KEY) or "")
+            path.with_suffix(".tmp").write_bytes(content)
             path.with_suffix(".tmp").replace(path)
 
 
@@ -41,15 +49,15 @@ def report_end(directory: str) -> None:
             path.unlink()
 
 
-def reported(folder: Path) -> Iterator[OpenRun]:
-    for path in sorted(folder.glob("*.run")):
+def reported(variables: Mapping[str, str]) -> Iterator[OpenRun]:
+    for path in sorted(Path(variables[_FOLDER]).glob("*.run")):
         with suppress(OSError):  # A process that outlives the command may just have finished it.
-            yield OpenRun(*pickle.loads(path.read_bytes()))
+            yield OpenRun(*pickle.loads(cipher.decrypt(path.read_bytes(), variables[_KEY])))
 
 
 def _path(directory: str) -> Path | None:
-    folder = env(VARIABLE)
-    if not (folder and directory):
+    folder = env(_FOLDER)
+    if not (folder and env(_KEY) and directory):
         return None
     return Path(folder, hashlib.sha256(os.fsencode(directory)).hexdigest()[:24] + ".run")
 

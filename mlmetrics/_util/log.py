@@ -9,10 +9,22 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from mlmetrics._host.interrupts import is_interrupt, pass_on_interrupt
+from mlmetrics._host.interrupts import is_interrupt, pass_on_interrupt, suppress
 from mlmetrics._util.katib_text import make_inert
+from mlmetrics._util.redaction import without_known_secrets
+
+
+def _redact(record: logging.LogRecord) -> bool:
+    """A warning may quote a user's value or another program's error."""
+    with suppress(Exception):  # `logging` reports a message that cannot be formatted.
+        text = record.getMessage()
+        if (redacted := without_known_secrets(text)) != text:
+            record.msg, record.args = redacted, None
+    return True
+
 
 logger = logging.getLogger("mlmetrics")
+logger.addFilter(_redact)
 logger.addFilter(make_inert)
 
 # What using JSON raises where it is not of the expected shape.

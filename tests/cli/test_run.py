@@ -165,6 +165,24 @@ def test_killing_the_command_kills_the_program(start):
     wait_for(process, status=-signal.SIGKILL)
 
 
+def test_a_kill_of_the_whole_group_leaves_no_secret_in_a_file(start, tmp_path, gateway):
+    script = """
+        import pickle, signal, wandb
+        run = wandb.init(config={"api_key": "made-up-" + "key"})
+        assert pickle.loads(pickle.dumps(run)).config.api_key == run.config.api_key
+        print(flush=True)
+        signal.pause()
+    """
+    (temporary := tmp_path / "tmp").mkdir()
+    url = gateway.url.replace("//", "//me:made-up-password@")
+    process = start(script, options=["--wandb"], TMPDIR=str(temporary), MLMETRICS_PUSHGATEWAY=url)
+    assert process.stdout.readline() == "\n"
+    os.killpg(process.pid, signal.SIGKILL)
+    assert list(temporary.glob("mlmetrics-run-*/*.run"))
+    left = [path.read_bytes() for path in temporary.rglob("*") if path.is_file()]
+    assert not any(b"made-up" in content for content in left)
+
+
 @pytest.mark.parametrize(
     ("status", "is_own", "cause"),
     [

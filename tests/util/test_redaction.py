@@ -1,10 +1,13 @@
 import importlib
 import re
+from pathlib import Path
 
 import pytest
 
+import mlmetrics
 from mlmetrics._util import redaction
 from mlmetrics._util.redaction import without_secret_arguments, without_secrets
+from mlmetrics.compat import wandb
 
 
 @pytest.mark.parametrize(
@@ -136,3 +139,16 @@ def test_no_pattern_looks_ahead_without_bound():
     patterns = [each for each in vars(redaction).values() if isinstance(each, re.Pattern)]
     assert 0 < max(widths([parser.parse(each.pattern) for each in patterns])) < 100
     assert without_secrets("pwd=" + "," * 300_000 + "hunter2") == "pwd=[redacted]"
+
+
+def test_a_secret_variable_is_in_no_stop_reason_tag_or_warning(monkeypatch, warnings_):
+    monkeypatch.setenv("MY_SERVICE_TOKEN", secret := "Zq8xT2vLw9KpAAbb77")
+    with wandb.init(id="a", notes=secret) as run:
+        run.tags += (f"by {secret}",)
+        mlmetrics.log("loss", secret.encode())
+        mlmetrics.log("loss", 1, step=secret)
+        mlmetrics.current_run().stop(f"401 for {secret}")
+    assert mlmetrics.read().run("a").stop_reason == "401 for [redacted]"
+    assert "[redacted]" in str(warnings_()) and secret not in str(warnings_())
+    stored = [path.read_bytes() for path in Path(".mlmetrics").rglob("*") if path.is_file()]
+    assert not any(secret.encode() in content for content in stored)

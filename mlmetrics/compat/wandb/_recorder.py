@@ -17,6 +17,7 @@ from mlmetrics._core.ranks import Group
 from mlmetrics._journal import files
 from mlmetrics._journal.reader import scan
 from mlmetrics._journal.writer import Appender
+from mlmetrics._model.description import checked_labels
 from mlmetrics._process.children import Address
 from mlmetrics._util.files import Descriptor
 from mlmetrics.compat.wandb._shared import SharedFolder
@@ -84,6 +85,7 @@ class Recorder:
     def set_labels(self, **labels: str) -> None:
         """Change labels of the open run. As the first annotation, so that the user's win."""
         if run := self.run:
+            labels = checked_labels(labels, "wandb's tags")
             live_of(run).writer.note("annotation", number=1, time=time.time(), labels=labels)
 
     def notes(self) -> Iterator[dict[str, Any]]:

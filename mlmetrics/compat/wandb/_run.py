@@ -11,10 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mlmetrics._util import cipher
 from mlmetrics._util.log import guard
 from mlmetrics.compat.wandb._history import Rows
 from mlmetrics.compat.wandb._recorder import Recorder
-from mlmetrics.compat.wandb._shared import SharedFile
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Placeholder
 from mlmetrics.compat.wandb._values import Config, Settings, nested
@@ -79,7 +79,7 @@ class Run:
     def _attach(self, recorder: Recorder, identity: Identity) -> None:
         self._recorder, self._identity = recorder, identity
         self._finished = self._has_ended = False  # by the script's call; in any way
-        self._on_finish = None
+        self._on_finish, self._config_key = None, cipher.new_key()
         self._events: EventFiles | None = None
         self.project, self.id, self.entity = identity.project, identity.id, identity.entity
         self.group, self.job_type = identity.group, identity.job_type
@@ -104,9 +104,7 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        file = SharedFile(self._recorder.shared, "config")
-        with file.locked():
-            values = file.read_if_changed()
+        values = self._recorder.shared.load(self._config_key)
         if values is None:
             view = self._recorder.view()
             values = nested(view.params) if view else {}
@@ -233,16 +231,16 @@ class Run:
 
     def __getstate__(self) -> dict[str, Any]:
         # The config may hold secrets, so it does not go into what may be a saved model.
-        file = SharedFile(self._recorder.shared, "config")
-        with file.locked(), suppress(ValueError):  # It may contain itself.
-            file.write(self.config.as_dict())
-        directory = self._recorder.directory
-        return {"version": 1, "journal": directory and str(directory), **asdict(self._identity)}
+        with suppress(ValueError):  # It may contain itself.
+            self._recorder.shared.store(self.config.as_dict(), self._config_key)
+        journal = self._recorder.directory and str(self._recorder.directory)
+        return {"version": 1, "journal": journal, "key": self._config_key, **asdict(self._identity)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = {name: state[name] for name in Identity.__dataclass_fields__}
         identity = Identity(**{**fields, "tags": tuple(state["tags"])})
         self._attach(Recorder(state["journal"] and Path(state["journal"])), identity)
+        self._config_key = state["key"]
 
     def __copy__(self) -> Self:
         return self

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from mlmetrics._host.interrupts import suppress
+from mlmetrics._util import cipher
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.threads import wait_until
 
@@ -33,9 +34,9 @@ class SharedFolder:
     def __init__(self, directory: Path | None) -> None:
         self._path = None
         if directory:
-            key = hashlib.sha256(os.fsencode(f"{_USER} {directory.resolve()}")).hexdigest()
+            name = _digest(f"{_USER} {directory.resolve()}")
             with suppress(OSError):
-                self._path = Path(tempfile.gettempdir(), f"mlmetrics-wandb-{key[:24]}")
+                self._path = Path(tempfile.gettempdir(), f"mlmetrics-wandb-{name}")
 
     def create(self) -> None:
         self.remove()  # A killed attempt leaves its files.
@@ -58,6 +59,19 @@ class SharedFolder:
             if self._path and self.exists():
                 return Descriptor(self._path / name, os.O_RDWR | os.O_CREAT)
         return None
+
+    def store(self, value: Any, key: str) -> None:
+        """Keep a JSON value that may hold secrets, for the processes that know `key`."""
+        file = SharedFile(self, _digest(key))
+        with file.locked():
+            file.write(cipher.encrypt(_as_json(value), key).hex())
+
+    def load(self, key: str) -> Any:
+        """What `store` was given, or None."""
+        file = SharedFile(self, _digest(key))
+        with file.locked():
+            content = file.read_if_changed()
+        return json.loads(cipher.decrypt(bytes.fromhex(content), key)) if content else None
 
 
 class SharedFile:
@@ -106,7 +120,7 @@ class SharedFile:
     def write(self, value: Any) -> None:
         """Replace the value. Hold the lock."""
         if self._file:
-            content = json.dumps(value, default=str, skipkeys=True).encode() + b"\n"
+            content = _as_json(value) + b"\n"
             with suppress(OSError):
                 self._file.write(0, content)
                 self._known = content
@@ -114,3 +128,11 @@ class SharedFile:
     def close(self) -> None:
         """Let go of the file. The next use looks for the folder again."""
         self._file, self._known = None, b""
+
+
+def _as_json(value: Any) -> bytes:
+    return json.dumps(value, default=str, skipkeys=True).encode()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]

@@ -54,13 +54,14 @@ def run(args: argparse.Namespace) -> int:
         folders = str(Path(compat.__file__).with_name("_path")), environment.get("PYTHONPATH")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     with tempfile.TemporaryDirectory(prefix="mlmetrics-run-", ignore_cleanup_errors=True) as folder:
+        variables = supervisor.variables(folder)
         try:
-            ended = child.run(command, {**environment, supervisor.VARIABLE: folder})
+            ended = child.run(command, environment | variables)
         except OSError as error:
             advice = f"; try: python {command[0]}" if command[0].endswith(".py") else ""
             note(f"mlmetrics run: cannot run {command[0]!r}: {error.strerror}{advice}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        if left := list(supervisor.reported(Path(folder))):
+        if left := list(supervisor.reported(variables)):
             from mlmetrics.cli._commands.run.ending import end_runs
 
             end_runs(left, ended)
