@@ -3,13 +3,25 @@
 from typing import TYPE_CHECKING
 
 from mlmetrics import _pickles
-from mlmetrics._api import current_run, finish, flush, init, log, log_many, log_params, should_stop
+from mlmetrics._api import (
+    alert,
+    current_run,
+    finish,
+    flush,
+    init,
+    log,
+    log_many,
+    log_params,
+    should_stop,
+    timed,
+)
 from mlmetrics._util import lazy
 
 __version__ = "0.3.0"
 _pickles.register()
 
 if TYPE_CHECKING:
+    from mlmetrics import alerts as alerts
     from mlmetrics import analysis as analysis
     from mlmetrics import media as media
     from mlmetrics import readers as readers
@@ -23,7 +35,7 @@ if TYPE_CHECKING:
     from mlmetrics._model import NotFound, Point, Summary
     from mlmetrics.readers import NoHistory, Reader, RunView, read
 else:
-    _MODULES = ("analysis", "media", "readers", "sinks", "stop", "system", "testing")
+    _MODULES = ("alerts", "analysis", "media", "readers", "sinks", "stop", "system", "testing")
     __getattr__ = lazy.exports(
         __name__,
         {
@@ -56,6 +68,7 @@ __all__ = [
     "SinkStats",
     "Stats",
     "Summary",
+    "alert",
     "current_run",
     "finish",
     "flush",
@@ -65,4 +78,5 @@ __all__ = [
     "log_params",
     "read",
     "should_stop",
+    "timed",
 ]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, overload
 
 from mlmetrics._core.current import current
@@ -11,6 +12,7 @@ from mlmetrics._process import context
 
 if TYPE_CHECKING:
     from mlmetrics._core.handle import Run
+    from mlmetrics.alerts import Detector
     from mlmetrics.sinks import Sink
     from mlmetrics.stop import Rule
 
@@ -65,6 +67,7 @@ def init(
     resume_step: int | None = None,
     rank: int | None = None,
     system: bool = False,
+    alerts: Iterable[Detector] | None = None,
     strict: bool | None = None,
     defer: bool | None = None,
 ) -> Run:
@@ -91,6 +94,8 @@ def init(
         resume_step: The checkpoint's step. Earlier attempts' points beyond it are superseded.
         rank: This process's global rank; only rank 0 records. Default: detected.
         system: Whether to sample CPU, memory and GPU use in the background.
+        alerts: Detectors of `mlmetrics.alerts`, or `()` for none. Default: all four, unless
+            MLMETRICS_ALERTS is false. With any of them, divergence is detected too.
         strict: Whether a bad argument to `log()` raises. Default: MLMETRICS_STRICT, else it warns.
         defer: Whether `log()` of a PyTorch CUDA or JAX scalar returns without waiting for its
             value, which is then written in the background. Default: MLMETRICS_DEFER, else off.
@@ -115,6 +120,7 @@ def init(
             resume_step=resume_step,
             rank=rank,
             system=system,
+            alerts=alerts,
             strict=strict,
             defer=defer,
         )
@@ -152,3 +158,22 @@ def should_stop() -> bool:
     """Whether a stop rule of the current run has fired. Once true, it stays true for that run."""
     run = current.owned()
     return run.should_stop() if run else False
+
+
+def alert(message: str, *, level: str = "warning") -> None:
+    """Record an alert of your own in the current run, at its current step, and log it.
+
+    `level` is "info", "warning" or "error". The same message again within a minute is dropped.
+    """
+    current.get_or_start().health.alert(message, level)
+
+
+@contextmanager
+def timed(name: str) -> Iterator[None]:
+    """Count a block's time under `name` in `analysis.time_spent`. It also decorates a function.
+
+    The time of a block inside another counts for the inner one only. Without a run, and in a
+    worker process or thread that runs beside the training, nothing is counted.
+    """
+    with run.timed(name) if (run := current.existing()) else nullcontext():
+        yield

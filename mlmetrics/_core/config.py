@@ -62,6 +62,7 @@ class Settings:
     implicit: bool = False  # Whether `log()` or an adapter started the run, and not the user.
     given_rank: Any = None
     system: bool = False
+    alerts: Any = None  # The detectors, as given.
     resume_step: int | None = None
     sinks: Any = ()  # As given, like `pushgateway`; the environment may add more.
     pushgateway: str | None = None
@@ -87,6 +88,7 @@ def resolve(
     strict: object = None,
     defer: object = None,
     system: object = False,
+    alerts: object = None,
     resume_step: object = None,
     sinks: object = (),
     pushgateway: str | None = None,
@@ -155,6 +157,7 @@ def resolve(
         implicit=lenient,
         given_rank=rank,
         system=parse_bool(system or False, "system"),
+        alerts=setting("MLMETRICS_ALERTS", parse_bool, True) if alerts is None else alerts,
         resume_step=_resume_step(resume_step),
         sinks=tuple(sinks) if isinstance(sinks, Iterator) else sinks,
         pushgateway=pushgateway,

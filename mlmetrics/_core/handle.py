@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, overload
 
 from mlmetrics._core import opening, saved_state
@@ -19,6 +20,7 @@ from mlmetrics._util.log import short_repr
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from mlmetrics.alerts import Detector
     from mlmetrics.sinks import Sink
     from mlmetrics.stop import Rule
 
@@ -45,6 +47,7 @@ class Run:
         resume_step: int | None = None,
         rank: int | None = None,
         system: bool = False,
+        alerts: Iterable[Detector] | None = None,
         strict: bool | None = None,
         defer: bool | None = None,
     ) -> None:
@@ -63,6 +66,7 @@ class Run:
             resume_step=resume_step,
             rank=rank,
             system=system,
+            alerts=alerts,
             strict=strict,
             defer=defer,
         )
@@ -154,6 +158,14 @@ class Run:
     def stop(self, reason: str) -> None:
         """Make `should_stop()` true, so that adapters end training and the run ends `stopped`."""
         self._live.outcome.stop(reason)
+
+    def alert(self, message: str, *, level: str = "warning") -> None:
+        """Record an alert of your own. See `mlmetrics.alert`."""
+        self._live.health.alert(message, level)
+
+    def timed(self, name: str) -> AbstractContextManager[None]:
+        """Count a block's time under `name`. See `mlmetrics.timed`."""
+        return self._live.timed(name)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Send now. True once every sink has all that was logged so far."""

@@ -47,6 +47,7 @@ def _follow_cells(run: LiveRun) -> None:
                 elif run.outcome.failure is failure:  # not one that this cell has caught
                     run.outcome.recover()
             logged, failure = now, run.outcome.failure
+            run.health.activity.rest()
 
     shell.events.register("post_run_cell", after_cell)
     run.on_end.append(lambda: shell.events.unregister("post_run_cell", after_cell))

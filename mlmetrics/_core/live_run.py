@@ -6,6 +6,8 @@ import math
 import time
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._core.backend import Backend, Stats
@@ -24,6 +26,7 @@ from mlmetrics._process.failure import HIDDEN_EXIT, Failure
 from mlmetrics._util.log import WarnOnce, guard
 
 if TYPE_CHECKING:
+    from mlmetrics.alerts._run_health import RunHealth
     from mlmetrics.sinks._base import BaseSink
     from mlmetrics.stop._evaluator import RuleEvaluator
     from mlmetrics.system._sampler import Sampler
@@ -79,6 +82,18 @@ class LiveRun:
     def is_open(self) -> bool:
         """Whether this process has started the run, and has not ended it."""
         return self.backend.is_owner and self.outcome.state is None
+
+    @cached_property
+    def health(self) -> RunHealth:
+        """Its alerts and timed blocks."""
+        from mlmetrics.alerts._run_health import RunHealth
+
+        return RunHealth(self._append_anywhere, lambda: self._step_reached(None))
+
+    def timed(self, name: str) -> AbstractContextManager[None]:
+        """A child process runs beside the training, unless it does the training."""
+        is_training = self.is_open or self.outcome.is_relayed
+        return self.health.timed(name) if is_training else nullcontext()
 
     def fallback_writer(self) -> PointWriter:
         """The writer for a call that `writer` has refused because it is closed."""
@@ -192,6 +207,7 @@ class LiveRun:
         self.writer.rejected, self.writer.clock = 0, None
         self.rules, self.timelines, self.on_end, self._on_finish = None, None, [], None
         self.outcome.failure = None
+        vars(self).pop("health", None)
         self.attach(ParentBackend(self.address, is_forked=True), self.writer)
 
     def _apply_rules(self, rules: RuleEvaluator) -> None:
@@ -215,6 +231,7 @@ class LiveRun:
 
     def _close_writer(self) -> None:
         self.backend.stop_sampling()
+        self.health.stop(self.outcome.state or "finished")
         self.writer.close()
         if not (rules := self.rules):
             return
@@ -226,6 +243,10 @@ class LiveRun:
 
     def _append(self, records: bytes) -> None:
         self.writer.append(records)
+
+    def _append_anywhere(self, records: bytes) -> None:
+        if self.writer.append(records):
+            self.fallback_writer().append(records)
 
     def _step_reached(self, known: int | None) -> int | None:
         if known is not None and not self.writer.clock:

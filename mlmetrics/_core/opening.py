@@ -28,6 +28,9 @@ def checked_run(params: Any = None, rules: object = (), **options: Any) -> LiveR
     if params is not None and as_mapping(params) is None:
         kind = type(params).__name__
         raise TypeError(f"params must be a mapping or a config object, not a {kind}")
+    from mlmetrics.alerts._detectors import checked_detectors
+
+    settings = replace(settings, alerts=checked_detectors(settings.alerts))
     if captured := context.captured_to:
         settings = replace(settings, root=captured, disabled=False, signals=False)
     run = LiveRun(settings)
@@ -78,6 +81,8 @@ def open_run(run: LiveRun, params: Any = None) -> LiveRun:
                 run.outcome.note_stop()
             run.resumption.begin(params)
             hosts.follow(run)
+            if recording:
+                run.health.watch(recording.journal, settings.alerts, settings.interval)
         finally:  # Also after a failure, which the threads must record.
             if recording:
                 lifecycle.register(run, signals=settings.signals)

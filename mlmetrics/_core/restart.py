@@ -81,6 +81,7 @@ def set_group(run: LiveRun, group: Group) -> None:
     if run.rules:
         run.rules.close()
     run.backend.stop_sampling()
+    run.health.stop("terminated")
     if recording:
         _withdraw(run, recording, old.id_source)
         if not old.group.rank:

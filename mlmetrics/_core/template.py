@@ -49,6 +49,7 @@ def template_of(run: LiveRun) -> Template:
         "strict": settings.strict,
         "defer": settings.defer,
         "system": run.sampler is not None,
+        "alerts": settings.alerts,
         "rank": settings.given_rank,
     }
     params, sinks = dict(run.writer.params), tuple(run.sinks)

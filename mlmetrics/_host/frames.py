@@ -6,6 +6,8 @@ Keep no frame: it holds the locals of a training, and with them its model.
 from __future__ import annotations
 
 import sys
+import threading
+import traceback
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
@@ -46,3 +48,13 @@ def caller_locals(package: str, *functions: str, having: str | None = None) -> M
         if runs(frame, package, *functions) and (not having or having in frame.f_locals):
             return frame.f_locals
     return {}
+
+
+def thread_stacks(*, without: str) -> str:
+    """Where each thread is, the main one first. Those whose names begin `without` are left out."""
+    current, parts = sys._current_frames(), []
+    for thread in sorted(threading.enumerate(), key=lambda t: t is not threading.main_thread()):
+        if (frame := current.get(thread.ident or 0)) and not thread.name.startswith(without):
+            calls = "".join(traceback.format_stack(frame, limit=40))
+            parts.append(f"Thread {thread.name} (most recent call last):\n{calls}")
+    return "\n".join(parts).rstrip()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mlmetrics._journal import health
 from mlmetrics._model import Objective, RunError
 from mlmetrics._model.description import without_empty
 
@@ -29,9 +30,12 @@ class Description:
     has_carried: bool = False  # Whether any summary of those notes counts.
     begins_at: int | None = None  # The step at which the first attempt here began to train.
     replaced_params: list[list[Any]] = field(default_factory=list)  # attempt, key, value
+    health: dict[str, Any] = field(default_factory=dict)  # alerts and spans
 
     def apply(self, note: Mapping[str, Any]) -> None:
         kind = note["type"]
+        if kind in health.NOTES:
+            self.health = health.applied(self.health, note)
         if kind == "begin":
             self.error = self.provenance = self.outcome = None
             self.exiting = False
@@ -78,4 +82,5 @@ class Description:
             "error": RunError(*self.error) if self.error else None,
             "provenance": self.provenance and dict(self.provenance),
             "labels": without_empty(labels),
+            **health.fields_of(self.health),
         }

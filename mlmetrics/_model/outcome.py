@@ -9,6 +9,7 @@ import math
 import re
 
 from mlmetrics._model.measures import is_main_loss
+from mlmetrics._model.progress import last_logged
 from mlmetrics._model.run import VIEW_STATES, RunInfo
 
 OUTCOMES = (*VIEW_STATES, "diverged", "stalled", "pruned", "incomplete")
@@ -23,7 +24,7 @@ def outcome_of(run: RunInfo, metric: str | None = None) -> str:
     """One of `OUTCOMES`. `metric` is watched for divergence too, as the run is judged by it."""
     if nonfinite_metrics(run, metric) or stopped_as_diverged(run):
         return "diverged"
-    if run.stalled and run.state in ("running", "lost", "terminated"):
+    if is_stalled(run):
         return "stalled"
     if run.incomplete and run.state != "failed" and not is_live(run):
         return "incomplete"
@@ -45,6 +46,14 @@ def is_complete(run: RunInfo, metric: str | None = None) -> bool:
 def is_live(run: RunInfo) -> bool:
     """Whether it is known to be running. Event files, for instance, do not say."""
     return run.state == "running" and not run.liveness.may_have_ended
+
+
+def is_stalled(run: RunInfo) -> bool:
+    """Whether it has recorded a stall, and has neither logged since nor ended by itself."""
+    if not (run.stalled and run.state in ("running", "lost", "terminated")):
+        return False
+    noticed = [each.time + (each.value or 0) / 2 for each in run.alerts if each.kind == "stall"]
+    return (last_logged(run) or 0) < max(noticed, default=math.inf)
 
 
 def may_be_pruned(run: RunInfo) -> bool:

@@ -18,6 +18,11 @@ def step_reached(run: RunInfo) -> int:
     return max((summary.step for summary in training_metrics(run).values()), default=0)
 
 
+def last_logged(run: RunInfo) -> float | None:
+    """When the run last logged. System samples are left out, as a hung process has them too."""
+    return max((summary.timestamp for summary in training_metrics(run).values()), default=None)
+
+
 def fraction_done(run: RunInfo) -> float | None:
     return min(max(step_reached(run) / run.total_steps, 0.0), 1.0) if run.total_steps else None
 

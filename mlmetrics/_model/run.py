@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+from mlmetrics._model.alerts import Alert, Span
 from mlmetrics._model.attempts import Attempt, AttemptOrder, RunError
 from mlmetrics._model.points import Metrics, Summary
 from mlmetrics._util.plain import INTERNAL
@@ -59,7 +60,10 @@ class RunInfo:
     partial: bool = False
     # Whether the log ends before the last step that it names. `outcome` shows this and the next.
     incomplete: bool = field(default=False, metadata=INTERNAL)
-    # Whether it stalled, and has made no progress since.
+    # What the run recorded as it trained, oldest first. A store keeps the last of each kind.
+    alerts: Sequence[Alert] = ()
+    spans: Sequence[Span] = field(default=(), compare=False, metadata=INTERNAL)
+    # Whether its last stall has no recorded end.
     stalled: bool = field(default=False, metadata=INTERNAL)
     # Each start or resume, oldest first. Empty where the source does not keep them.
     attempts: Sequence[Attempt] = field(default=(), compare=False)

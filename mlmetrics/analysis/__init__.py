@@ -7,6 +7,7 @@ from mlmetrics.analysis._compare import compare
 from mlmetrics.analysis._comparison import Comparison, Estimate, Group
 from mlmetrics.analysis._curves import Curve, Line, Panel
 from mlmetrics.analysis._diff import Change, MetricDiff, Parting, RunDiff, diff
+from mlmetrics.analysis._health import health
 from mlmetrics.analysis._importance import importance
 from mlmetrics.analysis._outcome import Divergence, divergence
 from mlmetrics.analysis._progress import Progress, progress
@@ -34,6 +35,7 @@ __all__ = [
     "compare",
     "diff",
     "divergence",
+    "health",
     "importance",
     "progress",
     "summarize",

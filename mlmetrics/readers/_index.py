@@ -32,6 +32,7 @@ from mlmetrics._model import (
     RunInfo,
     Summary,
 )
+from mlmetrics._model.alerts import Alert, Span
 from mlmetrics._model.loader import HistoryLoader
 from mlmetrics._util.files import component, load, store
 from mlmetrics._util.log import WarnOnce
@@ -43,7 +44,7 @@ NAME = "+index.json"
 # Fewer runs than this are read quickly enough, so they are no reason to write the file.
 _LEAST_NEW = 100
 _FIELDS = [each.name for each in fields(RunInfo)]
-_OF_PARTS = [each.name for kind in (Summary, Attempt, RunError) for each in fields(kind)]
+_OF_PARTS = [each.name for kind in (Summary, Attempt, RunError, Alert) for each in fields(kind)]
 _OF_PARTS += [*AttemptOrder._fields, *Objective._fields, *Liveness._fields]
 # Raise the number when a run that is read from the same files would come out differently.
 _LAYOUT = [3, _FIELDS, _OF_PARTS]
@@ -132,6 +133,7 @@ def _encoded(view: RunView) -> list[Any]:
         "params": _kept(view.params),
         "earlier_params": [[n, _kept(params)] for n, params in view.earlier_params.items()],
         "error": view.error and astuple(view.error),
+        "alerts": [dict(vars(alert)) for alert in view.alerts],
         "attempts": [dict(vars(attempt)) for attempt in view.attempts],
     }
     return [dict(value) if isinstance(value, dict) else value for value in values.values()]
@@ -144,6 +146,8 @@ def _decoded(row: list[Any]) -> dict[str, Any]:
         metrics={name: _unpacked(text) for name, text in values["metrics"].items()},
         objective=objective and Objective(*objective),
         error=error and RunError(*error),
+        alerts=tuple([_made(Alert, each) for each in values["alerts"]]),
+        spans=tuple(map(Span._make, values["spans"])),
         attempts=tuple([_made(Attempt, each) for each in values["attempts"]]),
         order=order and AttemptOrder._make(order),
         liveness=Liveness._make(values["liveness"]),
