@@ -169,3 +169,14 @@ def test_the_last_points_are_judged_at_exit():
     script = "import mlmetrics; mlmetrics.init('j', 'r'); mlmetrics.log('loss', float('inf'), 3)"
     assert "loss has diverged" in run_script(script).stderr
     assert found() == [("diverged", 3)]
+
+
+def test_wandbs_alert_is_the_users_own_and_waits_by_title():
+    from mlmetrics.compat import wandb
+
+    with wandb.init(project="j", id="r") as run:
+        wandb.alert("Low accuracy", "0.1", level=wandb.AlertLevel.WARN, wait_duration=300)
+        run.alert(title="Low accuracy", text="0.2")
+        run.alert(title="Done", text="")
+    told = [(alert.kind, alert.message, alert.level) for alert in view().alerts]
+    assert told == [("user", "Low accuracy: 0.1", "warning"), ("user", "Done", "info")]

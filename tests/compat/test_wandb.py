@@ -120,8 +120,7 @@ def test_login_watch_and_plots_never_raise(warnings_):
             wandb.watch(object(), log="all")
             run.watch(object())
             run.log({"matrix": wandb.plot.confusion_matrix(y_true=[0], preds=[0]), "loss": 1})
-        run.alert(title="NaN", text="", level=wandb.AlertLevel.WARN)
-    assert [text.split()[0] for text in warnings_()] == ["wandb.watch", "wandb.plot", "wandb.alert"]
+    assert [text.split()[0] for text in warnings_()] == ["wandb.watch", "wandb.plot"]
     assert history("a") == [(0, 1), (1, 1)]
     with pytest.raises(AttributeError, match="needs wandb's servers"):
         wandb.sweep({})

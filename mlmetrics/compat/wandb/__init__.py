@@ -19,6 +19,7 @@ import mlmetrics
 from mlmetrics._util.checks import one_of
 from mlmetrics._util.env import env, parse_bool
 from mlmetrics.compat.wandb import _modules, _start, _unsupported, _values, errors
+from mlmetrics.compat.wandb._alerts import AlertLevel
 from mlmetrics.compat.wandb._modules import Api
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._run import Identity, Run
@@ -27,6 +28,7 @@ from mlmetrics.compat.wandb._values import Config, Settings
 from mlmetrics.compat.wandb.errors import CommError, Error, UsageError
 
 __all__ = [
+    "AlertLevel",
     "Api",
     "CommError",
     "Config",
@@ -34,6 +36,7 @@ __all__ = [
     "Run",
     "Settings",
     "UsageError",
+    "alert",
     "config",
     "define_metric",
     "errors",
@@ -180,6 +183,11 @@ def log(data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -
 def define_metric(name: str, *args: Any, **kwargs: Any) -> Metric:
     """Choose a metric's steps or its summary. See `Run.define_metric`."""
     return _current("define_metric").define_metric(name, *args, **kwargs)
+
+
+def alert(*args: Any, **kwargs: Any) -> None:
+    """Record an alert in the current run. See `Run.alert`."""
+    _current("alert").alert(*args, **kwargs)
 
 
 def finish(exit_code: int | None = None, quiet: bool | None = None) -> None:

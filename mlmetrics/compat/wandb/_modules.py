@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from mlmetrics.compat.wandb import errors
+from mlmetrics.compat.wandb._alerts import AlertLevel
 from mlmetrics.compat.wandb._run import Run
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import Placeholder
@@ -50,7 +51,12 @@ _NAMES: dict[str, dict[str, Any]] = {
     "data_types": _MEDIA,
     "helper": {"parse_config": parse_config},
     "plot": dict.fromkeys(_PLOTS, Placeholder("plot")),
-    "sdk": {"Config": Config, "Settings": Settings, **_stand_ins("AlertLevel", "Artifact")},
+    "sdk": {
+        "Config": Config,
+        "Settings": Settings,
+        "AlertLevel": AlertLevel,
+        **_stand_ins("Artifact"),
+    },
     "sdk.artifacts": {},
     "sdk.artifacts.artifact": _stand_ins("Artifact"),
     "sdk.data_types": {},
@@ -63,6 +69,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "sdk.lib.config_util": {"ConfigError": errors.ConfigError},
     "sdk.lib.disabled": {"RunDisabled": RunDisabled},
     "sdk.lib.runid": {"generate_id": generate_id},
+    "sdk.wandb_alerts": {"AlertLevel": AlertLevel},
     "sdk.wandb_config": {"Config": Config},
     "sdk.wandb_metric": {"Metric": Metric},
     "sdk.wandb_run": {"Run": Run},

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._util import cipher
 from mlmetrics._util.log import guard
+from mlmetrics.compat.wandb._alerts import AlertLevel, Alerts
 from mlmetrics.compat.wandb._history import Rows
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._summary import Metric
@@ -193,6 +195,20 @@ class Run:
         kinds = tuple(kind.strip() for kind in summary.lower().split(",")) if summary else ()
         metric = Metric(name, axis, kinds, goal, step_sync)
         return self._rows.define(metric, overwrite=bool(overwrite))
+
+    def alert(
+        self,
+        title: str,
+        text: str,
+        level: str | AlertLevel | None = None,
+        wait_duration: float | timedelta | None = None,
+    ) -> None:
+        """Record an alert, unless one of this title came within its `wait_duration`, a minute."""
+        self._alerts.send(title, text, level, wait_duration)
+
+    @cached_property
+    def _alerts(self) -> Alerts:
+        return Alerts(self._recorder.run)
 
     def sync_tensorboard(self, root: str | None = None) -> None:
         """Record what TensorBoard writers write, if they are created from now on."""

@@ -18,7 +18,7 @@ UNSUPPORTED = {
     *("Artifact", "ArtifactTTL", "finish_artifact", "link_artifact", "log_artifact"),
     *("upsert_artifact", "use_artifact", "link_model", "log_model", "use_model"),
     *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "gym"),
-    *("AlertLevel", "alert", "display", "mark_preempting", "pin_config_keys", "status", "to_html"),
+    *("display", "mark_preempting", "pin_config_keys", "status", "to_html"),
 }
 
 
