@@ -105,7 +105,8 @@ class FolderReader(HistoryReader):
         for each in training.sources:
             if each.logdir in self._sent_from:
                 return self._sent_from[each.logdir]
-        if found.logdir is None or is_begun:
+        is_all_there = found.view and found.view.metrics.keys() == view.metrics.keys()
+        if found.logdir is None or is_begun or not is_all_there:
             return Source(*sent, partial(self._feed, names))
         feed = partial(self.others.events.feed, found.logdir, sent, partial(self._amended, names))
         return self._sent_from.setdefault(found.logdir, Source(*sent, feed))

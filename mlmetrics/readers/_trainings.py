@@ -1,22 +1,24 @@
 """Which of the sources in a folder are of one training, and which of those is the best.
 
 Sources of different kinds are of one training if they have the same job and id, if they have the
-same folder, or if one lies above the other and has no other run below it.
+same folder, or if one lies above the other and has no other run below it. A log is also of a
+journal's training if the same script wrote the same curve to both.
 """
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import PurePosixPath
 
 from mlmetrics._formats.tensorboard.storage import as_text
-from mlmetrics._model.outcome import step_of
+from mlmetrics._util.env import DEFAULT_DIR
 from mlmetrics._util.files import component
 from mlmetrics.readers._found import Found, Kind, Names
+from mlmetrics.readers._same_training import completed, contradict, has_more, is_recorded_by
 from mlmetrics.readers._view import RunView
 
 # Folders that are named after a logger, and so say nothing of which run they hold.
@@ -31,28 +33,30 @@ class Training:
     home: PurePosixPath | None
     names: Names = ("", "")
     folders: tuple[PurePosixPath, ...] = ()
+    # Those of a script that ran in a folder above it, and so may have recorded this run too.
+    journals: tuple[Found, ...] = ()
 
     @property
     def first(self) -> Found:
         return min(self.sources, key=lambda found: found.kind)
 
     def best(self) -> tuple[Found, RunView] | None:
-        """The source of the best kind that has points, unless a table has more of the same."""
-        best, total, params = None, None, {}
+        """The source of the best kind that has points, unless a table has more of the same.
+
+        Its view has what only the others have, too. None for no run, or a journal's run.
+        """
+        read: list[tuple[Found, RunView]] = []
         for found in sorted(self.sources, key=lambda found: found.kind):
-            if best and best[1].metrics and best[0].kind < Kind.EVENTS:
-                return best
             if view := found.view:
-                if not best or _has_more(view, best[1]):
-                    best = found, view
-                total, params = view if view.total_steps else total, {**view.params, **params}
-        if not best:
+                read.insert(0 if read and has_more(view, read[0][1]) else len(read), (found, view))
+                if view.metrics and found.kind < Kind.EVENTS:
+                    break  # The others are copies of it.
+        if not read:
             return None
-        found, view = best
-        if total and not view.total_steps:
-            is_short = total.incomplete and (step_of(view) or 0) < (total.total_steps or 0)
-            view = replace(view, total_steps=total.total_steps, incomplete=is_short)
-        return found, replace(view, params=params)
+        best = reduce(completed, (view for _, view in read))
+        if any(each.view and is_recorded_by(best, each.view) for each in self.journals):
+            return None
+        return read[0][0], best
 
 
 def trainings(root: PurePosixPath, sources: list[Found], taken: Iterable[Names]) -> list[Training]:
@@ -62,9 +66,10 @@ def trainings(root: PurePosixPath, sources: list[Found], taken: Iterable[Names])
         training.names = training.first.names or names_at(root, training.home or root)
     found = _nested(root, _without_copies(found, taken))
     found = [training for training in found if training.first.kind is not Kind.JOURNAL]
-    used = set(taken)
+    used, journals = set(taken), _by_working_directory(sources)
     for training in found:
-        first = training.first
+        first, above = training.first, training.home.parents if training.home else ()
+        training.journals = tuple(each for folder in above for each in journals.get(folder, ()))
         job, run_id = first.names or names_at(root, training.home or root)
         where = names_at(root, PurePosixPath(first.origin or first.home or root))[1]
         choices = run_id, f"{where}/{run_id}" if first.names else where
@@ -82,6 +87,15 @@ def names_at(root: PurePosixPath, home: PurePosixPath) -> Names:
     else:
         job, run_id = home.parent.name, home.name
     return as_text(job) or "logs", as_text(run_id) or "logs"
+
+
+def _by_working_directory(sources: list[Found]) -> dict[PurePosixPath, list[Found]]:
+    """The journals that are in the default directory, by the folder that holds it."""
+    journals = defaultdict(list)
+    for found in sources:
+        if found.kind is Kind.JOURNAL and found.home and found.home.match(f"{DEFAULT_DIR}/*/*"):
+            journals[found.home.parents[2]].append(found)
+    return journals
 
 
 def _by_folder(root: PurePosixPath, sources: list[Found]) -> Iterator[Training]:
@@ -163,20 +177,4 @@ def _is_same(outer: Training, inner: Training) -> bool:
     if {found.kind for found in outer.sources} & {found.kind for found in inner.sources}:
         return False
     ours, theirs = outer.first.view, inner.first.view
-    for name in ours.metrics.keys() & theirs.metrics.keys() if ours and theirs else ():
-        assert ours and theirs
-        a, b = ours.metrics[name], theirs.metrics[name]
-        is_close = math.isclose(a.last, b.last, rel_tol=1e-3, abs_tol=5e-5)
-        if a.step == b.step and math.isfinite(a.last) and not is_close:
-            return False
-    return True
-
-
-def _has_more(view: RunView, other: RunView) -> bool:
-    """Whether it has points where the other has none, or more of what the other has too."""
-    shared = view.metrics.keys() & other.metrics.keys()
-
-    def size(run: RunView) -> tuple[int, int]:
-        return sum(run.metrics[name].count for name in shared), len(run.metrics)
-
-    return bool(shared or not other.metrics) and size(view) > size(other)
+    return not (ours and theirs and contradict(ours, theirs))

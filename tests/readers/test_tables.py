@@ -245,13 +245,12 @@ def test_yaml_runs_no_code_and_cannot_expand_without_end(warnings_):
     assert ["100,000 values" in text for text in warnings_()] == [True]
 
 
-def test_journals_and_event_files_come_before_logs():
-    with mlmetrics.init("job", "a", dir="runs", sinks=["tensorboard=board"]) as run:
+def test_a_journal_comes_before_a_log():
+    with mlmetrics.init("job", "a", dir="runs") as run:
         run.log("x", 1, 1)
-    for folder in ("runs", "board/job/a"):
-        write(f"{folder}/metrics.csv", KERAS)
-        for canonical in (False, True):
-            assert curves(folder, canonical=canonical) == {"x": [(1, 1)]}
+    write("runs/metrics.csv", KERAS)
+    for canonical in (False, True):
+        assert curves("runs", canonical=canonical) == {"x": [(1, 1)]}
 
 
 def test_a_log_is_running_until_it_has_been_idle():
