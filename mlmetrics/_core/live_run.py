@@ -213,6 +213,7 @@ class LiveRun:
     def _apply_rules(self, rules: RuleEvaluator) -> None:
         # So that training stops at the step at which it would without `defer`, on every rank.
         self.writer.wait_for_watched()
+        self.resumption.update_rules()
         if found := rules.stop_reason(self.budget_used):
             return self.outcome.stop(*found)
         writer, has_adapter = self.writer, self.writer.clock is not None

@@ -12,10 +12,13 @@ from mlmetrics._core.backend import Backend
 from mlmetrics._core.config import Settings
 from mlmetrics._core.point_writer import PointWriter
 from mlmetrics._journal.histories import read_histories
+from mlmetrics._journal.recovery import points_so_far
 from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
+from mlmetrics._model.attempts import Totals
+from mlmetrics._model.digest import Digest
 from mlmetrics._model.history import History
-from mlmetrics._util.log import guard, logger, short_repr
+from mlmetrics._util.log import WarnOnce, guard, logger, short_repr
 from mlmetrics._util.threads import run_in_thread
 
 if TYPE_CHECKING:
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 Note = Callable[..., object]
 
 _MOST_NAMED = 10
+_TELLING = 3  # So many points of a metric show whether it is trained again.
 
 
 class Past(NamedTuple):
@@ -47,11 +51,11 @@ def read_past(
 
     def read() -> Past:
         with state.lock:
-            before = _superseded(state)
+            before = _counted(state)
             if supersede:
                 supersede[1]("resume", step=supersede[0], time=time.time())
-            count = _superseded(state) - before
-            run, defaults = state.info(), frozenset(state.default_params)
+            count = before - _counted(state)
+            run, defaults = state.info(), frozenset(state.description.default_params)
             offsets = state.offsets() if names else []
         if supersede and count > 0:
             step = supersede[0]
@@ -68,16 +72,22 @@ def read_past(
 
 
 class Resumption:
-    """Where an attempt takes its run up: the step, the training time and the stop rules' state."""
+    """Where an attempt takes its run up: the step, the training time and the stop rules' state.
+
+    It records what the program declares. Which points count is for `_model.attempts` to decide.
+    """
 
     def __init__(
         self, settings: Settings, backend: Backend, writer: PointWriter, rules: RuleEvaluator | None
     ) -> None:
         self._settings, self.backend, self.writer, self._rules = settings, backend, writer, rules
-        self.is_retry = False  # A launcher restarts it, so steps that are logged again supersede.
+        self.is_retry = False  # A launcher restarts it, so it resumes where it first logs.
         self._earlier_seconds, self._began = 0.0, time.monotonic()
         self._has_resumed = False
-        self._rerun: Rerun | None = None
+        self._earlier: RunInfo | None = None
+        # The names that began at a step which the run had reached, with their steps when last seen.
+        self._gone_back: dict[str, int | None] = {}
+        self._once = WarnOnce()
 
     def training_seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._began
@@ -88,11 +98,12 @@ class Resumption:
 
     def begin(self, params: object) -> None:
         """As the attempt opens."""
-        histories = self._restore(self._settings.resume_step)
+        if state := self.backend.journal_state():
+            state.on_totals = partial(_warn_of_steps, self.backend.address.run_id, self._once)
+        self._restore(self._settings.resume_step)
         if params is not None:
             self.writer.log_params(params)
-        if self._rules:
-            self._rules.start(histories)
+        self._start_rules()
         if self.backend.sending:
             self.backend.sending.carry_on(self._rules, self.has_trained)
 
@@ -108,47 +119,84 @@ class Resumption:
         if self.backend.is_owner:
             return self.supersede(step)
         self._has_resumed = True
-        names = self._rules.observers if self._rules else ()
-        past = read_past(state, names)
-        if past.run.attempts and past.run.attempts[-1].resume_step is None:
-            past = read_past(state, names, (step, self.writer.note))
+        past = read_past(state)
+        if (own := state.attempts.own.get(state.attempts.last)) and own.resume_step is None:
+            past = read_past(state, (), (step, self.writer.note))
         self._earlier_seconds = past.training_seconds
-        if self._rules and self.backend.address.attempt > 1:
-            self._rules.start(past.histories)
+        if self.backend.address.attempt > 1:
+            self._start_rules()
 
     def supersede(self, step: int) -> None:
-        histories = self._restore(step, explicit=False)
+        self._restore(step, explicit=False)
         if self.backend.address.attempt > 1:
             if self._rules and self._rules.observers:
-                self._rules.start(histories)
+                self._start_rules()
             if self.backend.sending:
-                self.backend.sending.settle()
+                self.backend.sending.note_resume()
 
     def begins_at(self, step: int) -> None:
         """The first attempt on this disk trains from `step`."""
         self._has_resumed = True
         self.writer.note("begins", step=step)
         if self.backend.sending:
-            self.backend.sending.settle()
+            self.backend.sending.note_resume()
 
-    def _restore(self, step: int | None, *, explicit: bool = True) -> Mapping[str, History]:
-        """Go on from earlier attempts, at `step` if known. Returns the points that rules watch."""
+    def update_rules(self) -> None:
+        """Where steps have gone back undeclared, keep the stop rules on the points that count."""
+        if not self._gone_back or not (state := self.backend.journal_state()):
+            return
+        steps: dict[str, int | None] = {name: self.writer.step_of(name) for name in self._gone_back}
+        if steps == self._gone_back:
+            return
+        totals = read_past(state).run.totals
+        own = (totals and totals.facts[-1].metrics) or {}
+        self._gone_back = {n: s for n, s in steps.items() if n in own and own[n].points < _TELLING}
+        # One point cannot show whether training begins again, and must not stop it meanwhile.
+        lone = {name: own[name] for name in self._gone_back if own[name].points == 1}
+        self._start_rules({n: History([d.last]) for n, d in lone.items() if d.last})
+
+    def _start_rules(self, instead: Mapping[str, History] = {}) -> None:
+        if not (rules := self._rules):
+            return
+        state, sending = self.backend.journal_state(), self.backend.sending
+        if state is None or self.backend.address.attempt == 1:
+            return rules.start({})
+
+        def read() -> tuple[dict[str, History], dict[str, Digest]]:
+            state.update()
+            fetched = sending.recovery.points if sending else {}
+            return points_so_far(state, rules.observers, fetched, with_last=True)
+
+        histories, digests = run_in_thread(read)
+        rules.start({**histories, **instead}, {n: digests[n] for n in digests.keys() - instead})
+
+    def _restore(self, step: int | None, *, explicit: bool = True) -> None:
+        """Go on from earlier attempts, at `step` if that is known."""
         if (state := self.backend.journal_state()) is None:
-            return {}
-        self._has_resumed = step is not None
+            return
+        self._has_resumed, self._gone_back = step is not None, {}
         if self.backend.address.attempt == 1:
-            self._begin_first(step, explicit)
-            return {}
-        writer, watched = self.writer, self._rules.observers if self._rules else ()
-        past = read_past(state, watched, None if step is None else (step, writer.note))
+            return self._begin_first(step, explicit)
+        writer = self.writer
+        past = read_past(state, (), None if step is None else (step, writer.note))
         steps = {name: summary.step for name, summary in past.run.metrics.items()}
         writer.continue_from(steps, set(past.run.params))
         self._earlier_seconds = past.training_seconds
-        if self._rerun is None:
-            self._rerun = Rerun(self, state, past)
-            writer.on_params, writer.on_first_point = self._rerun.on_params, self._rerun.on_step
-        self._rerun.watches_steps = step is None
-        return past.histories
+        if self._earlier is None:
+            self._earlier = past.run
+            writer.on_params = ChangedParams(writer, self.backend.address.attempt, past).compare
+            writer.on_first_point = self._on_first_point
+
+    def _on_first_point(self, name: str, step: int) -> None:
+        earlier = self._earlier and self._earlier.metrics.get(name)
+        # An adapter says where training resumes, and may evaluate before that.
+        if not earlier or step > earlier.step or self._has_resumed or self.writer.clock:
+            return
+        if self.is_retry and earlier.count > 1:
+            with guard("resuming a run"):
+                self.supersede(step - 1)
+        elif self._rules and self._rules.observers:
+            self._gone_back[name] = None
 
     def _begin_first(self, step: int | None, explicit: bool) -> None:
         # A model that is fine-tuned under a new id begins at a later step too, but resumes nothing.
@@ -171,24 +219,40 @@ def _warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None
     )
 
 
-class Rerun:
-    """Notices that a resumed run is not the training that it was: params change or steps go back.
+def _warn_of_steps(run_id: str, once: WarnOnce, totals: Totals, declared: int | None) -> None:
+    if len(totals.facts) < 2 or (step := (last := totals.facts[-1]).resume_step) is None:
+        return
+    if declared is None:
+        once.warn(
+            "again",
+            f"Run {run_id!r} is trained again from "
+            f"{f'step {step + 1}' if step >= 0 else 'its beginning'}, which supersedes the points "
+            "of earlier attempts from there on. history(name, superseded=True) still gives them. "
+            "Give another training another run id.",
+        )
+    elif step > 1 and last.number == 1:
+        for name, own in (last.metrics or {}).items():
+            earlier = totals.base.metrics.get(name)
+            if earlier and own.first == 1 < earlier.top == earlier.points:
+                once.warn(
+                    "from 1",
+                    f"Run {run_id!r} resumes at step {step} on a new disk, but the steps of "
+                    f"{name!r} count from 1 again. Give log() the step, or call "
+                    "run.load_state_dict().",
+                )
 
-    Where both happen, the earlier points from that step on are superseded.
-    """
 
-    def __init__(self, owner: Resumption, state: JournalState, past: Past) -> None:
-        self._owner, self._state, self._run = owner, state, past.run
-        self._attempt = owner.backend.address.attempt - 1
+class ChangedParams:
+    """Records and reports the params in which an attempt differs from the earlier ones."""
+
+    def __init__(self, writer: PointWriter, attempt: int, past: Past) -> None:
+        self._writer, self._attempt, self._run = writer, attempt, past.run
         self._defaults = past.default_params
         self._unseen = dict(past.run.params)
         # Only the first params can show an added one, as an attempt may have died before the rest.
         self._may_add = bool(self._unseen.keys() - self._defaults)
-        self._changed = False
-        self._back_to: int | None = None
-        self.watches_steps = True  # until it is known where training resumes
 
-    def on_params(self, params: Mapping[str, Any], default: bool) -> None:
+    def compare(self, params: Mapping[str, Any], default: bool) -> None:
         with guard("comparing params with an earlier attempt's"):
             keys = [k for k in params if k in self._unseen and (k in self._defaults or not default)]
             old = {key: self._unseen.pop(key) for key in keys}
@@ -198,45 +262,10 @@ class Rerun:
                 self._may_add = False
                 added = [key for key in params if key not in self._run.params]
                 changes += [f"{key} from unset to {short_repr(params[key])}" for key in added]
-            if old:
-                self._owner.writer.note("replaced", attempt=self._attempt, params=old)
+            if changes:
+                self._writer.note("replaced", attempt=self._attempt - 1, params=old)
             if changes and self._run.metrics:
-                self._changed = True
                 self._warn_of(changes)
-                if self._back_to is not None and self.watches_steps:
-                    self._go_back(self._back_to)
-
-    def on_step(self, name: str, step: int) -> None:
-        """Called before a name's first point."""
-        if self._owner.writer.clock:
-            return  # An adapter says where training resumes, and may evaluate before that.
-        with guard("comparing steps with an earlier attempt's"):
-            earlier = self._run.metrics.get(name)
-            if not self.watches_steps or not earlier or step > earlier.step:
-                return
-            if self._back_to is not None and step > self._back_to:
-                return  # The journal is read only for a name that may show more.
-            # A script may log a constant at each start, such as the model's size at step 0.
-            steps = read_past(self._state, [name]).histories.get(name, History()).steps
-            begun = min(steps, default=step)
-            if begun == earlier.step < max(each.step for each in self._run.metrics.values()):
-                return
-            kept = step - 1 if step > begun else min(step - 1, -1)
-            first = self._back_to is None
-            self._back_to = kept if self._back_to is None else min(kept, self._back_to)
-            if self._changed or self._owner.is_retry:
-                self._go_back(self._back_to)
-            elif first and step < earlier.step:
-                logger.warning(
-                    "Run %r logs %r at step %d, but an earlier attempt had reached step %d. Both "
-                    "attempts' points count. To supersede the earlier ones, give init() the "
-                    "checkpoint's step as resume_step=; for another training, another run id.",
-                    *(self._run.run_id, name, step, earlier.step),
-                )
-
-    def _go_back(self, step: int) -> None:
-        self._owner.supersede(step)
-        self.watches_steps = step >= 0
 
     def _warn_of(self, changes: list[str]) -> None:
         more = len(changes) - _MOST_NAMED
@@ -254,7 +283,6 @@ def _same(a: object, b: object) -> bool:
     return a == b or json.dumps(a) == json.dumps(b)  # as for NaN, or a tuple that was stored
 
 
-def _superseded(state: JournalState) -> int:
+def _counted(state: JournalState) -> int:
     state.update()
-    logged = sum(file.points for file in state.files.values())
-    return logged - sum(summary.count for summary in state.summaries.values())
+    return sum(digest.points for digest in state.totals().metrics.values())

@@ -5,52 +5,58 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from mlmetrics._core.live_run import LiveRun
-from mlmetrics._model import MAX_NAMES, Point
+from mlmetrics._core.resume import read_past
+from mlmetrics._model import MAX_NAMES, Parent
+from mlmetrics._model.digest import Digest
+from mlmetrics._model.facts import (
+    AttemptFacts,
+    digests_from_json,
+    facts_from_json,
+    facts_to_json,
+)
 from mlmetrics._model.scalars import Unusable, to_name, to_step
 from mlmetrics._util.log import short_repr
-from mlmetrics._util.threads import run_in_thread
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class SavedState:
-    version: int = _VERSION
     job: str
     run_id: str
     step: int
-    start: float
-    attempt_start: float
     seconds: float
-    rank: int = 0  # The order of the attempt that saved it.
-    # For each name: its count, and its last, least and greatest point.
-    metrics: dict[str, list[Any]]
-    rules: list[dict[str, Any]] = field(default_factory=list)
+    metrics: Mapping[str, Digest]
+    has_gap: bool
+    attempts: list[AttemptFacts]  # Mentions of them. The last one has saved the state.
+    parent: Parent | None
+    rules: list[dict[str, Any]]
 
 
 def save(run: LiveRun) -> dict[str, Any]:
-    used = run.budget_used()
-    metrics, starts = _read(run)
-    step = max(
-        [used.step, *(last[0] for _, last, _, _ in metrics.values() if not run.writer.clock)]
-    )
-    saved = SavedState(
-        job=run.address.job,
-        run_id=run.address.run_id,
-        step=step,
-        start=min([*starts.values(), used.timestamp - used.value]),
-        attempt_start=starts.get(run.address.attempt, 0.0),
-        seconds=used.value,
-        rank=_rank(run),
-        metrics=metrics,
-        rules=run.rules.state_dict() if run.rules else [],
-    )
+    used, journal = run.budget_used(), run.journal_state()
+    info = read_past(journal).run if journal else None
+    totals = info.totals if info else None
+    metrics = totals.metrics if totals else {}
+    steps = [] if run.writer.clock else [d.last.step for d in metrics.values() if d.last]
+    saved = {
+        "version": _VERSION,
+        "job": run.address.job,
+        "run_id": run.address.run_id,
+        "step": max([used.step, *steps]),
+        "seconds": used.value,
+        "metrics": metrics,
+        "has_gap": bool(totals and totals.has_gap),
+        "attempts": [facts_to_json(each.mention()) for each in (totals.facts if totals else ())],
+        "parent": astuple(info.parent) if info and info.parent else None,
+        "rules": run.rules.state_dict() if run.rules else [],
+    }
     # Plain lists and strict JSON, which any checkpoint format takes. float() reads "NaN" back.
-    return dict(json.loads(json.dumps(asdict(saved)), parse_constant=str))
+    return dict(json.loads(json.dumps(saved), parse_constant=str))
 
 
 def parse(state: object) -> SavedState:
@@ -58,27 +64,24 @@ def parse(state: object) -> SavedState:
     try:
         if not isinstance(state, Mapping) or state["version"] > _VERSION:
             raise TypeError
-        if len(state["metrics"]) > MAX_NAMES or not math.isfinite(
-            state["start"] + state["seconds"]
-        ):
+        seconds, attempts = max(float(state["seconds"]), 0.0), _attempts(state)
+        times = seconds + sum(each.start + each.end for each in attempts)
+        if len(state["metrics"]) > MAX_NAMES or not math.isfinite(times):
             raise ValueError
+        step, parent = to_step(state["step"]), state.get("parent")
+        if attempts:  # The journal learns only now and then that an attempt is still alive.
+            *earlier, last = attempts
+            own = max(seconds - sum(each.end - each.start for each in earlier), 0.0)
+            attempts[-1] = replace(last, end=last.start + own, last_step=step)
         return SavedState(
             job=str(state["job"]),
             run_id=str(state["run_id"]),
-            step=to_step(state["step"]),
-            start=float(state["start"]),
-            attempt_start=float(state["attempt_start"]),
-            seconds=max(float(state["seconds"]), 0.0),
-            rank=int(state.get("rank", 0)),
-            metrics={
-                to_name(name): [
-                    int(count),
-                    _point(last),
-                    low and _point(low),
-                    high and _point(high),
-                ]
-                for name, (count, last, low, high) in state["metrics"].items()
-            },
+            step=step,
+            seconds=seconds,
+            metrics={to_name(n): d for n, d in digests_from_json(state["metrics"]).items()},
+            has_gap=bool(state.get("has_gap")),
+            attempts=attempts,
+            parent=Parent(str(parent[0]), str(parent[1]), to_step(parent[2])) if parent else None,
             rules=[dict(rule) for rule in state["rules"]],
         )
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError, Unusable):
@@ -89,52 +92,32 @@ def parse(state: object) -> SavedState:
 
 
 def load(run: LiveRun, saved: SavedState) -> None:
-    """Carry on from `saved`. Of its summaries, the journal takes only what it lacks."""
-    if _read(run)[1].get(run.address.attempt) == saved.attempt_start:
+    """Carry on from `saved`. Of its summaries, only what the journal lacks comes to count."""
+    journal = run.journal_state()
+    now = read_past(journal).run.attempts if journal else ()
+    if now and saved.attempts and now[-1].id == saved.attempts[-1].id:
         return  # This attempt saved it, as when a loop goes back to its best weights.
+    if run.backend.sending:
+        run.backend.sending.rules_are_loaded()
+    if journal:
+        mentions = [facts_to_json(each) for each in saved.attempts]
+        run.writer.note("loaded", attempts=mentions, metrics=saved.metrics, has_gap=saved.has_gap)
     if run.address.attempt > 1:
         run.resumption.resume_at(saved.step)
     elif run.backend.is_owner:
         run.resumption.begins_at(saved.step)
-    metrics, _ = _read(run)
-    # What was logged after the checkpoint's step is superseded, so it need not be there.
-    journal = run.journal_state()
-    # What a store has given may be an estimate, which the checkpoint replaces.
-    if (journal and journal.description.has_carried) or any(
-        last.step <= saved.step and metrics.get(name, [0])[0] < count
-        for name, (count, last, _, _) in saved.metrics.items()
-    ):
-        fields = {"start": saved.start, "seconds": saved.seconds, "metrics": saved.metrics}
-        run.writer.note("carried", attempt=run.address.attempt, rank=saved.rank, **fields)
-        metrics = _read(run)[0] or saved.metrics
-        run.writer.continue_from({name: row[1].step for name, row in metrics.items()}, set())
-    if run.backend.sending:
-        run.backend.sending.rules_are_loaded()
+    if journal:
+        metrics = read_past(journal).run.metrics
+        run.writer.continue_from({name: each.step for name, each in metrics.items()}, set())
     run.resumption.has_trained(saved.seconds)
     if run.rules:
         run.rules.load_state_dict(saved.rules)
 
 
-def _read(run: LiveRun) -> tuple[dict[str, list[Any]], dict[int, float]]:
-    """The journal's summaries, and when each attempt began."""
-    if (journal := run.journal_state()) is None:
-        return {}, {}
-
-    def read() -> tuple[dict[str, list[Any]], dict[int, float]]:
-        with journal.lock:
-            journal.update()
-            rows = {n: [s.count, s.last, s.low, s.high] for n, s in journal.summaries.items()}
-            return rows, {number: attempt.start for number, attempt in journal.attempts.items()}
-
-    return run_in_thread(read)
-
-
-def _rank(run: LiveRun) -> int:
-    journal = run.journal_state()
-    order = run_in_thread(journal.info).order if journal else None
-    return order.rank if order else 0
-
-
-def _point(row: Any) -> Point:
-    step, value, timestamp = row
-    return Point(to_step(step), float(value), float(timestamp))
+def _attempts(state: Mapping[str, Any]) -> list[AttemptFacts]:
+    if state["version"] > 1:
+        return [facts_from_json(each).mention() for each in state["attempts"]]
+    # Release 0.2.0 named only the attempt that saved it, which then stands for all.
+    start, key = float(state["start"]), int(state["attempt_start"] * 1000)
+    after = max(int(state.get("rank", 0)) - 1, 0)
+    return [AttemptFacts(id=key, after=after, start=start, end=start)] if key else []

@@ -14,11 +14,10 @@ from mlmetrics._core.config import Settings
 from mlmetrics._delivery.patience import Outage, Patience
 from mlmetrics._delivery.sender import SinkSender
 from mlmetrics._host.interrupts import pass_on_interrupt, suppress
-from mlmetrics._journal import carried, unsent
+from mlmetrics._journal import unsent
 from mlmetrics._journal.feed import JournalFeed
-from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.journal import Journal
-from mlmetrics._journal.recovery import Recovery
+from mlmetrics._journal.recovery import Recovery, points_so_far
 from mlmetrics._process.children import Address
 from mlmetrics._util.env import env
 from mlmetrics._util.log import logger
@@ -36,7 +35,7 @@ _FOR_EARLIER_RUNS = 5.0
 class Sending:
     def __init__(self, journal: Journal, settings: Settings, sinks: list[BaseSink]) -> None:
         self._journal, self._root, self._began = journal, settings.root, time.monotonic()
-        self._recovery = Recovery(lambda: journal.state)
+        self.recovery = Recovery(lambda: journal.state)
         self._is_new = settings.id_source == "generated"
         self._rules: RuleEvaluator | None = None
         self._if_not_recovered: list[Callable[[], None]] = []
@@ -51,7 +50,7 @@ class Sending:
         self.waits_in_full = env("MLMETRICS_EXIT_TIMEOUT") is not None
         for sink in sinks:
             feed = JournalFeed(
-                journal.state, key=cursor_key(sink), since=journal.attempt, recovery=self._recovery
+                journal.state, key=cursor_key(sink), since=journal.attempt, recovery=self.recovery
             )
             try:
                 sender = SinkSender(sink, feed, settings.interval, is_new=self._is_new)
@@ -60,7 +59,7 @@ class Sending:
                 logger.warning("The sink %s cannot start, and is left out: %s", sink, error)
                 continue
             self.senders.append(sender)
-            sender.succession.on_answer = self._check_recovered
+            sender.lookup.on_answer = self._check_recovered
             if (key := unsent_key(sink)) and journal.directory:
                 self._track(sender, key, journal.directory, settings)
 
@@ -83,21 +82,21 @@ class Sending:
         """Let the run's budget and stop rules go on from what a store turns out to have."""
         if not self._asking():
             return
-        self._rules, self._recovery.on_change = rules, partial(self._update_run, on_seconds)
+        self._rules, self.recovery.on_change = rules, partial(self._update_run, on_seconds)
         if rules and rules.observers:
             rules.seen = []
             for sender in self.senders:
-                sender.succession.watched = rules.observers
+                sender.lookup.watched = rules.observers
 
     def rules_are_loaded(self) -> None:
         """A checkpoint has given the stop rules their state, which is better than a store's."""
         if self._rules:
             self._rules.seen = None
 
-    def settle(self) -> None:
+    def note_resume(self) -> None:
         """The run has said where it resumes."""
-        if self._journal.state.description.stored:
-            run_in_thread(partial(self._recovery.settle, again=True))
+        if self._journal.state.attempts.others:
+            run_in_thread(partial(self.recovery.tell_changes, again=True))
 
     def unless_recovered(self, warn: Callable[[], None]) -> None:
         """Call `warn` once it is clear that no store has the run's past."""
@@ -138,7 +137,7 @@ class Sending:
         for catch_up in self._catch_ups.values():
             catch_up.abandon()
         self._check_recovered(at_end=True)
-        self._rules, self._recovery.on_change = None, lambda: None
+        self._rules, self.recovery.on_change = None, lambda: None
         for sender, ticket in zip(self.senders, tickets, strict=False):
             sender.abandon()
             path = self._unsent.get(sender)
@@ -176,10 +175,10 @@ class Sending:
         return catch_up.worker.done or catch_up.resting or is_late
 
     def _asking(self) -> bool:
-        return any(destination_of(s.sink) and not s.succession.has_asked for s in self.senders)
+        return any(destination_of(s.sink) and not s.lookup.has_asked for s in self.senders)
 
     def _check_recovered(self, *, at_end: bool = False) -> None:
-        if self._journal.state.description.stored or (self._asking() and not at_end):
+        if self._journal.state.attempts.others or (self._asking() and not at_end):
             return
         self.rules_are_loaded()
         with suppress(IndexError):
@@ -189,21 +188,10 @@ class Sending:
         if self._closed_at != math.inf:
             return
         state = self._journal.state
-        with state.lock:
-            taken = carried.summaries(state.description, state.attempts)
-            attempts = list(state.attempts.values())
-        earlier = [a for a in attempts if a.number < self._journal.attempt]
-        on_seconds(sum(a.end - a.start for a in earlier))
-        if not (rules := self._rules) or rules.seen is None:
-            return
-        fetched, points = self._recovery.histories(), {}
-        for name in rules.observers:
-            # Earlier attempts on this disk come between the store's points and this attempt's.
-            first = taken[name].attempt if name in taken else 0
-            files = [f for f in state.offsets() if first <= f.attempt < self._journal.attempt]
-            own = read_histories(state, files, attempts, [name]).get(name, ())
-            points[name] = [*fetched.get(name, ()), *own]
-        rules.carry_on(points, {n: each for n, each in taken.items() if n not in fetched})
+        on_seconds(sum(each.end - each.start for each in state.totals().attempts[:-1]))
+        if (rules := self._rules) and rules.seen is not None:
+            fetched = self.recovery.points
+            rules.carry_on(*points_so_far(state, rules.observers, fetched, with_last=False))
 
 
 def _report_undelivered(sender: SinkSender, address: Address, root: Path) -> None:

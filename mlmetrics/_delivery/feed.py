@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from mlmetrics._delivery.succession import Lineage
+from mlmetrics._delivery.lookup import Lineage
 from mlmetrics._model import Point, RunInfo
 
 
@@ -32,7 +32,7 @@ class Feed(Protocol):
     login: str | None = None
     # Set by the sender: whether a chunk of many names may exceed `max_points`, if no name does.
     wide_chunks: bool = False
-    # Of a journal, which can take over what a store has from another disk.
+    # Of a journal, which can learn of the attempts that a store has from other disks.
     lineage: Lineage | None = None
 
     def poll(self) -> RunInfo:

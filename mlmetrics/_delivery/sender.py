@@ -10,9 +10,10 @@ from dataclasses import replace
 from mlmetrics._delivery.backlog import Backlog
 from mlmetrics._delivery.feed import Busy, Chunk, Feed, Replaced
 from mlmetrics._delivery.heartbeat import Heartbeat
+from mlmetrics._delivery.lookup import StoreLookup
+from mlmetrics._delivery.new_bests import NewBests
 from mlmetrics._delivery.retry import OutageReporter, RetryPolicy, jitter
 from mlmetrics._delivery.stats import SinkStats
-from mlmetrics._delivery.succession import Succession
 from mlmetrics._model import COMMIT, RunInfo
 from mlmetrics._model.progress import Pace
 from mlmetrics._process.fork_guard import apart_from_forks
@@ -62,7 +63,9 @@ class SinkSender:
         self._opened = open_copy(sink, feed.sink_state) if live else None
         self.worker = Worker(f"sink-{parse_spec(str(sink))[0]}", self.tick)
         self.retry = RetryPolicy()
-        self.succession = Succession(feed.lineage, live=live, is_new=is_new)
+        self.lookup = StoreLookup(feed.lineage, live=live, is_new=is_new)
+        lineage = feed.lineage if live and destination_of(sink) else None
+        self._new_bests = NewBests(lineage.best) if lineage else None
         self._heartbeat, self._pace = Heartbeat(sink, interval), Pace()
         self.outages = outages or OutageReporter(str(sink))
         self.seen_state: str | None = None
@@ -142,6 +145,10 @@ class SinkSender:
         if (wait := self.retry.not_before - time.monotonic()) > 0:
             return wait
         try:
+            if self._new_bests:
+                if goal == self._served and (nap := self._new_bests.nap()) is not None:
+                    return nap
+                self._new_bests.before_send()
             self._catch_up()
         except Busy as busy:
             self.outages.last_error = str(busy)
@@ -167,7 +174,8 @@ class SinkSender:
         if closing:
             return self._close()
         # Jitter keeps runs that started together from pushing together.
-        return self._heartbeat.pause() * (jitter(0.8, 1) if self.sink.adaptive_interval else 1)
+        pause = self._heartbeat.pause() * (jitter(0.8, 1) if self.sink.adaptive_interval else 1)
+        return self._new_bests.rest(pause) if self._new_bests else pause
 
     def _catch_up(self) -> None:
         self.sending = False
@@ -222,7 +230,7 @@ class SinkSender:
         self._waiting, self.sending = None, True
         self.retry.note_stall()
         with apart_from_forks():
-            changed = self.succession.check(self._open(), run, self._timeout())
+            changed = self.lookup.check(self._open(), run, self._timeout())
         self.sending = False
         return changed
 
@@ -295,7 +303,7 @@ class SinkSender:
             taken = error.taken if isinstance(error, PartlyRejected) else 0
             self.outages.failed(error, self._consequence(len(chunk.points) - taken))
             self._state_refused = True
-            self.succession.note_failure()
+            self.lookup.note_failure()
             if self._unanswered:
                 self._commit(chunk, refused=not 0 < taken == chunk.size, taken=taken)
         else:
@@ -337,7 +345,7 @@ class SinkSender:
                 return 0.0 if self._end_first else error.after
         else:
             self._backlog.forget()
-            self.succession.note_failure()
+            self.lookup.note_failure()
             how = " in the background; nothing is lost" if self._live else ""
             self.outages.failed(error, f"It is tried again{how}.", reading=not self.sending)
         longest = self._heartbeat.interval if self._close_by is None else 1.0

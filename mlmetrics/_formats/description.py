@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from mlmetrics._model import COMMIT, RunError, RunInfo
+from mlmetrics._model import COMMIT, Parent, RunError, RunInfo
 from mlmetrics._model.description import checked_objective
 
 FIELDS = (
@@ -31,6 +31,9 @@ def encode(run: RunInfo) -> dict[str, str | int]:
         "commit": (run.provenance or {}).get(COMMIT),
         "partial": 1 if run.partial else None,
         "incomplete": 1 if run.incomplete else None,
+        "parent_job": run.parent and run.parent.job,
+        "parent_run": run.parent and run.parent.run_id,
+        "parent_step": run.parent and run.parent.step,
     }
     return {key: value for key, value in fields.items() if isinstance(value, str | int)}
 
@@ -45,6 +48,7 @@ def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
     objective, rank = None, _whole(fields.get("rank"))
     with suppress(KeyError, ValueError):
         objective = checked_objective(texts["objective"], "objective")
+    job, run_id, step = texts.get("parent_job"), texts.get("parent_run"), fields.get("parent_step")
     return {
         "name": texts.get("name"),
         "note": texts.get("note"),
@@ -55,6 +59,7 @@ def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
         "provenance": {COMMIT: texts["commit"]} if "commit" in texts else None,
         "partial": _whole(fields.get("partial")) == 1,
         "incomplete": _whole(fields.get("incomplete")) == 1,
+        "parent": Parent(job, run_id, _whole(step) or 0) if job and run_id else None,
     }
 
 

@@ -20,6 +20,8 @@ from mlmetrics._model.history import Pairs
 Offsets = dict[str, list[int]]
 
 _MAX_MERGED_FILES = 64
+# In a position, beside the files: an attempt, and the resume step that the sink has had for it.
+_ANNOUNCED = "resume"
 
 
 class JournalFeed(PersistentFeed[Offsets]):
@@ -82,8 +84,19 @@ class JournalFeed(PersistentFeed[Offsets]):
             span[file.name] = [start, block.end, passed - before]
         points = _merged(parts)
         last = all(position.get(file.name, [0])[0] >= file.offset for file in ahead)
-        chunk = Chunk(points, len(points), last, True, attempt, _resume_step(blocks), lost)
-        return chunk, position, [span]
+        step = _resume_step(blocks)
+        if (found := self._unannounced_step(attempt)) is not None:
+            step, position[_ANNOUNCED] = found, [attempt, found]
+        return Chunk(points, len(points), last, True, attempt, step, lost), position, [span]
+
+    def _unannounced_step(self, number: int) -> int | None:
+        """A resume step that has no note, since the attempt's points or another disk gave it."""
+        with self._state.lock:
+            if number in self._state.attempts.announced:
+                return None
+            later = self._state.totals().attempts[1:]
+        step = next((each.resume_step for each in later if each.in_journal == number), None)
+        return None if self._position.get(_ANNOUNCED) == [number, step] else step
 
     def _next_block(self, file: FileProgress, start: int, most: int) -> tuple[Block, Pairs]:
         block = next(self._state.blocks(file, start, most))

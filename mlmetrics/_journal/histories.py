@@ -13,8 +13,9 @@ from typing import Any
 from mlmetrics._journal import format
 from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
-from mlmetrics._model import Attempt, cutoff
-from mlmetrics._model.arrays import joined
+from mlmetrics._model import Attempt
+from mlmetrics._model.arrays import joined, within
+from mlmetrics._model.attempts import Cutoff
 from mlmetrics._model.columns import numpy_for, rows_of
 from mlmetrics._model.history import (
     History,
@@ -40,9 +41,8 @@ class JournalHistories:
         self._state, self._offsets, self._attempts = state, offsets, attempts
 
     def __call__(self, names: Collection[str] | None, superseded: bool) -> dict[str, History]:
-        with self._state.lock:
-            known = self._state.summaries
-            counts = {n: known[n].count for n in (known if names is None else names) if n in known}
+        known = self._state.totals().metrics
+        counts = {n: known[n].points for n in (known if names is None else names) if n in known}
         return joined(self.chunks(names, superseded=superseded), counts)
 
     def extends(self, earlier: JournalHistories) -> bool:
@@ -72,13 +72,16 @@ class JournalHistories:
         ahead = [file for file in self._offsets if file.offset > starts.get(file.name, 0)]
         numpy = numpy_for(sum(f.offset - starts.get(f.name, 0) for f in ahead) // format.SIZE)
         for number, group in groupby(ahead, attrgetter("attempt")):
-            limit = None if superseded else cutoff(self._attempts, number)
+            limit, by_name = Cutoff() if superseded else self._cutoff(number)
             files = [(file, self._names(file, wanted)) for file in group]
             owners = Counter(name for _, own in files for name in set(own.values()))
             shared: dict[str, list[History]] = {name: [] for name, n in owners.items() if n > 1}
             for file, own in files:
                 held: dict[str, History] = {}
                 for chunk in self._read(file, starts.get(file.name, 0), own, limit, numpy):
+                    for name in by_name.keys() & chunk.keys():
+                        if kept := within(chunk.pop(name), None, by_name[name]):
+                            chunk[name] = kept
                     for name in shared.keys() & chunk.keys():
                         extend_history(held.setdefault(name, History()), chunk.pop(name))
                     yield chunk
@@ -87,10 +90,12 @@ class JournalHistories:
             by_time = partial(heapq.merge, key=attrgetter("timestamp"))
             yield {name: History(by_time(*parts)) for name, parts in shared.items() if parts}
 
-    def _identity(self, attempt: int) -> list[tuple[float, int | None]]:
+    def _cutoff(self, number: int) -> Cutoff:
+        return next((a.cutoff for a in self._attempts if a.in_journal == number), Cutoff())
+
+    def _identity(self, attempt: int) -> list[tuple[float, Cutoff]]:
         """What tells the run from another of its id, and how far its attempts are superseded."""
-        attempts = self._attempts
-        return [(a.start, cutoff(attempts, a.number)) for a in attempts if a.number <= attempt]
+        return [(a.start, a.cutoff) for a in self._attempts if 0 < (a.in_journal or 0) <= attempt]
 
     def _names(self, file: FileProgress, wanted: set[str] | None) -> dict[int, str]:
         with self._state.lock:

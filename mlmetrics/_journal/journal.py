@@ -217,7 +217,7 @@ def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | 
             # A run that has ended stays locked while its sinks take the rest.
             holder = JournalState(directory)
             holder.update()
-            if holder.state == "running" or time.monotonic() > deadline:
+            if holder.is_running() or time.monotonic() > deadline:
                 return None
         (directory / files.LOCK).stat()
     except FileNotFoundError:  # `mlmetrics clean` has just removed the run.

@@ -1,38 +1,32 @@
-"""What a run's journal files add up to: its state, params and summaries."""
+"""Follows a run's journal files, and keeps what they add up to."""
 
 from __future__ import annotations
 
-import math
 import os
 import threading
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from mlmetrics._journal import carried, files, format
-from mlmetrics._journal.description import Description
+from mlmetrics._journal import files, format
+from mlmetrics._journal.checkpoint import Checkpoint, FileProgress
+from mlmetrics._journal.folding import digests_in, merged
 from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
 from mlmetrics._journal.writer import Writer
-from mlmetrics._model import Attempt, AttemptOrder, Liveness, Metrics, Point, RunInfo, cutoff
-from mlmetrics._model.columns import rows_of, taken
-from mlmetrics._model.history import RunningSummary
+from mlmetrics._model import Liveness, RunError, RunInfo
+from mlmetrics._model.attempts import Totals, add_up
+from mlmetrics._model.digest import Digest
+from mlmetrics._model.facts import ExactCut, last_step_of
+from mlmetrics._model.run import fields_of_totals
 from mlmetrics._util.files import Descriptor, load, store
 from mlmetrics._util.log import MALFORMED, WarnOnce
 
+__all__ = ["FileProgress", "JournalState"]
 
-@dataclass
-class FileProgress:
-    """How far one journal file has been read, and the names that it has defined."""
-
-    name: str
-    attempt: int
-    offset: int = 0
-    points: int = 0
-    names: dict[int, str] = field(default_factory=dict)
+# Among more names than this, no objective is guessed. So many guesses keep their new bests.
+_MOST_NAMES_TO_GUESS, _GUESSES = 256, 2
 
 
 class JournalState:
@@ -41,42 +35,22 @@ class JournalState:
     def __init__(self, directory: Path | None, once: WarnOnce | None = None) -> None:
         self.directory = directory
         self.lock = threading.RLock()
-        self.job = self.run_id = self.host = ""
-        self.state = "running"
-        self.stop_reason: str | None = None
-        self.stop_kind: str | None = None
-        self.heartbeat_interval = 0.0
-        self.labels: dict[str, str] = {}
-        self.params: dict[str, Any] = {}
-        self.default_params: set[str] = set()  # The keys whose values are not the user's own.
-        self.description = Description()
-        self.attempts: dict[int, Attempt] = {}
-        self.files: dict[str, FileProgress] = {}
-        self.summaries: dict[str, RunningSummary] = {}
-        # The file that each name's last point came from.
-        self._last_from: dict[str, str] = {}
-        # The summaries of the attempts before the last resume, after what they depend on. A later
-        # resume that goes no further back need not read those attempts again.
-        self.settled: list[Any] | None = None
-        self._local: dict[str, Writer] = {}
-        self._superseding = False
-        self._torn: dict[str, int] = {}
         self.is_sound = True  # Whether no damage has been found.
+        # Called with each new sum, and the resume step that the last attempt has declared.
+        self.on_totals: Callable[[Totals, int | None], None] | None = None
+        self._local: dict[str, Writer] = {}
+        self._torn: dict[str, int] = {}
         self._once = once or WarnOnce()
-        self._checkpoint = self._checkpoint_now()
-        if directory is not None:
-            self._restore(directory / files.CHECKPOINT)
+        self._totals: Totals | None = None
+        self._modes: dict[str, str] | None = None
+        self._stamp = self._stamp_of_checkpoint()
+        self._folded = self._restored(directory / files.CHECKPOINT) if directory else Checkpoint()
+        self.description, self.attempts = self._folded.description, self._folded.attempts
+        self.files = self._folded.files
 
     def is_outdated(self) -> bool:
         """Whether there is another checkpoint by now: a later heartbeat, or another run."""
-        return self._checkpoint is None or self._checkpoint != self._checkpoint_now()
-
-    def _checkpoint_now(self) -> tuple[int, ...] | None:
-        with suppress(OSError):
-            if self.directory is not None:
-                status = (self.directory / files.CHECKPOINT).stat()
-                return status.st_ino, status.st_mtime_ns, status.st_size
-        return None
+        return self._stamp is None or self._stamp != self._stamp_of_checkpoint()
 
     def attach(self, name: str, writer: Writer) -> None:
         """Read this file from the process's own writer, which has it even if the disk has not."""
@@ -87,69 +61,44 @@ class JournalState:
         try:
             self._update()
         except BaseException:
-            self._checkpoint = None  # Ctrl-C can leave a block half counted, so this is outdated.
+            self._stamp = None  # Ctrl-C can leave a block half counted, so this is outdated.
             raise
 
-    def _update(self) -> None:
+    def totals(self) -> Totals:
+        """The run's attempts, added up. Where a resume cuts one of this journal's, it is reread."""
         with self.lock:
-            if any(writer.is_deleted() for writer in self._local.values()):
-                self.directory = None  # What is at that path by now belongs to another run.
-            sizes = dict(files.journals(self.directory)) if self.directory else {}
-            sizes.update({name: writer.end() for name, writer in self._local.items()})
-            known = self.files
-            for file in known.values():
-                if sizes.get(file.name, 0) < file.offset and not self._local:
-                    self._report(file.name, sizes.get(file.name, 0))
-            due = (n for n, size in sizes.items() if n not in known or size > known[n].offset)
-            for name in sorted(due, key=lambda name: (files.attempt_of(name), len(name), name)):
-                file = self.files.setdefault(name, FileProgress(name, files.attempt_of(name) or 0))
-                if sizes[name] > file.offset:
-                    self._read_new(file, sizes[name] if name in self._local else None)
-            if self._superseding:
-                summarize_again(self)
-                self._superseding = False
-            if self.description.exiting and self.directory:
-                self._take_exit_status(files.exit_status(self.directory))
-
-    def _take_exit_status(self, status: int | None) -> None:
-        """The process has ended with a status that it did not know when it recorded its state."""
-        description = self.description
-        is_assumed = self.state == "failed" and (description.error or [""])[0] == "SystemExit"
-        if status and (is_assumed or self.state in ("finished", "stopped")):
-            step = max((each.last.step for each in self.summaries.values()), default=None)
-            self.state, description.error = "failed", ["SystemExit", f"exit status {status}", step]
-        elif status == 0 and is_assumed:
-            self.state, description.error = "stopped" if self.stop_reason else "finished", None
+            if self._totals is None:
+                parent, facts = self.description.parent, self.attempts.facts
+                totals = add_up(facts(), fork_step=parent[2] if parent else 0)
+                own = [each for each in self.attempts.own.values() if each.id in totals.wanted]
+                for each in own:
+                    self.attempts.add_cuts(
+                        each.number, self._cut(each.number, totals.wanted[each.id])
+                    )
+                totals = add_up(facts(), fork_step=parent[2] if parent else 0) if own else totals
+                self._totals = totals
+                if self.on_totals and self.attempts.own:
+                    self.on_totals(totals, self.attempts.own[self.attempts.last].resume_step)
+            return self._totals
 
     def info(self) -> RunInfo:
         with self.lock:
-            attempts = tuple(self.attempts[number] for number in sorted(self.attempts))
-            alive = attempts[-1].end if attempts else 0.0
-            end = alive
-            if attempts and alive < attempts[0].start:  # The clock went back between attempts.
-                end = attempts[0].start + sum(each.end - each.start for each in attempts)
+            totals, ending = self.totals(), self.attempts.ending()
+            given = fields_of_totals(totals, has_history=True)
+            numbers = {each.in_journal: each.number for each in totals.attempts}
+            alive = totals.facts[-1].end if totals.facts else 0.0
             return RunInfo(
-                job=self.job,
-                run_id=self.run_id,
-                state=(self.state == "finished" and self.description.outcome) or self.state,
-                start_time=attempts[0].start if attempts else 0.0,
-                end_time=None if self.state == "running" else end,
-                stop_reason=self.stop_reason,
-                params=dict(self.params),
-                metrics=Metrics({name: t.summary() for name, t in self.summaries.items()}),
-                stop_kind=self.stop_kind,
-                liveness=Liveness(alive, self.heartbeat_interval),
-                attempts=attempts,
-                order=self._order(),
-                **self.description.fields(self.labels),
+                stop_reason=ending.stop_reason,
+                stop_kind=ending.stop_kind,
+                liveness=Liveness(alive, self.description.heartbeat_interval),
+                totals=totals if totals.facts else None,
+                **given,
+                **self.description.fields(numbers),
             )
 
-    def _order(self) -> AttemptOrder | None:
-        if len(self.attempts) > 1:
-            return max(carried.orders(self.description, self.attempts).values())
-        starts = [int(attempt.start * 1000) for attempt in self.attempts.values()]
-        step = max(self.description.begins_at or 0, 0)
-        return AttemptOrder(starts[0], starts[0], 0.0, step) if starts else None
+    def is_running(self) -> bool:
+        last = self.attempts.own.get(self.attempts.last)
+        return last is None or last.state == "running"
 
     def offsets(self) -> list[FileProgress]:
         """How far each file has been read, earlier attempts first."""
@@ -169,9 +118,25 @@ class JournalState:
     def note_heartbeat(self, number: int, now: float) -> None:
         """Record that an attempt that has not ended is still alive."""
         with self.lock:
-            attempt = self.attempts.get(number)
-            if attempt and now > attempt.end and self.state == "running":
-                self.attempts[number] = replace(attempt, end=now)
+            attempt = self.attempts.own.get(number)
+            if attempt and now > attempt.end and attempt.state == "running":
+                self.attempts.change(number, end=now)
+                self._totals = None
+
+    def judged_by(self) -> Mapping[str, str]:
+        """The objective and its mode, or else the likeliest guesses. Their new bests are kept."""
+        if self._modes is None:
+            names = {name for file in self.files.values() for name in file.names.values()}
+            if objective := self.description.objective():
+                self._modes = {objective.metric: objective.mode}
+            elif len(names) > _MOST_NAMES_TO_GUESS:
+                self._modes = {}
+            else:
+                from mlmetrics._model import measures  # It compiles many patterns.
+
+                guesses = measures.objective_candidates(names)[:_GUESSES]
+                self._modes = {n: mode for n in guesses if (mode := measures.mode_from_name(n))}
+        return self._modes
 
     def report_torn_tails(self) -> None:
         """Warn of unfinished last records. While a run has a writer, they are writes under way."""
@@ -180,59 +145,69 @@ class JournalState:
 
     def save(self) -> None:
         with self.lock:
-            content = {
-                "format": format.VERSION,
-                **{key: getattr(self, key) for key in _PLAIN_FIELDS},
-                "stop_kind": self.stop_kind,
-                "params": dict(self.params),
-                "default_params": sorted(self.default_params),
-                "description": asdict(self.description),
-                "attempts": [[*vars(attempt).values()] for attempt in self.attempts.values()],
-                "files": {
-                    e.name: [e.offset, e.points, list(e.names.items())] for e in self.files.values()
-                },
-                "metrics": self.dump_summaries(),
-                "settled": self.settled,
-            }
+            self.totals()  # So that what it has reread is saved too.
+            content = self._folded.to_json()
         if self.directory is not None:
             store(self.directory / files.CHECKPOINT, content)
 
-    def _restore(self, path: Path) -> None:
+    def apply(self, number: int, note: Mapping[str, Any]) -> None:
+        self._totals = None
+        if note["type"] != "param":
+            self._modes = None
+        self.description.apply(note)
+        self.attempts.apply(number, note)
+
+    def _stamp_of_checkpoint(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            if self.directory is not None:
+                status = (self.directory / files.CHECKPOINT).stat()
+                return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def _restored(self, path: Path) -> Checkpoint:
         try:
             content = load(path)
         except OSError:
-            return
+            return Checkpoint()
         except ValueError:
             self.is_sound = False
             self._once.warn(path, f"{path} is damaged. The run is read from its journal instead.")
-            return
-        if content["format"] > format.VERSION:
-            raise format.NewerFormat(path, content["format"])
-        for key in (*_PLAIN_FIELDS, "params"):
-            setattr(self, key, content[key])
-        # Release 0.1.0 wrote none of these three.
-        self.stop_kind = content.get("stop_kind")
-        self.default_params = set(content.get("default_params", ()))
-        vars(self.description).update(content.get("description", {}))
-        self.attempts = {row[0]: Attempt(*row) for row in content["attempts"]}
-        for name, (offset, points, names) in content["files"].items():
-            if (attempt := files.attempt_of(name)) is not None:
-                self.files[name] = FileProgress(name, attempt, offset, points, dict(names))
-        self.load_summaries(content["metrics"])
-        self.settled = content.get("settled")
+            return Checkpoint()
+        return Checkpoint.from_json(content, path)
 
-    def dump_summaries(self) -> dict[str, list[Any]]:
-        return {
-            name: [self._last_from[name], t.count, t.last, t.low, t.high]
-            for name, t in self.summaries.items()
-        }
+    def _update(self) -> None:
+        with self.lock:
+            if any(writer.is_deleted() for writer in self._local.values()):
+                self.directory = None  # What is at that path by now belongs to another run.
+            sizes = dict(files.journals(self.directory)) if self.directory else {}
+            sizes.update({name: writer.end() for name, writer in self._local.items()})
+            known = self.files
+            for file in known.values():
+                if sizes.get(file.name, 0) < file.offset and not self._local:
+                    self._report(file.name, sizes.get(file.name, 0))
+            due = (n for n, size in sizes.items() if n not in known or size > known[n].offset)
+            for name in sorted(due, key=lambda name: (files.attempt_of(name), len(name), name)):
+                file = self.files.setdefault(name, FileProgress(name, files.attempt_of(name) or 0))
+                if sizes[name] > file.offset:
+                    self._read_new(file, sizes[name] if name in self._local else None)
+            if self.attempts.own and self.attempts.ending().exiting and self.directory:
+                self._take_exit_status(files.exit_status(self.directory))
 
-    def load_summaries(self, stored: Mapping[str, list[Any]]) -> None:
-        self.summaries, self._last_from, point = {}, {}, Point._make
-        for name, (source, count, last, low, high) in stored.items():
-            self._last_from[name] = source
-            ends = low and point(low), high and point(high)
-            self.summaries[name] = RunningSummary(count, point(last), *ends)
+    def _take_exit_status(self, status: int | None) -> None:
+        """The process has ended with a status that it did not know when it recorded its state."""
+        last, change = self.attempts.own[self.attempts.last], self.attempts.change
+        is_assumed = last.state == "failed" and last.error and last.error.type == "SystemExit"
+        if status and (is_assumed or last.state in ("finished", "stopped")):
+            step = last_step_of(self.totals().metrics)
+            change(
+                last.number,
+                state="failed",
+                error=RunError("SystemExit", f"exit status {status}", step),
+            )
+        elif status == 0 and is_assumed:
+            state = "stopped" if self.attempts.ending().stop_reason else "finished"
+            change(last.number, state=state, error=None)
+        self._totals = None
 
     def _opened(self, name: str) -> ReadAt:
         if name in self._local:
@@ -257,139 +232,54 @@ class JournalState:
             for note in block.notes():
                 try:
                     if note["type"] == "name":
-                        file.names[note["number"]] = note["name"]
+                        file.names[note["number"]], self._modes = note["name"], None
                     else:
                         self.apply(file.attempt, note)
                 except MALFORMED:  # The last records of a killed run have no checksum.
                     self._report(file.name, file.offset)
-            count, latest = self.summarize(file, block)
-            if count < format.count_points(block.records):  # Their name's note is lost.
+            due = format.count_points(block.records)
+            count = self._fold(file, block) if due else 0
+            if count < due:  # Their name's note is lost.
                 self._report(file.name, file.offset)
             file.points += count
-            if count and file.attempt == max(self.attempts, default=0):
-                self.note_heartbeat(file.attempt, latest)
             file.offset = block.end
             if writer := self._local.get(file.name):
                 writer.folded = block.end
                 # Less than a block, so that what comes meanwhile needs no second one.
                 writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE * 3 // 4
 
-    def apply(self, number: int, note: Mapping[str, Any]) -> None:
-        kind, attempt = note["type"], self.attempts.get(number)
-        self.description.apply(note)
-        if kind == "begin":
-            self.job, self.run_id, self.host = note["job"], note["run_id"], note["host"]
-            self.labels = {**self.labels, **note["labels"]}
-            self.heartbeat_interval = note["heartbeat_interval"]
-            self.state, self.stop_reason, self.stop_kind = "running", None, None
-            self.attempts[number] = Attempt(number, note["time"], note["time"])
-        elif kind == "param":
-            self._set_param(note["key"], note["value"], note.get("default", False))
-        elif kind == "resume":
-            attempt = attempt or Attempt(number, note["time"], note["time"])
-            self.attempts[number] = replace(attempt, resume_step=note["step"])
-            self._superseding = True
-        elif kind in ("carried", "stored"):
-            self._superseding, self.settled = True, None
-            self.labels = {**note.get("labels", {}), **self.labels}
-            for key in note.get("params", {}).keys() - self.params.keys():
-                self._set_param(key, note["params"][key], True)
-        elif kind == "stop":
-            self.stop_reason, self.stop_kind = note["reason"], note.get("kind")
-        elif kind == "end":
-            self.state = note["state"]
-            attempt = attempt or Attempt(number, note["time"], 0)
-            self.attempts[number] = replace(attempt, end=max(note["time"], attempt.start))
+    def _fold(self, file: FileProgress, block: Block) -> int:
+        """Add the block's points to its attempt's digests. Returns how many they are."""
+        found = dict(digests_in(block.records, file.names, self.judged_by()))
+        times = [digest.last.timestamp for digest in found.values() if digest.last]
+        attempt = self.attempts.opened(file.attempt, min(times, default=0.0))
+        by_time = self._has_other_files(file)
+        metrics = dict(attempt.metrics or {})
+        for name, digest in found.items():
+            metrics[name] = merged(metrics.get(name), digest, by_time=by_time)
+        cuts = {name: cut for name, cut in attempt.cuts.items() if name not in found}
+        end = max([attempt.end, *times]) if attempt.state == "running" else attempt.end
+        self.attempts.change(file.attempt, metrics=metrics, cuts=cuts, end=end)
+        self._totals = None
+        return sum(digest.points for digest in found.values())
 
-    def _set_param(self, key: str, value: Any, is_default: bool) -> None:
-        if not is_default:
-            self.default_params.discard(key)
-        elif key in self.params and key not in self.default_params:
-            return
-        else:
-            self.default_params.add(key)
-        self.params[key] = value
+    def _cut(self, number: int, limits: Mapping[str, int | None]) -> dict[str, ExactCut]:
+        """Reread an attempt's points of these names, up to each one's limit."""
+        found: dict[str, Digest] = {}
+        for file in (file for file in self.offsets() if file.attempt == number):
+            names = {key: name for key, name in file.names.items() if name in limits}
+            by_time = self._has_other_files(file)
+            for block in self.blocks(file, names=file.names) if names else ():
+                for name, digest in digests_in(block.records, names, self.judged_by(), limits.get):
+                    found[name] = merged(found.get(name), digest, by_time=by_time)
+        return {name: ExactCut(step, found.get(name)) for name, step in limits.items()}
 
-    def summarize(self, file: FileProgress, block: Block) -> tuple[int, float]:
-        """Gives the number of points, superseded ones too, and the time of the latest other."""
-        points, count, latest = format.points_in(block.records), 0, 0.0
-        limit = cutoff(self.attempts.values(), file.attempt)
-        kept = None
-        if limit is not None:
-            kept = rows_up_to(limit, format.column(points, "q", 16))
-        values = format.column(points, "d", 8)
-
-        def point(row: int) -> Point:
-            return tuple.__new__(Point, format.unpack_point(points, row * format.SIZE)[::-1])
-
-        for number, rows in rows_of(format.column(points, "H", 24)):
-            if (name := file.names.get(number)) is None:  # Damage has taken its note.
-                continue
-            count += len(rows)
-            if kept and not (rows := kept(rows)):
-                continue
-            last, summary = point(rows[-1]), self.summaries.get(name)
-            if summary is None:
-                summary = self.summaries[name] = RunningSummary(0, last)
-            source = self._last_from.get(name, file.name)
-            if source == file.name or (file.attempt, last.timestamp) >= (
-                self.files[source].attempt if source else 0,
-                summary.last.timestamp,
-            ):
-                summary.last, self._last_from[name] = last, file.name
-            summary.add_values(taken(values, rows).tolist(), rows, point)
-            if last.timestamp > latest:
-                latest = last.timestamp
-        return count, latest
+    def _has_other_files(self, file: FileProgress) -> bool:
+        others = (each for each in self.files.values() if each.name != file.name)
+        return any(each.attempt == file.attempt and each.points for each in others)
 
     def _report(self, name: str, offset: int) -> None:
         if name not in self._local:  # The writer has already said what became of its own file.
             path, self.is_sound = Path(self.directory or "", name), False
             message = f"{path} is cut or damaged at byte {offset}."
             self._once.warn(path, message + " Every intact record is still read.")
-
-
-def summarize_again(state: JournalState) -> None:
-    known, description, attempts = state.offsets(), state.description, state.attempts
-    taken = carried.summaries(description, attempts)
-    noted = sorted({each.attempt for each in taken.values()})
-
-    def before(number: int) -> list[Any]:
-        """What the summaries of the attempts before `number` depend on."""
-        points = sum(file.points for file in known if file.attempt < number)
-        numbers = [number - 1, *noted, *(each - 1 for each in noted)]
-        return [number, points, *(cutoff(attempts.values(), n) for n in numbers)]
-
-    def summarize(first: float, stop: float) -> None:
-        for file in (file for file in known if first <= file.attempt < stop):
-            covered = {name for name, each in taken.items() if file.attempt < each.attempt}
-            file.names = {key: name for key, name in file.names.items() if name not in covered}
-            for block in state.blocks(file, names=file.names):
-                state.summarize(file, block)
-
-    settled = state.settled
-    if settled and settled[0] == before(settled[0][0]):
-        first, stored = settled[0][0], settled[1]
-    else:
-        rows = {name: each.summary for name, each in taken.items()}
-        first, stored = 0, {n: ["", s.count, s.last, s.low, s.high] for n, s in rows.items()}
-    state.load_summaries(stored)
-    description.has_carried = bool(taken)
-    if description.carried or description.stored:
-        attempts[0] = carried.missing_attempt(description, attempts)
-    resumed = max((a.number for a in attempts.values() if a.resume_step is not None), default=0)
-    summarize(first, resumed)
-    state.settled = [before(resumed), state.dump_summaries()]
-    summarize(resumed, math.inf)
-
-
-def rows_up_to(limit: int, steps: Sequence[int]) -> Callable[[Sequence[int]], Sequence[int]] | None:
-    """What leaves out of ascending rows those whose steps pass `limit`. None if no step does."""
-    cut = bisect_right(steps, limit)
-    if max(steps[:cut], default=limit) > limit or min(steps[cut:], default=math.inf) <= limit:
-        return lambda rows: [row for row in rows if steps[row] <= limit]
-    # Steps mostly rise, and then one row divides the kept from the superseded.
-    return (lambda rows: rows[: bisect_left(rows, cut)]) if cut < len(steps) else None
-
-
-_PLAIN_FIELDS = ("job", "run_id", "host", "state", "stop_reason", "heartbeat_interval", "labels")

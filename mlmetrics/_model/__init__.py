@@ -1,7 +1,8 @@
 """The data that every layer shares."""
 
-from mlmetrics._model.attempts import Attempt, AttemptOrder, RunError, cutoff
+from mlmetrics._model.attempts import Attempt, AttemptOrder
 from mlmetrics._model.errors import NoHistory, NotFound, listing
+from mlmetrics._model.facts import RunError
 from mlmetrics._model.limits import (
     COMMIT,
     MAX_NAME_LENGTH,
@@ -17,6 +18,7 @@ from mlmetrics._model.run import (
     VIEW_STATES,
     Liveness,
     Objective,
+    Parent,
     RunInfo,
     heartbeat_ceased,
     heartbeat_interval,
@@ -42,11 +44,11 @@ __all__ = [
     "NoHistory",
     "NotFound",
     "Objective",
+    "Parent",
     "Point",
     "RunError",
     "RunInfo",
     "Summary",
-    "cutoff",
     "heartbeat_ceased",
     "heartbeat_interval",
     "is_other_rank",

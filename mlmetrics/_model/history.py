@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any, overload
@@ -170,22 +169,6 @@ class RunningSummary:
             self.low = low
         if high and (not self.high or (-high[1], high[2]) < (-self.high[1], self.high[2])):
             self.high = high
-
-    def add_values(
-        self, values: list[float], rows: Sequence[int], point: Callable[[int], Point]
-    ) -> None:
-        """Take in the values of `rows`, but not as the last. Only new extremes are made points."""
-        self.count += len(values)
-        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
-        if not finite:
-            return
-        least, greatest, low, high = min(finite), max(finite), self.low, self.high
-        if not low or least <= low.value:
-            new = point(rows[values.index(least)])
-            self.low = new if not low or least < low.value or new[2] < low[2] else low
-        if not high or greatest >= high.value:
-            new = point(rows[values.index(greatest)])
-            self.high = new if not high or greatest > high.value or new[2] < high[2] else high
 
     def summary(self) -> Summary:
         last, low, high = self.last, self.low, self.high

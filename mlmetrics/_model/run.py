@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from mlmetrics._model.alerts import Alert, Span
-from mlmetrics._model.attempts import Attempt, AttemptOrder, RunError
+from mlmetrics._model.attempts import Attempt, AttemptOrder, Totals, Unknown
+from mlmetrics._model.facts import RunError
 from mlmetrics._model.points import Metrics, Summary
 from mlmetrics._util.plain import INTERNAL
 
@@ -23,6 +24,15 @@ class Objective(NamedTuple):
 
     metric: str
     mode: str
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that a branch was forked from, and the step of the fork."""
+
+    job: str
+    run_id: str
+    step: int
 
 
 class Liveness(NamedTuple):
@@ -56,8 +66,9 @@ class RunInfo:
     total_steps: int | None = None
     # The params that a later attempt changed, under the last attempt that had those values.
     earlier_params: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
-    # Whether the summaries count points that the history lacks, as after a restart on a new disk.
+    # Whether the source lacks points that count, so that a summary or a history is not exact.
     partial: bool = False
+    parent: Parent | None = None
     # Whether the log ends before the last step that it names. `outcome` shows this and the next.
     incomplete: bool = field(default=False, metadata=INTERNAL)
     # What the run recorded as it trained, oldest first. A store keeps the last of each kind.
@@ -74,6 +85,9 @@ class RunInfo:
     liveness: Liveness = field(default=Liveness(), compare=False, metadata=INTERNAL)
     # The last attempt's.
     order: AttemptOrder | None = field(default=None, compare=False, metadata=INTERNAL)
+    unknown: Unknown = field(default=Unknown(), compare=False, metadata=INTERNAL)
+    # From a journal only: each attempt's own facts, for the sinks that store those.
+    totals: Totals | None = field(default=None, compare=False, metadata=INTERNAL)
 
     def __repr__(self) -> str:
         params = _first_few(f"{key!r}: {value!r}" for key, value in self.params.items())
@@ -97,6 +111,27 @@ def current_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
         beat = given.pop("heartbeat"), given.pop("heartbeat_interval")
         given["liveness"] = Liveness(*beat, given.pop("may_have_ended", False))
     return given
+
+
+def fields_of_totals(totals: Totals, *, has_history: bool) -> dict[str, Any]:
+    """The arguments of `RunInfo` that follow from a run's attempts."""
+    if not (facts := totals.facts):
+        return {"state": "running", "start_time": 0.0}
+    start, last, unknown = facts[0].start, facts[-1], totals.unknown()
+    end = last.end
+    if end < start:  # The clock went back between attempts.
+        end = start + sum(each.end - each.start for each in facts)
+    return {
+        "state": last.state,
+        "start_time": start,
+        "end_time": None if last.state == "running" else end,
+        "error": last.error,
+        "metrics": totals.summaries(),
+        "attempts": totals.attempts,
+        "order": totals.order(),
+        "unknown": unknown,
+        "partial": unknown != Unknown() or (has_history and totals.lacks_points),
+    }
 
 
 def _first_few(items: Iterable[str], most: int = 5) -> str:

@@ -195,17 +195,17 @@ class DirectoryReader(Reader):
         state = self._state_of(directory)
         with state.lock:
             state.update()
-            if not state.run_id and held:
+            if not (about := state.description).run_id and held:
                 return None  # It is only just starting.
-            state.job = state.job or directory.parent.name
-            state.run_id = state.run_id or directory.name
-            if rank := rank_in_id(state.run_id):
-                state.description.defaults.setdefault("rank", rank)
+            about.job = about.job or directory.parent.name
+            about.run_id = about.run_id or directory.name
+            if rank := rank_in_id(about.run_id):
+                about.defaults.setdefault("rank", rank)
             run, offsets = state.info(), state.offsets()
         check_shape(run, offsets)
         load = JournalHistories(state, offsets, run.attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.
-        alive = held or (files.is_held(directory) if state.host == files.host() else None)
+        alive = held or (files.is_held(directory) if about.host == files.host() else None)
         view = view_of(run, load, alive=alive)
         if view.state != "running":
             state.report_torn_tails()
@@ -242,7 +242,7 @@ def feed_of(directory: Path, key: str | None) -> JournalFeed | None:
 
 
 def _began(view: RunView) -> float | None:
-    return next((attempt.start for attempt in view.attempts if attempt.number), None)
+    return next((attempt.start for attempt in view.attempts if attempt.in_journal), None)
 
 
 def _fail(error: Exception, key: str | None) -> NoReturn:

@@ -13,6 +13,7 @@ from requests import Response
 
 from mlmetrics._formats.prometheus import groups, schema
 from mlmetrics._model import heartbeat_ceased, with_liveness
+from mlmetrics._model.stored import added_up, whole_run
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics.readers._base import Reader
@@ -55,26 +56,27 @@ class GatewayReader(Reader):
             found, now = self._groups()
         removals = []
         for held in self._decoded(found):
-            if job in (None, held.run.job) and run_id in (None, held.run.run_id):
-                foreign = sorted(held.group.keys() - schema.HELP.keys() - _GATEWAYS_OWN)
+            view = self._view(held, now)
+            if job in (None, view.job) and run_id in (None, view.run_id):
+                whole = (group.keys() for group in held.groups if "attempt" not in group["labels"])
+                foreign = sorted(set().union(*whole) - schema.HELP.keys() - _GATEWAYS_OWN)
                 obstacle = f"its group also holds {foreign[0]}" if foreign else None
-                removals.append(
-                    Removal(self._view(held, now), partial(self._delete, held), obstacle)
-                )
+                removals.append(Removal(view, partial(self._delete, held), obstacle))
         return sorted(removals, key=lambda removal: removal.view.start_time)
 
     def _view(self, held: groups.Held, now: float) -> RunView:
+        totals = added_up(held.attempts)
+        run = whole_run(held.attempts, totals, has_history=False)
         # Silent by the gateway's clock too, since the run's or this host's may be wrong.
-        run, pushed = held.run, groups.pushed_at(held.source)
+        pushed = held.pushed_at.get(totals.facts[-1].id, 0.0)
         silent = heartbeat_ceased(with_liveness(run, heartbeat=pushed), now)
         alive = None if silent or not run.liveness.interval else True
         return view_of(run, self._no_history, alive=alive)
 
     def _delete(self, held: groups.Held) -> None:
         with self._lock:
-            for attempt in held.copies:
-                self._request("DELETE", groups.copy_path(held.run, attempt))
-            self._request("DELETE", schema.group_path(held.run.job, held.run.run_id))
+            for path in held.paths():
+                self._request("DELETE", path)
 
     def _request(self, method: str, path: str) -> Response:
         try:

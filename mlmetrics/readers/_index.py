@@ -28,11 +28,13 @@ from mlmetrics._model import (
     Liveness,
     Metrics,
     Objective,
+    Parent,
     RunError,
     RunInfo,
     Summary,
 )
 from mlmetrics._model.alerts import Alert, Span
+from mlmetrics._model.attempts import Cutoff, Unknown
 from mlmetrics._model.loader import HistoryLoader
 from mlmetrics._util.files import component, load, store
 from mlmetrics._util.log import WarnOnce
@@ -47,10 +49,11 @@ _FIELDS = [each.name for each in fields(RunInfo)]
 _OF_PARTS = [each.name for kind in (Summary, Attempt, RunError, Alert) for each in fields(kind)]
 _OF_PARTS += [*AttemptOrder._fields, *Objective._fields, *Liveness._fields]
 # Raise the number when a run that is read from the same files would come out differently.
-_LAYOUT = [3, _FIELDS, _OF_PARTS]
+_LAYOUT = [4, _FIELDS, _OF_PARTS]
 # A summary is packed, since parsing its numbers as JSON would be a quarter of a listing's time.
 _SUMMARY = struct.Struct("<dqdqdqdq")
 
+_ALL_KNOWN = Unknown()
 _T = TypeVar("_T")
 
 
@@ -86,7 +89,7 @@ class RunIndex:
         self, directory: Path, view: RunView, offsets: list[FileProgress], began: float
     ) -> None:
         """Keep a run whose reading `began` at that time, if it has ended and nothing is amiss."""
-        if view.state not in ENDED:
+        if view.state not in ENDED or view.unknown != _ALL_KNOWN:
             return
         ends = {file.name: file.offset for file in offsets}
         names = [files.CHECKPOINT, *ends]
@@ -134,7 +137,9 @@ def _encoded(view: RunView) -> list[Any]:
         "earlier_params": [[n, _kept(params)] for n, params in view.earlier_params.items()],
         "error": view.error and astuple(view.error),
         "alerts": [dict(vars(alert)) for alert in view.alerts],
-        "attempts": [dict(vars(attempt)) for attempt in view.attempts],
+        "attempts": [vars(a) | {"error": a.error and astuple(a.error)} for a in view.attempts],
+        "totals": None,
+        "parent": view.parent and astuple(view.parent),
     }
     return [dict(value) if isinstance(value, dict) else value for value in values.values()]
 
@@ -148,11 +153,18 @@ def _decoded(row: list[Any]) -> dict[str, Any]:
         error=error and RunError(*error),
         alerts=tuple([_made(Alert, each) for each in values["alerts"]]),
         spans=tuple(map(Span._make, values["spans"])),
-        attempts=tuple([_made(Attempt, each) for each in values["attempts"]]),
+        attempts=tuple(map(_attempt, values["attempts"])),
+        parent=values["parent"] and Parent(*values["parent"]),
+        unknown=_ALL_KNOWN,
         order=order and AttemptOrder._make(order),
         liveness=Liveness._make(values["liveness"]),
     )
     return values
+
+
+def _attempt(row: dict[str, Any]) -> Attempt:
+    error = row["error"] and RunError(*row["error"])
+    return _made(Attempt, row | {"error": error, "cutoff": Cutoff(*row["cutoff"])})
 
 
 def _view(values: dict[str, Any], load: JournalHistories) -> RunView:

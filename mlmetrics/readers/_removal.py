@@ -13,6 +13,7 @@ from typing import NamedTuple
 from mlmetrics._delivery import cursor
 from mlmetrics._journal import files, format, unsent
 from mlmetrics._journal.state import JournalState
+from mlmetrics._model import RunInfo
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers import _index
@@ -72,7 +73,7 @@ def _remove(root: Path, found: Found) -> None:
         # The user may have taken a while to answer.
         state = JournalState(directory, WarnOnce(0))
         state.update()
-        if state.info().attempts != found.view.attempts:
+        if _times(state.info()) != _times(found.view):
             raise InUse("it has been written to since it was listed")
         # Cursors go first: one that outlived its journal would make a new run's points seem sent.
         # Locks go last, or a sender would make a new one and write its cursor again.
@@ -90,6 +91,10 @@ def _remove(root: Path, found: Found) -> None:
         for empty in (directory, directory.parent):
             if empty.is_relative_to(root) and (empty != root or empty == directory):
                 empty.rmdir()
+
+
+def _times(run: RunInfo) -> list[tuple[float, float]]:
+    return [(attempt.start, attempt.end) for attempt in run.attempts]
 
 
 def _lock(stack: ExitStack, path: Path, otherwise: str) -> None:

@@ -7,7 +7,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -203,7 +203,9 @@ class RunView(RunInfo):
             # Where nothing was superseded, the points are stored once.
             whole.update((n, h) for n, h in kept.items() if len(h) == len(whole.get(n, ())))
             load = partial(_from_memory, kept, whole)
-        return partial(RunView, **_fields_of(self), loader=HistoryLoader(load)), ()
+        return partial(
+            RunView, **_fields_of(self) | {"totals": None}, loader=HistoryLoader(load)
+        ), ()
 
     # Copies share the loader, which gives the same points at each call, so copying reads nothing.
     def __copy__(self) -> RunView:
@@ -259,6 +261,8 @@ def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> 
         alive = not heartbeat_ceased(run, time.time())
     if run.state == "running" and not alive:
         given["state"] = "lost"
+    if (attempts := run.attempts) and attempts[-1].state != given["state"]:
+        given["attempts"] = (*attempts[:-1], replace(attempts[-1], state=given["state"]))
     return RunView(**given, loader=HistoryLoader(load))
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from mlmetrics._model import RunInfo
-    from mlmetrics._model.history import History
+from mlmetrics._model import RunInfo
+from mlmetrics._model.attempts import Totals
+from mlmetrics._model.facts import AttemptFacts
+from mlmetrics._model.history import History
+from mlmetrics._model.stored import StoredAttempt, own_attempts
 
 
 class Unreadable(Exception):
@@ -21,26 +22,38 @@ class SlowAnswer(Exception):
 class Store:
     """One run's view of a store. What may pass raises `RetryLater`."""
 
-    # Set by the sender. A superseded attempt sends its points, but no longer the run's state.
-    superseded = False
-    # Set by the sender: whether an attempt on another disk came before this one.
-    has_predecessor = False
+    def __init__(self) -> None:
+        # Set by the sender: whether a newer attempt has reported, and the run if that has ended.
+        self.is_superseded = False
+        self.ended_run: RunInfo | None = None
+        # Set by the sender: attempts that the store has only as the whole run, soon to be replaced.
+        self.to_preserve: list[StoredAttempt] = []
+        self.sent: dict[str, list[object]] = {}  # By id, how far each earlier attempt had come.
 
-    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> RunInfo | None:
-        """The state of the newest attempt that the store has. It is fresh if the run is `live`."""
+    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> list[StoredAttempt]:
+        """The run's attempts, with or without its journal's own. They are fresh if it is `live`."""
         raise NotImplementedError
 
-    def may_be_superseded(self, run: RunInfo, timeout: float) -> bool:
-        """A cheaper question than `look_up`, where the store has one."""
-        return True
-
-    def histories(self, names: Collection[str], timeout: float) -> Mapping[str, History]:
-        """The points of the run last looked up, if the store keeps them."""
+    def points(
+        self, totals: Totals, facts: AttemptFacts, names: Collection[str]
+    ) -> Mapping[str, History]:
+        """Those behind the facts of an attempt that was looked up, if the store keeps points."""
         return {}
 
-    def continue_with(self, attempt: float) -> None:
-        """The attempts numbered from `attempt` on come after those last looked up."""
+    def unsent(self, run: RunInfo) -> list[StoredAttempt]:
+        """The attempts to write under their own keys, oldest first."""
+        own = own_attempts(run)
+        earlier = [*self.to_preserve, *own[:-1]]
+        return [*(e for e in earlier if self.sent.get(str(e.facts.id)) != _progress(e)), *own[-1:]]
 
-    def give_way(self, timeout: float) -> None:
-        """Leave the run to the attempt last looked up."""
-        self.superseded = True
+    def note_sent(self, stored: StoredAttempt) -> None:
+        self.sent[str(stored.facts.id)] = _progress(stored)
+
+    def whole_run(self, run: RunInfo) -> RunInfo | None:
+        """What to write as the series of the whole run. A newer attempt that lives writes those."""
+        return self.ended_run if self.is_superseded else run
+
+
+def _progress(stored: StoredAttempt) -> list[object]:
+    facts = stored.facts
+    return [facts.state, facts.resume_step, sum(d.points for d in (facts.metrics or {}).values())]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from mlmetrics._model import Point, is_other_rank
 from mlmetrics._model.scalars import Unusable, to_name
-from mlmetrics._model.succession import points_beyond
 from mlmetrics._process import context
 from mlmetrics._util.checks import beats, checked_mode, finite, reaches, whole
 from mlmetrics._util.log import logger, short_repr
@@ -22,7 +21,6 @@ from mlmetrics.stop._reason import kind_of, reason
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from mlmetrics._model.history import RunningSummary
     from mlmetrics.readers import Reader, RunView
 
 __all__ = ["Budget", "Diverged", "MedianStop", "Plateau", "Rule", "Target"]
@@ -100,14 +98,6 @@ class Plateau(_BuiltinRule):
         self._seen = self._waited = 0
         self._best: Point | None = None
         self._warned = False
-
-    def _assume(self, summary: RunningSummary, step: int | None) -> None:
-        """Of points known only by their summary, take those up to `step`, or all but the last."""
-        self._seen, best = _known(summary, step, self.mode)
-        if best:
-            up_to_best = max(summary.count - points_beyond(summary, best.step), 1)
-            if up_to_best > self.warmup:
-                self._best, self._waited = best, max(self._seen - up_to_best, 0)
 
     def check(self, point: Point) -> str | None:
         self._seen += 1
@@ -266,10 +256,6 @@ class MedianStop(_BuiltinRule):
     def close(self) -> None:
         self._others.stop()
 
-    def _assume(self, summary: RunningSummary, step: int | None) -> None:
-        self._seen, best = _known(summary, step, self.mode)
-        self._best = best.value if best else None
-
     def _new_others(self) -> OtherRuns:
         return OtherRuns(
             self.reader, self.metric, self.align, self.within or (), _ended_normally, self._cache
@@ -296,15 +282,6 @@ class MedianStop(_BuiltinRule):
             f"the best {self.metric} by step {point.step}, {best:g}, is worse than "
             f"the median of the job's other runs{alike}, {median:g}",
         )
-
-
-def _known(summary: RunningSummary, step: int | None, mode: str) -> tuple[int, Point | None]:
-    """The number of points up to `step`, or else before the last, and the best if it is of them."""
-    best = summary.low if mode == "min" else summary.high
-    if step is None:
-        return summary.count - 1, best if best and best.step != summary.last.step else None
-    count = max(summary.count - points_beyond(summary, step), 0)
-    return count, best if best and best.step <= step else None
 
 
 def _ended_normally(run: RunView) -> bool:

@@ -7,19 +7,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model import Point
+from mlmetrics._model.digest import Digest
 from mlmetrics._process import context
 from mlmetrics._util.log import logger, short_repr
 from mlmetrics.stop import MedianStop, Plateau, Target
+from mlmetrics.stop._from_digest import state_after
 from mlmetrics.stop._missing_metric import MissingMetricWarner
 from mlmetrics.stop._reason import Reason
-
-if TYPE_CHECKING:
-    from mlmetrics._journal.carried import Carried
-
 
 _MOST_SEEN = 20_000
 # A copy of each rule, and the copies of any MedianStop inside them.
@@ -66,7 +64,7 @@ class RuleEvaluator:
         self.missing_metric = MissingMetricWarner(self.observers)
 
     def start(
-        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Carried] = {}
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Digest] = {}
     ) -> None:
         """Start fresh copies of the rules, and replay the points that the run already has.
 
@@ -87,18 +85,17 @@ class RuleEvaluator:
             for rule in rules:
                 reason = None
                 if past := summaries.get(rule.metric):
-                    # The last point before a cut is not known, and an older one must not decide.
-                    step, whole = past.cut or (None, past.summary)
-                    if isinstance(rule, Plateau | MedianStop):
-                        rule._assume(whole, step)
-                    if not past.cut:
-                        reason = self._check(rule, whole.last)
+                    if state := state_after(rule, past):
+                        rule.load_state_dict(state)
+                    # Where the last point is not known, an older one must not decide.
+                    if past.has_last and past.last:
+                        reason = self._check(rule, past.last)
                 for point in histories.get(rule.metric, ()):
                     reason = self._check(rule, point)
                 self._record(rule, reason)
 
     def carry_on(
-        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Carried]
+        self, histories: Mapping[str, Iterable[Point]], summaries: Mapping[str, Digest]
     ) -> None:
         """Start again from what another disk's attempt has left, then this attempt's points."""
         with self._lock:

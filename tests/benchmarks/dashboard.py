@@ -32,7 +32,10 @@ def final_state(directory):
     params = {f"param_{number}": number for number in range(15)}
     with mlmetrics.Run("sweep", "model", params=params, total_steps=POINTS, dir=directory) as run:
         run.log_many(dict.fromkeys(METRICS, 0.5), POINTS)
-    samples = schema.encode(mlmetrics.read(directory).run("model"))
+    columns, samples = schema.encode(mlmetrics.read(directory).run("model"))
+    for family, names, values in columns:
+        pairs = zip(names, values, strict=True)
+        samples += (schema.Sample(family, {"metric": name}, value) for name, value in pairs)
     # Prometheus does not touch a family that no query names.
     return [sample for sample in samples if sample.family + "{" in QUERIES]
 

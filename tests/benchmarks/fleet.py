@@ -56,7 +56,7 @@ def real_state(params):
         mlmetrics.Run("fleet", params=values, dir=directory, sinks=[sink]),
     ):
         pass
-    return replace(sink.run, state="running", end_time=None)
+    return replace(sink.run, state="running", end_time=None, totals=None)
 
 
 class SimulatedRun(Feed):

@@ -109,7 +109,7 @@ def encoder_rate(view):
         remote_write.request(
             [
                 remote_write.series(times, [len(times)], ([b"values"], values), ([b"steps"], steps))
-                for _, times, steps, values in Timeline().assign(points, resent=False)
+                for _, times, steps, values, _ in Timeline().assign(points, resent=False)
             ]
         )
     return 25 * len(points) / (time.perf_counter() - began)

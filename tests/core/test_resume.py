@@ -10,7 +10,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics._core.handle import live_of
-from mlmetrics._journal import journal
+from mlmetrics._journal import journal, state
 from mlmetrics._journal.state import JournalState
 from tests.support import pairs, run_script, until
 from tests.support.faults import Memory
@@ -58,7 +58,7 @@ def attempt(steps, **arguments):
     return mlmetrics.read().run("r")
 
 
-def test_without_a_resume_step_nothing_is_superseded(warnings_):
+def test_an_attempt_that_goes_on_supersedes_nothing(warnings_):
     attempt([1, 2, 3], params={"a": 1}, labels={"team": "x"})
     view = attempt([None, 2], params={"b": 2})
     assert pairs(view.history("m")) == [(1, 1), (2, 1), (3, 1), (4, 2), (2, 2)]
@@ -152,7 +152,7 @@ def test_a_resume_reads_only_the_attempts_since_the_last_one(monkeypatch):
 
 def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
     attempt(range(1, 30_001))
-    summarize, calls = JournalState.summarize, itertools.count()
+    summarize, calls = state.digests_in, itertools.count()
 
     interrupted = threading.Event()
 
@@ -168,7 +168,7 @@ def test_ctrl_c_during_a_resume_spoils_nothing(monkeypatch):
         return summarize(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-        patch.setattr(JournalState, "summarize", interrupt_midway)
+        patch.setattr(state, "digests_in", interrupt_midway)
         signal.signal(signal.SIGINT, on_sigint)
         mlmetrics.init("job", "r", resume_step=29_000)
     assert mlmetrics.read().wait("r", timeout=60).state == "terminated"

@@ -58,12 +58,20 @@ def test_going_on_with_other_params_keeps_the_curve_and_says_so(warnings_):
     ]
 
 
-def test_steps_that_go_back_without_a_resume_step_give_one_warning(warnings_):
+def test_steps_that_go_back_without_a_resume_step_supersede_with_one_warning(warnings_):
     attempt([3, 2, 1], params={"lr": 1})
-    view, _ = attempt([2, 1], first=2, params={"lr": 1})
+    view, _ = attempt([5, 4], first=2, params={"lr": 1})
     [warning] = warnings_()
-    assert "at step 2" in warning and "reached step 3" in warning and "resume_step=" in warning
-    assert view.metrics["loss"].count == 5
+    assert "trained again from step 2" in warning
+    assert pairs(view.history("loss")) == [(1, 3), (2, 5), (3, 4)]
+
+
+def test_stop_rules_forget_the_points_that_an_undeclared_restart_supersedes():
+    rules = [Plateau("loss", "min", 3)]
+    attempt([0.9, 0.1, 0.2, 0.3], stop=rules)
+    view, _ = attempt([0.9, 0.8, 0.7, 0.7, 0.7, 0.7, 0.7], stop=rules)
+    assert (view.metrics["loss"].step, view.metrics["loss"].count) == (6, 6)
+    assert "since 0.7 at step 3" in view.stop_reason
 
 
 def test_a_state_carries_a_run_over_several_empty_disks(warnings_):

@@ -1,6 +1,7 @@
 """A run that starts again on an empty disk carries on from its store."""
 
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -47,10 +48,14 @@ def test_summaries_params_and_history_carry_on(store, job, warnings_):
     first_attempt(store, job, params={"lr": 0.1})
     with start(store, job, "second", resume_step=50) as run:
         train(run, range(51, 101))
-    for view in read(store, job), mlmetrics.read("second").run("r"):
+    for view, lacks_points in (read(store, job), False), (mlmetrics.read("second").run("r"), True):
         summary = view.metrics["loss"]
         assert (summary.count, summary.min, summary.min_step, summary.step) == (100, 0.1, 30, 100)
-        assert (view.state, view.params, view.partial) == ("finished", {"lr": 0.1}, True)
+        assert (view.state, view.params, view.partial) == ("finished", {"lr": 0.1}, lacks_points)
+        assert [(a.number, a.resume_step, a.last_step, a.state) for a in view.attempts] == [
+            (1, None, 60, "terminated"),
+            (2, 50, 100, "finished"),
+        ]
     if store.kind == "remote-write":
         assert pairs(read(store, job).history("loss")) == [(s, loss(s)) for s in range(1, 101)]
     assert warnings_() == []
@@ -147,7 +152,7 @@ def test_a_restart_that_only_evaluates_erases_nothing(store, job, name, steps):
     assert read(store, job).metrics["loss"].min == 0.1
 
 
-def test_a_resume_supersedes_an_extreme_that_lies_beyond_the_last_point(store, job):
+def test_an_attempt_that_trains_steps_again_supersedes_them_undeclared(store, job):
     for disk, steps in ("first", range(1, 61)), ("second", range(41, 46)):
         run = start(store, job, disk)
         train(run, steps, lambda step: 1 / step)
@@ -155,7 +160,7 @@ def test_a_resume_supersedes_an_extreme_that_lies_beyond_the_last_point(store, j
     assert start(store, job, "third", resume_step=45).finish()
     summary = read(store, job).metrics["loss"]
     assert (summary.min, summary.min_step) == (1 / 45, 45)
-    assert summary.count == (50 if store.kind == "remote-write" else 48)
+    assert summary.count == 45
 
 
 def test_omitted_steps_that_count_from_one_again_are_reported(store, job, warnings_):
@@ -204,22 +209,26 @@ def test_an_export_does_not_undo_a_later_attempt_that_went_back_to_an_older_chec
     assert read(store, job).state == "failed"
 
 
-def test_an_older_attempt_that_arrives_last_is_kept_out_of_the_history(store, job, capsys):
+def test_an_older_attempt_that_arrives_last_completes_the_run(store, job, capsys):
     with ago(10):
         older = mlmetrics.Run(job, "r", dir="first")
     with start(store, job, "second", resume_step=50) as run:
         train(run, range(51, 56))
         assert run.flush()
+        assert main(["show", store.url, "--job", job]) == 0
+        assert "Partial: " in capsys.readouterr().out
         train(older, range(1, 61))
         older.finish("terminated")
         assert main(["export", "first", "--to", store.sink]) == 0
         train(run, range(56, 61))
     if store.kind == "remote-write":
-        assert list(read(store, job).history("loss").steps) == list(range(51, 61))
-    assert main(["show", store.url, "--job", job]) == 0
-    assert "Partial: it resumed on another disk" in capsys.readouterr().out
-    assert main(["runs", store.url, "--job", job]) == 0
-    assert "Partial: r resumed on another disk" in capsys.readouterr().out
+        assert list(read(store, job).history("loss").steps) == list(range(1, 61))
+    view = read(store, job)
+    assert (view.state, view.metrics["loss"].count, view.metrics["loss"].min) == (
+        "finished",
+        60,
+        0.1,
+    )
 
 
 def test_an_old_pod_that_has_overwritten_its_replacement_puts_that_back(store, job):
@@ -330,20 +339,18 @@ def test_wait_gives_a_preempted_run_time_to_start_again(store, job):
     assert main(["watch", store.url, "--job", job, "--until-done", "--retry-grace", "60"]) == 0
 
 
-def test_a_second_export_from_a_server_sends_only_what_is_new(store, job):
+def test_a_second_export_from_a_server_sends_only_what_is_new(store, job, capsys):
     def exported(*more):
         assert main(["export", store.url, "--job", job, "--to", "jsonl=out.jsonl", *more]) == 0
-        lines = out.read_text().splitlines()
-        out.write_text("")  # The sink would itself leave out the lines that its file has.
-        return [json.loads(line)["global_step"] for line in lines]
+        sent = re.search(r"Sent (\d+) point", capsys.readouterr().err)
+        return int(sent[1]) if sent else 0
 
-    out = Path("out.jsonl")
     first_attempt(store, job)
     has_history = store.kind == "remote-write"
-    assert exported() == (list(range(1, 61)) if has_history else [60])
-    assert exported() == []
+    assert [exported(), exported()] == [60 if has_history else 1, 0]
     with start(store, job, "first") as run:
         train(run, [61, 62])
-    assert exported() == ([61, 62] if has_history else [62])
-    assert exported() == []
-    assert exported("--again") == (list(range(1, 63)) if has_history else [62])
+    assert [exported(), exported()] == [2 if has_history else 1, 0]
+    assert exported("--again") == (62 if has_history else 1)
+    steps = [json.loads(line)["global_step"] for line in Path("out.jsonl").read_text().splitlines()]
+    assert steps == (list(range(1, 63)) if has_history else [60, 62])

@@ -102,7 +102,7 @@ def test_no_module_uses_the_underscore_names_of_another():
         return name.startswith("_") and not name.endswith("__")
 
     defined = {name: set(private_names_of(tree)) for name, tree in modules().items()}
-    ours = set().union(*defined.values())
+    ours = set().union(*defined.values()) - {"_replace"}  # A named tuple's public method.
     found = set()
     for name, tree in modules().items():
         used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)} - {"_exit"}

@@ -139,7 +139,7 @@ def test_a_summary_that_cannot_be_packed_is_read_from_the_run():
     with mlmetrics.Run("job", "a") as run:
         run.log("loss", 1.0)
     content = load(checkpoint := Path(".mlmetrics/job/a", files.CHECKPOINT))
-    content["metrics"]["loss"][1] = 2**70
+    content["attempts"]["own"][0]["metrics"]["loss"][0] = 2**70
     store(checkpoint, content)
     for _ in range(2):
         assert mlmetrics.read().runs()[0].metrics["loss"].count == 2**70

@@ -57,7 +57,9 @@ def test_points_whose_name_is_lost_are_reported(warnings_):
 
 @pytest.mark.parametrize("change", [{"attempts": 5}, {"job": 5}, {"labels": {"a": [1]}}])
 def test_a_run_of_the_wrong_shape_does_not_hide_the_others(change, warnings_):
-    store(RUN / "run.json", load(RUN / "run.json") | change)
+    content = load(RUN / "run.json")
+    (content if "attempts" in change else content["description"]).update(change)
+    store(RUN / "run.json", content)
     assert counts() == {"good": 3}
     assert ["malformed" in warning for warning in warnings_()] == [True]
     with pytest.raises(ValueError, match="malformed"):

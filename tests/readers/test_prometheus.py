@@ -246,7 +246,7 @@ def test_ended_runs_are_fetched_together_and_once(prometheus, job):
         assert len(proxy.seen) <= 6
         proxy.seen.clear()
         assert len(reader.runs(job)) == 12
-        assert len(proxy.seen) == 2
+        assert len(proxy.seen) == 3
 
 
 def test_a_run_that_is_both_scraped_and_written_is_shown_once(prometheus, scraped_gateway, job):
@@ -319,7 +319,11 @@ def test_a_run_that_was_last_scraped_days_ago_is_found(prometheus, job):
     # What a scrape would have stored, a day after the run had ended.
     target = {"job": job, "run": run.run_id, "instance": "node-1:9400"}
     then = int((time.time() - 8 * DAY) * 1000)
-    samples = list(schema.encode(local))
+    columns, samples = schema.encode(local)
+    for family, names, values in columns:
+        samples += (
+            schema.Sample(family, {"metric": n}, v) for n, v in zip(names, values, strict=True)
+        )
     named = [remote_write.labels(family, {**labels, **target}) for family, labels, _ in samples]
     series = remote_write.singles(named, then, [sample.value for sample in samples])
     requests.post(prometheus.write_url, remote_write.request(series), timeout=60).raise_for_status()

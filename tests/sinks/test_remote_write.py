@@ -130,17 +130,34 @@ def test_a_point_has_its_own_time_and_a_burst_the_following_milliseconds(prometh
     assert times[-1] / 1000 <= ended
 
 
+def test_a_burst_of_one_metric_arrives_before_exit_and_reads_back_in_order(prometheus):
+    run = mlmetrics.Run(sinks=[sink(prometheus)])
+    log(run, range(1, 30_001))
+    assert run.finish(timeout=60)
+    view = assert_same(prometheus, run)
+    assert view.history("loss")[-1].timestamp < view.end_time + 3
+    assert stored(prometheus, run) == 30_000
+
+
+@pytest.fixture
+def one_lane(monkeypatch):
+    """Makes a short burst wait for the clock, as one of millions of points does."""
+    monkeypatch.setattr("mlmetrics._formats.prometheus.timeline._ONE_LANE", 10**9)
+
+
+@pytest.mark.usefixtures("one_lane")
 def test_a_burst_waits_quietly_for_the_clock_and_export_sends_what_exit_left(prometheus, warnings_):
     run = mlmetrics.Run(sinks=[sink(prometheus)])
     log(run, range(1, 4001))
     assert not run.finish(timeout=0.5)
     [warning] = warnings_()
-    assert "a burst waits for the clock" in warning and "mlmetrics export" in warning
+    assert "wait for the clock" in warning and "mlmetrics export" in warning
     assert export(prometheus) == 0
     assert assert_same(prometheus, run).history("loss")[-1].timestamp <= time.time()
     assert stored(prometheus, run) == 4000
 
 
+@pytest.mark.usefixtures("one_lane")
 def test_a_run_is_not_lost_while_its_burst_waits(prometheus):
     run = mlmetrics.Run(sinks=[RemoteWrite(prometheus.url, interval=0.05)])
     reader, states = mlmetrics.read(prometheus.url), set()
@@ -392,16 +409,18 @@ def test_wide_steps_go_in_few_requests_and_read_back_equal(prometheus, proxy):
     assert_same(prometheus, run)
 
 
+@pytest.mark.usefixtures("one_lane")
 def test_a_burst_after_a_wide_step_is_not_taken_for_a_wrong_clock(prometheus, warnings_):
     run = mlmetrics.Run(sinks=[RemoteWrite(prometheus.url, interval=60)])
     run.log_many({f"layer{n}/norm": n for n in range(3000)}, 1)
     log(run, range(1, 90_000))
     run.flush(0)
-    assert "a burst waits for the clock" in until(lambda: run.stats().sinks[0].last_error)
+    assert "wait for the clock" in until(lambda: run.stats().sinks[0].last_error)
     assert not warnings_() and not run.finish(timeout=0)
 
 
 @pytest.mark.parametrize("waiting", [False, True])
+@pytest.mark.usefixtures("one_lane")
 def test_the_final_state_goes_ahead_of_a_burst_that_outlasts_the_timeout(
     prometheus, warnings_, waiting
 ):

@@ -55,7 +55,7 @@ def summaries(view):
 
 
 def assert_same_state(remote, local):
-    assert summaries(remote) == summaries(local)
+    assert summaries(remote) == summaries(local), (summaries(remote), summaries(local))
     for field in ("job", "run_id", "state", "params", "labels", "stop_reason", "start_time"):
         assert getattr(remote, field) == getattr(local, field), field
     assert remote.end_time == local.end_time

@@ -6,6 +6,7 @@ import json
 from base64 import urlsafe_b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,7 +20,10 @@ from mlmetrics._model import (
     RunInfo,
     Summary,
 )
+from mlmetrics._model.attempts import Attempt, Unknown, add_up
+from mlmetrics._model.facts import AttemptFacts, facts_from_json
 from mlmetrics._model.progress import fraction_done, seconds_left
+from mlmetrics._model.stored import mentions_of
 
 VERSION = "1"
 LONGEST_LABEL = 1024
@@ -69,7 +73,10 @@ ORDER = "mlmetrics_run_attempt_order"
 _ATTEMPT_START = "mlmetrics_run_attempt_start_time_milliseconds"
 _ATTEMPT_STEP = "mlmetrics_run_attempt_start_step"
 _IDLE = "mlmetrics_run_idle_seconds"
+ATTEMPT = "mlmetrics_attempt_info"
+OF_ORDER = (ORDER, _ATTEMPT_START)
 _GAUGES = {"total_steps": TOTAL_STEPS, "rank": RANK}
+_FIXED = ("id", "number", "start", "resume_step", "loaded_from", "has_other_params")
 
 HELP = {
     **{family: text for family, (_, _, text) in _SUMMARY.items()},
@@ -88,17 +95,22 @@ HELP = {
     _ATTEMPT_STEP: "The step at which the attempt resumed training.",
     _IDLE: "The time between the run's attempts, if there is any.",
     RANK: "The global rank of the process that records the run.",
+    ATTEMPT: "What is fixed of an attempt; of an earlier one, also how it ended.",
 }
+OF_THE_RUN = [family for family in HELP if family not in _SUMMARY]
 
 
-def encode(run: RunInfo) -> Iterator[Sample]:
-    for family, names, values in metric_columns(run):
-        for name, value in zip(names, values, strict=True):
-            yield Sample(family, {"metric": name}, value)
-    yield from run_samples(run)
+def encode(run: RunInfo) -> tuple[list[Column], list[Sample]]:
+    """The series of the whole run."""
+    # A source that keeps points has set `partial` for its own history too.
+    run = replace(run, partial=run.unknown != Unknown()) if run.totals else run
+    samples, mentions = list(run_samples(run)), mentions_of(run)
+    if mentions[1:] or (mentions and mentions[0].resume_step):
+        samples += attempt_samples(replace(mentions[-1], earlier=mentions[:-1]))
+    return list(_metric_columns(run)), samples
 
 
-def metric_columns(run: RunInfo) -> Iterator[Column]:
+def _metric_columns(run: RunInfo) -> Iterator[Column]:
     """The samples of the summaries. They can be 80,000, so no object is made for each."""
     for family, (field, _, _) in _SUMMARY.items():
         names, values = list(run.metrics), list(map(attrgetter(field), run.metrics.values()))
@@ -119,8 +131,8 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
     yield Sample(HEARTBEAT, {}, run.liveness.heartbeat if run.end_time is None else run.end_time)
     yield Sample(HEARTBEAT_INTERVAL, {}, run.liveness.interval)
     if order := run.order:
-        yield Sample(ORDER, {}, order.rank)
-        if order.start != order.rank:
+        yield Sample(ORDER, {}, order.value)
+        if order.start != order.value:
             yield Sample(_ATTEMPT_START, {}, order.start)
         if order.step:
             yield Sample(_ATTEMPT_STEP, {}, order.step)
@@ -145,6 +157,42 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
         yield Sample(PARAM, {"param": key, "value": _param_text(value)}, 1)
 
 
+def attempt_samples(facts: AttemptFacts) -> Iterator[Sample]:
+    """One for the attempt and each before it. Labels that would keep changing are left out."""
+    base = facts.base
+    marks = {"is_cumulative": facts.is_cumulative, "has_base": base is not None}
+    marks |= {"has_gap": base.has_gap, "is_loaded": base.is_loaded} if base else {}
+    yield Sample(ATTEMPT, _labels_of(facts, marks), 1)
+    for each in facts.earlier:
+        ending = {"end": each.end, "state": each.state, "last_step": each.last_step}
+        if error := each.error:
+            ending |= {"error": error.type, "message": error.message, "error_step": error.step}
+        yield Sample(ATTEMPT, _labels_of(each, ending), 1)
+
+
+def _labels_of(facts: AttemptFacts, more: Mapping[str, Any]) -> dict[str, str]:
+    given = {key: getattr(facts, key) for key in _FIXED} | {"after": facts.after or None, **more}
+    return {k: _cut(str(v)) for k, v in given.items() if v not in (None, "") and v is not False}
+
+
+def decode_facts(samples: Iterable[Sample]) -> AttemptFacts | None:
+    """What `attempt_samples` gave. The attempt's end and its digests are in other samples."""
+    own, earlier = None, []
+    for family, labels, _ in samples:
+        if family == ATTEMPT:
+            given: dict[str, Any] = {"end": labels["start"], **labels, "error": None}
+            if "error" in labels:
+                step = int(labels["error_step"]) if "error_step" in labels else None
+                given["error"] = labels["error"], labels.get("message", ""), step
+            if "has_base" in labels:
+                given["base"] = {}, "has_gap" in labels, "is_loaded" in labels
+            if "end" in labels:
+                earlier.append(facts_from_json(given))
+            else:
+                own = facts_from_json(given)
+    return own and replace(own, earlier=tuple(sorted(earlier, key=attrgetter("order"))))
+
+
 def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
     """None if the samples are not those of a run."""
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -152,7 +200,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
     params: dict[str, Any] = {}
     about: dict[str, str] = {}
     described: dict[str, Any] = {}
-    state = None
+    state, of_attempts = None, []
     for family, labels, value in samples:
         if family in _SUMMARY:
             field, kind, _ = _SUMMARY[family]
@@ -161,6 +209,8 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
             state = labels["state"]
         elif family == PARAM:
             params[labels["param"]] = json.loads(labels["value"])
+        elif family == ATTEMPT:
+            of_attempts.append(Sample(family, labels, value))
         elif family == INFO:
             about = dict(labels)
         elif family == DESCRIPTION:
@@ -183,25 +233,32 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         params=params,
         labels={k: v for k, v in about.items() if v and k not in RESERVED_LABELS},
         metrics=Metrics({name: Summary(**given) for name, given in fields.items()}),
-        order=_order_in(single),
+        attempts=_attempts(of_attempts),
+        order=order_in(single),
         liveness=Liveness(heartbeat, single.get(HEARTBEAT_INTERVAL, 0.0)),
         seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
         **description.decode(described, run_id),
     )
 
 
-def _order_in(single: Mapping[str, float]) -> AttemptOrder | None:
+def _attempts(samples: list[Sample]) -> tuple[Attempt, ...]:
+    facts = decode_facts(samples)
+    return add_up([facts]).attempts if facts else ()
+
+
+def order_in(single: Mapping[str, float]) -> AttemptOrder | None:
     if (rank := single.get(ORDER)) is None:
         return None
     start, step = single.get(_ATTEMPT_START, rank), single.get(_ATTEMPT_STEP, 0)
     return AttemptOrder(round(rank), round(start), single.get(_IDLE, 0.0), int(step))
 
 
-def group_path(job: str, run_id: str) -> str:
-    """The URL path of a run's group on a Pushgateway."""
+def group_path(job: str, run_id: str, attempt: object = None) -> str:
+    """The URL path of a run's group on a Pushgateway, or of the group of an attempt's id."""
     # Only base64 carries every value: the gateway refuses %2F, and ".." would be resolved.
     job, run_id = (urlsafe_b64encode(text.encode()).decode() for text in (job, run_id))
-    return f"/metrics/job@base64/{job}/run@base64/{run_id}"
+    path = f"/metrics/job@base64/{job}/run@base64/{run_id}"
+    return path if attempt is None else f"{path}/attempt/{attempt}"
 
 
 def _cut(text: str) -> str:

@@ -47,8 +47,9 @@ class OtlpClient(RemoteWriteClient):
         super().begin(batch, columns)
 
     def _encode(self, columns: list[MetricSamples], **more: str) -> bytes:
-        series, named = [], {**self._described, **self._labels, **more}
-        for name, times, steps, values in columns:
+        series = []
+        for name, times, steps, values, lane in columns:
+            named = {**self._described, **self._labels_of(lane), **more}
             for family, numbers in ((HISTORY_VALUE, values), (HISTORY_STEP, steps)):
                 identity = otlp.labels(family, {**named, "metric": name})
                 series += [identity + sample for sample in otlp.samples(times, numbers)]

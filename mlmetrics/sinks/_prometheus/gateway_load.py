@@ -9,7 +9,7 @@ from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics.sinks._base import Finding
 
-# Some 500 usual trials. Each read then fetches 6 MB, and a checked push takes a quarter second.
+# Some 250 usual trials. Each read then fetches 6 MB, and a checked push takes a quarter second.
 MOST_SERIES = 50_000
 _NO_CHECK = "push.disable-consistency-check"
 _MOVE = "move to remote write: MLMETRICS_SINKS=remote-write=http://PROMETHEUS:9090"

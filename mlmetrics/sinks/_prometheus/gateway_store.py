@@ -8,8 +8,10 @@ import time
 from contextlib import closing, suppress
 from functools import cached_property
 
-from mlmetrics._formats.prometheus import exposition, groups, schema
+from mlmetrics._formats.prometheus import groups, schema
 from mlmetrics._model import RunInfo
+from mlmetrics._model.attempts import Unknown
+from mlmetrics._model.stored import StoredAttempt
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._process.fork_guard import apart_from_forks
@@ -20,6 +22,7 @@ from mlmetrics.sinks._store import SlowAnswer, Store, Unreadable
 _TIMEOUT, _SLOW = 60.0, 2.0
 # An export's runs share a listing for this many times as long as it took.
 _SHARED_FOR = 10
+_KEPT_ATTEMPTS = 4
 
 
 class Listing:
@@ -69,12 +72,12 @@ class GatewayStore(Store):
     """`shared` holds the latest listing, for all runs of one sink."""
 
     def __init__(self, endpoint: Endpoint, client: Client, shared: list[Listing]) -> None:
+        super().__init__()
         self._endpoint, self._client, self._shared = endpoint, client, shared
         self._listing: Listing | None = None
-        self._held: groups.Held | None = None
-        self._overwritten = False
+        self._keys: set[str] = set()  # The ids in the keys of the run's groups.
 
-    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> RunInfo | None:
+    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> list[StoredAttempt]:
         recent = [each for each in self._shared if not live and each.is_recent()]
         self._listing = listing = self._listing or (
             recent[0] if recent else Listing(self._endpoint, live)
@@ -96,24 +99,25 @@ class GatewayStore(Store):
                 raise Unreadable(str(listing.error))
             raise RetryLater(str(listing.error), listing.error.retry_after) from listing.error
         held = listing.find(run.job, run.run_id)
-        self._held = held and held._replace(source={}, group={})
-        self._overwritten = held is not None and held.source is not held.group
-        return held.run if held else None
+        keys = (group["labels"] for group in (held.groups if held else ()))
+        self._keys = {key["attempt"] for key in keys if "attempt" in key}
+        return held.attempts if held else []
 
-    def give_way(self, timeout: float) -> None:
-        """Also put the newest attempt's state back, if an older one's push has replaced it."""
-        self.superseded = True
-        if self._held and self._overwritten:
-            run = self._held.run
-            path, body = schema.group_path(run.job, run.run_id), exposition.render(run, {})
-            headers = {"Content-Type": exposition.CONTENT_TYPE}
+    def unsent(self, run: RunInfo) -> list[StoredAttempt]:
+        redundant = _redundant(run)
+        return [each for each in super().unsent(run) if each.facts.id not in redundant]
+
+    def remove_redundant(self, run: RunInfo, timeout: float) -> None:
+        """A gateway never drops a group, and a run may start hundreds of times."""
+        for key in self._keys & set(map(str, _redundant(run))) if self._keys else ():
+            self._keys.discard(key)
             with suppress(HttpError):
-                self._client.request("PUT", path, data=body, headers=headers, timeout=timeout)
+                path = schema.group_path(run.job, run.run_id, key)
+                self._client.request("DELETE", path, timeout=timeout)
 
-    def remove_older_copies(self, rank: int, timeout: float) -> None:
-        held, self._held = self._held, None
-        for attempt in held.copies if held else ():
-            if held and int(attempt) < rank:
-                with suppress(HttpError):
-                    path = groups.copy_path(held.run, attempt)
-                    self._client.request("DELETE", path, timeout=timeout)
+
+def _redundant(run: RunInfo) -> set[int]:
+    """The ids of old attempts, if the last one knows exactly what they add up to."""
+    if not run.totals or len(run.attempts) <= _KEPT_ATTEMPTS or run.unknown != Unknown():
+        return set()
+    return {each.id for each in run.attempts[:-_KEPT_ATTEMPTS]}

@@ -37,7 +37,7 @@ class Pushgateway(HttpSink):
         from mlmetrics._formats.prometheus import exposition  # It loads prometheus_client.
 
         super().__init__(url, interval=interval, http=http)
-        self._render = exposition.render
+        self._render, self._render_attempt = exposition.render, exposition.render_attempt
         self._headers = {"Content-Type": exposition.CONTENT_TYPE}
         self._destination = self._with_tenant()
         self._listings: list[Listing] = []
@@ -79,14 +79,16 @@ class Pushgateway(HttpSink):
 
     def send(self, batch: Batch, timeout: float) -> None:
         run, store = batch.run, self._store
-        if store and store.superseded:
-            return
-        body = self._render(run, {})
-        rank = run.order.rank if run.order and store and store.has_predecessor else None
-        if rank:
-            with suppress(Rejected):  # A proxy may allow only the run's own group.
-                path = groups.copy_path(run, rank)
-                self._write("PUT", path, groups.as_copy(body), self._headers, timeout)
-        self._write("PUT", schema.group_path(run.job, run.run_id), body, self._headers, timeout)
-        if store and rank:
-            store.remove_older_copies(rank, timeout)
+        if store is None:  # A user's sink wraps this one, and has not opened it.
+            self.open(None)
+            return self.send(batch, timeout)
+        with suppress(Rejected):  # A proxy may allow only the group of the whole run.
+            for stored in store.unsent(run):
+                path = schema.group_path(run.job, run.run_id, stored.facts.id)
+                self._write("PUT", path, self._render_attempt(stored), self._headers, timeout)
+                store.note_sent(stored)
+            store.remove_redundant(run, timeout)
+        if whole := store.whole_run(run):
+            path = schema.group_path(run.job, run.run_id)
+            self._write("PUT", path, self._render(whole, {}), self._headers, timeout)
+        return None

@@ -7,7 +7,6 @@ a sample from the future makes Prometheus refuse everybody else's.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,6 @@ from mlmetrics._formats.prometheus import remote_write, snapshot
 from mlmetrics._formats.prometheus.query import WRITE_PATH
 from mlmetrics._formats.prometheus.timeline import MetricSamples, Timeline, size, span
 from mlmetrics._model import RunInfo, heartbeat_ceased, with_liveness
-from mlmetrics._model.succession import follows, order_of
 from mlmetrics._net.endpoint import SIGV4_REGION, Http, variables_of
 from mlmetrics.sinks._base import (
     Batch,
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
 
 # Waits for the clock, in seconds. A short one is slept. A long one means that a clock is wrong.
 _SHORT_WAIT, _LONG_WAIT = 0.1, 60.0
-# A full batch of one metric waits eight seconds for the clock, and its run must not seem lost.
+# A burst waits some seconds for the clock, and its run must not seem lost.
 _LEAST_HEARTBEAT_INTERVAL = 5.0
 
 
@@ -64,9 +62,8 @@ class SeriesWriter(HttpSink, SeriesSink):
         self._state_time: int = state.get("state", 0)
         self._state_took = 0  # In milliseconds.
         self._has_end = False  # Whether the final state has gone ahead of the points.
-        # The series of the last state: each family's metrics, and the others' identities.
-        self._names: dict[str, list[str]] = {}
-        self._identities: set[bytes] = set()
+        # The series of each attempt's last state: each family's metrics, and the other series.
+        self._written: dict[str, tuple[dict[str, list[str]], set[bytes]]] = {}
         self._points: object = None  # Of the batch under way.
         self._columns: list[MetricSamples] = []
 
@@ -88,8 +85,7 @@ class SeriesWriter(HttpSink, SeriesSink):
         if batch.points is not self._points:
             self._points = batch.points
             self._columns = self._timeline.assign(batch.points, resent=batch.resent)
-            number = self._store.number_of(batch.run, batch.attempt)
-            self._writer.begin(replace(batch, attempt=number), self._columns)
+            self._writer.begin(batch, self._columns)
         if batch.resume_step is not None:
             self._resumes[str(batch.attempt)] = batch.resume_step
         if batch.more and batch.run.state != "running" and not (self._has_end or batch.resent):
@@ -121,62 +117,63 @@ class SeriesWriter(HttpSink, SeriesSink):
         return not (self._has_end or is_recent or heartbeat_ceased(_promising(run), time.time()))
 
     def _write_state(self, run: RunInfo, newest_point: int, deadline: float) -> Refusal | None:
-        from mlmetrics.sinks._prometheus.refusal import Cause
-
-        store = self._store
-        if store.superseded:
-            if store.to_restore:  # Queries and the dashboard show whatever was written last.
-                self._write_snapshot(store.to_restore.run, newest_point, deadline)
-                store.to_restore = None
-            return None
-        refusal = self._write_snapshot(run, newest_point, deadline)
-        if refusal and refusal.cause is Cause.CONFLICT and run.order:
-            # Another attempt, whose clock is ahead, has written since the store was last asked.
-            with suppress(Unreadable):
-                stored = store.look_up(run, max(deadline - time.monotonic(), 0.05), live=True)
-                if stored and order_of(stored).start != run.order.start and follows(stored, run):
-                    return None
-                return self._write_snapshot(run, newest_point, deadline)
-        return refusal
-
-    def _write_snapshot(self, run: RunInfo, newest_point: int, deadline: float) -> Refusal | None:
+        """Each attempt's own series, and then those of the whole run."""
         # The state is timed now, even if the run ended long ago, so no server finds it too old.
         earliest = max(self._state_time + 1, newest_point)
         _wait_until(earliest)
-        store, self._state_time = self._store, max(_now(), earliest)
-        # The store has taken that time already, so going just past it harms no other writer.
-        now = store.written = max(self._state_time, store.written + 1)
-        starts = [
-            self._timeline.first,
-            store.history_start,
-            *(column.times[0] for column in self._columns),
-        ]
-        first = min(filter(None, starts), default=None)
-        common, wire = {**self._origin.of_state(run.job), "run": run.run_id}, self._writer.encoding
-        if store.to_restore:
-            steps = ((str(each.number), each.resume_step) for each in run.attempts)
-            resumes: Mapping[str, int] = {n: step for n, step in steps if step is not None}
-            first = store.to_restore.history_start
-        else:
-            run, resumes = store.renumbered(_promising(run, store.clock_lag), self._resumes)
-        head, columns, tail = snapshot.encode(run, now, first, resumes)
+        store, now = self._store, max(_now(), earliest)
+        self._state_time, run = now, _promising(run, store.clock_lag)
+        starts = [self._timeline.first, store.history_start, *(c.times[0] for c in self._columns)]
+        first, refusal = min(filter(None, starts), default=None), None
+        for stored in store.unsent(run):
+            state = snapshot.encode_attempt(stored, now, first)
+            refused = self._write_series(run, state, now, deadline, attempt=str(stored.facts.id))
+            refusal = refusal or refused
+            if not refused:
+                store.note_sent(stored)
+        if whole := store.whole_run(run):
+            refusal = self._write_whole_run(whole, first, deadline) or refusal
+        self._state_took = max(_now() - now, 0)
+        return refusal
+
+    def _write_whole_run(self, run: RunInfo, first: int | None, deadline: float) -> Refusal | None:
+        from mlmetrics.sinks._prometheus.refusal import Cause
+
+        store, before = self._store, dict(self._written)
+
+        def write() -> Refusal | None:
+            # The store has taken that time already, so going just past it harms no other writer.
+            now = store.written = max(self._state_time, store.written + 1)
+            self._written = dict(before)
+            state = snapshot.encode(run, now, first, self._resumes)
+            return self._write_series(run, state, now, deadline)
+
+        if (refusal := write()) and refusal.cause is Cause.CONFLICT and run.order:
+            # Another attempt, whose clock is ahead, has written since the store was last asked.
+            with suppress(Unreadable):
+                store.note_last_write(run, max(deadline - time.monotonic(), 0.05))
+                return write()
+        return refusal
+
+    def _write_series(
+        self, run: RunInfo, state: snapshot.State, now: int, deadline: float, **own: str
+    ) -> Refusal | None:
+        (head, columns, tail), wire = state, self._writer.encoding
+        common = {**self._origin.of_state(run.job), "run": run.run_id, **own}
         others = [wire.labels(s.family, {**s.labels, **common}) for s in (head, *tail)]
         series = wire.singles(others, now, [sample.value for sample in (head, *tail)])
         for family, metrics, values in reversed(columns):
-            named = wire.identities(family, common, metrics)
-            series[1:1] = wire.singles(named, now, values)
+            series[1:1] = wire.singles(wire.identities(family, common, metrics), now, values)
         # Otherwise a param's old value would show beside its new one for five minutes.
-        names, gone = {c.family: c.names for c in columns}, sorted(self._identities - {*others})
-        for family, before in self._names.items():
+        key, names = own.get("attempt", ""), {c.family: c.names for c in columns}
+        names_before, others_before = self._written.get(key, ({}, set()))
+        gone = sorted(others_before - {*others})
+        for family, before in names_before.items():
             if before != (current := names.get(family, [])):
                 gone += wire.identities(family, common, sorted({*before} - {*current}))
         series[:0] = [wire.end_of_series(each, now) for each in gone]
         refusal = self._writer.write_state(series, deadline)
-        self._names, self._identities, self._state_took = (
-            names,
-            {*others},
-            max(_now() - self._state_time, 0),
-        )
+        self._written[key] = names, {*others}
         return refusal
 
 
@@ -255,6 +252,6 @@ def _wait_until(millisecond: int) -> None:
             _LONG_WAIT,
         )
     if wait > _SHORT_WAIT:
-        raise NotYet("a metric takes one point a millisecond, so a burst waits for the clock", wait)
+        raise NotYet("the last points of a burst are timed ahead, and wait for the clock", wait)
     if wait > 0:
         time.sleep(wait)

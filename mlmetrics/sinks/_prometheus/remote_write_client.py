@@ -12,12 +12,20 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
+from operator import attrgetter
 from typing import Any, Protocol
 
 from mlmetrics._formats.prometheus import query, remote_write
-from mlmetrics._formats.prometheus.snapshot import HISTORY_STEP, HISTORY_VALUE, Origin
-from mlmetrics._formats.prometheus.timeline import MetricSamples, size, span
+from mlmetrics._formats.prometheus.snapshot import (
+    ATTEMPT_ID,
+    HISTORY_STEP,
+    HISTORY_VALUE,
+    LANE,
+    Origin,
+)
+from mlmetrics._formats.prometheus.timeline import LANES, MetricSamples, size, span
+from mlmetrics._model.attempts import numbered
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
@@ -30,6 +38,7 @@ _REQUEST_BYTES, _STATE_BYTES = 800_000, 800_000
 _TURN = 1.0
 # Prometheus's own age limit is an hour. Other limits are searched for, to an eighth of a batch.
 _DEFAULT_AGE_LIMIT, _CUTS, _FINEST_CUT = 3_595_000, 8, 5000
+_lane = attrgetter("lane")
 
 
 class Encoding(Protocol):
@@ -65,7 +74,9 @@ class RemoteWriteClient:
     def begin(self, batch: Batch, columns: list[MetricSamples]) -> None:
         """A retry of a batch goes through the same requests, less those that were answered."""
         self._labels = {**self._origin.of_points(batch.run.job), "run": batch.run.run_id}
-        self._labels["attempt"] = str(batch.attempt)
+        self._of_attempt = {"attempt": str(batch.attempt)}
+        if (attempt := numbered(batch.run.attempts, batch.attempt)) and attempt.id:
+            self._of_attempt = {"attempt": str(attempt.number), ATTEMPT_ID: str(attempt.id)}
         self._resent, self._began = batch.resent, int(time.time() * 1000)
         self._answers: dict[bytes, Refusal | None] = {}
         self._unanswered: set[bytes] = set()
@@ -156,7 +167,7 @@ class RemoteWriteClient:
             yield group
 
     def _label_bytes(self, columns: list[MetricSamples]) -> list[int]:
-        common = len(remote_write.labels(HISTORY_VALUE, {**self._labels, "metric": " "}))
+        common = len(remote_write.labels(HISTORY_VALUE, {**self._labels_of(LANES), "metric": " "}))
         return [2 * (common + len(column.name.encode())) for column in columns]
 
     def _split_further(self) -> bool:
@@ -244,7 +255,9 @@ class RemoteWriteClient:
         """The points that the server does not have. None if it cannot be asked."""
         if self._query_client is None:
             return None
-        selected = query.selector([HISTORY_STEP], *query.equal(**self._labels))
+        key = self._of_attempt.get(ATTEMPT_ID)
+        own = query.one_of(ATTEMPT_ID, [key, ""]) if key else query.equal(**self._of_attempt)[0]
+        selected = query.selector([HISTORY_STEP], *query.equal(**self._labels), own)
         try:
             found = query.Api(self._query_client).raw(
                 selected, *span(columns), timeout=seconds_until(deadline)
@@ -255,27 +268,35 @@ class RemoteWriteClient:
                 return None
             raise RetryLater(str(error)) from error
         there = {
-            (series.labels.get("metric"), *sample)
+            (series.labels.get("metric"), int(series.labels.get(LANE, 0)), *sample)
             for series in found
             for sample in zip(series.times, series.values, strict=True)
         }
         missing = []
-        for name, *fields in columns:
-            if rows := [row for row in zip(*fields, strict=True) if (name, *row[:2]) not in there]:
-                missing.append(MetricSamples(name, *zip(*rows, strict=True)))
+        for name, times, steps, values, lane in columns:
+            rows = zip(times, steps, values, strict=True)
+            if kept := [row for row in rows if (name, lane, *row[:2]) not in there]:
+                times, steps, values = zip(*kept, strict=True)
+                missing.append(MetricSamples(name, times, steps, values, lane))
         return missing
 
     def _encode_state(self, series: Sequence[bytes]) -> bytes:
         return remote_write.request(series)
 
+    def _labels_of(self, lane: int) -> dict[str, str]:
+        return {**self._labels, **self._of_attempt, **({LANE: str(lane)} if lane else {})}
+
     def _encode(self, columns: list[MetricSamples], **more: str) -> bytes:
-        names, times, steps, values = zip(*columns, strict=True)
-        families = [
-            (remote_write.identities(family, {**self._labels, **more}, names), _joined(parts))
-            for family, parts in ((HISTORY_VALUE, values), (HISTORY_STEP, steps))
-        ]
-        counts = list(map(len, times))
-        return remote_write.request([remote_write.series(_joined(times), counts, *families)])
+        series = []
+        for lane, same in groupby(sorted(columns, key=_lane), _lane):
+            names, times, steps, values, _ = zip(*same, strict=True)
+            labels = {**self._labels_of(lane), **more}
+            families = [
+                (remote_write.identities(family, labels, names), _joined(parts))
+                for family, parts in ((HISTORY_VALUE, values), (HISTORY_STEP, steps))
+            ]
+            series.append(remote_write.series(_joined(times), list(map(len, times)), *families))
+        return remote_write.request(series)
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:

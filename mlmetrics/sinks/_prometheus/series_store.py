@@ -1,21 +1,24 @@
-"""Asks a remote-write store for one run, and numbers the run's attempts after those found there."""
+"""Asks a remote-write store for one run's attempts, and for their points."""
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
-from mlmetrics._formats.prometheus import newest, pages, query, schema, snapshot
-from mlmetrics._model import Attempt, RunInfo
+from mlmetrics._formats.prometheus import by_attempt, query, schema, snapshot
+from mlmetrics._formats.prometheus.pages import RunPoints
+from mlmetrics._model import RunInfo
+from mlmetrics._model.attempts import CLOCK_SKEW, Totals
+from mlmetrics._model.facts import AttemptFacts
 from mlmetrics._model.history import History
-from mlmetrics._model.succession import CLOCK_SKEW, ROUNDING, order_of
+from mlmetrics._model.stored import StoredAttempt
 from mlmetrics._net.endpoint import Endpoint
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
+from mlmetrics._util.log import MALFORMED
 from mlmetrics.sinks._base import NotYet, RetryLater
 from mlmetrics.sinks._store import Store, Unreadable
 
@@ -24,6 +27,7 @@ _LOOKBACK, _AHEAD = 28 * 86_400_000, 600_000
 _MOST_PARTS = 4
 # VictoriaMetrics shows new series some seconds late.
 _SHOWN_AFTER = 20.0
+_WHOLE = ""  # In place of an attempt's id.
 
 
 class SeriesStore(Store):
@@ -32,129 +36,92 @@ class SeriesStore(Store):
     def __init__(
         self, endpoint: Endpoint, origin: snapshot.Origin, state: Mapping[str, Any]
     ) -> None:
-        self._origin = origin
-        url = query.read_url(endpoint.url)
+        super().__init__()
+        self._origin, url = origin, query.read_url(endpoint.url)
         self._client = Client(replace(endpoint, url=url or endpoint.url))
         self._api = query.Api(self._client) if url else None
-        self._found: snapshot.Snapshot | None = None
-        self._is_overwritten = False  # Whether an older attempt has written since `_found`.
-        # The newest attempt's final state, if it should be written again for that reason.
-        self.to_restore: snapshot.Snapshot | None = None
-        self._asked_at = _now()
+        self._found: dict[str, snapshot.Snapshot] = {}
+        self._since: int | None = None  # Whatever was written before this has been seen.
         self._first_seen: float | None = None
-        # The store's attempts, and the first of this journal's that comes after them.
-        self._earlier = [Attempt(*row) for row in state.get("attempts", ())]
-        self._since: float = state.get("since", 1)
+        self.sent = dict(state.get("sent", {}))
         self.history_start: int | None = state.get("first")
-        # The time of the store's last state. Another host's clock may be ahead of this one.
+        # The time of the whole run's last state. Another host's clock may be ahead of this one.
         self.written: int = state.get("written", 0)
         # The seconds that this clock is behind the store's, which would make the run seem lost.
         self.clock_lag = 0.0
 
     def saved_state(self) -> dict[str, Any]:
-        attempts = [astuple(attempt) for attempt in self._earlier]
-        times = {"first": self.history_start, "written": self.written}
-        return {"attempts": attempts, "since": self._since, **times}
+        return {"sent": dict(self.sent), "first": self.history_start, "written": self.written}
 
-    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> RunInfo | None:
-        labels, now = self._labels(run), _now()
-        first, matchers = now - _LOOKBACK, query.equal(**labels)
+    def look_up(self, run: RunInfo, timeout: float, *, live: bool) -> list[StoredAttempt]:
+        now, is_first = _now(), self._since is None
+        own = {str(each.id) for each in run.attempts if each.in_journal}
         with self._asking() as api:
-            selected = query.selector([snapshot.WRITTEN], *matchers)
-            times = api.latest(selected, first, now + _AHEAD, parts=_MOST_PARTS, timeout=timeout)
-            if not times:
-                return None
-            last = round(max(value for _, value in times))
-            self.written = max(self.written, last)
-            for _, clock in api.instant("vector(time())", timeout=timeout):
-                self.clock_lag = max(clock - time.time(), 0.0)
-            found = self._state_at(api, run, last, timeout)
-            if found and found.run.order:
-                ranks = newest.highest_ranks(
-                    api, matchers, first, last, parts=_MOST_PARTS, timeout=timeout
-                )
-                rank = max((value for _, value in ranks), default=0)
-                if rank > found.run.order.rank:
-                    at = newest.last_time_of(api, labels, rank, first, last, timeout=timeout)
-                    found = self._state_at(api, run, at or last, timeout)
-        if not (found and found.whole) and abs(now - last) < CLOCK_SKEW:
+            times = self._written(api, run, self._since or now - _LOOKBACK, timeout)
+            if is_first and times.keys() - {_WHOLE} != own and times:
+                for _, clock in api.instant("vector(time())", timeout=timeout):
+                    self.clock_lag = max(clock - time.time(), 0.0)
+            # The series of the whole run matter only where no attempt has written its own.
+            wanted = times.keys() - own - ({_WHOLE} if len(times) > 1 or not is_first else set())
+            for key in wanted:
+                if key not in self._found or self._found[key].time < times[key]:
+                    self._fetch(api, run, key, times[key], timeout)
+        is_late = any(
+            not (key in self._found and self._found[key].whole)
+            and abs(now - times[key]) < CLOCK_SKEW
+            for key in wanted
+        )
+        if is_first and is_late:
             self._first_seen = self._first_seen or time.monotonic()
             if time.monotonic() - self._first_seen < _SHOWN_AFTER:
+                self._found.clear()
                 raise NotYet("the store shows only a part of the run's earlier state so far", 0.5)
-        self._found, self._is_overwritten = found, bool(found and found.time < last)
-        return found.run if found else None
+        self._since = now - _AHEAD
+        starts = [self.history_start, *(each.history_start for each in self._found.values())]
+        self.history_start = min(filter(None, starts), default=None)
+        return [each.attempt for each in self._found.values()]
 
-    def may_be_superseded(self, run: RunInfo, timeout: float) -> bool:
-        now, matchers = _now(), query.equal(**self._labels(run))
+    def note_last_write(self, run: RunInfo, timeout: float) -> None:
+        """Learn the time of the whole run's last state, which another attempt has written."""
         with self._asking() as api:
-            span = self._asked_at - _AHEAD, now + _AHEAD
-            ranks = newest.highest_ranks(api, matchers, *span, parts=_MOST_PARTS, timeout=timeout)
-        self._asked_at = now
-        return any(rank > order_of(run).rank for _, rank in ranks)
+            self._written(api, run, _now() - _AHEAD, timeout)
 
-    def histories(self, names: Collection[str], timeout: float) -> Mapping[str, History]:
-        if not (found := self._found) or found.history_start is None:
+    def points(
+        self, totals: Totals, facts: AttemptFacts, names: Collection[str]
+    ) -> Mapping[str, History]:
+        found = next(
+            (each for each in self._found.values() if each.attempt.facts.id == facts.id), None
+        )
+        if found is None or found.history_start is None:
             return {}
-        wanted = None if len(names) == len(found.run.metrics) else names
+        run = found.attempt.run
+        matchers = query.equal(**self._origin.of_points(run.job), run=run.run_id)
         with self._asking() as api:
-            span = found.history_start, found.time
-            every = pages.histories(
-                api, found.run, wanted, *span, origin=self._origin, superseded=False
-            )
-        # One that lacks points would give less than the summary does.
-        counts = {name: found.run.metrics[name].count for name in names}
-        return {
-            n: every[n][:count] for n, count in counts.items() if len(every.get(n, ())) >= count
-        }
+            points = RunPoints(api, matchers, found.history_start, found.time + _AHEAD)
+            return points.behind(totals, facts, names)
 
-    def continue_with(self, attempt: float) -> None:
-        if self._found:
-            self._earlier, self._since = list(self._found.run.attempts), min(attempt, 2**31)
-            self.history_start = self._found.history_start
+    def _written(self, api: query.Api, run: RunInfo, first: int, timeout: float) -> dict[str, int]:
+        """When each attempt's state, and the whole run's, was last written."""
+        families = snapshot.WRITTEN, by_attempt.family(snapshot.WRITTEN)
+        selected = query.selector(families, *query.equal(**self._labels(run)))
+        found = api.latest(selected, first, _now() + _AHEAD, parts=_MOST_PARTS, timeout=timeout)
+        times = {labels.get("attempt", _WHOLE): round(value) for labels, value in found}
+        self.written = max(self.written, times.get(_WHOLE, 0))
+        return times
 
-    def give_way(self, timeout: float) -> None:
-        self.superseded, found = True, self._found
-        if found and found.whole and self._is_overwritten and found.run.state != "running":
-            self.to_restore = found
-        if self._found and not self._earlier:
-            self.continue_with(math.inf)
-
-    def number_of(self, run: RunInfo, number: int) -> int:
-        """An attempt's number in the store. An older one that the store never knew gets 0."""
-        if not self._earlier:
-            return number
-        if number >= self._since:
-            return self._earlier[-1].number + 1 + number - int(self._since)
-        starts = [each.start for each in run.attempts if each.number == number]
-        same = (e.number for e in self._earlier for s in starts if abs(e.start - s) < ROUNDING)
-        return next(same, 0)
-
-    def renumbered(
-        self, run: RunInfo, resumes: Mapping[str, int]
-    ) -> tuple[RunInfo, Mapping[str, int]]:
-        """The run and its attempts' resume steps, with the store's earlier attempts."""
-        if not self._earlier:
-            return run, resumes
-        attempts = {each.number: each for each in self._earlier}
-        steps = {each.number: each.resume_step for each in self._earlier}
-        for each in run.attempts:
-            if each.number and (number := self.number_of(run, each.number)):
-                attempts[number] = replace(each, number=number)
-                steps[number] = resumes.get(str(each.number), steps.get(number))
-        known = {str(number): step for number, step in steps.items() if step is not None}
-        return replace(run, attempts=tuple(attempts[n] for n in sorted(attempts))), known
-
-    def _state_at(
-        self, api: query.Api, run: RunInfo, at: int, timeout: float
-    ) -> snapshot.Snapshot | None:
-        selected = query.selector(snapshot.FAMILIES, *query.equal(**self._labels(run)))
+    def _fetch(self, api: query.Api, run: RunInfo, key: str, at: int, timeout: float) -> None:
+        families = snapshot.OF_AN_ATTEMPT if key else snapshot.FAMILIES
+        matchers = query.equal(**self._labels(run), attempt=key or None)
         samples = [
             schema.Sample(labels.pop("__name__"), labels, values[0])
-            for labels, _, values in api.raw(selected, at, at, timeout=timeout)
+            for labels, _, values in api.raw(
+                query.selector(families, *matchers), at, at, timeout=timeout
+            )
         ]
         try:
-            return snapshot.decode(run.job, run.run_id, at, samples)
-        except (KeyError, TypeError, ValueError, OverflowError):
+            if found := snapshot.decode(run.job, run.run_id, at, samples):
+                self._found[key] = found
+        except MALFORMED:
             raise Unreadable("the run's series are damaged") from None
 
     def _labels(self, run: RunInfo) -> dict[str, str]:
