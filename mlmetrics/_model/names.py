@@ -1,7 +1,9 @@
 """Metric names: the frameworks' spellings, the words for a phase, and matching by pattern."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+
+from mlmetrics._model.errors import NotFound
 
 # Translating a glob takes time that is quadratic in its unclosed brackets.
 MAX_GLOB_LENGTH = 1024
@@ -38,6 +40,18 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
             f"a name or pattern has at most {MAX_GLOB_LENGTH:,} characters, not {len(pattern):,}"
         )
     return [name for name in names if fnmatchcase(name, pattern)] if is_glob(pattern) else []
+
+
+def chosen(
+    kind: str, patterns: str | Iterable[str], known: Collection[str], *, strict: bool = True
+) -> list[str]:
+    """The names that the patterns choose. If `strict`, each pattern must choose one."""
+    names: list[str] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not (found := matching(pattern, known)) and strict:
+            raise NotFound(kind, pattern, known)
+        names += found
+    return list(dict.fromkeys(names))
 
 
 def is_glob(pattern: str) -> bool:

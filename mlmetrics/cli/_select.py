@@ -1,4 +1,4 @@
-"""Which runs, metrics and params a command shows."""
+"""Which runs a command shows."""
 
 from __future__ import annotations
 
@@ -12,16 +12,6 @@ from mlmetrics._model.outcome import OUTCOMES
 from mlmetrics._model.where import select
 from mlmetrics.readers._base import Reader, job_runs, only
 from mlmetrics.readers._view import RunView
-
-
-def chosen(kind: str, patterns: Iterable[str], known: Sequence[str], strict: bool) -> list[str]:
-    """The names that the patterns choose. A name that exists is never taken as a pattern."""
-    names: list[str] = []
-    for pattern in patterns:
-        if not (found := matching(pattern, known)) and strict:
-            raise NotFound(kind, pattern, known)
-        names += found
-    return list(dict.fromkeys(names))
 
 
 def add_state(parser: argparse.ArgumentParser) -> None:

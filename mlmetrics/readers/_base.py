@@ -23,6 +23,7 @@ from mlmetrics.readers._annotation import Annotation, checked_annotation
 from mlmetrics.readers._cursors import cursor_file
 from mlmetrics.readers._frames import runs_frame
 from mlmetrics.readers._grace import RetryGrace
+from mlmetrics.readers._points import frame_of_runs
 from mlmetrics.readers._snapshot_feed import SnapshotFeeds
 from mlmetrics.readers._view import RunView
 
@@ -183,9 +184,23 @@ class Reader(ABC):
         """A row for each run: its identity, state, times and description, labels and params.
 
         Those are `label.<name>` and `param.<name>`. Each metric gives
-        `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`.
+        `last.<name>`, `step.`, `min.`, `min_step.`, `max.` and `max_step.<name>`. A param whose
+        values are of several types is text.
         """
         return runs_frame(self.runs(job))
+
+    def points(
+        self,
+        metrics: str | Iterable[str] | None = None,
+        job: str | None = None,
+        *,
+        where: str | Iterable[str] = (),
+    ) -> DataFrame:
+        """A row for each point of every run: job, run_id, metric, step, value and timestamp (UTC).
+
+        `metrics` are names, or patterns such as "val/*". Superseded points are left out.
+        """
+        return frame_of_runs(select(job_runs(self, job), parse(where)), metrics)
 
     def plot(
         self,

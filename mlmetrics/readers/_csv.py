@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
@@ -34,14 +32,19 @@ def csv_lines(
 
 
 def csv_line(cells: Iterable[Any]) -> str:
-    line = io.StringIO()
+    """Not the csv module's, which before Python 3.12 quotes a gap and so makes it empty text."""
+    return ",".join(map(_field, cells)) + "\n"
+
+
+def _field(cell: Any) -> str:
     # All text is quoted, so that a spreadsheet that splits at semicolons finds no new cell in it.
-    csv.writer(line, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
-    return line.getvalue()
+    if isinstance(cell, str):
+        return '"' + cell.replace('"', '""') + '"'
+    return "" if cell is None else repr(cell)
 
 
-def _time(seconds: float | None) -> str:
-    return "" if seconds is None else datetime.fromtimestamp(seconds, timezone.utc).isoformat()
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, timezone.utc).isoformat()
 
 
 def csv_cell(value: Any, escape: Callable[[str], str] = printable) -> Any:

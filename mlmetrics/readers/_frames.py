@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from types import NoneType
 from typing import Any
 
 from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History
 from mlmetrics._model.outcome import outcome_of
+from mlmetrics._util.format import param
 from mlmetrics._util.log import optional
 
 TIMES = ("start_time", "end_time")
+# A history, after the texts that say whose it is.
+Series = tuple[tuple[str, ...], History]
 
 _LAST_SECOND = 2**63 // 10**9  # That nanoseconds in an int64 can hold.
 _PART = 1 << 15
@@ -53,25 +57,54 @@ def run_rows(
 def runs_frame(runs: Sequence[RunInfo]) -> Any:
     pandas = optional("pandas", "pandas", "to_pandas()")
     columns, rows = run_rows(runs)
-    frame = pandas.DataFrame(rows, columns=columns)
+    frame = pandas.DataFrame(
+        zip(*map(_of_one_type, zip(*rows, strict=True)), strict=True), columns=columns
+    )
     for name in TIMES:
         frame[name] = pandas.to_datetime(frame[name].astype(float), unit="s", utc=True)
     return frame
 
 
-def points_frame(histories: Mapping[str, History]) -> Any:
-    pandas = optional("pandas", "pandas", "to_pandas()")
+def _of_one_type(column: Sequence[Any]) -> Sequence[Any]:
+    """The values, or else their texts. Arrow, polars and DuckDB allow one type in a column."""
+    if _share_a_type(column):
+        return column
+    return [v if isinstance(v, str | None) else param(v, exact=True) for v in column]
+
+
+def _share_a_type(values: Sequence[Any]) -> bool:
+    kinds = set(map(type, values))
+    if int in kinds:
+        # Beside a float or a gap, an integer becomes a float, which would round a long seed.
+        most = 2**63 - 1 if kinds == {int} else 2**53
+        numbers = kinds <= {int, float, NoneType}
+        return numbers and all(abs(value) <= most for value in values if type(value) is int)
+    if (kinds := kinds - {NoneType}) and kinds <= {list, tuple}:
+        return _share_a_type([item for value in values for item in value or ()])
+    return len(kinds) < 2 and kinds <= {bool, float, str}
+
+
+def points_frame(keys: Sequence[str], series: Iterable[Series]) -> Any:
+    """A row for each point. Each series has a text for each of `keys`, and those are categories."""
+    pandas = optional("pandas", "pandas", "A DataFrame")
     import numpy
 
-    names = sorted(histories)
-    counts = [len(histories[name]) for name in names]
+    texts, parts = [], [History().to_numpy()]
+    for key, history in series:
+        texts.append(key)
+        parts.append(history.to_numpy())
+        del history
+    counts = [len(part[0]) for part in parts[1:]]
     # Each column's parts are let go once they are copied, which halves the peak memory.
-    parts = list(zip(History().to_numpy(), *(histories[n].to_numpy() for n in names), strict=True))
-    del histories
-    steps, values, times = (numpy.concatenate(parts.pop(0)) for _ in range(3))
-    metrics = pandas.Categorical(names, categories=names).repeat(counts)
-    columns = {"metric": metrics, "step": steps, "value": values}
-    return pandas.DataFrame({**columns, "timestamp": _as_datetimes(pandas, times)}, copy=False)
+    columns = list(zip(*parts, strict=True))
+    del parts
+    steps, values, times = (numpy.concatenate(columns.pop(0)) for _ in range(3))
+    table = {
+        name: pandas.Categorical([key[index] for key in texts]).repeat(counts)
+        for index, name in enumerate(keys)
+    }
+    table |= {"step": steps, "value": values, "timestamp": _as_datetimes(pandas, times)}
+    return pandas.DataFrame(table, copy=False)
 
 
 def _as_datetimes(pandas: Any, seconds: Any) -> Any:

@@ -170,7 +170,8 @@ class RunView(RunInfo):
 
     def to_pandas(self, *, superseded: bool = False) -> DataFrame:
         """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
-        return points_frame(self.histories(superseded=superseded))
+        held = dict(self.histories(superseded=superseded))
+        return points_frame(["metric"], (((name,), held.pop(name)) for name in sorted(held)))
 
     def plot(
         self,

@@ -2,6 +2,7 @@
 
 examples:
   mlmetrics export .mlmetrics --to remote-write=http://prometheus:9090/api/v1/write
+  mlmetrics export .mlmetrics --to parquet=points.parquet
   mlmetrics export logs --to scrape=:9400 --follow
   mlmetrics export http://gateway:9091 --run trial-7 --to katib-push --until-end
 
@@ -21,6 +22,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlmetrics._delivery.pool import Outcome
 from mlmetrics._formats.prometheus.query import read_url
 from mlmetrics._model.where import select
 from mlmetrics._util.env import DEFAULT_INTERVAL, env, positive_seconds
@@ -32,6 +34,7 @@ from mlmetrics.cli._render.progress import progress_bar
 from mlmetrics.readers import Reader
 from mlmetrics.readers._base import ReaderHooks, job_runs
 from mlmetrics.readers._folder import journals_of
+from mlmetrics.readers._points import write_parquet
 from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
 from mlmetrics.sinks._base import BaseSink
@@ -39,7 +42,6 @@ from mlmetrics.sinks._kubeflow.selection import KatibSink
 
 if TYPE_CHECKING:
     from mlmetrics._delivery.feed import Source
-    from mlmetrics._delivery.pool import Outcome
 
 # The seconds for a replacement pod to begin logging, and for a container to restart in its pod.
 _RETRY_GRACE, _RESTART_GRACE = 300.0, 30.0
@@ -54,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="SINK",
         help=f"kind or kind=target; may be repeated. The kinds: {', '.join(_registry.KINDS)}, "
-        "and those of installed plug-ins",
+        "those of installed plug-ins, and parquet=FILE, which writes all the points anew",
     )
     add("--follow", action="store_true", help="go on sending new points and runs until stopped")
     add("--until-end", action="store_true", help="follow until every run has ended or is lost")
@@ -89,10 +91,16 @@ def run(args: argparse.Namespace) -> int:
     follow = args.follow or args.until_end
     if args.retry_grace is not None and not args.until_end:
         raise UsageError("--retry-grace needs --until-end")
-    sinks = _sinks(args.to, follow)
+    files = _parquet_files(args.to, follow)
+    sinks = _sinks([text for text in args.to if _registry.parse_spec(text)[0] != "parquet"], follow)
     reader = _options.open_reader(args, must_exist=not follow)
     for part, sink in product(parts(reader), sinks):
         _refuse_loop(part, sink)
+    written = [_write_parquet(reader, args, path) for path in files]
+    if not sinks:
+        if args.json:
+            print_json(written)
+        return 0
     _allow_many_files()
 
     passed: set[tuple[str, str]] = set()
@@ -128,10 +136,36 @@ def run(args: argparse.Namespace) -> int:
     for outcome, sink in zip(outcomes, sinks, strict=True):
         note(_describe(outcome, sink))
     if args.json:
-        print_json(outcomes)
+        print_json([*written, *outcomes])
     if export.read_error:
         raise Failure(f"the source could not be read to its end: {export.read_error}")
     return int(any(outcome.incomplete_runs for outcome in outcomes))
+
+
+def _parquet_files(descriptions: list[str], follow: bool) -> list[Path]:
+    """Parquet cannot be appended to, so it is no sink: the file is written whole."""
+    targets = [t for kind, t in map(_registry.parse_spec, descriptions) if kind == "parquet"]
+    if not all(targets):
+        raise UsageError("--to: parquet needs a file, as in parquet=points.parquet")
+    if targets and follow:
+        raise UsageError("a Parquet file is written once, so it cannot follow; jsonl=FILE can")
+    return [Path(target).expanduser() for target in dict.fromkeys(targets)]
+
+
+def _write_parquet(reader: Reader, args: argparse.Namespace, path: Path) -> Outcome:
+    runs = [_options.one_run(reader, args)] if args.run else _options.passing_runs(reader, args)
+    if not runs:
+        raise Failure(_options.no_runs(reader, args))
+    points = write_parquet(runs, path)
+    note(f"Wrote {count(points, 'point')} of {count(len(runs), 'run')} to {path}.")
+    return Outcome(
+        sink=f"parquet={path}",
+        runs=len(runs),
+        delivered=points,
+        undelivered=0,
+        incomplete_runs=0,
+        error=None,
+    )
 
 
 def _graces(args: argparse.Namespace, sinks: list[BaseSink]) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mlmetrics._model.names import chosen
 from mlmetrics.analysis import Chart, Curve, Line, Panel, chart
 from mlmetrics.analysis._bands import BANDS
 from mlmetrics.analysis._overview import headline, metric_names
@@ -142,7 +143,7 @@ def _check_usage(args: argparse.Namespace) -> None:
 
 def _metrics(views: Sequence[RunView], args: argparse.Namespace) -> list[str]:
     if args.metric:
-        names = _select.chosen("metric", args.metric, metric_names(views), strict=True)
+        names = chosen("metric", args.metric, metric_names(views))
         # What a pattern found twice is drawn once. A metric that was named is always drawn.
         distinct = names if args.json else without_repeats(names, views)
         if repeated := [name for name in names if name not in (*distinct, *args.metric)]:

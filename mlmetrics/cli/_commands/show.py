@@ -16,11 +16,12 @@ from dataclasses import replace
 
 from mlmetrics._model import Summary
 from mlmetrics._model.measures import is_bookkeeping
+from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import mode_of
 from mlmetrics._model.ranking import extreme
 from mlmetrics.analysis import divergence, progress
 from mlmetrics.analysis._overview import metric_names
-from mlmetrics.cli import _options, _select
+from mlmetrics.cli import _options
 from mlmetrics.cli._render import format, runs_data
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.sparklines import sparklines
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     view = _options.one_run(_options.open_reader(args), args)
     names = metric_names([view])
     if args.metric:
-        names = _select.chosen("metric", args.metric, names, strict=True)
+        names = chosen("metric", args.metric, names)
     if args.json:
         shown = replace(view, metrics={name: view.metrics[name] for name in names})
         print_json(runs_data.entry(view, shown))

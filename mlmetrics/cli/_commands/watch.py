@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 
 from mlmetrics._model import listing
+from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import split_mode
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import logger
@@ -115,7 +116,7 @@ class _Watch:
         known = metric_names(views)
         at = self._args.at and split_mode(self._args.at)[0]
         for name in [self._args.sort, at, *(self._args.metric or ())]:
-            if name and not _select.chosen("metric", [name], known, strict=False):
+            if name and not chosen("metric", [name], known, strict=False):
                 notes.append(f"No {name!r} yet; {listing('metric', name, known, most=8)}")
         spare = height - len(notes) - table.note_rows - 5
         charted = bool(table.metrics) and terminal.redraws and spare >= _CHART_ROWS + 3

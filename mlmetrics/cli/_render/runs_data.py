@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from mlmetrics._model import Point
+from mlmetrics._model.names import chosen
 from mlmetrics._util.plain import public_fields
 from mlmetrics.analysis import divergence, progress
-from mlmetrics.cli import _select
 from mlmetrics.cli._render.runs_table import RunsTable
 from mlmetrics.readers import RunView
 
@@ -43,7 +43,7 @@ def narrowed(view: RunView, args: argparse.Namespace) -> RunView:
     """The run with only the metrics and params asked for, if any are."""
 
     def some(kind: str, patterns: list[str] | None, held: Mapping[str, Any]) -> Mapping[str, Any]:
-        names = _select.chosen(kind, patterns, list(held), strict=False) if patterns else held
+        names = chosen(kind, patterns, list(held), strict=False) if patterns else held
         return {name: held[name] for name in names}
 
     return replace(

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from mlmetrics._model import NotFound
 from mlmetrics._model.identity import distinct_name
+from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import check_logged, mode_of, split_mode
 from mlmetrics._model.ranking import Ranking, extreme
 from mlmetrics.analysis import Divergence, divergence, progress
@@ -90,7 +91,7 @@ class RunsTable:
         self, views: Sequence[RunView], args: argparse.Namespace, known: Divergences | None = None
     ) -> None:
         self._args, self._divergences = args, known or Divergences()
-        asked = _select.chosen("metric", args.metric or (), metric_names(views), strict=False)
+        asked = chosen("metric", args.metric or (), metric_names(views), strict=False)
         usual = headline(views, _USUAL_METRICS)
         # Of the metrics that a pattern finds, the objective comes first.
         if asked and asked[0] not in args.metric:
@@ -109,7 +110,7 @@ class RunsTable:
         first = [each.metric for each in (self.ranking, found.at) if each]
         self.metrics = list(dict.fromkeys([*first, *(asked if args.metric else usual)]))
         if args.param:
-            self.params = _select.chosen("param", args.param, param_names(views), strict=False)
+            self.params = chosen("param", args.param, param_names(views), strict=False)
         else:
             self.params = telling_params(views, self._grouping)
 
@@ -285,8 +286,8 @@ def check_names(views: Sequence[RunView], args: argparse.Namespace) -> None:
         raise NotFound("metric", args.sort, known)
     if args.at is not None:
         check_logged(views, split_mode(args.at)[0])
-    _select.chosen("metric", args.metric or (), known, strict=True)
-    _select.chosen("param", args.param or (), param_names(views), strict=True)
+    chosen("metric", args.metric or (), known)
+    chosen("param", args.param or (), param_names(views))
 
 
 def trend(view: RunView, ranking: Ranking) -> Cell:
