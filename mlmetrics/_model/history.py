@@ -5,7 +5,8 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import islice, repeat
+from operator import lt
 from typing import Any, overload
 
 from mlmetrics._model.columns import Columns, extremes, numpy_for, rows_of, taken
@@ -54,6 +55,8 @@ class History(Sequence[Point]):
     def by_step(self) -> History:
         """The last point of each step, sorted by step."""
         if (numpy := numpy_for(len(self))) is None:
+            if all(map(lt, self._steps, islice(self._steps, 1, None))):
+                return self
             last = {step: row for row, step in enumerate(self.steps)}
             return take_rows(self, [last[step] for step in sorted(last)])
         columns = self.to_numpy()

@@ -14,12 +14,15 @@ from mlmetrics._model.objective import NoObjective, split_mode
 from mlmetrics._model.outcome import is_complete
 from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
+from mlmetrics._util.log import short_repr
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
 from mlmetrics.analysis._baseline import Baseline
+from mlmetrics.analysis._diff import TOLERANCE, checked_tolerance
 from mlmetrics.analysis._gate_config import Condition, GateConfig
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import divergence, trials
 from mlmetrics.analysis._quantities import WALL_TIME, NoValue, Quantity
+from mlmetrics.analysis._same_as import match
 from mlmetrics.analysis._wording import count, distinct, fate, joined, number
 from mlmetrics.readers import RunView
 
@@ -32,7 +35,8 @@ _BREACHES = {">": "not above", ">=": "below", "<": "not below", "<=": "above", "
 class Check:
     """One test of a run. `status` is "passed", "failed" or "skipped", and `reason` says why.
 
-    The test is `value operator bound`, where there are such numbers.
+    The test is `value operator bound`, where there are such numbers. `step` is where the curves
+    part from the golden run's.
     """
 
     name: str
@@ -41,6 +45,7 @@ class Check:
     value: float | None = None
     operator: str | None = None
     bound: float | None = None
+    step: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +77,9 @@ def check(
     deviations: float = DEVIATIONS,
     min_history: int = MIN_HISTORY,
     max_history: int = MAX_HISTORY,
+    same_as: RunView | None = None,
+    metrics: str | Iterable[str] = (),
+    tolerance: float = TOLERANCE,
 ) -> CheckReport:
     """Pass or fail `run`, by default the latest of `runs`. Its job's earlier ones are its history.
 
@@ -79,13 +87,14 @@ def check(
     `deviations` of its mean over the latest `max_history` earlier runs, once there are
     `min_history`. A name is a metric's, or a key of `summarize`. `config` is a mapping or a JSON
     file with a `regression_test_config`, a `metric_collection_config`, or both.
+
+    With `same_as`, a golden run, the run must repeat its curves within the relative `tolerance`:
+    those that `metrics` names, or else all but speeds, times and system metrics.
     """
     views = sorted(
         trials([runs] if isinstance(runs, RunView) else runs), key=lambda v: v.start_time
     )
-    if run is None and not views:
-        raise LookupError("there is no run to check")
-    run = run or views[-1]
+    run = _run_to_check(views, run, same_as)
     earlier = [v for v in views if v.job == run.job and v.start_time < run.start_time]
     earlier = [view for view in earlier if view.run_id != run.run_id]
     gate = _gate_config.parse(_summary_config.load(config))
@@ -98,6 +107,12 @@ def check(
     window = max(whole(max_history, "max_history", 2), wait)
 
     asked = []
+    if same_as is not None:
+        agrees, reason, step = match(run, same_as, metrics, checked_tolerance(tolerance))
+        name, status = f"same as {distinct_name(same_as, [run])}", "passed" if agrees else "failed"
+        asked.append(Check(name=name, status=status, reason=reason, step=step))
+    elif metrics:
+        raise ValueError("metrics chooses the curves for same_as, which is not given")
     for name, condition in _gate_config.requirements(require):
         asked.append(_test(Quantity.named(name, [run], by, goal), condition, run, good))
     for name in [no_worse] if isinstance(no_worse, str) else no_worse:
@@ -115,6 +130,17 @@ def check(
     passed = all(each.status != "failed" for each in checks)
     verdict = _verdict(f"{distinct_name(run, earlier)} of job {run.job}", checks)
     return CheckReport(run=run, passed=passed, checks=tuple(checks), verdict=verdict)
+
+
+def _run_to_check(views: Sequence[RunView], run: RunView | None, golden: RunView | None) -> RunView:
+    """Never the golden run, which would always pass."""
+    if not isinstance(golden, RunView | None):
+        raise TypeError(f"same_as is a run, as reader.run() gives, not {short_repr(golden)}")
+    if not (asked := [run] if run else views):
+        raise LookupError("there is no run to check")
+    if golden and not (asked := trials([golden, *asked])[len(trials(golden)) :]):
+        raise LookupError(f"there is no run to check but the golden run, {golden.run_id!r}")
+    return asked[-1]
 
 
 def _with_mode(name: str, run: RunView, by: str, gate: GateConfig, mode: str | None) -> Quantity:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mlmetrics._model import Point
-from mlmetrics._model.history import History
+from mlmetrics._model.history import History, columns_of
 from mlmetrics._model.measures import is_timing
 from mlmetrics._model.objective import ConflictingObjectives, mode_of
 from mlmetrics._model.ranking import Ranking
@@ -76,8 +75,7 @@ def diff(a: RunView, b: RunView, *, by: str = "best", tolerance: float = TOLERAN
 
     Speeds and system metrics are left out of the curves, since no two runs have the same.
     """
-    if (tolerance := finite(tolerance, "tolerance")) < 0:
-        raise ValueError(f"tolerance must be 0 or more, not {tolerance:g}")
+    tolerance = checked_tolerance(tolerance)
     notes = [
         f"{run.run_id} has no provenance, so that is not compared."
         for run, other in ((a, b), (b, a))
@@ -114,6 +112,12 @@ def diff(a: RunView, b: RunView, *, by: str = "best", tolerance: float = TOLERAN
         notes=tuple(notes),
         verdict=f"The runs {setup}{_about_curves(metrics, parting) if curves else ''}.",
     )
+
+
+def checked_tolerance(tolerance: float) -> float:
+    if (tolerance := finite(tolerance, "tolerance")) < 0:
+        raise ValueError(f"tolerance must be 0 or more, not {tolerance:g}")
+    return tolerance
 
 
 def _outcome(run: RunView) -> dict[str, Any]:
@@ -159,21 +163,36 @@ def _metric(
 
     shared = parting = None
     if curves and not is_timing(name):
-        pairs = _at_shared_steps(*(held.get(name) or History() for held in curves))
-        shared = len(pairs)
-        apart = ((x, y) for x, y in pairs if not _close(x.value, y.value, tolerance))
-        parting = next((Parting(name, x.step, x.value, y.value) for x, y in apart), None)
+        shared = 0
+        for step, x, y in aligned(*(held.get(name) or History() for held in curves)):
+            if x is not None and y is not None:
+                shared += 1
+                if parting is None and x != y and not is_close(x, y, tolerance):
+                    parting = Parting(name, step, x, y)
     return MetricDiff(
         metric=name, mode=mode, a=value(a), b=value(b), shared_steps=shared, parting=parting
     )
 
 
-def _at_shared_steps(a: History, b: History) -> list[tuple[Point, Point]]:
-    others = {point.step: point for point in b}
-    return [(point, others[point.step]) for point in a.by_step() if point.step in others]
+def aligned(a: History, b: History) -> Iterator[tuple[int, float | None, float | None]]:
+    """Each step that either has, in order, with each one's last value there or None."""
+    own, other = (zip(*columns_of(each.by_step())[:2], strict=True) for each in (a, b))
+    ahead = next(other, None)
+    for step, value in own:
+        while ahead and ahead[0] < step:
+            yield ahead[0], None, ahead[1]
+            ahead = next(other, None)
+        if ahead and ahead[0] == step:
+            yield step, value, ahead[1]
+            ahead = next(other, None)
+        else:
+            yield step, value, None
+    while ahead:
+        yield ahead[0], None, ahead[1]
+        ahead = next(other, None)
 
 
-def _close(a: float, b: float, tolerance: float) -> bool:
+def is_close(a: float, b: float, tolerance: float) -> bool:
     return math.isclose(a, b, rel_tol=tolerance) or (math.isnan(a) and math.isnan(b))
 
 

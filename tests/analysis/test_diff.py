@@ -1,6 +1,7 @@
 """What differs between two runs."""
 
 import math
+import tracemalloc
 from array import array
 
 from mlmetrics.analysis import Change, Parting, diff
@@ -54,3 +55,14 @@ def test_provenance_that_one_run_lacks_is_not_a_difference():
     result = diff(view({}, provenance={"commit": "abc"}), view({}, run_id="old"))
     assert result.provenance == ()
     assert result.notes == ("old has no provenance, so that is not compared.",)
+
+
+def test_comparing_long_curves_takes_no_memory_beyond_their_histories():
+    a, b = (view({"loss": [1.0] * 49_999 + [last]}) for last in (1, 2))
+    diff(a, b)
+    tracemalloc.start()
+    (metric,) = diff(a, b).metrics
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (metric.shared_steps, metric.parting.step) == (50_000, 50_000)
+    assert peak < 4 * 100_000

@@ -1,11 +1,13 @@
-"""Pass or fail a run against fixed thresholds and its job's earlier runs. Exits with 0 or 1.
+"""Pass or fail a run against thresholds, its job's earlier runs or a golden run.
 
 A NAME is a metric, or a key of `mlmetrics summarize`, such as val/loss_final, total_wall_time or
 time_to_accuracy. A run that failed, was lost or diverged fails, as does a missing value or a NaN.
+The exit status is 0 or 1.
 
 examples:
   mlmetrics check --job nightly --require 'val/accuracy>=0.9' --no-worse val/loss
   mlmetrics check --no-worse time_to_accuracy --accuracy-tag val/accuracy --accuracy-threshold 0.9
+  mlmetrics check .mlmetrics tests/golden --same-as golden --tolerance 1e-4
   mlmetrics check --config gate.json --junit report.xml
 """
 
@@ -21,9 +23,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from mlmetrics._model.identity import find
 from mlmetrics._util.format import printable
 from mlmetrics.analysis import Check, CheckReport, _summary_config, check
 from mlmetrics.analysis._check import DEVIATIONS, MAX_HISTORY, MIN_HISTORY
+from mlmetrics.analysis._diff import TOLERANCE
 from mlmetrics.analysis._gate_config import requirements, sections
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding, summarize
@@ -32,6 +36,7 @@ from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import print_json
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import GREEN, RED, YELLOW, Terminal
+from mlmetrics.readers import Reader, RunView
 
 _STYLES = {"passed": GREEN, "failed": RED, "skipped": YELLOW}
 _OLD_SECONDS = 3600
@@ -49,11 +54,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_mode(parser, "the names of --no-worse")
     _options.add_by(parser)
     about = f"how far from the earlier runs' mean is still no worse (default: {DEVIATIONS:g})"
-    add("--deviations", type=_deviations, default=DEVIATIONS, metavar="N", help=about)
+    add("--deviations", type=_from_zero, default=DEVIATIONS, metavar="N", help=about)
     about = f"skip --no-worse until there are so many earlier runs (default: {MIN_HISTORY})"
     add("--min-history", type=_runs, default=MIN_HISTORY, metavar="N", help=about)
     about = f"use only so many of the latest (default: {MAX_HISTORY})"
     add("--max-history", type=_runs, default=MAX_HISTORY, metavar="N", help=about)
+    about = "fail at the first step where the curves part from this run's, which may be of any job"
+    add("--same-as", metavar="RUN", help=about)
+    about = f"with --same-as, the relative difference that counts as equal (default: {TOLERANCE:g})"
+    add("--tolerance", type=_from_zero, metavar="X", help=about)
+    _options.add_metric(parser, "for --same-as, all but speeds, times and system metrics")
     summarize.add_accuracy_options(parser)
     about = "a JSON file with a regression_test_config and a metric_collection_config"
     add("--config", metavar="FILE", help=about)
@@ -83,6 +93,8 @@ def _check(args: argparse.Namespace) -> CheckReport:
         requirements(args.require)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    if args.same_as is None and (args.metric or args.tolerance is not None):
+        raise UsageError("--metric and --tolerance need --same-as")
     config = _configuration(args)
     reader = _options.open_reader(args)
     if not (views := _options.passing_runs(reader, args)):
@@ -98,7 +110,16 @@ def _check(args: argparse.Namespace) -> CheckReport:
         deviations=args.deviations,
         min_history=args.min_history,
         max_history=args.max_history,
+        same_as=None if args.same_as is None else _golden(reader, args),
+        metrics=args.metric or (),
+        tolerance=TOLERANCE if args.tolerance is None else args.tolerance,
     )
+
+
+def _golden(reader: Reader, args: argparse.Namespace) -> RunView:
+    """That of the job that is checked, if it has one of that name."""
+    of_job = args.job is not None and find(reader.runs(args.job), args.same_as)
+    return reader.run(args.same_as, args.job if of_job else None)
 
 
 def _configuration(args: argparse.Namespace) -> dict[str, Any]:
@@ -158,7 +179,7 @@ def _write_junit(path: Path | None, job: str, run_id: str, checks: Sequence[Chec
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-def _deviations(text: str) -> float:
+def _from_zero(text: str) -> float:
     return _options.number(text, lambda value: 0 <= value < math.inf, "a number from 0")
 
 
