@@ -7,6 +7,8 @@ MAX_STEP = 2**53
 
 # The one key of a run's provenance that leaves its host.
 COMMIT = "git.commit"
+# The label of a fold's run that holds its test size over its training size.
+TEST_TRAIN_RATIO = "test_train_ratio"
 
 # The Prometheus schema's own labels, and `instance`, which Prometheus sets.
 RESERVED_LABELS = frozenset(

@@ -58,19 +58,17 @@ class Ranking:
         """None if no run has a score."""
         return next((run for run in self.ranked(runs) if self.score(run) is not None), None)
 
+    def may_lack_its_value(self, run: RunInfo) -> bool:
+        """Whether the point that the run should be judged by may be among those that it lost."""
+        return run.partial and (self.by == "best" or self.metric not in run.metrics)
+
     def doubt(self, winner: RunInfo, runs: Sequence[RunInfo], *, at: bool = False) -> str | None:
         """A sentence, if points that some of `runs` have lost could make another the winner.
 
-        Lost points can only improve a best value, and cannot change a last one. A value that is
-        read `at` another metric's best could go either way.
+        Lost points can only improve a best value. One that is read `at` another metric's best
+        could go either way.
         """
-        unsure = [
-            run
-            for run in runs
-            if run.partial
-            and (at or run is not winner)
-            and (self.by == "best" or self.metric not in run.metrics)
-        ]
+        unsure = [r for r in runs if (at or r is not winner) and self.may_lack_its_value(r)]
         if not unsure or len(runs) < 2:
             return None
         more = f" and {len(unsure) - 1:,} more are" if unsure[1:] else " is"

@@ -14,6 +14,7 @@ from mlmetrics._core.handle import existing_run, live_of
 from mlmetrics._core.template import Template, template_of
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._model.params import flatten
+from mlmetrics.adapters._common.folds import fold_labels
 from mlmetrics.adapters._common.searches import estimator_params
 
 __all__ = ["log_search"]
@@ -68,7 +69,9 @@ def log_search(
     # A search takes the greatest, whatever the name suggests.
     mode = "max" if "params" in table else mode_from_name(goal) or "max"
     last, ids = max(max(fit.scores) for fit in fits), []
+    labels, of_fold = arguments.get("labels") or {}, fold_labels(search)
     for fit in fits:
+        arguments["labels"] = {**of_fold.get(fit.fold, {}), **labels}
         ids.append(f"search-{tag}-{fit.candidate}-fold-{fit.fold}")
         params = {**outer.params, **given, **fit.params, "fold": fit.fold}
         with mlmetrics.Run(run_id=ids[-1], params=params, **arguments) as run:

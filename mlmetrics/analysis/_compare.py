@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
 
+from mlmetrics._model import where
 from mlmetrics._model.objective import check_logged, objective_of
-from mlmetrics._model.ranking import Ranking
-from mlmetrics._model.values import param_key
 from mlmetrics._util.checks import finite, one_of
-from mlmetrics.analysis import _extra, _verdict
-from mlmetrics.analysis._comparison import Comparison, Estimate, Group
-from mlmetrics.analysis._grouping import Configuration, Grouping, fixed_seeds, group_runs, is_seed
-from mlmetrics.analysis._outcome import outcome, trials, without_searches
+from mlmetrics.analysis import _extra, _folds, _notes, _verdict
+from mlmetrics.analysis._comparison import Comparison
+from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._outcome import trials, without_searches
 from mlmetrics.analysis._overview import rankings
+from mlmetrics.analysis._results import Group
+from mlmetrics.analysis._samples import Samples, collect
+from mlmetrics.analysis._wording import joined
 from mlmetrics.readers import RunView
 
 STATS = ("mean", "iqm")
@@ -36,12 +35,23 @@ def compare(
     stat: str = "mean",
     confidence: float = CONFIDENCE,
     at: str | None = None,
+    tasks: str | None = None,
+    baseline: str | Iterable[str] | None = None,
+    test_train_ratio: float | None = None,
 ) -> Comparison:
     """Group the runs that differ only in `over`, and find which groups could be the best.
 
     `metric` and `mode` default to the runs' objective. A run's value is its best, its last
-    (`by="last"`), or that at the step where the metric `at` was best. `group_by` names the params
-    that make a configuration. `stat` is "mean" or "iqm", the interquartile mean.
+    (`by="last"`), or that at the step where the metric `at` was best (`"name:max"` gives its mode).
+    `stat` is "mean" or "iqm", the interquartile mean. `group_by` names the params, labels, "job"
+    or "git.commit" that make a configuration; any other difference then counts as noise.
+
+    `tasks` names the param, label or "job" that says which task a run solved. Configurations are
+    then compared on each task, and by their mean over the tasks. `baseline` holds tests such as
+    "method=baseline" that choose the configuration from which each `gap` is measured.
+
+    `test_train_ratio` is a fold's test size over its training size: 1/4 for five folds. It
+    defaults to the runs' label of that name, and for folds without one to a cautious 1.
     """
     views, stat = without_searches(trials(runs)), one_of(stat, "stat", STATS)
     if not 0.5 <= (confidence := finite(confidence, "confidence")) < 1:
@@ -57,19 +67,14 @@ def compare(
     else:
         objective, selector = rankings(views, metric, mode, by, at)
     check_logged(views, objective.metric)
-    grouping = group_runs(without_searches(views, objective.metric), over, group_by)
-    samples = [_collect(each, grouping, objective, selector) for each in grouping.configurations]
-    groups = [_group(sample, stat) for sample in samples]
-    if not any(group.n for group in groups):
-        raise LookupError(_verdict.nothing_counts(groups, objective, selector))
-    blocks = tuple(name for name in grouping.over if not is_seed(name))
-    uneven = blocks if _are_uneven(samples, blocks) else ()
-    if not (find_spec("scipy") and stat == "mean" and _can_pair(samples, blocks)):
-        blocks = ()
-    if find_spec("scipy"):
-        groups = _judged(groups, samples, blocks, objective.mode, stat, confidence)
-    sign = 1 if objective.mode == "min" else -1
-    groups.sort(key=lambda group: math.inf if group.mean is None else sign * group.mean)
+    views = without_searches(views, objective.metric)
+    grouping = group_runs(views, over, group_by, tasks)
+    samples = collect(grouping, objective, selector, stat)
+    if not any(not entry.left_out for row in samples.entries for entry in row):
+        raise LookupError(_notes.nothing_counts(samples, selector))
+    overlap = _folds.overlap(samples, test_train_ratio)
+    reference = _baseline(samples, views, baseline)
+    used = _tasks(samples, reference)
     comparison = Comparison(
         objective=objective,
         at=selector,
@@ -78,140 +83,102 @@ def compare(
         group_by=grouping.by,
         over=grouping.over,
         ignored=grouping.ignored,
-        paired=bool(blocks),
-        groups=tuple(groups),
+        paired=False,
+        groups=(),
+        tasks=tuple(used) if tasks is not None else (),
     )
-    return replace(
-        comparison,
-        notes=tuple(_verdict.notes(comparison, pooled=group_by is not None, uneven=uneven)),
-        verdict=_verdict.verdict(comparison),
-    )
-
-
-@dataclass
-class _Sample:
-    """A configuration's runs that count, their values, and why the others do not count."""
-
-    configuration: Configuration
-    runs: list[RunView] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)
-    others: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    left_out: Counter[str] = field(default_factory=Counter)
-
-
-def _collect(
-    configuration: Configuration, grouping: Grouping, objective: Ranking, selector: Ranking | None
-) -> _Sample:
-    sample, seen = _Sample(configuration), set()
-    seeded = grouping.over or fixed_seeds(configuration.runs, grouping.over)
-    for run in configuration.runs:
-        if (state := outcome(run, objective.metric)) != "completed":
-            sample.left_out[state] += 1
-            continue
-        readings = _readings(run, objective, selector)
-        if (value := readings.pop(objective.metric, None)) is None:
-            sample.left_out["missing"] += 1
-            continue
-        # The same seed with the same result again says nothing more about the noise.
-        repeat = (*(param_key(run.params.get(name)) for name in grouping.over), value)
-        if seeded and repeat in seen and not grouping.pools:
-            sample.left_out["duplicates"] += 1
-            continue
-        seen.add(repeat)
-        sample.runs.append(run)
-        sample.values.append(value)
-        for name, other in readings.items():
-            sample.others[name].append(other)
-    return sample
-
-
-def _readings(run: RunView, objective: Ranking, selector: Ranking | None) -> dict[str, float]:
-    """The run's finite values: of the objective, or of every metric at the selected step."""
-    if selector is None:
-        score = objective.score(run)
-        return {} if score is None else {objective.metric: score}
-    if selector.score(run) is None:
-        return {}
-    points = run.at_best(selector.metric, selector.mode)
-    return {name: point.value for name, point in points.items() if math.isfinite(point.value)}
-
-
-def _group(sample: _Sample, stat: str) -> Group:
-    own = _estimate(sample.values, stat) if sample.values else None
-    return Group(
-        params=sample.configuration.params,
-        runs=sample.configuration.runs,
-        values=tuple(sample.values),
-        n=len(sample.values),
-        mean=own.mean if own else None,
-        sd=own.sd if own else None,
-        others={name: _estimate(values, stat) for name, values in sample.others.items()},
-        failed=sample.left_out["failed"],
-        diverged=sample.left_out["diverged"],
-        running=sample.left_out["running"],
-        missing=sample.left_out["missing"],
-        duplicates=sample.left_out["duplicates"],
-    )
-
-
-def _estimate(values: Sequence[float], stat: str) -> Estimate:
-    center = mean = statistics.mean(values)
-    if stat == "iqm":
-        from mlmetrics.analysis._statistics import interquartile_mean
-
-        center = float(interquartile_mean(values))
-    # Not statistics.stdev, which before Python 3.11 overflows on a loss that has exploded.
-    spread = math.hypot(*(value - mean for value in values))
-    return Estimate(
-        len(values), center, spread / math.sqrt(len(values) - 1) if values[1:] else None
-    )
-
-
-def _can_pair(samples: Sequence[_Sample], names: Sequence[str]) -> bool:
-    """Whether every repeated configuration has the same values of params such as `fold`."""
-    held = {frozenset(_by_block(sample, names)) for sample in samples if len(sample.values) > 1}
-    return len(held) == 1 and len(held.pop()) > 2
-
-
-def _are_uneven(samples: Sequence[_Sample], names: Sequence[str]) -> bool:
-    """Whether configurations share some values of such params, but not all."""
-    held = [frozenset(_by_block(sample, names)) for sample in samples if sample.values]
-    return len(set(held)) > 1 and len(frozenset().union(*held)) < sum(map(len, held))
-
-
-def _by_block(sample: _Sample, names: Sequence[str]) -> Mapping[tuple[str, ...], list[float]]:
-    values = defaultdict(list)
-    for run, value in zip(sample.runs, sample.values, strict=True):
-        values[tuple(param_key(run.params.get(name)) for name in names)].append(value)
-    return dict(sorted(values.items()))
+    result = _judged(comparison, samples, used, reference, overlap.ratio)
+    if comparison.tasks:
+        each = {
+            task: _judged(comparison, samples, [task], reference, overlap.ratio).groups
+            for task in used
+        }
+        groups = (
+            replace(group, tasks={task: each[task][index] for task in used})
+            for index, group in enumerate(result.groups)
+        )
+        result = replace(result, groups=tuple(groups))
+    result = _best_first(result)
+    notes = _notes.notes(result, samples, overlap, pooled=group_by is not None)
+    return replace(result, notes=tuple(notes), verdict=_verdict.verdict(result))
 
 
 def _judged(
-    groups: Sequence[Group],
-    samples: Sequence[_Sample],
-    blocks: Sequence[str],
-    mode: str,
-    stat: str,
-    confidence: float,
-) -> list[Group]:
-    """With intervals and contenders. A single run rules out nothing, and is never ruled out."""
-    from mlmetrics.analysis import _statistics
+    blank: Comparison, samples: Samples, tasks: Sequence[str], baseline: int | None, overlap: float
+) -> Comparison:
+    """The comparison on these tasks, with its groups in the order of `samples`."""
+    samples = samples.of_tasks(tasks)
+    groups = _with_gaps(samples.groups(tasks), baseline)
+    if not find_spec("scipy"):
+        return replace(blank, groups=tuple(groups))
+    from mlmetrics.analysis._judging import Judge
+    from mlmetrics.analysis._statistics import Method
 
-    judged = [replace(group, contender=group.n > 0) for group in groups]
-    repeated = [index for index, group in enumerate(groups) if group.n > 1]
-    beaten: Any = [False] * len(repeated)
-    if len(repeated) > 1:
-        sign = 1 if mode == "max" else -1
-        if blocks:
-            by_block = (_by_block(samples[index], blocks).values() for index in repeated)
-            table = [[sign * statistics.mean(values) for values in row] for row in by_block]
-            folds = any("fold" in name.lower() or "split" in name.lower() for name in blocks)
-            matrix = _statistics.ruled_out_in_pairs(table, confidence, folds=folds)
-        else:
-            rows = ([sign * value for value in groups[index].values] for index in repeated)
-            matrix = _statistics.ruled_out([_statistics.sample(r, stat) for r in rows], confidence)
-        beaten = matrix.any(axis=1)
-    for index, is_beaten in zip(repeated, beaten, strict=True):
-        interval = _statistics.interval(groups[index].values, stat, confidence)
-        judged[index] = replace(groups[index], interval=interval, contender=not is_beaten)
-    return judged
+    has_blocks = bool(samples.grouping.blocks)
+    method = Method(
+        stat=blank.stat, confidence=blank.confidence, overlap=overlap, always_pairs=has_blocks
+    )
+    judge = Judge(samples, groups, method)
+    result = replace(blank, groups=tuple(judge.groups()), paired=judge.paired)
+    # More seeds do not make up for few folds, or for the data that they share.
+    if not (has_blocks or overlap):
+        reference, rivals = _verdict.open_question(_best_first(result))
+        if rivals:
+            places = {id(group): index for index, group in enumerate(result.groups)}
+            needed = judge.seeds_needed(places[id(reference)], [places[id(g)] for g in rivals])
+            result = replace(result, seeds_needed=needed)
+    return result
+
+
+def _best_first(comparison: Comparison) -> Comparison:
+    sign = 1 if comparison.objective.mode == "min" else -1
+    groups = sorted(comparison.groups, key=lambda g: math.inf if g.mean is None else sign * g.mean)
+    return replace(comparison, groups=tuple(groups))
+
+
+def _with_gaps(groups: list[Group], baseline: int | None) -> list[Group]:
+    if baseline is None:
+        return groups
+    zero = groups[baseline].mean or 0
+    found = [g if g.mean is None else replace(g, gap=g.mean - zero) for g in groups]
+    found[baseline] = replace(groups[baseline], is_baseline=True)
+    return found
+
+
+def _baseline(
+    samples: Samples, views: Sequence[RunView], tests: str | Iterable[str] | None
+) -> int | None:
+    """The index of the one configuration that has a run which passes the tests."""
+    if tests is None or not (parsed := where.parse(tests)):
+        return None
+    passed = set(map(id, where.select(views, parsed)))
+    found = [i for i, row in enumerate(samples.entries) if any(id(e.run) in passed for e in row)]
+    names = [group.name for group in samples.groups([""])]
+    asked = f"the baseline {' and '.join(map(str, parsed))}"
+    if not found:
+        raise LookupError(f"no run is of {asked}; the configurations are {_listed(names)}")
+    if found[1:]:
+        raise LookupError(
+            f"{asked} fits {len(found):,} configurations, {_listed([names[i] for i in found])}; "
+            "add a test that tells them apart"
+        )
+    if all(entry.left_out for entry in samples.entries[found[0]]):
+        reasons = sorted({str(entry.left_out) for entry in samples.entries[found[0]]})
+        raise LookupError(f"{asked} has no run that counts, only {joined(reasons)} ones")
+    return found[0]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return joined([f"({name})" if ", " in name else name for name in names])
+
+
+def _tasks(samples: Samples, baseline: int | None) -> list[str]:
+    """The tasks that have a result, of the baseline if there is one. Some group must have all."""
+    held = [{entry.task for entry in row if not entry.left_out} for row in samples.entries]
+    wanted = set().union(*held) if baseline is None else held[baseline]
+    if not any(tasks >= wanted for tasks in held):
+        raise LookupError(
+            "no configuration has a result on every task; name the params that make a method "
+            "with --group-by, or leave out a task with --where"
+        )
+    return [task for task in samples.grouping.task_names if task in wanted]

@@ -2,72 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mlmetrics._model.ranking import Ranking
-from mlmetrics.readers import RunView
+from mlmetrics.analysis import _paper
+from mlmetrics.analysis._results import Findings
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A metric over `n` runs. `sd` is the sample deviation, and None for a single run."""
-
-    n: int
-    mean: float
-    sd: float | None
-
-
 @dataclass(frozen=True, kw_only=True)
-class Group:
-    """One configuration in a comparison. Its `params` are those that tell it from the others.
-
-    `runs` are all of its runs, and `values` are those of the `n` that count. `mean` is the
-    comparison's `stat`. `contender` is True if it cannot be ruled out as the best. That and
-    `interval` are None without the stats extra.
-    """
-
-    params: Mapping[str, Any]
-    runs: tuple[RunView, ...] = field(repr=False)
-    values: tuple[float, ...]
-    n: int
-    mean: float | None
-    sd: float | None
-    interval: tuple[float, float] | None = None
-    contender: bool | None = None
-    # The runs that do not count, each under one reason. Failed includes terminated and lost.
-    failed: int
-    diverged: int
-    running: int
-    missing: int
-    duplicates: int
-    # With `at`, the other metrics at the selected step.
-    others: Mapping[str, Estimate] = field(repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Findings):
     """Configurations, best first, with the `verdict` in a sentence and `notes` on how to read it.
 
     Of the params that differ, `group_by` define a configuration, `over` vary among its repeats,
-    and `ignored` are the rest. `paired` says whether runs were compared fold by fold.
+    and `ignored` are the rest. `paired` says whether runs were compared seed by seed or fold by
+    fold. `tasks` are those that the means are over.
+
+    `seeds_needed` is the number of seeds for each configuration, on each task, that would likely
+    settle the verdict, up to 1,000. It is None if the verdict is settled, if the runs are repeated
+    over folds or the like, and without the stats extra.
     """
 
-    objective: Ranking
-    at: Ranking | None
-    stat: str
-    confidence: float
-    group_by: tuple[str, ...]
-    over: tuple[str, ...]
-    ignored: tuple[str, ...]
-    paired: bool
-    groups: tuple[Group, ...]
-    notes: tuple[str, ...] = ()
-    verdict: str = ""
+    def to_markdown(self) -> str:
+        """The table for a paper, with the best in bold, contenders in italics, and a caption."""
+        return _paper.markdown(self)
+
+    def to_latex(self) -> str:
+        """The same as a LaTeX `table`, with contenders underlined. It uses booktabs if loaded."""
+        return _paper.latex(self)
+
+    def to_csv(self) -> str:
+        """A row for each configuration, with every figure unrounded."""
+        return _paper.csv(self)
 
     def plot(self) -> Figure:
         """A Plotly figure of each configuration's runs and interval. It needs the ui extra."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from mlmetrics._model import NotFound
 from mlmetrics._model.measures import words
 from mlmetrics._model.values import as_number, differing_params, param_key
 from mlmetrics._model.where import ABSENT, lookup
+from mlmetrics._util.log import short_repr
+from mlmetrics.analysis._wording import param_values
 from mlmetrics.readers import RunView
 
 # Each run's value of one param, or ABSENT.
@@ -66,6 +69,22 @@ class Grouping:
     ignored: tuple[str, ...]
     # Whether `by` was given, so that the ignored params may be real ones.
     pools: bool
+    # With tasks: each run's, by the run's `id()`, and the params that are set for each task.
+    tasks: Mapping[int, str] = field(default_factory=dict)
+    of_task: tuple[str, ...] = ()
+
+    @cached_property
+    def blocks(self) -> tuple[str, ...]:
+        """Those of `over` that are not seeds, such as a fold."""
+        return tuple(name for name in self.over if not is_seed(name))
+
+    @property
+    def task_names(self) -> list[str]:
+        """In the order of their first runs. Without tasks there is one, which has no name."""
+        return list(dict.fromkeys(self.tasks.values())) or [""]
+
+    def task_of(self, run: RunView) -> str:
+        return self.tasks.get(id(run), "")
 
 
 def is_seed(name: str) -> bool:
@@ -87,28 +106,44 @@ def group_runs(
     runs: Sequence[RunView],
     over: str | Iterable[str] = "seed",
     group_by: str | Iterable[str] | None = None,
+    tasks: str | None = None,
 ) -> Grouping:
     """Group runs that differ only in `over`, in other seeds and in what merely names a run.
 
     `group_by` names the params (or labels, or "job") that make a configuration outright.
+    `tasks` names one whose values a configuration spans.
     """
-    asked = _names(over)
-    differing = differing_params(runs, [*asked, *_names(group_by or ())])
+    asked, group_by = _names(over), None if group_by is None else _names(group_by)
+    differing = differing_params(runs, [*asked, *(group_by or ()), *_names(tasks or ())])
     known = {name for run in runs for name in run.params}
     for name in asked:
         if name not in known and name != "seed":
             raise NotFound("param", name, known)
     columns = {name: _column(runs, name) for name in sorted(differing)}
+    task = [] if tasks is None else _tasks(runs, tasks, [*asked, *(group_by or ())])
+    columns.pop(tasks or "", None)
     seeds = [name for name, column in columns.items() if is_seed(name) and _can_seed(column)]
     repeats = [name for name in dict.fromkeys([*asked, *seeds]) if name in columns]
     if group_by is not None:
-        chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in _names(group_by)}
+        chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in group_by}
         repeats = [name for name in repeats if name not in chosen]
     else:
         others = {name: column for name, column in columns.items() if name not in repeats}
         if len({run.job for run in runs}) > 1:
             others.setdefault("job", [run.job for run in runs])
-        chosen = _defining(runs, others, [columns[name] for name in repeats])
+        if tasks == "job":
+            others.pop("job", None)
+        chosen = _defining(
+            runs, others, [*(columns[name] for name in repeats), *filter(None, [task])]
+        )
+    of_task: list[str] = []
+    if task and group_by is None:
+        of_task = _set_for_each_task(chosen, task)
+        chosen = {name: column for name, column in chosen.items() if name not in of_task}
+    elif task:
+        fixed = _rows([*chosen.values(), task], len(runs))
+        rest = (name for name in columns if name not in chosen and name not in repeats)
+        of_task = [name for name in rest if _is_function(columns[name], fixed)]
 
     members = defaultdict(list)
     for index, key in enumerate(_rows(chosen.values(), len(runs))):
@@ -120,14 +155,53 @@ def group_runs(
         )
         for rows in members.values()
     )
-    ignored = tuple(name for name in columns if name not in chosen and name not in repeats)
+    ignored = tuple(name for name in columns if name not in (*chosen, *repeats, *of_task))
     return Grouping(
         tuple(configurations),
         tuple(chosen),
         tuple(repeats),
         ignored,
         group_by is not None and bool(ignored),
+        dict(zip(map(id, runs), task, strict=False)),
+        tuple(of_task),
     )
+
+
+def _tasks(runs: Sequence[RunView], name: str, others: Collection[str]) -> list[str]:
+    """Each run's task, as text."""
+    if not isinstance(name, str):
+        raise TypeError(f"tasks is the name of a param, such as 'dataset', not {short_repr(name)}")
+    if name in others:
+        raise ValueError(f"{name!r} names the tasks, so runs cannot also be grouped by or over it")
+    kind, get = lookup(name, runs)
+    values = _column(runs, name) if kind == "param" and name in runs[0].params else map(get, runs)
+    texts = param_values([{} if value is ABSENT else {name: value} for value in values], name)
+    return [f"no {name}" if text is None else text for text in texts]
+
+
+def _set_for_each_task(columns: Mapping[str, _Column], task: _Column) -> list[str]:
+    """The params that tell no runs of one task apart, and would split a method between tasks.
+
+    Such are a number of classes, and a learning rate that was tuned for each method and task.
+    """
+
+    def distinct(names: Iterable[str], *more: _Column) -> int:
+        return len(set(_rows([*(columns[name] for name in names), *more], len(task))))
+
+    def doubt(name: str) -> tuple[int, bool]:
+        return distinct([name]), not any(isinstance(value, str) for value in columns[name])
+
+    kept, whole = list(columns), distinct(columns, task)
+    for name in sorted(columns, key=doubt, reverse=True):
+        if distinct(rest := [other for other in kept if other != name], task) == whole:
+            kept = rest
+    methods = _rows([columns[name] for name in kept], len(task))
+    return [name for name, column in columns.items() if not _is_function(column, methods)]
+
+
+def _is_function(column: _Column, keys: Sequence[object]) -> bool:
+    """Whether runs with the same key have the same value."""
+    return len(set(zip(keys, map(_key, column), strict=True))) == len(set(keys))
 
 
 def _column(runs: Sequence[RunView], name: str) -> _Column:

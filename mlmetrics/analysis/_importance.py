@@ -16,8 +16,8 @@ from mlmetrics._model.values import as_number, param_key
 from mlmetrics._util.log import logger
 from mlmetrics.analysis import _extra
 from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.analysis._notes import folds_note, ignored_note
 from mlmetrics.analysis._outcome import trials, without_searches
-from mlmetrics.analysis._verdict import folds_note, ignored_note
 from mlmetrics.analysis._wording import count, joined
 from mlmetrics.readers import RunView
 

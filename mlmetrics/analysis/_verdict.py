@@ -1,162 +1,211 @@
-"""A comparison in words."""
+"""A comparison in one sentence."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from mlmetrics._model import COMMIT
-from mlmetrics._model.ranking import Ranking
-from mlmetrics._model.values import param_key
-from mlmetrics.analysis._comparison import Comparison, Group
+from mlmetrics._model.identity import distinct_name
+from mlmetrics._model.outcome import is_complete
 from mlmetrics.analysis._extra import INSTALL
-from mlmetrics.analysis._grouping import fixed_seeds, is_fold
-from mlmetrics.analysis._wording import configuration, count, distinct, joined, number
-
-_FEW_FOR_A_BOOTSTRAP = 10
+from mlmetrics.analysis._results import Findings, Group
+from mlmetrics.analysis._wording import count, distinct, joined, number
 
 
-def lead(comparison: Comparison) -> str:
-    """The verdict in a word: "clear", "noise", "unknown", or "alone" if only one has a result."""
-    leader, *rest = (group for group in comparison.groups if group.n)
-    if not rest:
-        return "alone"
-    if leader.n == 1 or leader.contender is None:
-        return "unknown"
-    if any(group.contender and group.n > 1 for group in rest):
-        return "noise"
-    return "unknown" if any(group.n == 1 for group in rest) else "clear"
+def lead(comparison: Findings) -> str:
+    """The leader's lead: "clear", "noise", "unknown", or "alone" if no other has a result."""
+    leader, *rest = comparison.ranked
+    if not (rivals := [group for group in rest if group.contender is not False]):
+        return "clear" if rest else "alone"
+    return "noise" if leader.interval and any(g.interval for g in rivals) else "unknown"
 
 
-def verdict(comparison: Comparison) -> str:
-    """One sentence: which configuration leads, and whether that is more than noise."""
-    leader, *rest = (group for group in comparison.groups if group.n)
+def open_question(comparison: Findings) -> tuple[Group, list[Group]]:
+    """The leader or the baseline, and the groups that the verdict cannot yet tell from it."""
+    leader, *rest = comparison.ranked
+    if (baseline := comparison.baseline) is None or not rest:
+        return leader, [group for group in rest if group.contender is not False]
+    challenger = _challenger(comparison)
+    asked = [challenger] if _gain(comparison, challenger) > 0 else comparison.ranked
+    return baseline, [g for g in asked if g is not baseline and not _differs(g)]
+
+
+def verdict(comparison: Findings) -> str:
+    """Which configuration leads or beats the baseline, and whether that is more than noise."""
+    leader, *rest = comparison.ranked
     assert leader.mean is not None
-    objective = comparison.objective
-    single = all(group.n < 2 for group in comparison.groups)
-    stat = "" if single else "interquartile mean " if comparison.stat == "iqm" else "mean "
-    what = f"{stat}{'last ' if objective.by == 'last' else ''}{objective.metric}"
     if len(comparison.groups) == 1:
-        noise = "and with one run the noise is unknown" if single else "so nothing is compared"
-        return f"There is one configuration, whose {what} is {number(leader.mean)}, {noise}."
-    name = (
-        configuration(leader.params) or f"The configuration without {joined(comparison.group_by)}"
-    )
-    lost = leader.failed + leader.diverged
-    but = f", though {lost} of its {len(leader.runs)} runs failed or diverged" if lost else ""
-    if not rest:
-        return f"Only {name} has a result, a {what} of {number(leader.mean)}{but}."
-    assert rest[0].mean is not None
-    extreme = "lowest" if objective.mode == "min" else "highest"
+        noise = (
+            "so nothing is compared" if leader.n > 1 else "and with one run the noise is unknown"
+        )
+        claim = f"There is one configuration, whose {_what(comparison)} is {number(leader.mean)}, "
+        claim += noise
+    elif not rest:
+        claim = f"Only {leader.name} has a result, a {_what(comparison)} of {number(leader.mean)}"
+        claim += _though(leader)
+    else:
+        claim = _against_baseline(comparison) if comparison.baseline else _of_leader(comparison)
+    return "; ".join([claim, *_doubts(comparison)]) + "."
+
+
+def _what(comparison: Findings) -> str:
+    objective, tasks = comparison.objective, comparison.tasks
+    stat = "interquartile mean " if comparison.stat == "iqm" else "mean "
+    if all(group.n < 2 for group in comparison.groups):
+        stat = ""
+    over = f" over {count(len(tasks), 'task')}" if tasks else ""
+    return f"{stat}{'last ' if objective.by == 'last' else ''}{objective.metric}{over}"
+
+
+def _level(comparison: Findings) -> str:
+    return f"at {100 * comparison.confidence:g}% confidence"
+
+
+def _of_leader(comparison: Findings) -> str:
+    leader, *rest = comparison.ranked
+    assert leader.mean is not None and rest[0].mean is not None
+    what, level, though = _what(comparison), _level(comparison), _though(leader)
+    extreme = "lowest" if comparison.objective.mode == "min" else "highest"
     values = " against ".join(distinct(leader.mean, rest[0].mean))
-    leads = f"{name} has the {extreme} {what} ({values}{but})"
+    leads = f"{leader.name} has the {extreme} {what} ({values}{though})"
     if leader.mean == rest[0].mean:
-        leads = f"{name} ties for the {extreme} {what} ({number(leader.mean)}{but})"
-    if single:
-        return f"{leads}, but with one seed each the noise is unknown, so this may be luck."
-    if leader.n == 1:
-        return f"{leads}, but with one seed its noise is unknown, so this may be luck."
-    if leader.contender is None:
-        return f"{leads}; to learn whether that is more than noise, {INSTALL}."
-    close = [group for group in rest if group.contender and group.n > 1]
-    untested = sum(group.n == 1 for group in rest)
-    level = f"at {100 * comparison.confidence:g}% confidence"
+        leads = f"{leader.name} ties for the {extreme} {what} ({number(leader.mean)}{though})"
+    if all(group.sd is None for group in comparison.ranked):
+        return f"{leads}, but with one seed each the noise is unknown, so this may be luck"
+    if leader.contender is None and leader.sd is not None:
+        return f"{leads}; to learn whether that is more than noise, {INSTALL}"
+    if leader.interval is None:
+        return f"{leads}, but with one seed its noise is unknown, so this may be luck"
+    rivals = open_question(comparison)[1]
     if lead(comparison) == "noise":
-        rivals = count(len(close) + untested, "other configuration")
-        if len(close) + untested == 1 and close[0].params:
-            rivals = configuration(close[0].params)
-        return f"{leads}, but that may be noise: {rivals} cannot be ruled out {level}."
-    if lead(comparison) == "unknown":
-        beats = f"and beats the other repeated ones {level}, " if len(rest) > untested else ""
-        unknown = count(untested, "configuration")
-        return f"{leads}, {beats}but the noise is unknown for {unknown} with one seed."
-    return f"{leads}, and that is more than noise: it is the best {level}."
+        named = count(len(rivals), "other configuration") if rivals[1:] else rivals[0].name
+        return f"{leads}, but that may be noise: {named} cannot be ruled out {level}"
+    if rivals:
+        beats = f"and beats the other repeated ones {level}, " if len(rest) > len(rivals) else ""
+        unknown = count(len(rivals), "configuration")
+        return f"{leads}, {beats}but the noise is unknown for {unknown} with one seed"
+    return f"{leads}, and that is more than noise: it is the best {level}"
 
 
-def notes(comparison: Comparison, *, pooled: bool, uneven: Sequence[str]) -> Iterator[str]:
-    """What was assumed or left out."""
-    groups = comparison.groups
-    rankings = (comparison.objective, comparison.at)
-    if caveats := dict.fromkeys(each.caveat for each in rankings if each and each.caveat):
-        yield " ".join(caveats)
-    ignored = joined(comparison.ignored)
-    if ignored and pooled:
-        yield f"Runs in a group may also differ in {ignored}, which counts as noise."
-    elif ignored:
-        yield ignored_note(comparison.ignored)
-    if not pooled:
-        yield from filter(None, [folds_note(comparison.group_by)])
-        yield from _doubts_about_repeats(comparison)
-    if uneven:
-        yield (
-            f"Not every configuration has a result for each {joined(uneven)}, so one may lead only "
-            "for having had the easier ones."
+def _against_baseline(comparison: Findings) -> str:
+    baseline, group = comparison.baseline, _challenger(comparison)
+    assert baseline is not None
+    gain, level = _gain(comparison, group), _level(comparison)
+    others = [g for g in comparison.ranked if g is not baseline and g is not group]
+    if gain > 0:
+        relation = "beats" if _differs(group) else "is ahead of"
+    else:
+        relation = "is behind" if gain else "ties with"
+    name = f"{group.name}, the best of the others," if others and gain <= 0 else group.name
+    details = f"gap {_signed(group.gap or 0)}"
+    if group.gap_interval:
+        interval = " to ".join(map(_signed, group.gap_interval))
+        details += f", {100 * comparison.confidence:g}% interval {interval}"
+    details += _though(group) + _though(baseline, "the baseline's")
+    claim = f"{name} {relation} the baseline {baseline.name} in {_what(comparison)} ({details})"
+    if group.contender is None and None not in (group.sd, baseline.sd):
+        return f"{claim}; to learn whether that is more than noise, {INSTALL}"
+    if group.gap_interval is None:
+        return f"{claim}, but with one seed the noise is unknown, so this may be luck"
+    if not _differs(group):
+        return f"{claim}, but that may be noise"
+    claim += ", and that is more than noise"
+    if gain > 0:
+        also = [g.name for g in others if _gain(comparison, g) > 0 and _differs(g)]
+        return f"{claim}, as it is for {joined(also, 3)}" if also else claim
+    if unsure := [g.name for g in open_question(comparison)[1]]:
+        return f"{claim}, but {joined(unsure, 3)} cannot be told from the baseline {level}"
+    return f"{claim}: the baseline is the best {level}"
+
+
+def _challenger(comparison: Findings) -> Group:
+    """The best group that surely beats the baseline, or else the best of all but the baseline."""
+    others = [group for group in comparison.ranked if not group.is_baseline]
+    return max(
+        others, key=lambda g: (_gain(comparison, g) > 0 and _differs(g), _gain(comparison, g))
+    )
+
+
+def _gain(comparison: Findings, group: Group) -> float:
+    return (group.gap or 0) * (1 if comparison.objective.mode == "max" else -1)
+
+
+def _differs(group: Group) -> bool:
+    """Whether its gap to the baseline is more than noise."""
+    return group.gap_interval is not None and (
+        group.gap_interval[0] > 0 or group.gap_interval[1] < 0
+    )
+
+
+def _signed(value: float) -> str:
+    return f"{'+' if value > 0 else ''}{number(value)}"
+
+
+def _though(group: Group, whose: str = "its") -> str:
+    """A mean is that of the runs that ended well, so it flatters a group with others."""
+    parts = [
+        (amount, ending.format("was" if amount == 1 else "were"))
+        for amount, ending in (
+            (group.failed + group.diverged, "failed or diverged"),
+            (group.pruned, "{} pruned"),
+            (group.incomplete, "{} incomplete"),
         )
-    if len(groups) == 1 and len(groups[0].runs) > 1 and not comparison.over and not pooled:
-        yield (
-            "No param tells these runs apart, so they count as repeats. Record params in init(), "
-            "or give --group-by run."
-        )
-    if comparison.group_by == ("run",) and any(len(group.runs) > 1 for group in groups):
-        yield "No param tells these runs apart, so they are grouped by their ids, less the number."
-    commits = {(run.provenance or {}).get(COMMIT) for group in groups for run in group.runs}
-    if len(commits := commits - {None}) > 1 and COMMIT not in comparison.group_by:
-        yield f"The runs come from {len(commits):,} commits, so their code may differ too."
-    if duplicates := sum(group.duplicates for group in groups):
-        yield f"Left out for repeating another's seed and result: {count(duplicates, 'run')}."
-    if running := sum(group.running for group in groups):
-        yield f"Left out while still running: {count(running, 'run')}."
-    if missing := sum(group.missing for group in groups):
-        lacked = _value_name(comparison.objective, comparison.at)
-        yield f"Left out for having no {lacked}: {count(missing, 'run')}."
-    if comparison.paired:
-        yield f"Runs are compared in pairs that have the same {joined(comparison.over)}."
-    if comparison.stat == "iqm" and any(1 < group.n < _FEW_FOR_A_BOOTSTRAP for group in groups):
-        yield f"With under {_FEW_FOR_A_BOOTSTRAP} runs, a bootstrap interval is too narrow."
+        if amount
+    ]
+    if not parts:
+        return ""
+    first = f"{parts[0][0]} of {whose} {len(group.runs)} runs {parts[0][1]}"
+    return f", though {joined([first, *(f'{amount} {text}' for amount, text in parts[1:])])}"
 
 
-def _doubts_about_repeats(comparison: Comparison) -> Iterator[str]:
-    repeated = [group for group in comparison.groups if group.n > 1]
-    if any(_repeats_a_seed(group, comparison.over) for group in repeated):
-        yield (
-            f"Some runs of one configuration have the same {joined(comparison.over)}. If they "
-            "differ in more than that, name the params to group by."
-        )
-    if fixed := fixed_seeds([run for group in repeated for run in group.runs], comparison.over):
-        yield f"All repeats have the same {joined(fixed)}, so the noise over seeds may be greater."
-    if repeated and not any(group.sd for group in repeated):
-        yield (
-            "Repeats gave exactly the same value, so the noise counts as zero. "
-            "Check that the seed reaches the training."
-        )
+def _doubts(comparison: Findings) -> Iterator[str]:
+    """What could overturn the claim, beside noise."""
+    leader, *rest = comparison.ranked
+    named = [leader]
+    if rest and (baseline := comparison.baseline):
+        named = [_challenger(comparison), baseline]
+    if rest and (disagreement := _about_tasks(comparison, named[0], [*named, *rest][1])):
+        yield disagreement
+    # A group that its finished runs rule out would do no better for finishing the worse ones.
+    others = [group for group in comparison.groups if all(group is not each for each in named)]
+    if cut := [g for g in others if g.pruned and (g.mean is None or g.contender is not False)]:
+        whose = count(len(cut), "other configuration") if cut[1:] else cut[0].name
+        yield f"runs of {whose} were pruned, and might have caught up"
+    ranking, at = comparison.objective, comparison.at
+    is_selected = at is not None and (at.metric, at.mode) != (ranking.metric, ranking.mode)
+    unsure = [
+        run
+        for group in comparison.groups
+        if len(comparison.groups) > 1 and (is_selected or group is not leader)
+        for run in group.runs
+        if ranking.may_lack_its_value(run) and is_complete(run, ranking.metric)
+    ]
+    if unsure:
+        name = distinct_name(unsure[0], [run for g in comparison.groups for run in g.runs])
+        more = f" and {len(unsure) - 1:,} more are" if unsure[1:] else " is"
+        yield f"run {name}{more} partial, and the lost points could change this"
 
 
-def folds_note(names: Sequence[str]) -> str:
-    if fold := next(filter(is_fold, names), None):
-        return f"{fold} counts as a setting here. To average over the folds, give --over {fold}."
-    return ""
+def _about_tasks(comparison: Findings, group: Group, reference: Group) -> str:
+    """Whether `group` fares against `reference` on each task as it does in the mean."""
+    sign = 1 if comparison.objective.mode == "max" else -1
 
+    def gain(own: Group, other: Group) -> float:
+        if own.gap is not None:
+            return sign * own.gap
+        return sign * ((own.mean or 0) - (other.mean or 0))
 
-def ignored_note(names: Sequence[str]) -> str:
-    what = "only names a run, and is" if len(names) == 1 else "only name a run, and are"
-    return f"{joined(names)} {what} ignored." if names else ""
-
-
-def nothing_counts(groups: Sequence[Group], objective: Ranking, at: Ranking | None) -> str:
-    reasons = {
-        "failed": sum(group.failed for group in groups),
-        "diverged": sum(group.diverged for group in groups),
-        "still running": sum(group.running for group in groups),
-        "without one": sum(group.missing for group in groups),
-    }
-    counts = [f"{amount:,} {reason}" for reason, amount in reasons.items() if amount]
-    return f"no run that ended well has a {_value_name(objective, at)}: {joined(counts)}"
-
-
-def _value_name(objective: Ranking, at: Ranking | None) -> str:
-    where = f" at the step of its best {at.metric}" if at and at.metric != objective.metric else ""
-    return f"value of {objective.metric}{where}"
-
-
-def _repeats_a_seed(group: Group, over: Sequence[str]) -> bool:
-    seeds = {tuple(param_key(run.params.get(name)) for name in over) for run in group.runs}
-    return bool(over) and len(seeds) < group.n
+    pairs = {task: (group.tasks[task], reference.tasks[task]) for task in comparison.tasks}
+    ahead = [task for task, pair in pairs.items() if gain(*pair) > 0]
+    behind = [task for task, pair in pairs.items() if gain(*pair) < 0]
+    if not (ahead and behind):
+        return ""
+    is_ahead = gain(group, reference) > 0
+    contrary = behind if is_ahead else ahead
+    if comparison.baseline:
+        sure = [task for task in contrary if _differs(pairs[task][0])]
+    else:
+        sure = [task for task in contrary if pairs[task][0].contender is False]
+    if sure:
+        side = "behind" if is_ahead else "ahead"
+        return f"the tasks disagree, as it is {side} on {joined(sure)} by more than noise"
+    return f"it is ahead on {len(ahead)} of {count(len(pairs), 'task')}"

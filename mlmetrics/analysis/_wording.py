@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mlmetrics._model.values import param_key
+
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' if amount != 1 else ''}"
@@ -42,6 +44,29 @@ def number(value: float) -> str:
 def configuration(params: Mapping[str, Any]) -> str:
     """`lr=0.01, optimizer=adam`."""
     return ", ".join(f"{name}={param_value(value)}" for name, value in params.items())
+
+
+def configuration_names(held: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[str]:
+    """A name for each configuration that fits no other: `lr=0.01, without dropout`."""
+    columns = {name: param_values(held, name) for name in names}
+    keys = {frozenset(params) for params in held}
+    found = []
+    for index, params in enumerate(held):
+        parts = [f"{name}={columns[name][index]}" for name in names if name in params]
+        lacked = [n for n in names if any(n in k and k > params.keys() for k in keys)]
+        if lacked := [name for name in lacked if name not in params]:
+            parts.append(f"{'' if parts else 'the configuration '}without {joined(lacked)}")
+        found.append(", ".join(parts) or "the one configuration")
+    return found
+
+
+def param_values(held: Sequence[Mapping[str, Any]], name: str) -> list[str | None]:
+    """Each one's value as text, with as many digits as it takes to tell different values apart."""
+    values = [params[name] for params in held if name in params]
+    different = len(set(map(param_key, values)))
+    enough = (n for n in range(6, 18) if len({param_value(v, n) for v in values}) >= different)
+    digits = next(enough, 6)
+    return [param_value(params[name], digits) if name in params else None for params in held]
 
 
 def param_value(value: Any, digits: int = 6) -> str:

@@ -18,8 +18,8 @@ from mlmetrics.ui._menus import reworded
 from mlmetrics.ui._scope import Query, Scope
 from mlmetrics.ui._table import table
 
-QUESTIONS = ("runs", "curves", "compare", "importance", "run", "diff", "csv")
-_OTHER_NAMES = ("group_by", "stat", "at", "id")
+QUESTIONS = ("runs", "curves", "compare", "paper", "importance", "run", "diff", "csv")
+_OTHER_NAMES = ("group_by", "stat", "at", "tasks", "baseline", "format", "id")
 
 
 class Answers:
@@ -56,6 +56,7 @@ class Answers:
         answers: dict[str, Callable[[], object]] = {
             "runs": lambda: table(scope),
             "compare": lambda: _details.comparison(scope, query),
+            "paper": lambda: _details.paper(scope, query),
             "importance": lambda: _details.importance(scope),
             "run": lambda: _details.run_page(scope, key),
             "diff": lambda: _details.difference(scope, query),

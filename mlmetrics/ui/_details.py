@@ -10,9 +10,11 @@ from mlmetrics._model import Objective
 from mlmetrics._model.measures import is_timing
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._util import format
-from mlmetrics.analysis import Change, Comparison, compare, diff
+from mlmetrics._util.checks import one_of
+from mlmetrics.analysis import Change, Comparison, Group, compare, diff
 from mlmetrics.analysis._importance import assess
 from mlmetrics.analysis._overview import interest, metric_names
+from mlmetrics.analysis._paper import FORMATS, runs_that_count
 from mlmetrics.analysis._verdict import lead
 from mlmetrics.readers import RunView
 from mlmetrics.readers._csv import csv_lines
@@ -24,8 +26,8 @@ from mlmetrics.ui._table import param_texts, ranking_of, row, row_in
 Answer = Mapping[str, Any]
 
 
-def comparison(scope: Scope, query: Query) -> Answer:
-    result = compare(
+def _compared(scope: Scope, query: Query) -> Comparison:
+    return compare(
         scope.runs,
         scope.metric,
         scope.mode,
@@ -34,12 +36,34 @@ def comparison(scope: Scope, query: Query) -> Answer:
         by=scope.by,
         stat=query.get("stat") or "mean",
         at=query.get("at"),
+        tasks=query.get("tasks"),
+        baseline=query.all("baseline"),
     )
-    groups = [
-        {**vars(group), "params": params, "runs": list(map(key_of, group.runs)), "others": None}
-        for group, params in zip(result.groups, group_params(result), strict=True)
-    ]
+
+
+def paper(scope: Scope, query: Query) -> Answer:
+    write = FORMATS[one_of(query.get("format") or "", "format", tuple(FORMATS))]
+    return {"text": write(_compared(scope, query))}
+
+
+def comparison(scope: Scope, query: Query) -> Answer:
+    result = _compared(scope, query)
+    groups = list(map(_group, result.groups, group_params(result)))
     return {**vars(result), "groups": groups, "lead": lead(result)}
+
+
+def _group(group: Group, params: Sequence[str | None]) -> Answer:
+    figures = ("n", "mean", "sd", "interval", "contender", "gap", "gap_interval")
+    return {
+        **vars(group),
+        "params": params,
+        "runs": list(map(key_of, group.runs)),
+        "values": () if group.tasks else group.values,
+        "others": None,
+        "tasks": [{name: getattr(each, name) for name in figures} for each in group.tasks.values()],
+        "counted": runs_that_count(group),
+        "test": f"run='{group.runs[0].job}/{group.runs[0].run_id}'",
+    }
 
 
 def group_params(result: Comparison) -> list[list[str | None]]:

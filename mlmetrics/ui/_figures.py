@@ -115,7 +115,7 @@ def of_comparison(comparison: Comparison) -> Figure:
     require("plot()", "plotly")
     from plotly.graph_objects import Figure
 
-    counted = [group for group in comparison.groups if group.n]
+    counted = comparison.ranked
     groups, figure = counted[:_MOST_GROUPS], Figure()
     params = [group.params for group in groups]
     names = [_text(configuration(each)) for each in params]
@@ -126,7 +126,8 @@ def of_comparison(comparison: Comparison) -> Figure:
         bar = {"array": [high - group.mean], "arrayminus": [group.mean - low], "color": colour}
         shared = {"name": name, "mode": "markers", "marker_color": colour, "hoverinfo": "x+name"}
         figure.add_scatter(x=[group.mean], y=[place], error_x=bar, marker_size=10, **shared)
-        figure.add_scatter(x=group.values, y=[place] * group.n, opacity=0.4, **shared)
+        if not group.tasks:  # Runs on different tasks share no scale.
+            figure.add_scatter(x=group.values, y=[place] * group.n, opacity=0.4, **shared)
     better = "lower" if comparison.objective.mode == "min" else "higher"
     title = f"{comparison.objective.metric}, {better} is better: {comparison.stat}"
     title += f" and {100 * comparison.confidence:g}% interval. Blue could be the best."

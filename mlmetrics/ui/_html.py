@@ -8,6 +8,8 @@ from html import escape
 from mlmetrics._util import format
 from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis import Comparison, Group
+from mlmetrics.analysis._paper import runs_that_count
+from mlmetrics.analysis._results import LEFT_OUT
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.ui._catalog import Snapshot
 from mlmetrics.ui._details import group_params, run_detail
@@ -62,15 +64,22 @@ def of_run(run: RunView) -> str:
 
 def of_comparison(comparison: Comparison) -> str:
     def cells(group: Group, params: _Cells) -> _Cells:
-        mark = "" if not group.contender else "★" if group.n > 1 else "?"
-        interval = group.interval and " to ".join(map(format.number, group.interval))
-        counts = {"failed": group.failed, "diverged": group.diverged, "running": group.running}
-        others = ", ".join(f"{amount} {reason}" for reason, amount in counts.items() if amount)
-        center, spread = (_reading("", value) for value in (group.mean, group.sd))
-        return mark, *params, group.n, center, spread, interval, others
+        mark = "" if not group.contender else "★" if group.interval else "?"
+        others = ", ".join(f"{n} {reason}" for reason in LEFT_OUT if (n := getattr(group, reason)))
+        figures = *(each.mean for each in group.tasks.values()), group.mean, group.sd
+        shown = [*(_reading("", value) for value in figures), ends(group.interval)]
+        if comparison.baseline:
+            gap = "baseline" if group.is_baseline else _reading("", group.gap)
+            shown += [gap, ends(group.gap_interval)]
+        return mark, *params, runs_that_count(group), *shown, others
+
+    def ends(interval: tuple[float, float] | None) -> str | None:
+        return None if interval is None else " to ".join(map(format.number, interval))
 
     level = f"{100 * comparison.confidence:g}% interval"
-    headers = "", *comparison.group_by, "n", comparison.stat, "sd", level, "left out"
+    results = *comparison.tasks, "mean" if comparison.tasks else comparison.stat, "sd", level
+    gaps = ("gap", f"{level} of gap") if comparison.baseline else ()
+    headers = "", *comparison.group_by, "n", *results, *gaps, "left out"
     return _block(
         _text("", bold=comparison.verdict),
         _table(headers, list(map(cells, comparison.groups, group_params(comparison)))),

@@ -17,6 +17,8 @@ _FLAG = rf"--({'|'.join(_MENUS)}) ([^\s,;`]*[^\s,;`.])"
 _ADVICE = {
     r"Record params in init\(\)": "Record their params",
     r"give the metric, or pass objective= to init\(\)": "choose one in the Objective menu",
+    r"Give --test-train-ratio": "Give the runs the label test_train_ratio",
+    r"with --group-by, or leave out a task with --where": 'in "Group by", or filter a task out',
     r"give the mode, min or max": "choose lower or higher in the Better menu",
     r"give the metric and the mode, or choose the runs of one objective": (
         "choose one job, or choose in the Objective and Better menus"

@@ -37,6 +37,36 @@ def test_a_searchs_candidates_are_ranked_by_their_mean(warnings_):
     assert (len(ids), warnings_()) == (9, [])
 
 
+@pytest.mark.parametrize(
+    "cv",
+    [
+        4,
+        model_selection.RepeatedKFold(n_splits=3, n_repeats=2),
+        model_selection.ShuffleSplit(2),
+        model_selection.ShuffleSplit(2, train_size=0.3),
+        model_selection.ShuffleSplit(2, train_size=100, test_size=300),
+        model_selection.TimeSeriesSplit(3),
+        [(Y > 100, Y <= 100), (list(range(50)), list(range(50, 60)))],
+    ],
+)
+def test_each_fold_records_its_ratio_of_test_to_training_size(cv):
+    search = model_selection.GridSearchCV(Ridge(), {"alpha": [1]}, cv=cv).fit(X, Y)
+    log_search(search, "search", labels={"team": "a"})
+    splits = list(model_selection.check_cv(cv).split(X))
+    log_search(model_selection.cross_validate(Ridge(), X, Y, cv=splits, return_indices=True), "cv")
+    sizes = [len(Y[test]) / len(Y[train]) for train, test in splits]
+    for job in ("search", "cv"):
+        ratios = [float(run.labels["test_train_ratio"]) for run in mlmetrics.read().runs(job)]
+        assert ratios == pytest.approx(sizes, rel=0.03)
+    assert mlmetrics.read().runs("search")[0].labels["team"] == "a"
+
+
+def test_a_ratio_that_cannot_be_known_is_not_made_up():
+    cv = model_selection.ShuffleSplit(2, test_size=100)
+    log_search(model_selection.GridSearchCV(Ridge(), {"alpha": [1]}, cv=cv).fit(X, Y))
+    assert [run.labels for run in mlmetrics.read().runs()] == [{}, {}]
+
+
 def test_the_scorer_of_refit_is_the_objective_and_a_negated_error_is_named_so():
     scoring = {"mae": "neg_mean_absolute_error", "r2": "r2"}
     search = model_selection.GridSearchCV(Ridge(), ALPHAS, cv=2, scoring=scoring, refit="r2")

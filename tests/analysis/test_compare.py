@@ -114,13 +114,10 @@ def test_the_interquartile_mean_is_not_moved_by_an_outlier(stats):
     result = compare(runs, stat="iqm")
     assert [group.mean for group in result.groups] == [35.5, 15.5]
     assert contenders(result) == [2]
-    theirs = stats.bootstrap(
-        (solid,),
-        lambda v, axis: stats.trim_mean(v, 0.25, axis),
-        method="percentile",
-        random_state=1,
-    )
-    assert result.groups[0].interval == pytest.approx(theirs.confidence_interval, abs=0.35)
+    # Tukey and McLaughlin's interval, widened by 1/n. SciPy scales its variance a little otherwise.
+    low, high = stats.mstats.trimmed_mean_ci(solid, (0.25, 0.25))
+    half = (high - low) / 2 * (1 + 1 / 12)
+    assert result.groups[0].interval == pytest.approx((35.5 - half, 35.5 + half), abs=0.2)
     assert compare(runs[::-1], stat="iqm").groups[0].interval == result.groups[0].interval
 
 
@@ -247,3 +244,97 @@ def test_folds_that_are_not_averaged_or_not_shared_are_pointed_out():
 def test_a_date_that_chooses_the_data_is_a_setting(name):
     runs = seeds([1, 2], **{name: "2019-01-01"}) + seeds([3, 4], **{name: "2021-01-01"})
     assert compare(runs).group_by == (name,)
+
+
+PRUNED = {"state": "stopped", "stop_reason": "MedianStop: it is worse than the median"}
+
+
+def test_pruned_runs_are_counted_apart_and_mentioned_where_they_could_matter(stats):
+    def pruned(lr):
+        return view({"val/accuracy": 0.1}, {"lr": lr, "seed": 9}, **PRUNED)
+
+    runs = seeds([0.9, 0.92, 0.91], lr=1) + seeds([0.5, 0.51, 0.53], lr=2)
+    result = compare([*runs, pruned(1)])
+    assert (result.groups[0].n, result.groups[0].pruned) == (3, 1)
+    assert result.groups[0].mean == pytest.approx(0.91)
+    assert "though 1 of its 4 runs was pruned" in result.verdict
+    assert "runs of lr=3 were pruned" in compare([*runs, pruned(3)]).verdict
+    assert "pruned" not in compare([*runs, pruned(2)]).verdict
+
+
+def test_a_trial_that_ray_ended_is_pruned_only_if_others_went_further():
+    def trial(seed, epochs):
+        reason = {"state": "stopped", "stop_reason": "Ray Tune: stopped at step 1"}
+        return view({"loss": [1 + seed] * epochs}, {"seed": seed}, **reason)
+
+    group = compare([trial(0, 9), trial(1, 9), trial(2, 3)]).groups[0]
+    assert (group.n, group.pruned) == (2, 1)
+
+
+def test_a_partial_run_is_mentioned_only_if_it_could_change_the_winner():
+    ahead, behind = seeds([0.9, 0.92], lr=1), seeds([0.5, 0.51], lr=2)
+    own, rival = replace(ahead[0], partial=True), replace(behind[0], partial=True)
+    assert f"{rival.run_id} is partial" in compare([*ahead, rival, behind[1]]).verdict
+    assert "partial" not in compare([*ahead, rival, behind[1]], by="last").verdict
+    assert "partial" not in compare([own, ahead[1], *behind]).verdict
+    assert "partial" not in compare([*ahead, replace(rival, state="lost"), behind[1]]).verdict
+
+
+def test_seeds_are_paired_as_in_a_paired_t_test_even_if_one_run_is_lost(stats):
+    luck = [0.1 * seed for seed in range(8)]
+    gains = [0.020, 0.021, 0.019, 0.022, 0.018, 0.020, 0.023, 0.017]
+    ours = [a + b for a, b in zip(luck, gains, strict=True)]
+    runs = seeds(ours, lr=1) + seeds(luck, lr=0)
+    for kept in (8, 7):
+        result = compare(runs[: 8 + kept], baseline="lr=0")
+        assert (result.paired, contenders(result)) == (True, [1])
+        theirs = stats.ttest_rel(ours[:kept], luck[:kept]).confidence_interval()
+        assert result.groups[0].gap_interval == pytest.approx(tuple(theirs))
+    others = [replace(run, params={"lr": 0, "seed": 100 + n}) for n, run in enumerate(runs[8:])]
+    assert not compare(runs[:8] + others).paired
+
+
+def test_three_equal_steps_of_a_coarse_metric_prove_nothing(stats):
+    result = compare(seeds([0.91, 0.95, 0.93], lr=1) + seeds([0.90, 0.94, 0.92], lr=2))
+    assert contenders(result) == [1, 2]
+
+
+def test_one_seed_that_is_run_again_adds_no_certainty(stats):
+    once = seeds([0.5, 0.6], lr=1)
+    again = [run for n in range(1, 6) for run in seeds([0.5 + n / 1e9, 0.6 + n / 1e9], lr=1)]
+    assert compare(once + again).groups[0].interval == pytest.approx(
+        compare(once).groups[0].interval
+    )
+
+
+def test_the_sizes_of_folds_come_from_a_label_or_an_argument_or_are_cautious(stats):
+    values = [0.70, 0.74, 0.71, 0.78, 0.73]
+
+    def ratio(runs, **options):
+        low, high = compare(runs, over="fold", **options).groups[0].interval
+        return ((high - low) / 2 / stats.t.isf(0.025, 4) / stats.tstd(values)) ** 2 - 1 / 5
+
+    labelled = [replace(run, labels={"test_train_ratio": "0.25"}) for run in folds(values)]
+    assert ratio(labelled) == pytest.approx(0.25)
+    assert ratio(labelled, test_train_ratio=0.5) == pytest.approx(0.5)
+    assert ratio(folds(values)) == pytest.approx(1)
+    assert "--test-train-ratio" in compare(folds(values), over="fold").notes[-1]
+    with pytest.raises(ValueError, match="must be above 0"):
+        ratio(labelled, test_train_ratio=0)
+
+
+def test_seeds_needed_is_given_until_the_verdict_is_settled(stats):
+    ahead = seeds([0.90, 0.94, 0.92], lr=1)
+    close = compare(ahead + seeds([0.91, 0.89, 0.90], lr=2))
+    assert 3 < close.seeds_needed < 50
+    assert f"{close.seeds_needed} seeds each would likely settle it" in close.notes[-1]
+    assert compare(ahead + seeds([0.1, 0.11, 0.13], lr=2)).seeds_needed is None
+    assert compare(ahead + seeds([0.94, 0.92, 0.90], lr=2)).seeds_needed == 1000
+    assert compare(seeds([0.9], lr=1) + seeds([0.1], lr=2)).seeds_needed == 3
+
+
+def test_the_winner_is_named_by_what_no_other_has():
+    close = seeds([0.9], lr=0.10000001) + seeds([0.1], lr=0.10000002)
+    assert compare(close).verdict.startswith("lr=0.10000001 has")
+    lacking = seeds([0.9], lr=1) + seeds([0.5], lr=1, dropout=0.1) + seeds([0.1], lr=2)
+    assert compare(lacking).verdict.startswith("lr=1, without dropout has")

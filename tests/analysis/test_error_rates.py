@@ -1,16 +1,18 @@
-"""Seeded simulations of sweeps with normal noise. With -s, they print the rates in the docs."""
+"""Seeded simulations of sweeps with normal noise. The benchmark `verdicts` runs many more."""
 
 import pytest
 
 from mlmetrics.analysis import compare
 from tests.support import require
-from tests.support.views import seeds
+from tests.support.views import seeds, view
 
 np = require("numpy")
 require("scipy")
-from mlmetrics.analysis._statistics import Sample, ruled_out  # noqa: E402
+from tests.support import sweeps  # noqa: E402
 
 SWEEPS = 2000
+# Three standard errors of a simulated rate of 5%. Most of the tests below are exactly at that rate.
+CHANCE = 3 * (0.05 * 0.95 / SWEEPS) ** 0.5
 
 # The true means, deviations and numbers of runs. The first configuration is the best.
 TIES = {
@@ -40,18 +42,13 @@ LEADS = {
 
 def marked(means, deviations, counts):
     """For each sweep, which configurations are contenders."""
-    rng, counts = np.random.default_rng(0), np.array(counts)
-    shape = SWEEPS, len(counts)
-    centers = rng.normal(means, deviations / np.sqrt(counts), shape)
-    spreads = deviations * np.sqrt(rng.chisquare(counts - 1, shape) / (counts - 1))
-    sweeps = (list(map(Sample, *each, counts)) for each in zip(centers, spreads, strict=True))
-    return np.array([~ruled_out(sweep, 0.95).any(axis=1) for sweep in sweeps])
+    rng = np.random.default_rng(0)
+    return sweeps.contenders(sweeps.unequal(means, deviations, counts, SWEEPS, rng))
 
 
 @pytest.mark.parametrize("case", TIES)
 def test_the_truly_best_is_marked_in_95_percent_of_sweeps(case):
     rate = marked(*TIES[case])[:, 0].mean()
-    print(f"{case}: {rate:.1%}")
     assert rate >= 0.95
 
 
@@ -60,7 +57,6 @@ def test_one_that_is_10_deviations_ahead_stands_alone_in_85_percent(case):
     deviations, counts = LEADS[case]
     marks = marked([10] + [0] * (len(counts) - 1), deviations, counts)
     rate = (marks[:, 0] & (marks.sum(axis=1) == 1)).mean()
-    print(f"{case}: {rate:.1%}")
     assert rate >= 0.85
 
 
@@ -75,3 +71,56 @@ def test_compare_keeps_both_promises_on_whole_runs(stat, runs):
 
     assert np.mean([0 in marks(0) for _ in range(80)]) >= 0.95
     assert np.mean([marks(10) == {0} for _ in range(20)]) >= 0.85
+
+
+def assert_honest(rates):
+    assert min(rates.interval_covers, rates.gaps_cover, rates.keeps_the_best) >= 0.95 - CHANCE
+    assert rates.names_a_winner <= 0.05 + CHANCE
+
+
+@pytest.mark.parametrize("stat", ["mean", "iqm"])
+@pytest.mark.parametrize("design", sweeps.DESIGNS)
+def test_intervals_cover_and_ties_name_no_winner(design, stat):
+    rng = np.random.default_rng(0)
+    for count, runs in ((2, 2), (2, 3), (4, 3), (2, 5), (3, 8)):
+        sweep = sweeps.simulated(sweeps.DESIGNS[design], [0] * count, runs, stat, SWEEPS, rng)
+        assert_honest(sweeps.rates(sweep))
+
+
+@pytest.mark.parametrize("scheme", ["2 folds, 5 times", "30 shuffles, testing on 30%"])
+def test_repeated_cross_validation_names_no_winner_in_a_tie(scheme):
+    rng = np.random.default_rng(0)
+    assert_honest(sweeps.rates(*sweeps.cross_validated(scheme, "mean", SWEEPS, rng, size=100)))
+
+
+def test_shared_seeds_are_paired_where_that_helps_and_cost_nothing_elsewhere():
+    def alone(design, count, runs, lead):
+        rng, means = np.random.default_rng(0), [lead] + [0] * (count - 1)
+        marks = sweeps.contenders(sweeps.simulated(design, means, runs, "mean", 500, rng))
+        return (marks.sum(-1) == 1).mean()
+
+    assert alone(sweeps.Design(seed_effect=10), 2, 3, 8) > 0.95
+    assert alone(sweeps.Design(seed_effect=10, loses_a_run=True), 4, 10, 10) > 0.95
+    assert alone(sweeps.Design(), 24, 3, 10) > 0.85
+
+
+@pytest.mark.parametrize(("lead", "rivals"), [(0.5, 1), (1, 3), (3, 1)])
+def test_the_advised_seeds_likely_settle_the_verdict_and_are_not_far_too_many(lead, rivals):
+    rng = np.random.default_rng(0)
+    assert 0.75 < sweeps.settled_with_advised_seeds(lead, rivals, 1000, rng) < 0.95
+    assert sweeps.settled_with_advised_seeds(lead, rivals, 200, rng, pilot=3) > 0.5
+
+
+@pytest.mark.parametrize("reshuffles", [True, False])
+def test_folds_that_are_repeated_with_seeds_are_not_taken_for_new_data(reshuffles):
+    rng, winners = np.random.default_rng(0), 0
+    for _ in range(40):
+        # What Nadeau and Bengio assume: the luck of the data set is shared by all of its folds.
+        luck = rng.normal(0, 0.5, (2, 1, 1)) + rng.normal(size=(2, 5, 6 if reshuffles else 1))
+        values = luck + rng.normal(0, 0.01, (2, 5, 6))
+        runs = [
+            view({"score": value}, {"model": model, "fold": fold, "seed": seed})
+            for (model, fold, seed), value in np.ndenumerate(values)
+        ]
+        winners += not compare(runs, over="fold", test_train_ratio=0.25).groups[1].contender
+    assert winners <= 5

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from itertools import product
 
 import mlmetrics
 from mlmetrics.adapters.loop import Loop
@@ -60,6 +61,12 @@ def record_jobs(directory):
 
     for lr, name in enumerate(("twin", "twin", f"{LONG_NAME}a", f"{LONG_NAME}b")):
         add("names", None, {"score_x": [lr]}, name=name)
+
+    for task, level in (("easy", 0.9), ("fair", 0.7), ("hard", 0.4)):
+        for (method, gain), seed in product((("base", 0), ("ours", 0.05), ("same", 0)), range(3)):
+            value = level + gain + random.Random(f"{task}{method}{seed}").gauss(0, 0.005)
+            params = {"method": method, "task": task, "seed": seed}
+            add("tasks", None, {"accuracy": [value]}, params=params, objective="accuracy:max")
 
     layers = {f"grads/block{n}": [n, n] for n in range(60)}
     parts = {f"part{n}/norm": [n, n] for n in range(40)}

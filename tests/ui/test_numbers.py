@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics.analysis import compare
 from tests.support import require
+from tests.support.cli import cli
 from tests.ui.jobs import LONG, SPIKE, SPIKE_AT, noisy
 from tests.ui.sweep import cells, chart, drag, hover, traces
 
@@ -143,6 +145,44 @@ def test_the_download_has_the_runs_of_the_filter_that_was_just_typed(page, site)
     for search, runs in (("wd=0", ["m0"]), ("WD=1", ["m10"]), ("wd=0.1 m1", ["m1"])):
         page.get_by_label("Search runs").fill(search)
         expect(page.locator("tbody a")).to_have_text(runs)
+
+
+def test_methods_over_tasks_are_those_of_compare_also_in_a_report(page, site):
+    result = compare(site.read().runs("tasks"), tasks="task", baseline="method=base")
+    ranking = page.get_by_label("Ranking")
+
+    def shows_the_result():
+        expect(ranking).to_contain_text(result.verdict)
+        for row, group in zip(cells(ranking), result.groups, strict=True):
+            assert row[2:4] == [group.params["method"], "3"]
+            shown = [float(n) for n in re.findall(r"[-+]?\d[\d.e-]*", " ".join(row[4:10]))]
+            figures = [n for each in (*group.tasks.values(), group) for n in (each.mean, each.sd)]
+            figures += [] if group.is_baseline else [group.gap, *group.gap_interval]
+            assert shown == pytest.approx(figures, rel=0.05)
+            assert shown[::2] == pytest.approx(figures[::2], rel=1e-3)
+
+    page.goto(f"{site.url}#job=tasks&view=sweep")
+    expect(ranking).to_contain_text('"Tasks" to task')
+    page.get_by_label("Tasks").select_option("task")
+    page.get_by_label("Baseline").select_option(label="method=base")
+    shows_the_result()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="LaTeX").click()
+    assert Path(download.value.path()).read_text() == result.to_latex()
+    page.get_by_role("link", name="Overview").click()
+    expect(page.get_by_label("Best configuration")).to_contain_text("mean over 3 tasks")
+
+    asked = "--job", "tasks", "--tasks", "task", "--baseline", "method=base"
+    cli("report", site.directory, *asked, "-o", "report.html")
+    page.goto(f"{Path('report.html').resolve().as_uri()}#view=sweep")
+    shows_the_result()
+
+
+def test_a_long_error_keeps_its_end_and_its_cause(page, site):
+    with pytest.raises(RuntimeError), mlmetrics.init("errors", "long", dir=site.directory):
+        raise RuntimeError("a line\n" * 400 + "the last line") from OSError("disk full")
+    page.goto(f"{site.url}#job=errors&view=run&id=errors/long")
+    expect(page.locator(".reason")).to_contain_text("the last line Caused by OSError: disk full")
 
 
 def test_runs_with_like_names_are_told_apart(page, site):

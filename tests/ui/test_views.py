@@ -214,7 +214,7 @@ def test_a_run_has_a_page_and_two_have_a_difference(page, url, reader):
     expect(page.locator("summary h2")).to_contain_text(["system"])
 
     page.goto(f"{url}#view=run&id=sweep/0.1-64-0")
-    expect(page.get_by_label("Attempts").locator("td:last-child")).to_have_text(["–", "12"])
+    expect(page.get_by_label("Attempts").locator("td:nth-child(4)")).to_have_text(["–", "12"])
 
     page.goto(f"{url}#view=runs&run=sweep/0.1-64-0&run=sweep/crashed")
     page.get_by_role("link", name="Difference").click()

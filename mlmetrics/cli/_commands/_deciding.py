@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterable
 
+from mlmetrics._model import where
 from mlmetrics.cli import _options, _select
 from mlmetrics.cli._errors import Failure
 from mlmetrics.cli._render.output import safe
@@ -30,6 +31,21 @@ def add_group_by(parser: argparse.ArgumentParser) -> None:
         help="a param or label that makes a configuration; may be repeated "
         "(default: the params that differ, but for seeds and those that only name a run)",
     )
+
+
+def add_tasks(parser: argparse.ArgumentParser) -> None:
+    about = "the param or label, or `job`, that names a run's task; compares on each, and over all"
+    parser.add_argument("--tasks", metavar="PARAM", help=about)
+    about = "give gaps to the configuration that passes a test such as method=a; may be repeated"
+    parser.add_argument("--baseline", action="append", type=_test, metavar="TEST", help=about)
+
+
+def _test(text: str) -> str:
+    try:
+        where.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def selected(args: argparse.Namespace) -> list[RunView]:

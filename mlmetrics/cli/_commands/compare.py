@@ -8,22 +8,27 @@ examples:
   mlmetrics compare -m test/accuracy --at val/loss
   mlmetrics compare --over fold --where 'lr<0.1'
   mlmetrics compare logs --each --stat iqm --group-by algorithm
+  mlmetrics compare --tasks dataset --baseline method=baseline --format latex > table.tex
 """
 
 from __future__ import annotations
 
 import argparse
 import math
+import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from mlmetrics._model.measures import is_bookkeeping
 from mlmetrics.analysis import Comparison, Estimate, Group, compare
 from mlmetrics.analysis._compare import CONFIDENCE, STATS
 from mlmetrics.analysis._overview import interest
+from mlmetrics.analysis._paper import FORMATS, runs_that_count
+from mlmetrics.analysis._results import LEFT_OUT
 from mlmetrics.cli import _options
 from mlmetrics.cli._commands import _deciding
 from mlmetrics.cli._render import format
-from mlmetrics.cli._render.output import print_json, safe
+from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.table import Cell, Column, table
 from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal
 
@@ -35,11 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _deciding.add_group_by(parser)
     _options.add_at(parser)
-    about = "the mean, or the interquartile mean with a bootstrap interval (default: mean)"
+    about = "the mean, or the interquartile mean, which ignores outliers (default: mean)"
     add("--stat", type=str.lower, choices=STATS, default="mean", help=about)
     about = f"of the intervals, and that the best is among those marked (default: {CONFIDENCE})"
     add("--confidence", type=_confidence, default=CONFIDENCE, metavar="LEVEL", help=about)
-    _options.add_json(parser)
+    _deciding.add_tasks(parser)
+    about = (
+        "a fold's test size over its training size, such as 0.25 for five folds "
+        "(default: the runs' label test_train_ratio, else for folds a cautious 1)"
+    )
+    add("--test-train-ratio", type=_ratio, metavar="X", help=about)
+    formats = parser.add_mutually_exclusive_group()
+    about = "print the table for a paper; the notes and the verdict go to standard error"
+    formats.add_argument("--format", type=str.lower, choices=tuple(FORMATS), help=about)
+    _options.add_json(formats)
     _options.add_event_options(parser)
 
 
@@ -54,13 +68,19 @@ def run(args: argparse.Namespace) -> int:
         stat=args.stat,
         confidence=args.confidence,
         at=args.at,
+        tasks=args.tasks,
+        baseline=args.baseline,
+        test_train_ratio=args.test_train_ratio,
     )
     if args.json:
-        groups = [
-            {**vars(group), "runs": list(map(_deciding.identity, group.runs))}
-            for group in comparison.groups
-        ]
-        print_json({**vars(comparison), "groups": groups})
+        print_json({**vars(comparison), "groups": list(map(_data, comparison.groups))})
+        return 0
+    if args.format:
+        paper = FORMATS[args.format](comparison)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(paper.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+        for text in (*comparison.notes, comparison.verdict):
+            note(text)
         return 0
     terminal = Terminal.detect()
     print(_heading(terminal, comparison))
@@ -71,6 +91,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _data(group: Group) -> dict[str, Any]:
+    tasks = {task: _data(each) for task, each in group.tasks.items()}
+    return {**vars(group), "runs": list(map(_deciding.identity, group.runs)), "tasks": tasks}
+
+
 def _heading(terminal: Terminal, comparison: Comparison) -> str:
     objective, at = comparison.objective, comparison.at
     value = f"each run's {objective.by} value"
@@ -79,6 +104,7 @@ def _heading(terminal: Terminal, comparison: Comparison) -> str:
     better = "lower" if objective.mode == "min" else "higher"
     runs = format.count(sum(len(group.runs) for group in comparison.groups), "run")
     over = f" over {', '.join(comparison.over)}" if comparison.over else ""
+    over += f" on {format.count(len(comparison.tasks), 'task')}" if comparison.tasks else ""
     counts = f"{runs} of {format.count(len(comparison.groups), 'configuration')}{over}"
     about = terminal.paint(safe(f"({value}; {better} is better)"), DIM)
     return f"{terminal.paint(safe(objective.metric), BOLD)}: {safe(counts)} {about}"
@@ -98,14 +124,23 @@ def _columns(comparison: Comparison) -> Iterator[Column]:
         ]
         numeric = all(type(value) in (int, float) for value in values)
         yield Column(name, cells, right=numeric, rank=1 + index / 10, least=10)
-    yield Column("n", [Cell(str(group.n)) for group in groups], right=True)
-    yield Column(comparison.stat, [_number(g.mean, g.sd) for g in groups], right=True)
+    yield Column("n", [Cell(runs_that_count(group)) for group in groups], right=True)
+    for index, task in enumerate(comparison.tasks):
+        cells = [_on_task(group.tasks[task]) for group in groups]
+        yield Column(task, cells, right=True, rank=1.9 + index / 1000, least=10)
+    heading = "mean" if comparison.tasks else comparison.stat
+    yield Column(heading, [_number(g.mean, g.sd) for g in groups], right=True)
     if any(group.sd is not None for group in groups):
         yield Column("sd", [_deviation(group.sd) for group in groups], right=True, rank=2)
     if any(group.interval for group in groups):
         header = f"{100 * comparison.confidence:g}% interval"
         yield Column(header, [_interval(group) for group in groups], right=True, rank=3)
-    for reason in ("failed", "diverged", "running", "missing"):
+    if comparison.baseline:
+        yield Column("gap", list(map(_gap, groups)), right=True, rank=0.6)
+        if any(group.gap_interval for group in groups):
+            header = f"{100 * comparison.confidence:g}% interval of gap"
+            yield Column(header, list(map(_gap_interval, groups)), right=True, rank=1.8)
+    for reason in LEFT_OUT:
         if any(counts := [getattr(group, reason) for group in groups]):
             style = RED if reason in ("failed", "diverged") else ""
             cells = [Cell(str(amount), style) if amount else _NOTHING for amount in counts]
@@ -121,7 +156,27 @@ def _other_metrics(groups: Sequence[Group]) -> list[str]:
 
 
 def _mark(group: Group) -> Cell:
-    return Cell("" if not group.contender else "*" if group.n > 1 else "?", GREEN)
+    return Cell("" if not group.contender else "*" if group.interval else "?", GREEN)
+
+
+def _on_task(group: Group) -> Cell:
+    """A task's contenders are marked too."""
+    mark = "*" if group.contender and group.interval else " "
+    return Cell(f"{_number(group.mean, group.sd).text}{mark}")
+
+
+def _gap(group: Group) -> Cell:
+    if group.gap is None:
+        return Cell("baseline", DIM) if group.is_baseline else _NOTHING
+    return Cell(_signed(group.gap))
+
+
+def _gap_interval(group: Group) -> Cell:
+    return Cell(" to ".join(map(_signed, group.gap_interval))) if group.gap_interval else _NOTHING
+
+
+def _signed(value: float) -> str:
+    return f"{'+' if value > 0 else ''}{format.number(value)}"
 
 
 def _number(value: float | None, sd: float | None = None) -> Cell:
@@ -149,6 +204,10 @@ def _estimate(estimate: Estimate | None, runs: int) -> Cell:
     spread = "" if estimate.sd is None else f" (sd {_deviation(estimate.sd).text})"
     fewer = f", n={estimate.n}" if estimate.n < runs else ""
     return Cell(f"{_number(estimate.mean, estimate.sd).text}{spread}{fewer}")
+
+
+def _ratio(text: str) -> float:
+    return _options.number(text, lambda value: 0 < value < math.inf, "above 0, as 0.25 is")
 
 
 def _confidence(text: str) -> float:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from mlmetrics._model import where
 from mlmetrics._model.objective import check_logged
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._wording import joined
@@ -25,6 +26,7 @@ from mlmetrics.cli._render.output import note
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _deciding.add_sweep_options(parser)
+    _deciding.add_tasks(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .html file to write")
     about = "also keep all params, labels, notes, errors' messages, provenance and locations"
@@ -48,8 +50,12 @@ def run(args: argparse.Namespace) -> int:
         raise Failure(_options.no_runs(reader, args))
     if args.metric:
         check_logged(runs, args.metric)
-    group_runs(runs, over := _deciding.names(args.over))  # It raises for an unknown param.
-    judged = {"metric": args.metric, "mode": args.mode, "by": args.by}
+    over = _deciding.names(args.over)
+    group_runs(runs, over, tasks=args.tasks)  # It raises for an unknown param.
+    for name in filter(None, [args.tasks, *(t.name for t in where.parse(args.baseline or ()))]):
+        if where.lookup(name, runs)[0] == "label" and not args.full_provenance:
+            raise UsageError(f"{name} is a label, which a report holds only with --full-provenance")
+    judged = {name: getattr(args, name) for name in ("metric", "mode", "by", "tasks", "baseline")}
     page = report(reader, runs, Query.of({**judged, "over": over}), whole=args.full_provenance)
     args.output.write_text(page, "utf-8")
     note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")

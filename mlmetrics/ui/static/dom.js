@@ -84,6 +84,17 @@ for (const name of ["mouseup", "dragend", "contextmenu"]) {
 }
 
 /**
+ * Downloads these texts as one file.
+ * @param {string} name
+ * @param {string[]} texts
+ */
+export function save(name, texts) {
+  const href = URL.createObjectURL(new Blob(texts, { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/**
  * Gives `parent` these children. Those that have not changed stay, so a live update does not close
  * a menu or clear selected text. The focus returns to the element with the same `data-key`.
  * @param {Element} parent

@@ -1,7 +1,7 @@
 // A comparison's configurations as a table, each with its runs' values and its interval drawn.
 
 import { h, svg } from "./dom.js";
-import { deviation, NOTHING, number } from "./format.js";
+import { count, deviation, NOTHING, number } from "./format.js";
 import * as selection from "./selection.js";
 import * as state from "./state.js";
 
@@ -50,20 +50,39 @@ function drawing({ mean, interval, values, contender }, [low, high]) {
   );
 }
 
-/** @param {Group} group */
-function mark({ contender, n }) {
+/** @param {Result} result */
+function mark({ contender, interval }) {
   if (!contender) return null;
-  const [text, title] =
-    n > 1 ? ["★", "Cannot be ruled out as the best"] : ["?", "One run, so its noise is unknown"];
+  const [text, title] = interval
+    ? ["★", "Cannot be ruled out as the best"]
+    : ["?", "One seed, so its noise is unknown"];
   return h("span", { class: "mark", role: "img", title, "aria-label": title }, text);
 }
 
 /** @param {Group} group */
 function leftOut(group) {
-  const reasons = /** @type {const} */ (["failed", "diverged", "running"]);
+  const reasons = /** @type {const} */ (["failed", "diverged", "incomplete", "pruned", "running"]);
   return reasons
     .filter((reason) => group[reason])
     .map((reason) => h("span", { class: `state ${reason}` }, `${group[reason]} ${reason}`));
+}
+
+/** @param {number | null} value */
+function signed(value) {
+  return `${value !== null && value > 0 ? "+" : ""}${number(value)}`;
+}
+
+/** @param {Result} result */
+function gapText({ gap, gap_interval }) {
+  return gap_interval ? `${signed(gap)} (${gap_interval.map(signed).join(" to ")})` : signed(gap);
+}
+
+/** @param {Result} result */
+function onTask(result) {
+  const { mean, sd, n, gap } = result;
+  const title = `${count(n, "run")}${gap === null ? "" : `, gap ${gapText(result)}`}`;
+  const spread = sd !== null && h("span", { class: "muted" }, ` ± ${deviation(sd)}`);
+  return h("td", { class: "number", title }, mark(result), " ", number(mean, sd), spread);
 }
 
 /**
@@ -95,6 +114,8 @@ export function ranking(comparison, groups, { brief = false } = {}) {
   const params = columns.map((column) => comparison.group_by[column]);
   const numeric = { class: "number" };
   const spread = groups.some((group) => group.sd !== null) && !brief;
+  const hasBaseline = comparison.groups.some((group) => group.is_baseline) && !brief;
+  const level = `${100 * comparison.confidence}% interval`;
   // Many params would push the results out of view.
   const isLate = params.length > 3;
   const names = params.map((name) => h("th", { class: "clip", title: name }, name));
@@ -106,11 +127,11 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     !isLate && names,
     more && h("th", { "aria-label": "Further params" }),
     h("th", numeric, "runs"),
-    h("th", numeric, comparison.stat),
-    spread && [
-      h("th", { class: "number spare" }, "sd"),
-      h("th", { class: "number spare" }, `${100 * comparison.confidence}% interval`),
-    ],
+    !brief && comparison.tasks.map((task) => h("th", { class: "number clip", title: task }, task)),
+    h("th", numeric, comparison.tasks.length ? "mean" : comparison.stat),
+    spread && h("th", { class: "number spare" }, "sd"),
+    hasBaseline && h("th", numeric, `gap (${level})`),
+    spread && !hasBaseline && h("th", { class: "number spare" }, level),
     h("th", { class: "drawing" }, direction(comparison.objective)),
     !brief && h("th", { "aria-label": "Runs that do not count" }),
     isLate && names,
@@ -134,12 +155,12 @@ export function ranking(comparison, groups, { brief = false } = {}) {
       h("td", {}, mark(group)),
       !isLate && values,
       more && h("td", { title: whole.join("\n") }, "…"),
-      h("td", numeric, h("a", link, group.n)),
+      h("td", numeric, h("a", link, group.counted)),
+      !brief && group.tasks.map(onTask),
       h("td", { class: "number strong" }, number(group.mean, group.sd)),
-      spread && [
-        h("td", { class: "number spare" }, deviation(group.sd)),
-        h("td", { class: "number spare" }, ends?.join(" to ") ?? NOTHING),
-      ],
+      spread && h("td", { class: "number spare" }, deviation(group.sd)),
+      hasBaseline && h("td", numeric, group.is_baseline ? "baseline" : gapText(group)),
+      spread && !hasBaseline && h("td", { class: "number spare" }, ends?.join(" to ") ?? NOTHING),
       h("td", { class: "drawing" }, drawing(group, range)),
       !brief && h("td", {}, leftOut(group)),
       isLate && values,

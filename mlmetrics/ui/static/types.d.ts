@@ -116,17 +116,33 @@ interface Drawn {
   limits: Curves["limits"];
 }
 
-interface Group {
-  params: (string | null)[];
-  runs: string[];
-  values: number[];
+/** A configuration's result, on one task or over all. */
+interface Result {
   n: number;
   mean: number | null;
   sd: number | null;
   interval: Range2 | null;
   contender: boolean | null;
+  gap: number | null;
+  gap_interval: Range2 | null;
+}
+
+interface Group extends Result {
+  name: string;
+  params: (string | null)[];
+  runs: string[];
+  values: number[];
+  /** One for each of the comparison's `tasks`. */
+  tasks: Result[];
+  /** The runs that count, on each task. */
+  counted: string;
+  is_baseline: boolean;
+  /** A test that makes it the baseline. */
+  test: string;
   failed: number;
   diverged: number;
+  incomplete: number;
+  pruned: number;
   running: number;
 }
 
@@ -136,6 +152,7 @@ interface Comparison {
   confidence: number;
   group_by: string[];
   over: string[];
+  tasks: string[];
   groups: Group[];
   lead: "clear" | "noise" | "unknown" | "alone";
   notes: string[];
@@ -154,7 +171,15 @@ interface RunDetail {
   params: [string, string][];
   labels: [string, string][];
   provenance: [string, string][];
-  attempts: { number: number; start: number; end: number; resume_step: number | null }[];
+  attempts: {
+    number: number;
+    start: number;
+    end: number;
+    resume_step: number | null;
+    last_step: number | null;
+    state: string | null;
+    error: { type: string; message: string } | null;
+  }[];
   metrics: {
     name: string;
     last: Value;
@@ -186,6 +211,7 @@ interface Answers {
   runs: Table | null;
   curves: Curves;
   compare: Comparison;
+  paper: { text: string };
   importance: Importances;
   run: RunDetail;
   diff: Difference;

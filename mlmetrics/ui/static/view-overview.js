@@ -44,6 +44,8 @@ function bestConfiguration({ rows }, comparison) {
   const [best] = groups;
   const ends = best.interval?.map((end) => number(end, best.sd)).join(" to ");
   const interval = ends ? `, ${100 * confidence}% interval ${ends}` : "";
+  const { length: tasks } = comparison.tasks;
+  const basis = tasks ? `mean over ${count(tasks, "task")}` : `${stat} of ${best.n} runs`;
   const only = best.runs.length === 1 && rows.find((row) => row.key === best.runs[0]);
   const params = group_by.flatMap((name, i) =>
     best.params[i] === null ? [] : [[name, best.params[i]]],
@@ -55,11 +57,7 @@ function bestConfiguration({ rows }, comparison) {
     h(
       "dl",
       { class: isLong ? "figures many" : "figures" },
-      result(
-        objective,
-        number(best.mean, best.sd),
-        best.n > 1 ? `${stat} of ${best.n} runs${interval}` : "",
-      ),
+      result(objective, number(best.mean, best.sd), best.n > 1 ? `${basis}${interval}` : ""),
       only && figure("run", parts.runLink(only)),
       params.map(([name, text]) => figure(name, text)),
     ),
@@ -194,7 +192,7 @@ export function overview() {
     ),
     update(latest) {
       table = latest;
-      question.update(state.scope(), table.version);
+      question.update({ ...state.scope(), ...state.pick("tasks", "baseline") }, table.version);
       showComparison();
       const [looks, chosen] = [selection.looks(table), selection.rows(table)];
       const shown = chosen.length < table.rows.length ? `${chosen.length} of ` : "";

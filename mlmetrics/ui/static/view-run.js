@@ -68,6 +68,21 @@ function metricRows(metrics) {
   ]);
 }
 
+/** @param {RunDetail["attempts"]} attempts */
+function attemptsCard(attempts) {
+  const rows = attempts.map(({ number: nth, start, end, resume_step, last_step, state, error }) => [
+    nth,
+    date(start),
+    duration(end - start),
+    number(resume_step),
+    number(last_step),
+    state && h("span", { class: `state ${state}` }, state),
+    error ? h("span", { title: error.message }, error.type) : "",
+  ]);
+  const headers = ["#", "started", ">duration", ">from step", ">to step", "state", ""];
+  return listing("Attempts", headers, rows);
+}
+
 /** @returns {View} */
 export function run() {
   const [top, cards] = [h("header"), h("div", { class: "details" })];
@@ -88,12 +103,6 @@ export function run() {
     const wanted = new Set(metrics);
     const values = pager.page(detail.metrics.filter((metric) => wanted.has(metric.name)));
     const headers = ["metric", ">last", ">step", ">best", ">at step"];
-    const tries = attempts.map(({ number: nth, start, end, resume_step }) => [
-      nth,
-      date(start),
-      duration(end - start),
-      number(resume_step),
-    ]);
     fill(top, heading(detail, table));
     fill(
       cards,
@@ -106,7 +115,7 @@ export function run() {
       listing("Params", [], detail.params),
       listing("Provenance", [], detail.provenance),
       listing("Labels", [], detail.labels),
-      tries.length > 1 && listing("Attempts", ["#", "started", ">duration", ">from step"], tries),
+      attempts.length > 1 && attemptsCard(attempts),
     );
     if (!pager.element.isConnected) cards.after(pager.element);
     const look = selection.looks(table).get(row.key) ?? selection.lookAt(table, 0, row.label);

@@ -1,6 +1,6 @@
 // The table of runs: sort, search, select and download.
 
-import { fill, h } from "./dom.js";
+import { fill, h, save } from "./dom.js";
 import * as format from "./format.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
@@ -148,12 +148,7 @@ async function download() {
     ask("csv", scope),
   ]);
   const [rows, byKey] = [table ? listed(table) : [], new Map(lines)];
-  const file = new Blob([first, ...rows.map((row) => byKey.get(row.key) ?? "")], {
-    type: "text/csv",
-  });
-  const href = URL.createObjectURL(file);
-  h("a", { href, download: "runs.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  save("runs.csv", [first, ...rows.map((row) => byKey.get(row.key) ?? "")]);
 }
 
 /** @returns {View} */
@@ -164,7 +159,7 @@ export function runs() {
   const [actions, status] = [h("span", { class: "actions" }), h("span", { class: "muted" })];
   /** @type {Row[]} */
   let rows = [];
-  const save = () => download().catch((error) => fill(status, format.sentence(error.message)));
+  const onclick = () => download().catch((error) => fill(status, format.sentence(error.message)));
   const toggleAll = (/** @type {{target: HTMLInputElement}} */ { target }) =>
     state.set(selection.only(target.checked ? rows.map((row) => row.key) : []));
   const bar = h("div", { class: "controls" }, search.element, status, actions);
@@ -197,7 +192,7 @@ export function runs() {
         looks.size === 2
           ? h("a", { class: "button", ...pair }, "Difference")
           : h("button", { type: "button", disabled: true, title: "Select two runs" }, "Difference"),
-        h("button", { type: "button", "data-key": "csv", onclick: save }, "Download CSV"),
+        h("button", { type: "button", "data-key": "csv", onclick }, "Download CSV"),
       );
       const box = h("input", {
         type: "checkbox",

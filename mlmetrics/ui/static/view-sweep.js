@@ -1,11 +1,11 @@
 // A sweep: the ranking of its configurations, which params matter, and parallel coordinates.
 
-import { fill, h } from "./dom.js";
-import { count } from "./format.js";
+import { fill, h, save } from "./dom.js";
+import { count, sentence, shortened } from "./format.js";
 import { Parallel } from "./parallel.js";
 import * as parts from "./parts.js";
 import { ranking } from "./ranking.js";
-import { Question, report } from "./source.js";
+import { ask, Question, report } from "./source.js";
 import * as state from "./state.js";
 
 const KEY =
@@ -26,11 +26,46 @@ function bars({ shares, notes, verdict }) {
   return [h("ul", { class: "shares" }, rows), h("p", {}, verdict), parts.notes(notes)];
 }
 
-/** @param {Table} table */
-function options({ params, metrics }) {
+const PAPER = [
+  ["Markdown", "md"],
+  ["LaTeX", "tex"],
+  ["CSV", "csv"],
+];
+const MOST_BASELINES = 200;
+
+function question() {
+  return { ...state.scope(), ...state.pick("group_by", "stat", "at", "tasks", "baseline") };
+}
+
+/** The table for a paper, as `mlmetrics compare --format` prints it. */
+function downloads() {
+  const status = h("span", { class: "muted" }, "Download the table");
+  const buttons = PAPER.map(([name, suffix]) => {
+    const onclick = () =>
+      ask("paper", { ...question(), format: name.toLowerCase() }).then(
+        ({ text }) => save(`comparison.${suffix}`, [text]),
+        (error) => fill(status, sentence(error.message)),
+      );
+    return h("button", { type: "button", "data-key": suffix, onclick }, name);
+  });
+  return h("div", { class: "controls" }, status, buttons);
+}
+
+/**
+ * @param {Table} table
+ * @param {Group[]} groups
+ */
+function options({ params, metrics }, groups) {
+  const chosen = state.get("baseline");
+  /** @type {[string, string][]} */
+  const baselines = groups
+    .filter((group, index) => group.is_baseline || (group.n && index < MOST_BASELINES))
+    .map((group) => [group.is_baseline ? chosen : group.test, shortened(group.name, 60)]);
   return [
     parts.menu("Repeats over", "over", [["", "seed"], ...params.filter((name) => name !== "seed")]),
     parts.menu("Group by", "group_by", [["", "all that differ"], ...new Set([...params, "run"])]),
+    parts.menu("Tasks", "tasks", [["", "none"], ...new Set([...params, "job"])]),
+    parts.menu("Baseline", "baseline", [["", "none"], ...baselines]),
     parts.menu("Statistic", "stat", [
       ["", "mean"],
       ["iqm", "interquartile mean"],
@@ -44,6 +79,7 @@ export function sweep() {
   const controls = h("div", { class: "controls", hidden: Boolean(report) });
   const ranked = h("section", { class: "card whole", "aria-label": "Ranking" });
   const matter = h("section", { class: "card", "aria-label": "Importance" });
+  const paper = downloads();
   const parallel = new Parallel();
   const lines = parts.card("Parallel coordinates", parallel.element);
   const comparison = new Question("compare", show);
@@ -54,8 +90,10 @@ export function sweep() {
 
   function show() {
     const { answer } = comparison;
+    fill(controls, options(table, answer?.groups ?? []));
     const over = answer?.over.length ? ` over ${answer.over.join(", ")}` : "";
-    const about = answer && `${count(answer.groups.length, "configuration")}${over}`;
+    const on = answer?.tasks.length ? ` on ${count(answer.tasks.length, "task")}` : "";
+    const about = answer && `${count(answer.groups.length, "configuration")}${over}${on}`;
     ranked.setAttribute("aria-busy", String(comparison.pending));
     fill(
       ranked,
@@ -66,6 +104,7 @@ export function sweep() {
             ranking(answer, pager.page(answer.groups)),
             pager.element,
             parts.notes([...answer.notes, KEY]),
+            !report && paper,
           ]
         : parts.waiting(comparison),
     );
@@ -81,10 +120,8 @@ export function sweep() {
     element: h("div", {}, controls, h("div", { class: "sweep" }, ranked, matter, lines)),
     update(latest) {
       table = latest;
-      fill(controls, options(table));
-      const scope = state.scope();
-      comparison.update({ ...scope, ...state.pick("group_by", "stat", "at") }, table.version);
-      importance.update(scope, table.ended);
+      comparison.update(question(), table.version);
+      importance.update(state.scope(), table.ended);
       show();
     },
   };
