@@ -329,3 +329,17 @@ def test_tags_filter_as_a_set():
     due = {"tags=base": "ac", "tags!=base": "bd", "tags=base,gpu": "a", "label.tags='gpu'": "a"}
     for test, ids in due.items():
         assert "".join(run.run_id for run in mlmetrics.read().runs(where=test)) == ids, test
+
+
+def test_resume_from_goes_back_to_a_step_unless_metrics_have_steps_of_their_own():
+    with wandb.init(id="a", config={"lr": 1}) as run:
+        for loss in (5, 4, 0, 0):
+            run.log({"loss": loss})
+    with wandb.init(resume_from="a?_step=1") as run:
+        assert (run.id, run.step, run.config.lr, run.summary["loss"]) == ("a", 2, 1, 4)
+        run.define_metric("score", step_metric="tokens")
+        run.log({"loss": 3, "score": 1, "tokens": 900})
+    for moment, cause in (("a?_step=0", "'score'"), ("b?_step=0", "no run"), ("a", "must be like")):
+        with pytest.raises(wandb.UsageError, match=cause):
+            wandb.init(resume_from=moment)
+    assert history("a") == [(0, 5), (1, 4), (2, 3)]

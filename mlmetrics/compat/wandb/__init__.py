@@ -1,7 +1,7 @@
 """wandb's interface for logging, recorded by mlmetrics: `from mlmetrics.compat import wandb`.
 
-Under `mlmetrics run --wandb`, `import wandb` gives this module. docs/migrating.md says what
-differs. Nothing here imports wandb or contacts its servers.
+Under `mlmetrics run --wandb`, `import wandb` gives this module. docs/reference/migrating.md says
+what differs. Nothing here imports wandb or contacts its servers.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ _started_by = 0  # The process that has called `init()`. A forked child may star
 __version__ = "0.32.0"
 
 _NEEDS_SERVER = ("agent", "controller", "sweep")
-_CHANGES_WHAT_IS_RECORDED = ("fork_from", "resume_from")
+_CHANGES_WHAT_IS_RECORDED = ("fork_from",)
 
 
 def init(
@@ -134,6 +134,8 @@ def init(
         primary = given.x_primary if given.x_primary is not None else env("WANDB_X_PRIMARY")
         is_primary = primary is None or parse_bool(primary, "x_primary")
         started = _start.start_shared(open_run, project, id, is_primary=is_primary)
+    elif moment := setting(others.get("resume_from"), "resume_from", "RESUME_FROM"):
+        started = _start.rewind(open_run, project, moment)
     else:
         resume = "auto" if resume is True else setting(resume, "resume", "RESUME")
         started = _start.start(open_run, project, id, resume)
@@ -229,7 +231,7 @@ wandb_sdk = sys.modules[f"{__name__}.sdk"]
 def __getattr__(name: str) -> Any:
     if name in _unsupported.UNSUPPORTED:
         return _unsupported.Placeholder(name)
-    advice = "; it needs wandb's servers, see docs/migrating.md" if name in _NEEDS_SERVER else ""
+    advice = "; it needs wandb's servers, so use a tuner" if name in _NEEDS_SERVER else ""
     raise AttributeError(f"mlmetrics.compat.wandb has no {name!r}{advice}")
 
 

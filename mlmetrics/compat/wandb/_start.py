@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from mlmetrics._util.env import default_root, env
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.threads import wait_until
 from mlmetrics.compat.wandb._recorder import Recorder
-from mlmetrics.compat.wandb.errors import UsageError
+from mlmetrics.compat.wandb.errors import UnsupportedError, UsageError
 
 # How long a process in shared mode waits for another one to open the run.
 _OPENING = 30.0
@@ -50,6 +51,29 @@ def start(open_run: Opener, job: str | None, run_id: str | None, resume: Any) ->
     # As in wandb, an id that is used again without `resume` starts that run's history anew.
     run = open_run(earlier.job, earlier.run_id, resume_step=None if resume else -1)
     return _started(run, earlier if resume else None)
+
+
+def rewind(open_run: Opener, job: str | None, moment: str) -> Started:
+    """For `resume_from`: resume a run after one of its steps, and supersede the later rows."""
+    run_id, step = parse_moment(moment, "resume_from")
+    if not (earlier := _find(job, run_id)):
+        raise UsageError(f"resume_from: there is no run {run_id!r} in {default_root()}")
+    before = Recorder(files.run_directory(default_root(), earlier.job, earlier.run_id))
+    if own := [name for note in before.notes() for name in note.get("own_steps", ())]:
+        raise UnsupportedError(
+            f"resume_from cannot tell which points of {own[0]!r} to keep, as that metric is not "
+            "at wandb's steps; use resume='must', or another id"
+        )
+    started = _started(open_run(earlier.job, earlier.run_id, resume_step=step), earlier)
+    started.recorder.note(step=step + 1)
+    return started
+
+
+def parse_moment(moment: object, option: str) -> tuple[str, int]:
+    """The run id and the step of wandb's `ID?_step=N`."""
+    if not (found := re.fullmatch(r"([^?]+)\?_step=(\d{1,15})", str(moment))):
+        raise UsageError(f"{option} must be like 'abc123?_step=200', not {moment!r}")
+    return found[1], int(found[2])
 
 
 def start_shared(open_run: Opener, job: str | None, run_id: str, *, is_primary: bool) -> Started:
