@@ -46,6 +46,7 @@ class MethodPatch:
                 setattr(self._owner, self._name, top._method)
             else:
                 delattr(self._owner, self._name)
+            top._call = top._method  # or a cycle would keep the owner in memory
             top = vars(self._owner).get(self._name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,3 +62,40 @@ class MethodPatch:
         if self._listen:
             self._listen(result, *arguments, **options)
         return result
+
+
+class OneCall:
+    """Replaces the next call of an object's function by `around(function, *arguments)`.
+
+    It removes itself as it is called, so nothing is left on the object after an exception.
+    """
+
+    def __init__(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        self._attributes, self._name = vars(owner), name
+        self.around, self.original = around, getattr(owner, name)
+        self._attributes[name] = self
+
+    def __call__(self, *arguments: Any) -> Any:
+        self._attributes[self._name] = self.original
+        return self.around(self.original, *arguments)
+
+    @staticmethod
+    def remove_all(owner: object, name: str) -> None:
+        """Remove those that were never called."""
+        while isinstance(patch := vars(owner).get(name), OneCall):
+            vars(owner)[name] = patch.original
+
+
+def watch_functions(
+    functions: list[Callable[..., Any]], on_error: Callable[..., None], *, but: object
+) -> None:
+    """Make a framework's list of callbacks call `on_error(error, *arguments)` when one raises."""
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except BaseException as error:
+            on_error(error, *arguments)
+            raise
+
+    functions[:] = [each if each is but else partial(call, each) for each in functions]

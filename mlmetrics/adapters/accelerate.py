@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import mlmetrics
-from mlmetrics._core.handle import existing_run, live_of
 from mlmetrics._util.log import logger, needs
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("accelerate", "accelerate", __name__):
@@ -44,7 +44,7 @@ class MetricsTracker(tracking.GeneralTracker):
         return self._run or self.start()
 
     def start(self) -> mlmetrics.Run:
-        run = existing_run()
+        run = EpochTracker().existing_run
         if run is not None and run in _started:
             logger.warning(
                 "Run %r had no end_training(), and is recorded as finished. If an exception ended "
@@ -67,7 +67,7 @@ class MetricsTracker(tracking.GeneralTracker):
         run, self._run = self._run, None
         if run and run in _started:
             if error := sys.exc_info()[1]:  # `end_training` is in a `finally` or an `except`
-                live_of(run).outcome.fail(error)
+                EpochTracker(run=run).fail(error)
             run.finish()
 
 

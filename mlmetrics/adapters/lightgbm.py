@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-from mlmetrics._host.patches import MethodPatch
+from mlmetrics._host.frames import caller_locals
+from mlmetrics._host.patches import watch_functions
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.boosting import BoostingCallback, Result, Rounds
-from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
 from mlmetrics.adapters._common.versions import warn_if_old
 
@@ -42,53 +41,37 @@ class MetricsCallback(BoostingCallback):
             before.append(self._begin)
         return 25
 
-    def _begin(self, env: Any, *, after_round: bool = False) -> _Training:
-        training: _Training | None = self._thread.training
+    def _begin(self, env: Any) -> _Training:
+        training: _Training | None = self._thread.get("training")
         if training is None or training.model() is not env.model:
-            first = env.iteration + int(after_round)
-            training = self._thread.training = _Training(self._new_rounds(), env, self, first)
+            training = _Training(Rounds(self._options, self._sets), env, self)
+            self._thread["training"] = training
         return training
 
     def __call__(self, env: Any) -> None:
         # LightGBM calls it after each round, and has no event for the start or the end.
-        training = self._begin(env, after_round=True)
+        training = self._begin(env)
         training.end_round(env)
-        if training.rounds.tracker.should_stop():
-            training.close()
+        if (tracker := training.rounds.tracker).should_stop():
+            tracker.close()
             results = env.evaluation_result_list or []
             raise lightgbm.callback.EarlyStopException(env.iteration, results)
         if env.iteration + 1 == env.end_iteration:
-            training.close()
+            tracker.close()
 
 
 class _Training:
     """One call of `train` or `cv`."""
 
-    def __init__(
-        self, rounds: Rounds, env: Any, callback: MetricsCallback, timed_from: int
-    ) -> None:
+    def __init__(self, rounds: Rounds, env: Any, callback: MetricsCallback) -> None:
         self.rounds, self.model = rounds, weakref.ref(env.model)
         self._step = env.iteration
-        # Another callback may end training by raising, which is seen only by wrapping it.
+        # Early stopping ends training by an exception, which other callbacks never see.
         callbacks = caller_locals("lightgbm", "train", "cv").get("callbacks_after_iter") or []
-        for index, other in enumerate(callbacks):
-            if other is not callback:
-                callbacks[index] = partial(self._call_other, other)
+        watch_functions(callbacks, self._callback_raised, but=callback)
         function = "cv" if isinstance(env.model, lightgbm.CVBooster) else "train"
-        # The user's objective and metrics are called in these.
-        watched = (
-            ("update", "eval_train", "eval_valid") if callbacks and function == "train" else ()
-        )
-        self._patches = [
-            MethodPatch(env.model, name, on_error=self.close, compiled=False) for name in watched
-        ]
-        rounds.start(
-            env.model,
-            env.params,
-            range(env.iteration, env.end_iteration),
-            timed_from=timed_from,
-            within=function if callbacks else None,
-        )
+        to_add = range(env.iteration, env.end_iteration)
+        rounds.start(env.model, env.params, to_add, within=function if callbacks else None)
 
     def end_round(self, env: Any) -> None:
         self._step = env.iteration + 1
@@ -97,22 +80,12 @@ class _Training:
             self.rounds.rates["learning_rate"] = rate
         self.rounds.record(self._step, map(_result, env.evaluation_result_list or []))
 
-    def close(self, error: BaseException | None = None) -> None:
-        while self._patches:
-            self._patches.pop().remove()
-        if self.rounds.tracker.binding.bound:
-            self.rounds.close(error)
-        elif error:
+    def _callback_raised(self, error: BaseException, env: Any) -> None:
+        if self._step <= env.iteration:  # it comes before this package's
+            self.end_round(env)
+        if not isinstance(error, lightgbm.callback.EarlyStopException):
             self.rounds.tracker.fail(error)
-
-    def _call_other(self, callback: Callable[[Any], None], env: Any) -> None:
-        try:
-            callback(env)
-        except BaseException as error:
-            if self._step <= env.iteration:  # it comes before this package's
-                self.end_round(env)
-            self.close(None if isinstance(error, lightgbm.callback.EarlyStopException) else error)
-            raise
+        self.rounds.tracker.close()
 
 
 def _result(result: Sequence[Any]) -> Result:

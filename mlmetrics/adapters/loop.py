@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from typing_extensions import Unpack
 
+from mlmetrics._host.loops import ForLoop
+from mlmetrics._model.names import PHASES
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics._util.checks import whole
+from mlmetrics.adapters._common import gloo
 from mlmetrics.adapters._common.batch import batch_size
-from mlmetrics.adapters._common.loop_state import LoopState
 from mlmetrics.adapters._common.means import hold
 from mlmetrics.adapters._common.options import AdapterOptions, step_count
-from mlmetrics.adapters._common.passes import Epochs, Pass, PassState, length_of
-from mlmetrics.adapters._common.unwinding import on_exception
+from mlmetrics.adapters._common.passes import Cycle, Epochs, Pass, PassState, length_of
+from mlmetrics.adapters._common.picklable import Picklable
+from mlmetrics.adapters._common.ranks import torch_distributed
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 __all__ = ["Loop"]
 
@@ -28,7 +31,7 @@ _RATES = ("learning_rate", "lr")
 _STUCK_BATCHES = 1000
 
 
-class Loop(LoopState):
+class Loop(Picklable):
     """Wraps a loop's iterables, and turns what it logs for each batch into the standard metrics.
 
         loop = Loop()
@@ -43,6 +46,8 @@ class Loop(LoopState):
     docs/metrics.md describes the options that all adapters share.
     """
 
+    _UNDER_WAY = ("_tracker", "_rates", "_ranks", "_open", "_cycle", "_updates")
+
     def __init__(
         self,
         *,
@@ -53,17 +58,57 @@ class Loop(LoopState):
         distributed: bool = False,
         **options: Unpack[AdapterOptions],
     ) -> None:
+        super().__init__(**options)
         # None in a subclass that learns of steps from an optimizer.
         self._batches_per_step: int | None = whole(batches_per_step, "batches_per_step", 1)
         self._accumulated = 0
         self._distributed = distributed
-        self._set_up(options, step, epoch, tokens)
+        self._loaded: Mapping[str, Any] | None = None  # the run's state, to resume from
+        self._set_up(step, epoch, tokens)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the settings and the position, but not a training under way."""
+        state = super().__getstate__()
+        state["attributes"]["_position"] = self.step, self.epoch, self.tokens
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._loaded = None
+        super().__setstate__(state)
+        self._set_up(*vars(self).pop("_position"))
+
+    @property
+    def step(self) -> int:
+        """Optimizer updates completed."""
+        return self._tracker.step
+
+    @property
+    def epoch(self) -> int:
+        """Epochs completed."""
+        return self._tracker.epoch
+
+    @property
+    def tokens(self) -> int:
+        """Tokens given to `count_tokens`, on all ranks."""
+        return self._tracker.tokens
+
+    def state_dict(self) -> dict[str, Any]:
+        """What to save with a checkpoint. It is small, and JSON-serialisable."""
+        state = self._loaded or (self._tracker.state_dict() if self._has_started else None)
+        return {"step": self.step, "epoch": self.epoch, "tokens": self.tokens, "run": state}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from what `state_dict` gave. The run then goes on even on an empty disk."""
+        if not self._open:
+            self._tracker.close()
+            self._loaded = state.get("run")
+        self._move_to(state["step"], state["epoch"], state["tokens"])
 
     def epochs(self, count: int | None = None) -> Iterator[int]:
         """Like `range(loop.epoch, count)`, endless without a count, until a stop rule fires."""
         end = None if count is None else whole(count, "count", 0)
         indices = itertools.count(self.epoch) if end is None else range(self.epoch, end)
-        return Epochs(self._watched(partial(self._epochs, iter(indices), end)), indices, None)
+        return Epochs(partial(self._epochs, iter(indices), end), indices, None)
 
     @overload
     def steps(self, total: int) -> Pass[int]: ...
@@ -75,12 +120,12 @@ class Loop(LoopState):
         It yields `batches`, starting again when they run out, or without them `loop.step`.
         """
         end = whole(total, "total", 0)
-        return Pass(self._watched(partial(self._steps, end, batches)), range(self.step, end), None)
+        return Pass(partial(self._steps, end, batches), range(self.step, end), None)
 
     def train(self, batches: Iterable[T], *, steps: int | None = None) -> Pass[T]:
         """One epoch: all of `batches`, or `steps` updates from where the last epoch left them."""
         limit = step_count(steps, "steps")
-        return Pass(self._watched(partial(self._train, batches, limit)), batches, limit)
+        return Pass(partial(self._train, batches, limit), batches, limit)
 
     def val(
         self, batches: Iterable[T], *, name: str | None = None, steps: int | None = None
@@ -106,21 +151,30 @@ class Loop(LoopState):
         """Give the current batch's means. Outside a pass, values are recorded as they are.
 
         `n` overrides the inferred batch size. `weight` (tokens, say) weights the means, and
-        defaults to `n`.
+        defaults to `n`. A name of another phase, such as "val/loss" in training, is recorded as it
+        is.
         """
         if mapping is not None and isinstance(mapping, Mapping):
             metrics = dict(flatten_values(mapping)) | metrics
         elif mapping is not None:
-            self._binding.warn(
+            self._tracker.warn(
                 f"loop.log() takes a mapping or keywords, as in loop.log(loss=loss), so a "
                 f"{type(mapping).__name__} was left out."
             )
         if not self._open:
-            self._log_outside_pass(metrics)
+            # Not `_start`, which waits for the other ranks: they may not be making this call.
+            if not self._tracker.active:
+                self._tracker.close()
+            self._tracker.log(metrics)
             return
         current = self._open[-1]
-        current.logged = True
         with self._tracker.guard:
+            for name in metrics:
+                if type(name) is str and "/" in name:
+                    if not (metrics := self._of_pass(current, metrics)):
+                        return
+                    break
+            current.logged = True
             if n is not None:
                 if current.by_steps:
                     self._count_part(current, metrics)
@@ -133,7 +187,7 @@ class Loop(LoopState):
             if weight is None:
                 weight = current.size if n is None else n
             if weight is None and not current.counter:
-                self._binding.warn(
+                self._tracker.warn(
                     "The size of a batch could not be told from it, so all batches weigh the "
                     "same. Pass it, as in loop.log(loss=loss, n=32)."
                 )
@@ -144,7 +198,7 @@ class Loop(LoopState):
         if self._open and not self._open[-1].training:
             return  # so that one function may serve training and validation
         if self._lacks_tokens:
-            self._binding.warn(
+            self._tracker.warn(
                 "This loop resumes without its count of tokens, so tokens_seen starts from 0. Save "
                 "loop.tokens with the checkpoint, and pass it to Loop as tokens=."
             )
@@ -157,39 +211,113 @@ class Loop(LoopState):
             current.sized.clear()
         current.sized.update(metrics)
 
-    def _log_outside_pass(self, metrics: Mapping[str, Any]) -> None:
-        # Not `_start`, which waits for the other ranks: they may not be making this call.
-        self._leave_ended_run()
-        idle = not self._binding.bound
-        if idle:
-            self._binding.bind(self.step, training=False)
-        self._tracker.log(metrics)
-        if idle:
-            self._binding.release()
+    def _of_pass(self, current: PassState, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """The metrics of the open pass, less its scope. Those of another phase are recorded now."""
+        own, others = {}, {}
+        for name, value in metrics.items():
+            word, _, metric = name.partition("/") if isinstance(name, str) else ("", "", "")
+            if not (metric and word in PHASES):
+                own[name] = value
+            elif current.scope.startswith(PHASES[word]):
+                own[metric.removeprefix(current.scope.partition("/")[2])] = value
+            else:
+                others |= self._tracker.named({metric: value}, scope=PHASES[word] + "/")
+        self._tracker.log_named(others)
+        return own
 
-    def _watched(self, iterate: Callable[[], Iterator[T]]) -> Callable[[], Iterator[T]]:
-        """`iterate`, which fails the run if an exception ends its `for` loop."""
+    def _set_up(self, step: int, epoch: int, tokens: int) -> None:
+        self._rates = {}
+        self._tracker = EpochTracker(rates=self._rates.copy, **self._options)
+        self._move_to(step, epoch, tokens)
+        self._ranks: gloo.Ranks | None = None
+        self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
+        self._cycle = Cycle()
+        self._has_started = False
+        self._in_outer_loop = False  # of `epochs()` or `steps()`, which ends the training
+        self._epochs_left: int | None = None
+        self._total = 0  # the steps that the run has been told to expect
 
-        def outermost() -> Generator[T, None, None]:
-            earlier = sys.exc_info()[1]
-            try:
-                yield from iterate()
-            except GeneratorExit:
-                if not (self._open or self._in_epochs):
-                    on_exception(self._fail, earlier)
-                raise
-            except BaseException as error:
-                if self._binding.last_run and not (self._open or self._in_epochs):
-                    self._fail(error)
-                raise
+    def _move_to(self, step: int, epoch: int, tokens: int) -> None:
+        self._tracker.step = whole(step, "step", 0)
+        self._tracker.epoch = whole(epoch, "epoch", 0)
+        self._tracker.tokens = whole(tokens, "tokens", 0)
+        self._lacks_tokens = self.step > 0 and not tokens
 
+    def _model(self) -> object:
+        """What is trained, as far as that is known. It tells one training from another."""
+        return self
+
+    def _describe(self) -> None:
+        """For a subclass that knows of hyper-parameters."""
+
+    def _start(self, *, training: bool) -> None:
+        tracker = self._tracker
+        self._wait_for_ranks()
+        if (tracker.active or self._open) and (tracker.is_training or not training):
+            return
+        if (group := torch_distributed()) and group.get_world_size() > 1:
+            tracker.set_rank(group.get_rank(), group.get_world_size())
+        self._ranks = gloo.connect() if self._distributed else None
+        advice = (
+            "Call torch.distributed.init_process_group() before the loop."
+            if self._distributed
+            else "Pass distributed=True to Loop."
+        )
+        gather, model = self._ranks.gather if self._ranks else None, self._model()
+        if not (training or self.step or model is self):
+            tracker.run_for(model, from_scratch=True)  # a baseline, of a training still to come
+        how: dict[str, Any] = {"gather": gather, "advice": advice, "state": self._loaded}
+        tracker.start(self.step, training=training, model=model, **how)
+        self._has_started = True
+        if self._ranks:
+            tracker.at_close(self._ranks.before_finish)
+            tracker.before_run_ends = self._ranks.before_finish
+        if training:
+            self._total, self._loaded = 0, None
+            with tracker.guard:
+                self._describe()
+
+    def _wait_for_ranks(self) -> None:
+        if self._ranks:
+            self._ranks.join()
+
+    def _should_stop(self) -> bool:
+        return self._tracker.should_stop() and not (self._ranks and self._ranks.lost)
+
+    def _expect(self, total: int) -> None:
+        if total and total != self._total:
+            self._total = total
+            self._tracker.describe(total_steps=total)
+
+    def _close(self) -> None:
+        self._in_outer_loop, self._epochs_left = False, None
+        self._wait_for_ranks()
+        self._should_stop()  # so that a rule that fires on the last epoch counts too
+        self._tracker.close()
+
+    def _training_was_left(self, is_clean: bool, error: BaseException | None) -> None:
+        """After a `break` or an exception, when other ranks may not answer."""
+        self._in_outer_loop, self._epochs_left = False, None
+        if error is not None:
+            self._tracker.fail(error)
+        if not self._open:  # or a variable holds a pass, which may go on
+            self._tracker.close()
+
+    def _pass_was_left(self, left: PassState, is_clean: bool, error: BaseException | None) -> None:
+        if left.closed:
+            return
+        depth = self._open.index(left)
+        if is_clean and (left.batches or left.logged):
+            left.complete, left.even = not (left.training and self._should_stop()), False
+        self._close_passes(depth, is_explained=is_clean or error is not None)
         # What leaves an inner loop may be caught within the outer one.
-        return lambda: iterate() if self._open or self._in_epochs else outermost()
+        if error is not None and not (depth or self._in_outer_loop):
+            self._tracker.close(error=error)
 
     def _epochs(self, indices: Iterator[int], end: int | None) -> Generator[int, None, None]:
         self._start(training=True)
-        self._in_epochs = True
-        try:
+        self._in_outer_loop = True
+        with ForLoop(self._training_was_left):
             for index in indices:
                 if self._should_stop():
                     break
@@ -200,27 +328,20 @@ class Loop(LoopState):
                 self._wait_for_ranks()
                 if end is not None and self.epoch > index:
                     self._expect(self.step + (end - index - 1) * (self.step - first))
-        except GeneratorExit:
-            self._leave()
-            raise
-        finally:
-            self._in_epochs, self._epochs_left = False, None
         self._close()
 
     def _steps(self, total: int, batches: Iterable[Any] | None) -> Generator[Any, None, None]:
         self._close_passes(0)
         self._start(training=True)
+        self._in_outer_loop = True
         self._expect(total)
         if batches is None:
-            batches = iter(lambda: self.step, None)
-        try:
+            batches = iter(partial(getattr, self._tracker, "step"), None)
+        with ForLoop(self._training_was_left):
             if self.step < total:
                 yield from self._train(batches, total - self.step, by_steps=True)
-        except GeneratorExit:
-            self._leave()
-            raise
         if self.step < total and not self._should_stop():
-            self._binding.warn(
+            self._tracker.warn(
                 f"The batches ran out at step {self.step} of {total}. A generator can be read only "
                 "once: give loop.steps() a loader, or a generator without an end."
             )
@@ -231,58 +352,48 @@ class Loop(LoopState):
     ) -> Generator[T, None, None]:
         self._close_passes(0)
         self._start(training=True)
-        tracker, first, count = self._tracker, self.step, 0
+        tracker, first = self._tracker, self.step
         length = None if steps else length_of(batches)
         even = tracker.begin_epoch(steps or length, by_steps=by_steps)
-        current = PassState(training=True, even=even, by_steps=by_steps)
-        self._open.append(current)
+        self._open.append(current := PassState("train/", even=even, by_steps=by_steps))
         if self._epochs_left and not self._total and (known := steps or length):
             # A guess if an optimizer accumulates, which the end of this epoch corrects.
             per_step = 1 if steps else self._batches_per_step or 1
             self._expect(first + self._epochs_left * known // per_step)
-        try:
-            if self._should_stop():
-                if not self._in_epochs:
-                    tracker.binding.warn_if_stopped()
-                return
-            if self._left_early:
-                self._binding.warn(
-                    "loop.train() was left before its end, so that epoch has no train/ means and "
-                    "is not counted. To use only some batches, pass steps= to it."
-                )
+        if self._should_stop():
+            if not self._in_outer_loop:
+                tracker.warn_if_stopped()
+            return self._close_passes(0)
+        with ForLoop(partial(self._pass_was_left, current)):
             for batch in self._cycle.over(batches) if steps else batches:
                 self._enter(current, batch)
                 yield batch
                 if current.closed:
-                    return
+                    return None
                 if len(self._open) > 1:
                     self._close_passes(1)
-                count += 1
+                current.batches += 1
                 current.in_batch = False
-                tracker.advance(self._binding.step, current.size)
-                if steps and self.step - first >= steps:
+                tracker.advance(tracker.step, current.size)
+                if steps and tracker.step - first >= steps:
                     break
-                if steps and count == _STUCK_BATCHES:
+                if steps and current.batches == _STUCK_BATCHES:
                     self._warn_if_no_step_since(first)
-                if self._should_stop() and count != length:
-                    return
-            current.complete = count > 0 or self._ranks is not None
+                if self._should_stop() and current.batches != length:
+                    return self._close_passes(0)
+            current.complete = current.batches > 0 or self._ranks is not None
             if not (current.complete or by_steps):
-                self._binding.warn(
+                tracker.warn(
                     "loop.train() got no batches. A generator can be read only once: make a new "
                     "one for each epoch."
                 )
-            elif count > 1:
+            elif current.batches > 1:
                 self._warn_if_no_step_since(first)
-            if current.complete:
-                self._recover()
-        finally:
-            if not current.closed:
-                self._close_passes(0)
+            return self._close_passes(0)
 
     def _warn_if_no_step_since(self, step: int) -> None:
         if self.step == step and self._batches_per_step is None:
-            self._binding.warn(
+            self._tracker.warn(
                 f"The optimizer took no step in a whole epoch or in {_STUCK_BATCHES:,} batches, so "
                 "the step does not advance. Give Loop the optimizer whose step() the loop calls."
             )
@@ -299,7 +410,7 @@ class Loop(LoopState):
     def _count_batch(self, change: int) -> None:
         if self._batches_per_step:
             steps, self._accumulated = divmod(self._accumulated + change, self._batches_per_step)
-            self._binding.step += steps
+            self._tracker.step += steps
 
     def _evaluation(
         self, phase: str, batches: Iterable[T], name: str | None, steps: int | None
@@ -309,44 +420,37 @@ class Loop(LoopState):
             self._close_passes(depth)
             self._start(training=False)
             self._tracker.begin_pass(phase, name)
-            current = PassState(training=False)
-            self._open.append(current)
-            try:
+            self._open.append(current := PassState(f"{phase}/{name}/" if name else f"{phase}/"))
+            with ForLoop(partial(self._pass_was_left, current)):
                 for batch in itertools.islice(batches, steps):
                     self._enter(current, batch)
                     yield batch
                     if current.closed:
                         return
+                    current.batches += 1
                 current.complete = True
-            finally:
-                if not current.closed:
-                    self._close_passes(depth)
+                self._close_passes(depth)
 
         length = length_of(batches)
-        return Pass(
-            self._watched(iterate), batches, min(steps, length) if steps and length else steps
-        )
+        return Pass(iterate, batches, min(steps, length) if steps and length else steps)
 
-    def _close_passes(self, depth: int) -> None:
-        """Close the passes beyond `depth`. A `break` does not, if the iterator is still held."""
+    def _close_passes(self, depth: int, *, is_explained: bool = False) -> None:
+        """Close the passes beyond `depth`. A `break` does not, if a variable holds the iterator."""
         while len(self._open) > depth:
             current = self._open.pop()
             current.closed = True
+            if current.in_batch and not (current.complete or current.by_steps or is_explained):
+                self._tracker.warn(
+                    f"A pass has no {current.scope} means: a variable held its iterator, so a "
+                    "break could not be told from an exception. Write enumerate() or zip() in the "
+                    "for statement itself, or pass steps= to use only some batches."
+                )
             if current.training:
                 self._end_epoch(current)
-                continue
-            if not current.complete:
-                self._binding.warn(
-                    "A validation or test pass was left before its end, so it gives no values. "
-                    "To use only some batches, pass steps= to it."
-                )
-            if not self._binding.training:
-                self._binding.evaluates_weights(self._loaded)
-            self._tracker.end_pass(complete=current.complete)
-            self._binding.is_guess = False
+            else:
+                self._tracker.end_pass(complete=current.complete)
 
     def _end_epoch(self, current: PassState) -> None:
-        self._left_early = current.in_batch and not current.by_steps
         if current.in_batch and current.logged:
             self._tracker.count_samples(current.size)
         elif current.in_batch:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from typing_extensions import Unpack
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions
-from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old
 
@@ -28,13 +29,14 @@ __all__ = ["MetricsCallback"]
 _NOT_PARAMS = ("env", "verbose", "tensorboard_log", "device")
 
 
-class MetricsCallback(PicklableCallback, BaseCallback):
+class MetricsCallback(Picklable, BaseCallback):
     """Records all that the model's logger dumps, with `eval/<m>` as `val/<m>`.
 
     docs/metrics.md describes the options that all adapters share. Here `every_n_steps` is 1,000
     by default, and times only `perf/steps_per_second` and `functions`.
     """
 
+    _UNDER_WAY = ("_training", "model", "locals", "globals", "parent")  # Each learn() sets them.
     _training: _Writer | None
 
     def __init__(self, **options: Unpack[AdapterOptions]) -> None:
@@ -42,24 +44,21 @@ class MetricsCallback(PicklableCallback, BaseCallback):
             options.setdefault("every_n_steps", 1000)
         super().__init__(**options)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.update(locals={}, globals={}, parent=None)
-        state.pop("model", None)  # Every learn() sets these anew.
-        return state
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.locals, self.globals, self.parent = {}, {}, None
+        super().__setstate__(state)
 
     def _on_training_start(self) -> None:
         model, outputs = self.model, self.model.logger.output_formats
-        tracker = EpochTracker(**vars(self._options))
+        tracker = EpochTracker(**self._options)
         tracker.start(model.num_timesteps, model=model, within="learn")
         tracker.begin_epoch()
         self._training = _Writer(tracker, model)
         with tracker.guard:
-            # A logger of the user's own outlasts a learn() that raised.
-            outputs[:] = [o for o in outputs if not isinstance(o, _Writer) or o.is_for(model)]
             outputs.append(self._training)
+            tracker.at_close(partial(outputs.remove, self._training))
             total = int(self.locals["total_timesteps"])
-            tracker.binding.describe(params=_params(model), total_steps=total or None)
+            tracker.describe(params=_params(model), total_steps=total or None)
 
     def _on_step(self) -> bool:
         if self._training is None:
@@ -82,13 +81,10 @@ class _Writer(KVWriter):
         self.tracker, self._model, self._began = tracker, weakref.ref(model), model.start_time
         self._steps: dict[str, int] = {}  # each key's latest
 
-    def is_for(self, model: Any) -> bool:
-        """Whether it belongs to this model's latest `learn`."""
-        return bool(model.start_time == self._began) and model is self._model()
-
     def write(self, values: Mapping[str, Any], excluded: object, step: int = 0) -> None:
         tracker, model = self.tracker, self._model()
-        if model is None or not self.is_for(model) or tracker.binding.ended:
+        # Before Python 3.12, a `learn` that has raised may not have been noticed yet.
+        if model is None or model.start_time != self._began or not tracker.active:
             return
         with tracker.guard:
             # Not `step`, which is 0 unless given. A callback before ours may dump at a new step.
@@ -97,20 +93,19 @@ class _Writer(KVWriter):
             for key, value in values.items():
                 self._steps[key] = model.num_timesteps
                 if isinstance(value, HParam):
-                    tracker.binding.describe(params=value.hparam_dict)
+                    tracker.describe(params=value.hparam_dict)
                 elif isinstance(value, Figure | Image | Video):
-                    tracker.binding.warn(f"{key!r} is not recorded, as it is not a number.")
+                    tracker.warn(f"{key!r} is not recorded, as it is not a number.")
                 elif key != "time/total_timesteps":
                     scope, name = _spelling(key)
                     scopes.setdefault(scope, {})[name] = value
-            named = (tracker.binding.named(*each).items() for each in scopes.items())
-            tracker.binding.write({name: value for items in named for name, value in items})
+            named = (tracker.named(each, scope=scope).items() for scope, each in scopes.items())
+            tracker.log_named({name: value for items in named for name, value in items})
 
     def end(self, model: Any) -> None:
         """Record what has not been dumped yet, unless it would be a second value at this step."""
-        pending, outputs = model.logger.name_to_value.items(), model.logger.output_formats
+        pending = model.logger.name_to_value.items()
         self.write({k: v for k, v in pending if self._steps.get(k) != model.num_timesteps}, None)
-        outputs[:] = [each for each in outputs if each is not self]
 
     def close(self) -> None:
         pass

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import mlmetrics
-from mlmetrics._core.handle import existing_run, live_of
-from mlmetrics._core.template import Template, template_of
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._model.params import flatten
 from mlmetrics.adapters._common.folds import fold_labels
 from mlmetrics.adapters._common.searches import estimator_params
+from mlmetrics.adapters._common.trials import inherited_arguments
 
 __all__ = ["log_search"]
 
@@ -56,9 +55,9 @@ def log_search(
         )
     if estimator is None:
         estimator = getattr(search, "estimator", next(iter(table.get("estimator", ())), None))
-    outer = template_of(live_of(run)) if (run := existing_run()) else Template()
-    arguments: dict[str, Any] = {key: outer.arguments.get(key) for key in ("job", "dir", "labels")}
-    arguments |= {"sinks": outer.sinks, **init_arguments, **({"job": job} if job else {})}
+    arguments = inherited_arguments()
+    outer_params = arguments.pop("params")
+    arguments |= {**init_arguments, **({"job": job} if job else {})}
     given, name = dict(flatten(arguments.pop("params", None))), arguments.get("name")
     tag = os.urandom(3).hex()
     if estimator is None and not given and "params" not in table:
@@ -73,7 +72,7 @@ def log_search(
     for fit in fits:
         arguments["labels"] = {**of_fold.get(fit.fold, {}), **labels}
         ids.append(f"search-{tag}-{fit.candidate}-fold-{fit.fold}")
-        params = {**outer.params, **given, **fit.params, "fold": fit.fold}
+        params = {**outer_params, **given, **fit.params, "fold": fit.fold}
         with mlmetrics.Run(run_id=ids[-1], params=params, **arguments) as run:
             defaults = None if estimator is None else estimator_params(estimator, fit.params)
             run.describe(objective=(goal, mode), params=defaults, default=True)
@@ -95,7 +94,8 @@ def _record(run: mlmetrics.Run, fit: _Fit, names: Mapping[str, str], last: int) 
 
 
 def _table(search: Any) -> dict[str, Sequence[Any]]:
-    results = getattr(search, "cv_results_", search)
+    # From scikit-learn 1.10, a halving search's cv_results_ hold only its last round.
+    results = getattr(search, "all_cv_results_", None) or getattr(search, "cv_results_", search)
     if hasattr(results, "items") and getattr(results, "ndim", 2) == 2:  # a dict or a DataFrame
         return {name: list(column) for name, column in results.items()}
     if getattr(results, "ndim", None) == 1 or isinstance(results, list):

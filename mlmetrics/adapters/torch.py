@@ -77,7 +77,7 @@ class Loop(loop.Loop):
 
     def _stepped(self, index: int, is_new: bool) -> None:
         if index == 0 and is_new:
-            self._binding.step += 1
+            self._tracker.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
         groups = self._updates[0][1].optimizer.param_groups
         is_usual = is_new and len(groups) == len(self._updates) == 1
@@ -107,7 +107,7 @@ class Loop(loop.Loop):
     def _describe(self) -> None:
         if self.step == 0:  # later, a schedule may have changed the settings
             optimizers = [(name, updates.optimizer) for name, updates in self._updates]
-            self._binding.describe(params=optimizer_params(optimizers))
+            self._tracker.describe(params=optimizer_params(optimizers))
 
 
 class _Updates:

@@ -76,7 +76,7 @@ def test_a_rank_with_no_batches_still_records_the_others(outcome):
 def test_a_break_on_every_rank_gives_a_reduced_last_record(outcome):
     view, _ = outcome.of("break")
     assert pairs(view.history("train/batch_loss"))[:2] == [(10, 55.5), (13, 62)]
-    assert "train/loss" not in view.metrics
+    assert pairs(view.history("train/loss")) == [(13, 57), (26, 57)]
 
 
 def test_one_ranks_timer_makes_a_record_on_all(outcome):

@@ -191,20 +191,6 @@ def test_a_break_on_a_held_iterator_is_closed_by_the_next_epoch():
     assert pairs(view.history("train/loss")) == [(5, 1)]
 
 
-def test_a_validation_that_is_left_early_gives_no_value_and_says_what_to_do(warnings_):
-    with capture() as view:
-        loop = Loop()
-        for index in loop.val(range(9)):
-            loop.log(loss=index)
-            break
-        assert not view.metrics
-        for index in loop.val(itertools.count(), steps=3):
-            loop.log(loss=index)
-    assert values(view, "val/loss") == [1]
-    (warning,) = warnings_()
-    assert "steps=" in warning
-
-
 def test_steps_make_epochs_of_an_endless_stream_with_validation_inside():
     with capture() as view:
         loop, endless = Loop(every_n_steps=100), (i for i in itertools.count())
@@ -485,15 +471,6 @@ def test_finishing_the_run_in_the_last_epoch_starts_no_other():
         epoch(loop, [1.0])
         mlmetrics.finish()
     assert len(mlmetrics.read().runs()) == 1
-
-
-def test_epochs_that_are_cut_short_say_how_to_get_their_means(warnings_):
-    loop = Loop()
-    for index in loop.epochs(3):
-        for _ in itertools.islice(loop.train(range(9)), 4):
-            loop.log(loss=1)
-        assert len(warnings_()) == min(index, 1)
-    assert "steps=" in warnings_()[0]
 
 
 def test_a_loop_pickled_by_the_last_release_goes_on_from_its_step():

@@ -9,9 +9,8 @@ import pytest
 
 import mlmetrics
 from mlmetrics._core import ranks
-from mlmetrics.adapters import EpochTracker
-from mlmetrics.adapters._common.ranks import set_rank
-from mlmetrics.adapters._common.trials import Trial
+from mlmetrics._host.calls import EXACT
+from mlmetrics.adapters import EpochTracker, Trial
 from mlmetrics.stop import Budget, Plateau
 from mlmetrics.testing import capture
 from tests.support import pairs, run_script
@@ -66,10 +65,8 @@ def test_an_exception_that_a_sweep_catches_fails_its_run(reports, with_init):
             fit(Model(), losses, reports=reports)
     crashed, sound = views()
     assert (crashed.state, sound.state, sound.error) == ("failed", "finished", None)
-    assert (crashed.error.type, crashed.error.step) == (
-        "MemoryError" if reports else "Exception",
-        1,
-    )
+    kind = "MemoryError" if reports or EXACT else "Exception"
+    assert (crashed.error.type, crashed.error.step) == (kind, 1)
     assert "hunter22" not in crashed.error.message
     assert mlmetrics.read().best("train/loss", "min").run_id == sound.run_id
 
@@ -283,12 +280,13 @@ def test_each_trial_is_a_run_with_its_params_and_fresh_rules(threads, warnings_)
 
 
 def test_a_trial_is_current_until_it_ends_and_needs_no_parent():
-    Trial(None, {"n": 1})
+    Trial({"n": 1})
     with pytest.raises(OSError):
         fit(Model(), [1, OSError()], reports=False)
-    with Trial(None, {"n": 2}):
-        fit(Model(), [2])
-        mlmetrics.log("score", 3)
+    trial = Trial({"n": 2})
+    fit(Model(), [2])
+    mlmetrics.log("score", 3)
+    trial.end()
     first, second = views()
     assert (first.state, second.state, second.metrics["score"].last) == ("failed", "finished", 3)
 
@@ -297,18 +295,18 @@ def test_a_trial_is_current_until_it_ends_and_needs_no_parent():
 def test_a_child_process_trains_with_its_parents_rules(method):
     script = """
         import multiprocessing, sys, mlmetrics
-        from mlmetrics.adapters._common.options import TrackerConfig
+        from mlmetrics.adapters.loop import Loop
         from mlmetrics.stop import Plateau
         from tests.adapters.test_trainings import Model, fit
 
-        def train(options, trial):
+        def train(adapter, trial):
             fit(Model(), [1, 2, 3, 4], trial=trial)
 
         if __name__ == "__main__":
             for trial in (None, {"b": 2}):
                 with mlmetrics.init(params={"a": 1}, stop=[Plateau("train/loss", "min", 1)]):
                     context = multiprocessing.get_context(sys.argv[1])
-                    child = context.Process(target=train, args=(TrackerConfig({}), trial))
+                    child = context.Process(target=train, args=(Loop(), trial))
                     child.start(), child.join()
     """
     assert run_script(script, method).stderr == ""
@@ -322,18 +320,18 @@ def test_a_child_process_trains_with_its_parents_rules(method):
 def test_trainings_in_one_child_after_another_make_one_curve():
     script = """
         import multiprocessing, mlmetrics
-        from mlmetrics.adapters._common.options import TrackerConfig
+        from mlmetrics.adapters.loop import Loop
         from mlmetrics.stop import Target
         from tests.adapters.test_trainings import Model, fit
 
-        def train(options, losses):
+        def train(adapter, losses):
             fit(Model(), losses)
 
         if __name__ == "__main__":
             mlmetrics.init(stop=[Target("train/loss", "min", 1)])
             for losses in ([4, 3], [2, 1, 0]):
                 context = multiprocessing.get_context("spawn")
-                child = context.Process(target=train, args=(TrackerConfig({}), losses))
+                child = context.Process(target=train, args=(Loop(), losses))
                 child.start(), child.join()
                 print(mlmetrics.should_stop())
     """
@@ -389,7 +387,7 @@ def unranked(monkeypatch):
 
 def test_a_run_that_turns_out_to_be_another_rank_is_removed(unranked):
     with mlmetrics.init("job", "r", params={"a": 1}) as run:
-        set_rank(None, 1, 2)
+        EpochTracker().set_rank(1, 2)
         mlmetrics.log("m", 1)
     assert (run.rank, run.world_size, mlmetrics.init().rank) == (1, 2, 1)
     assert views() == []
@@ -400,7 +398,7 @@ def test_a_run_that_turns_out_to_be_rank_0_records_all_it_was_given(unranked, mo
     monkeypatch.setenv("WORLD_SIZE", "4")
     mlmetrics.init("job", "r", params={"a": 1}, sinks=["jsonl=out.jsonl"])
     mlmetrics.log("m", 1)
-    set_rank(None, 0, 2)
+    EpochTracker().set_rank(0, 2)
     mlmetrics.log("m", 2)
     [view] = views()
     assert (view.params, view.rank, curve(view, "m")) == ({"a": 1}, 0, [(1, 1), (2, 2)])
@@ -422,7 +420,7 @@ def test_rank_0_gets_the_id_that_another_rank_opened_first(unranked):
 
 def test_a_rank_that_is_given_to_init_wins(unranked):
     run = mlmetrics.init(rank=0)
-    set_rank(None, 1, 2)
+    EpochTracker().set_rank(1, 2)
     assert run.rank == 0 and len(views()) == 1
 
 

@@ -1,3 +1,3 @@
-from mlmetrics._moved.adapters._recorder import Part
+from mlmetrics._moved.adapters import Part
 
 Batches = Sums = _Spares = Part

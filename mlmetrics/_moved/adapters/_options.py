@@ -1,3 +1,3 @@
-from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics._moved.adapters import Part
 
-Options = TrackerConfig
+Options = Part

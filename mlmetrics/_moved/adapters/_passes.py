@@ -1,3 +1,3 @@
-from mlmetrics.adapters._common.passes import PassState
+from mlmetrics._moved.adapters import Part
 
-Open = PassState
+Open = Part

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
-from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig, checked_mapping
-from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.options import AdapterOptions, checked_mapping
+from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.searches import NOT_HYPERPARAMETERS, join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker
 
@@ -35,11 +35,7 @@ class Result(NamedTuple):
     deviation: Any = None
 
 
-class _PerThread(threading.local):
-    training: Any = None
-
-
-class BoostingCallback(PicklableCallback):
+class BoostingCallback(Picklable):
     """The base of the XGBoost and LightGBM callbacks. Several threads may train with one."""
 
     def __init__(
@@ -49,80 +45,48 @@ class BoostingCallback(PicklableCallback):
         self._sets = checked_mapping("sets", sets)
 
     @property
-    def _thread(self) -> Any:
-        """Its `training` is this thread's."""
-        return vars(self).setdefault("_training", _PerThread())
-
-    def _new_rounds(self) -> Rounds:
-        earlier, self._thread.training = self._thread.training, None
-        if earlier:
-            earlier.rounds.abandon()
-        join_search(self._options)
-        return Rounds(self._options, self._sets)
+    def _thread(self) -> dict[str, Any]:
+        """Holds this thread's training."""
+        return vars(vars(self).setdefault("_training", threading.local()))
 
 
 class Rounds:
     """One training. `sets` are the new names of data sets."""
 
-    def __init__(self, options: TrackerConfig, sets: Mapping[str, str]) -> None:
+    def __init__(self, options: AdapterOptions, sets: Mapping[str, str]) -> None:
         self.rates: dict[str, float] = {}
         self.sets = dict(sets)
-        self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
+        self.tracker = EpochTracker(rates=self.rates.copy, **options)
         self._scopes: dict[str, str] = {}
-        self._within: str | None = None
+        join_search(self.tracker)
 
-    def start(
-        self,
-        model: Any,
-        params: Mapping[str, Any],
-        rounds: range,
-        *,
-        timed_from: int,
-        within: str | None,
-        reduced: bool = False,
-    ) -> None:
-        """Begin to add `rounds` to the model. Speed counts from the step `timed_from`."""
-        tracker, self._within = self.tracker, within
-        # This supersedes an earlier attempt's later rounds.
-        tracker.start(rounds.start, model=model, within=within, reduced=reduced)
-        tracker.start(timed_from, reduced=reduced)
+    def start(self, model: Any, params: Mapping[str, Any], rounds: range, **how: Any) -> None:
+        """Begin to add `rounds` to the model. `how` is for the tracker's `start`."""
+        tracker = self.tracker
+        tracker.start(rounds.start, model=model, **how)
         given = {k: v for k, v in params.items() if v is not None and k not in NOT_HYPERPARAMETERS}
-        tracker.binding.describe(params=given | refit_params(), total_steps=rounds.stop or None)
-        tracker.binding.names.aliases.update(_ALIASES)
+        tracker.describe(params=given | refit_params(), total_steps=rounds.stop or None)
+        tracker.add_spellings(_ALIASES)
         tracker.begin_epoch()
-        # Training may end without an event, and a record at the run's end would be far too slow.
-        tracker.binding.in_epoch = False
 
     def record(self, step: int, results: Iterable[Result]) -> None:
         """Record the results of the round `step`. More may follow for the same round."""
-        tracker, binding = self.tracker, self.tracker.binding
+        tracker = self.tracker
         with tracker.guard:
             tracker.advance(step)
-            by_set: dict[str, list[Result]] = {}
+            by_set: dict[str, dict[str, Result]] = {}
             for result in results:
-                by_set.setdefault(result.data, []).append(result)
+                by_set.setdefault(result.data, {})[result.metric] = result
             if by_set.keys() - self._scopes.keys():
                 names = {name: self.sets.get(name, name) for name in [*self._scopes, *by_set]}
                 self._scopes = _scopes(names, self._scopes)
             values = {}
             for name, found in by_set.items():
-                full = binding.names.resolve(self._scopes[name], [each.metric for each in found])
-                for metric, each in zip(full, found, strict=True):
+                for metric, each in tracker.named(found, scope=self._scopes[name]).items():
                     values[metric] = each.value
                     if each.deviation is not None:
                         values[f"{metric}_std"] = each.deviation
-            binding.write(values)
-
-    def close(self, error: BaseException | None = None) -> None:
-        self.tracker.binding.in_epoch = self.tracker.binding.bound
-        self.tracker.close(error=error)
-
-    def abandon(self) -> None:
-        """End a training that had no last event."""
-        if self._within and self.tracker.binding.bound and not self.tracker.binding.ended:
-            self.tracker.close(failed=True)
-        else:
-            self.tracker.binding.release()
+            tracker.log_named(values)
 
 
 def _scopes(names: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:

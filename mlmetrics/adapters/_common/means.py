@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model.devices import read_together
 from mlmetrics._model.scalars import QUICK, Unusable, to_value
-from mlmetrics.adapters._common.binding import RunBinding
+from mlmetrics.adapters._common.output import Output
 
 # Bounds the device memory that a long pass or a rare record can hold.
 _MAX_HELD = 4096
@@ -44,8 +45,8 @@ def hold(value: Any) -> Any:
         try:
             if type(number := quick(value)) is float or type(number) is int:
                 return float(number)
-        except (ValueError, RuntimeError, OverflowError):
-            pass
+        except (ValueError, RuntimeError, OverflowError) as error:
+            pass_on_interrupt(error)
     if hasattr(value, "block_until_ready") and value.size == 1:
         return value  # JAX
     if hasattr(value, "detach") and value.numel() == 1:
@@ -82,9 +83,9 @@ class Sums:
 class Batches:
     """The sums of batches. What is on a device stays there until `take()` reads it all at once."""
 
-    def __init__(self, scope: str, binding: RunBinding) -> None:
+    def __init__(self, scope: str, output: Output) -> None:
         self.scope = scope
-        self._binding = binding
+        self._output = output
         self._held: list[tuple[str, Any, Any]] = []
         self._counts: list[Any] = []
         self._tokens: list[Any] = []
@@ -106,7 +107,7 @@ class Batches:
         for metric, value in values.items():
             kept = keep(value)
             if kept is None or not isinstance(metric, str) or not metric:
-                self._binding.reject(self.scope, metric, value)
+                self._output.reject(self.scope, metric, value)
             elif is_usual and type(kept) is float:
                 self._sums.add(metric, kept * weight, weight)
             else:
@@ -152,7 +153,7 @@ class Batches:
             if count is not None and 0 <= count < math.inf:
                 self._sums.tokens += count
             else:
-                self._binding.warn(
+                self._output.warn(
                     "A count of tokens was left out: it must be one finite number, 0 or more."
                 )
 
@@ -171,9 +172,9 @@ class Batches:
         for index, (metric, kept, _) in enumerate(held):
             value, weight = numbers[rest + 2 * index], numbers[rest + 2 * index + 1]
             if value is None:
-                self._binding.reject(self.scope, metric, kept)
+                self._output.reject(self.scope, metric, kept)
             elif weight is None or not 0 <= weight < math.inf:
-                self._binding.warn(
+                self._output.warn(
                     f"A batch was left out of {self.scope + metric!r}: its size or weight must be "
                     "one finite number, 0 or more."
                 )

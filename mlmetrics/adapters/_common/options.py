@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from mlmetrics import Run
-from mlmetrics._core.template import offer
 from mlmetrics._util.checks import whole
 
 
@@ -24,33 +23,29 @@ class AdapterOptions(TypedDict, total=False):
     describe: bool
 
 
-class TrackerConfig:
-    """`AdapterOptions` with their defaults, checked so that a mistake shows before training."""
-
-    describe = True  # for one that was pickled without it
-
-    def __init__(self, options: AdapterOptions) -> None:
-        known = AdapterOptions.__annotations__
-        for name in options.keys() - known:
-            raise TypeError(f"Unknown option {name!r}. Adapters take {', '.join(known)}.")
-        run, seconds = options.get("run"), options.get("every_n_secs")
-        if run is not None and not isinstance(run, Run):
-            raise TypeError(f"run must be what mlmetrics.init() returns, not {run!r}.")
-        if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
-            raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
-        steps = options.get("every_n_steps", 10 if seconds is None else None)
-        self.run, self.every_n_secs = run, seconds
-        self.every_n_steps = step_count(steps, "every_n_steps")
-        self.skip_after_step = step_count(options.get("skip_after_step"), "skip_after_step", 0)
-        self.rename = checked_mapping("rename", options.get("rename"))
-        self.functions = checked_mapping(
-            "functions", options.get("functions"), callable, "functions"
-        )
-        self.prefix = _prefix(options.get("prefix"))
-        self.describe = options.get("describe", True)
-        if not isinstance(self.describe, bool):
-            raise TypeError(f"describe must be True or False, not {self.describe!r}.")
-        offer()
+def checked_options(options: AdapterOptions) -> AdapterOptions:
+    """All the options, with their defaults. A mistake raises here, before training."""
+    known = AdapterOptions.__annotations__
+    for name in options.keys() - known:
+        raise TypeError(f"Unknown option {name!r}. Adapters take {', '.join(known)}.")
+    run, seconds = options.get("run"), options.get("every_n_secs")
+    if run is not None and not isinstance(run, Run):
+        raise TypeError(f"run must be what mlmetrics.init() returns, not {run!r}.")
+    if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
+        raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
+    if not isinstance(describe := options.get("describe", True), bool):
+        raise TypeError(f"describe must be True or False, not {describe!r}.")
+    steps = options.get("every_n_steps", 10 if seconds is None else None)
+    return AdapterOptions(
+        run=run,
+        every_n_steps=step_count(steps, "every_n_steps"),
+        every_n_secs=seconds,
+        rename=checked_mapping("rename", options.get("rename")),
+        prefix=_prefix(options.get("prefix")),
+        functions=checked_mapping("functions", options.get("functions"), callable, "functions"),
+        skip_after_step=step_count(options.get("skip_after_step"), "skip_after_step", 0),
+        describe=describe,
+    )
 
 
 def step_count(value: Any, option: str, least: int = 1) -> int | None:
@@ -79,3 +74,6 @@ def _prefix(prefix: object) -> str:
     if not isinstance(prefix, str):
         raise TypeError(f"A prefix must be text, not {prefix!r}.")
     return prefix + "/" if prefix and prefix[-1] not in "/_.-:" else prefix
+
+
+from mlmetrics._moved.adapters import Part as TrackerConfig  # noqa

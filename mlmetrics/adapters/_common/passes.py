@@ -11,10 +11,11 @@ T = TypeVar("T")
 class PassState:
     """The state of an epoch or an evaluation pass that is under way."""
 
-    def __init__(self, *, training: bool, even: bool = True, by_steps: bool = False) -> None:
-        self.training, self.by_steps = training, by_steps
+    def __init__(self, scope: str, *, even: bool = True, by_steps: bool = False) -> None:
+        self.scope, self.training, self.by_steps = scope, scope == "train/", by_steps
         self.even = even  # all ranks are known to have as many batches
         self.complete = self.closed = self.in_batch = self.logged = False
+        self.batches = 0  # that have ended
         self.counter = False  # the batch is an index, as from range(), and has no size to find
         self.size: Any = None
         self.sized: set[str] = set()  # the metrics that were logged with that size

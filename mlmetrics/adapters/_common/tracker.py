@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
-from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.means import Batches, Sums
-from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
-from mlmetrics.adapters._common.trainings import Restart
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.picklable import attributes_in, versioned
+from mlmetrics.adapters._common.recorder import Recorder
+from mlmetrics.adapters._common.timeline import Restart
 
 
 @dataclass(slots=True)
@@ -36,7 +36,7 @@ class _Report:
     offset: int = 0  # Only rank 0 can read it from the journal or match a checkpoint to its run.
 
 
-class EpochTracker:
+class EpochTracker(Recorder):
     """Turns a framework's training events into the standard metrics. Every adapter uses one.
 
     `rates()` gives the learning rates for a batch record. `collect()` is called before batches are
@@ -44,7 +44,14 @@ class EpochTracker:
 
     Only a set-up that cannot work raises, and a strict run for a bad value. An adapter keeps its
     own faults out of training with `with tracker.guard:`.
+
+    Attributes:
+        step: Optimizer updates completed, by the framework's count.
+        epoch: Epochs completed. Set it before `start` when resuming.
+        in_epoch: Whether an epoch has begun and not ended.
     """
+
+    __module__ = "mlmetrics.adapters"
 
     def __init__(
         self,
@@ -53,36 +60,36 @@ class EpochTracker:
         collect: Callable[[], None] | None = None,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        self._options = TrackerConfig(options)
-        self.binding = RunBinding(self._options, self._on_run_finish)  # internal to this package
-        self.guard = self.binding.guard
-        self.epoch = 0  # completed
-        self._tokens = 0.0  # seen by all ranks, up to the previous record
-        self._by_steps = False
+        super().__init__(options)
+        self._every, self._seconds = self.options["every_n_steps"], self.options["every_n_secs"]
         self._rates, self._collect = rates, collect
         self._gather: Callable[[Any], list[Any]] | None = None
-        self._sync_every_step = self._stopping = False
-        self._train = Batches("train/", self.binding)
+        self._by_steps = self._sync_every_step = self._stopping = False
+        self._train = Batches("train/", self._output)
         self._pass: Batches | None = None
         self._window = Sums()  # since the previous record
         self._totals = Sums()  # since the epoch began
+        self._tokens = 0.0  # seen by all ranks, up to the previous record
+        self._token_offset = 0.0  # those of the run's earlier trainings
         self._advanced = self._recorded = 0  # the steps of the previous batch and record
         self._since = self._paused = 0.0  # the previous record's time, moved on by each pause
 
-    @property
-    def step(self) -> int:
-        """Optimizer updates completed."""
-        return self.binding.step
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the settings and the position, but not a training under way."""
+        position = self.step, self.epoch, self.tokens
+        callbacks = {"_rates": self._rates, "_collect": self._collect}
+        return versioned({"_options": self.options, "_position": position, **callbacks})
 
-    @property
-    def in_epoch(self) -> bool:
-        """Whether an epoch has begun and not ended."""
-        return self.binding.in_epoch
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = attributes_in(state)
+        rates, collect = saved["_rates"], saved["_collect"]
+        EpochTracker.__init__(self, rates=rates, collect=collect, **saved["_options"])
+        self.step, self.epoch, self.tokens = saved["_position"]
 
     @property
     def tokens(self) -> int:
         """Tokens seen. Since the last record, each other rank is taken to have seen as many."""
-        ranks = self.binding.run.world_size if self._gather else 1
+        ranks = self.run.world_size if self._gather else 1
         return round(self._tokens + self._window.tokens + self._train.tokens() * ranks)
 
     @tokens.setter
@@ -102,8 +109,9 @@ class EpochTracker:
         within: str | None = None,
         trial: Any = None,
         state: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Bind to the run, with `step` updates completed. Evaluation alone is not `training`.
+        weights: Hashable = None,
+    ) -> Restart | None:
+        """Begin a training with `step` updates completed, or if not `training` an evaluation.
 
         On several ranks, either `gather(item)` returns every rank's item, or the framework reduces
         values and agrees on stopping (`reduced`). With neither, `advice` tells the user what to do.
@@ -112,75 +120,42 @@ class EpochTracker:
             step: The framework's own count. To evaluate, that of the weights, or None if unknown.
             model: What is trained. It shows how this training relates to the run's previous one.
             restart: Says so instead: it "continues", starts "over", or is "unrelated".
-            within: The name of the calling function that reaches `close()` unless it raises.
+            within: The name of a calling function. If it ends before `close()`, the run fails.
             trial: The params of a search's trial, which gets a run of its own until `close()`.
-            state: What `state_dict()` gave for the checkpoint that training resumes from.
+            state: What `state_dict()` gave for the checkpoint that the weights are from.
+            weights: To evaluate, their fingerprint as for `mark_weights`.
+
+        Returns:
+            How the training relates to the previous one in its run, or None if there is none.
         """
-        if restart not in (None, *get_args(Restart)):
-            raise ValueError(f"restart must be one of {get_args(Restart)}, not {restart!r}.")
-        if trial is not None and not self.binding.bound:
-            self.binding.open_trial(trial)
-        run = self.binding.choose_run()
-        if run.world_size > 1 and gather is None and not reduced:
-            if training and run.rules:
-                raise ValueError(
-                    f"A stop rule would end one of the {run.world_size} ranks and leave the others "
-                    f"waiting for it. {advice or 'Remove the stop rules.'}"
-                )
-            if run.rank == 0:
-                self.binding.warn(
-                    f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
-                )
-        if self.binding.bound and (self.binding.training or not training):
-            self.binding.bind(step or 0, training=training)
+        self._prepare(restart, trial)
+        run, is_alone = self.run_for(None), gather is None and not reduced
+        if run.world_size > 1 and is_alone and training and run.rules:
+            raise ValueError(
+                f"A stop rule would end one of the {run.world_size} ranks and leave the others "
+                f"waiting for it. {advice or 'Remove the stop rules.'}"
+            )
+        relation = None
+        if self.active and (self.is_training or not training):
+            self.step = step or 0
         elif training:
-            self.binding.begin_training(step or 0, self.epoch, model, restart, within, state)
+            relation = self._begin_training(step or 0, model, restart, within, state)
+            self._token_offset = self._value_before("tokens_seen")
         else:
-            self.binding.begin_evaluation(step, model)
-        self._gather = gather
-        self._stopping = False
-        self._sync_every_step = bool(self.binding.run.rules or self._options.every_n_secs)
+            self._begin_evaluation(step, model, state, weights)
+        if run.world_size > 1 and is_alone:
+            self.warn(
+                f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
+            )
+        self._gather, self._stopping = gather, False
+        self._sync_every_step = bool(self.run.rules or self._seconds)
         self._advanced = self._recorded = self.step
         self._tokens += self._window.tokens
         self._window = Sums()
         self._since = self._paused = time.perf_counter()
-        if training:  # after `bind`, when the rules no longer judge superseded points
-            self.binding.warn_if_stopped()
-
-    def close(self, *, failed: bool = False, error: BaseException | None = None) -> None:
-        """End the training, but not the run. An epoch that is still open was interrupted.
-
-        With `error`, or `failed` for an exception that the adapter never saw, see `fail`.
-        """
-        if failed := failed or error is not None:
-            self.binding.fail(error)
-        self._pass = None
-        if not (failed and self._gather):  # the other ranks may never answer
-            self.end_epoch(complete=False)
-        self.binding.note_progress(self.epoch)
-        self.binding.close(failed=failed)
-
-    def fail(self, error: BaseException) -> None:
-        """Make the run end `failed` by `error`, even if that is caught, unless it trains again."""
-        self.binding.fail(error)
-
-    @contextmanager
-    def failing(self) -> Iterator[None]:
-        """Around a call of the user's code: what it raises is given to `fail`, and raised on."""
-        try:
-            yield
-        except BaseException as error:
-            self.fail(error)
-            raise
-
-    def state_dict(self) -> dict[str, Any]:
-        """What to save with the framework's checkpoint, as JSON, and give back to `start`."""
-        binding = self.binding
-        with self.guard:
-            run = binding.last_run or binding.choose_run()
-            offsets = {"offset": binding.offset, "epoch_offset": binding.epoch_offset}
-            return {"run": run.state_dict(), **offsets}
-        return {}
+        if training:  # only now, when the rules no longer judge superseded points
+            self.warn_if_stopped()
+        return relation
 
     def begin_epoch(self, length: int | None = None, *, by_steps: bool = False) -> bool:
         """Begin an epoch. Returns whether all ranks gave the same `length`, in batches.
@@ -188,10 +163,8 @@ class EpochTracker:
         A training `by_steps` has no epochs: until `end_epoch`, each batch record gives `train/<m>`.
         """
         self.end_epoch(complete=False)
-        self._by_steps = by_steps
-        self.binding.drive()
-        self.binding.in_epoch = True
-        self._pass = None
+        self._drive()
+        self._by_steps, self.in_epoch, self._pass = by_steps, True, None
         self._totals = Sums()
         self._resume()
         lengths = {report.length for report in self._all_gather(length=length)}
@@ -219,15 +192,14 @@ class EpochTracker:
         elif samples is not None:
             self.count_samples(samples)
         previous, self._advanced = self._advanced, step
-        self.binding.step = step
+        self.step = step
         if step == previous:
             return
         # Crossing a multiple counts, as a framework may take several steps at once.
-        every, seconds = self._options.every_n_steps, self._options.every_n_secs
-        offset = self.binding.offset
+        every, offset = self._every, self._output.training.offset
         due = every is not None and (step + offset) // every != (previous + offset) // every
-        if seconds and not due:
-            due = time.perf_counter() - self._since >= seconds
+        if self._seconds and not due:
+            due = time.perf_counter() - self._since >= self._seconds
         if not (due or self._gather):
             return
         with self.guard:
@@ -245,7 +217,7 @@ class EpochTracker:
         """Record the epoch's means, and `values` of the whole epoch (an AUC), if `complete`."""
         if not self.in_epoch:
             return
-        self.binding.in_epoch = False
+        self.in_epoch = False
         with self.guard:
             reports = self._all_gather(sums=self._take(), complete=complete)
             while any(report.complete is None for report in reports):
@@ -258,11 +230,9 @@ class EpochTracker:
                 self._record()
             self._advanced = self.step
             if complete and not self._by_steps:
-                self.epoch += 1
-                means = self.binding.named("train/", {**self._totals.means(), **(values or {})})
-                epoch = self.epoch + self.binding.epoch_offset
-                self.binding.write(means | self.binding.named("", {"epoch": epoch}))
-                self.binding.note_progress(self.epoch)
+                epoch = self._count_epoch()
+                means = self.named({**self._totals.means(), **(values or {})}, scope="train/")
+                self._output.write(means | self.named({"epoch": epoch}))
             self._sync_stop()
         self._pause()
 
@@ -270,7 +240,7 @@ class EpochTracker:
         """Begin a "val" or "test" pass, over the data set `name`. It may lie inside an epoch."""
         phase = PHASES.get(phase, phase)
         self._pause()
-        self._pass = Batches(f"{phase}/{name}/" if name else f"{phase}/", self.binding)
+        self._pass = Batches(f"{phase}/{name}/" if name else f"{phase}/", self._output)
 
     def end_pass(self, values: Mapping[str, Any] | None = None, *, complete: bool = True) -> None:
         """Record the pass's means, and `values` of the whole pass, if `complete`."""
@@ -285,19 +255,15 @@ class EpochTracker:
         if self.in_epoch:
             self._resume()
 
-    def log(self, values: Mapping[str, Any], *, scope: str = "") -> None:
-        """Record values as they are, at the current step, in a scope such as "val/"."""
-        with self.guard:
-            self.binding.write(self.binding.named(scope, values))
-
     def should_stop(self) -> bool:
         """Whether to end training. With `gather`, all ranks get the same answer at each step."""
-        return self._stopping if self._gather else self.binding.run.should_stop()
+        return self._stopping if self._gather else self.run.should_stop()
 
-    def _on_run_finish(self) -> None:
-        """Write the last batch record, as after an exception that the adapter never saw."""
-        if self.binding.run.world_size == 1 and not self._gather:  # others may never answer
-            self.end_epoch(complete=False)
+    def _interrupt(self, *, is_abrupt: bool) -> None:
+        self._pass = None
+        if is_abrupt and self._gather:  # the other ranks may never answer
+            self.in_epoch = False
+        self.end_epoch(complete=False)
 
     def _take(self) -> Sums:
         if self._collect:
@@ -311,16 +277,16 @@ class EpochTracker:
     def _all_gather(self, **fields: Any) -> list[_Report]:
         """Exchange reports with the other ranks, and merge their sums and stop reasons."""
         if self._gather is None:
-            reports = [_Report(self.binding.step, **fields)]
+            reports = [_Report(self.step, **fields)]
         else:
-            run = self.binding.run
+            run, training = self.run, self._output.training
             # Before a resumed run trains, its rules still judge the points it will supersede.
-            stopping = self.binding.training and run.should_stop()
+            stopping = self.is_training and run.should_stop()
             stop = run.stop_reason or "a stop was requested" if stopping else None
-            fields["offset"] = self.binding.offset
-            reports = self._gather(_Report(self.step, stop, self._sync_every_step, **fields))
-            self.binding.offset = reports[0].offset
-            self.binding.step = max(report.step for report in reports)
+            own = _Report(self.step, stop, self._sync_every_step, offset=training.offset, **fields)
+            reports = self._gather(own)
+            training.offset = reports[0].offset
+            self.step = max(report.step for report in reports)
         passes: dict[str, Sums] = {}
         for rank, report in enumerate(reports):
             self._sync_every_step |= report.sync_every_step
@@ -340,7 +306,7 @@ class EpochTracker:
         """Apply the stop rules to what was just written, as the loop may never ask again."""
         if self._gather and self._sync_every_step:
             self._all_gather()
-        elif not self._gather and self.binding.training:
+        elif not self._gather and self.is_training:
             self.should_stop()
 
     def _record(self) -> None:
@@ -349,11 +315,11 @@ class EpochTracker:
         steps, seconds = self.step - self._recorded, now - self._since
         self._recorded, self._since = self.step, now
         self._tokens += window.tokens
-        if self.binding.skipping:
+        if self._output.is_skipped(self.step):
             return
         values: dict[str, Any] = {}
         if window.tokens:
-            values["tokens_seen"] = self._tokens + self.binding.token_offset
+            values["tokens_seen"] = self._tokens + self._token_offset
         if steps > 0:
             values.update(self._rates())
             if seconds > 0:
@@ -362,11 +328,11 @@ class EpochTracker:
                     values["perf/samples_per_second"] = window.samples / seconds
                 if window.tokens:
                     values["perf/tokens_per_second"] = window.tokens / seconds
-            values.update(self.binding.call_functions())
-        means = self.binding.named("train/batch_", window.means())
+            values.update(self.call_functions())
+        means = self.named(window.means(), scope="train/batch_")
         if self._by_steps:
-            means |= self.binding.named("train/", window.means())
-        self.binding.write(means | self.binding.named("", values))
+            means |= self.named(window.means(), scope="train/")
+        self._output.write(means | self.named(values))
 
     def _pause(self) -> None:
         """Validation and the time between epochs are not part of the speed of training."""

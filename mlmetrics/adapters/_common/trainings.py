@@ -1,134 +1,92 @@
-"""How a training that begins relates to the one before it in the same run."""
+"""What a run knows of the trainings in it."""
 
 from __future__ import annotations
 
-import threading
-import time
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-import mlmetrics
-from mlmetrics._core import resume
-from mlmetrics._core.handle import live_of
-from mlmetrics._core.live_run import LiveRun
-from mlmetrics.adapters._common.calls import Call
-
-Restart = Literal["continues", "over", "unrelated"]
+from mlmetrics import Run
+from mlmetrics._host import calls
+from mlmetrics._util.log import WarnOnce
+from mlmetrics.adapters._common import core
+from mlmetrics.adapters._common.timeline import Timeline, Training, weakly
 
 
 @dataclass
-class Training:
-    """One call of a framework's `fit`. Steps and epochs are the framework's own, before offsets."""
+class KnownModel:
+    """A model that has trained or been evaluated in the run."""
 
-    model: Callable[[], object] | None
-    call: Call | None
-    first: int
-    last: int
-    epochs: int = 0
-    offset: int = 0
-    epoch_offset: int = 0
-    began: float = field(default_factory=time.time)
-    thread: threading.Thread = field(default_factory=threading.current_thread)
-    names: set[str] = field(default_factory=set)
-    params: dict[str, Any] = field(default_factory=dict)  # the user's, while it trained
-    closed: bool = False
-    has_raised: bool = False
-    failed: bool = False
-    child_prefix: str | None = None  # if child processes do it, as under Lightning's ddp_spawn
-
-    @property
-    def end(self) -> int:
-        return self.last + self.offset
-
-    def trains(self, model: object) -> bool:
-        return model is not None and self.model is not None and self.model() is model
-
-    def is_under_way(self, newer: Call | None = None) -> bool:
-        if self.closed:
-            return False
-        if self.call:
-            return self.call.is_under_way(newer)
-        return self.thread is not threading.current_thread() and self.thread.is_alive()
-
-    def catch_up(self, run: LiveRun) -> None:
-        """Learn from the journal how far child processes have got."""
-        if (prefix := self.child_prefix) is not None and (state := run.journal_state()):
-            metrics = resume.read_past(state).run.metrics
-            own = {n: s for n, s in metrics.items() if s.timestamp >= self.began}
-            steps = (s.step for name, s in own.items() if name.startswith(prefix + "train/"))
-            self.last = max(steps, default=self.end) - self.offset
-            if epoch := own.get(prefix + "epoch"):
-                self.epochs = int(epoch.last) - self.epoch_offset
-            self.names.update(own)
-            self.failed = run.outcome.is_failed
-
-    def fail(self, run: LiveRun, error: BaseException | None) -> None:
-        run.outcome.fail(error)
-        self.call, self.has_raised = None, True
-        # After Ctrl-C the weights are as good as before, and training goes on from them.
-        self.failed = run.outcome.is_failed
+    reference: Callable[[], object]
+    has_trained: bool = False
+    guessed: dict[str, Any] = field(default_factory=dict)  # values recorded at a guessed step
+    notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the adapters', by prefix
 
 
-@dataclass
 class Trainings:
-    """A run's latest training of each prefix."""
+    """A run's timelines and models, and the training that gives `log()` its default step."""
 
-    latest: dict[str, Training] = field(default_factory=dict)
-    has_folds: bool = False
-    # The values of each model that was evaluated at a guessed step.
-    evaluated: weakref.WeakKeyDictionary[object, dict[str, Any]] = field(
-        default_factory=weakref.WeakKeyDictionary
-    )
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.timelines: dict[str, Timeline] = {}
+        self.weights: dict[Hashable, int] = {}  # the run's step for each fingerprint
+        self.warnings = WarnOnce()
+        self.has_folds = False  # Several models train in it by design.
+        self._models: list[KnownModel] = []
+        # The last gives the step, so an evaluation in the middle of a training hands back to it.
+        self._open: list[Training] = []
+        self.watch_end()
 
-    def watch(self, run: LiveRun) -> None:
-        run.on_end.append(lambda: self.notice_failures(run))
+    @staticmethod
+    def of(run: Run) -> Trainings:
+        return core.held_by(run, Trainings)
 
-    def notice_failures(self, run: LiveRun, new: Training | None = None) -> None:
-        """Fail the run for a training whose framework has left it without a word."""
-        newer, model = new.call if new else None, new and new.model and new.model()
-        for training in list(self.latest.values()):
-            training.catch_up(run)
-            if training.trains(model) and training.last == training.first and not training.names:
-                continue  # Another callback of the same call has just begun it.
-            if not training.closed and training.call and not training.is_under_way(newer):
-                training.fail(run, training.call.exception())
-                training.closed = True
+    def watch_end(self) -> None:
+        """Have the run's end notice the trainings that an exception has left without a word."""
+        core.at_end(self._run, calls.poll)
+
+    def timeline(self, prefix: str) -> Timeline:
+        return self.timelines.setdefault(prefix, Timeline(self._run, prefix))
+
+    def latest(self) -> list[Training]:
+        """The latest training of each prefix."""
+        return [each for timeline in list(self.timelines.values()) if (each := timeline.latest)]
+
+    def models(self) -> list[KnownModel]:
+        """Those that are still alive."""
+        self._models = [known for known in self._models if known.reference() is not None]
+        return self._models
+
+    def about(self, model: object) -> KnownModel:
+        known = next((each for each in self.models() if each.reference() is model), None)
+        if known is None:
+            self._models.append(known := KnownModel(weakly(model)))
+        return known
+
+    def drive(self, training: Training, *, begins: bool = False) -> None:
+        """Make `training` give the default step. `begins` declares that training begins there."""
+        self._drive([*self._others(training), training], begins=begins)
+
+    def release(self, training: Training) -> None:
+        others = self._others(training)
+        if not training.is_evaluation:
+            # One that is between epochs, or writes the same names, has ended without closing.
+            others = [o for o in others if o.prefix != training.prefix and _is_in_epoch(o)]
+        self._drive(others)
+
+    def _others(self, training: Training) -> list[Training]:
+        return [other for other in self._open if other is not training and other.tracker()]
+
+    def _drive(self, trainings: list[Training], *, begins: bool = False) -> None:
+        self._open = trainings
+        clock = trainings[-1].run_step if trainings else None
+        self._run.drive(clock, training=begins, on_finish=self._take_last_records)
+
+    def _take_last_records(self) -> None:
+        for training in self._open:
+            if record := training.last_record():
+                record()
 
 
-_of_run: weakref.WeakKeyDictionary[mlmetrics.Run, Trainings] = weakref.WeakKeyDictionary()
-
-
-def trainings_of(run: mlmetrics.Run) -> Trainings:
-    if (found := _of_run.get(run)) is None:
-        found = _of_run.setdefault(run, Trainings())
-        found.watch(live_of(run))
-    return found
-
-
-def weakly(model: object) -> Callable[[], object] | None:
-    try:
-        return weakref.ref(model)
-    except TypeError:  # as for None
-        return None
-
-
-def is_key(model: object) -> bool:
-    """Whether a WeakKeyDictionary takes it."""
-    return isinstance(model, Hashable) and weakly(model) is not None
-
-
-def relation(previous: Training, model: object, step: int, *, implicit: bool) -> Restart:
-    """What it means that `model` begins to train at `step`. `implicit`: nobody called init()."""
-    same = previous.trains(model)
-    if step and (step == previous.last or (same and step > previous.last)):
-        return "continues"
-    if previous.first < step < previous.last:
-        return "over"  # from a checkpoint
-    if previous.failed and step <= previous.first and (same or not implicit):
-        return "over"
-    if same:
-        return "over" if step else "continues"
-    # A failed training's last step is known only from its last record.
-    return "continues" if previous.failed and step > previous.last else "unrelated"
+def _is_in_epoch(training: Training) -> bool:
+    return bool((tracker := training.tracker()) and tracker.in_epoch)

@@ -2,81 +2,73 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Mapping
 from typing import Any
 
-import mlmetrics
-from mlmetrics._core import opening
-from mlmetrics._core.handle import Run, existing_run, handle_of, live_of
-from mlmetrics._core.template import template_of
-from mlmetrics._util.log import guard
-from mlmetrics.adapters._common.options import TrackerConfig
-from mlmetrics.adapters._common.trainings import trainings_of
+from mlmetrics import Run
+from mlmetrics.adapters._common import core
+from mlmetrics.adapters._common.trainings import Trainings
 
 _thread = threading.local()
 
 
 class Trial:
-    """A run beside the user's, current on this thread until `end()` or the thread's next trial.
+    """A run for one trial of a search, current on this thread until `end()` or its next trial.
 
-    It has that run's job, directory, labels, sinks and params, and fresh copies of its stop rules.
+    It has the job, directory, labels, sinks and params of `parent`, by default the current run, and
+    fresh copies of its stop rules. `params` and `labels` add to those.
     """
 
     def __init__(
         self,
-        options: TrackerConfig | None = None,
         params: Any = None,
         *,
+        parent: Run | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> None:
-        if previous := open_trial():
+        if previous := Trial.current():
             previous.end()
-        self.parent = (options and options.run) or existing_run()
-        self.run = _run_beside(self.parent, labels or {})
-        self.ended = False
+        self.parent = parent or core.existing_run()
+        self.run = core.start_beside(self.parent, labels or {})
         _thread.trial = self
         self.run.__enter__()
         expect_folds(self.run)
         self.run.describe(name=name, params=params)
 
-    def end(self, error: BaseException | None = None) -> None:
-        if not self.ended:
-            self.ended = True
-            self.run.__exit__(None, error, None)
+    @staticmethod
+    def current() -> Trial | None:
+        """This thread's open trial."""
+        trial: Trial | None = getattr(_thread, "trial", None)
+        if trial and core.has_ended(trial.run):
+            trial.end()
+            return None
+        return trial
 
-    def __enter__(self) -> Run:
-        return self.run
+    @property
+    def step(self) -> int:
+        """The last step that has been trained in the trial."""
+        return max((each.run_step() for each in Trainings.of(self.run).latest()), default=0)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.end(error)
+    def end(self, error: BaseException | str | None = None) -> None:
+        """Finish the run. `error` fails it: an exception, or a traceback that is kept as text."""
+        if error is not None:
+            core.fail(self.run, error)
+        if getattr(_thread, "trial", None) is self:
+            _thread.trial = None
+            self.run.__exit__(None, None, None)
+        else:  # Only the trial's own thread can leave its block.
+            core.finish(self.run)
 
 
-def open_trial() -> Trial | None:
-    """This thread's trial."""
-    trial: Trial | None = getattr(_thread, "trial", None)
-    if trial and live_of(trial.run).outcome.state is not None:
-        trial.end()
-    return trial if trial and not trial.ended else None
-
-
-def expect_folds(run: mlmetrics.Run) -> None:
+def expect_folds(run: Run) -> None:
     """Several models will be trained in this run by design, so that is no cause for a warning."""
-    trainings_of(run).has_folds = True
+    Trainings.of(run).has_folds = True
 
 
-def _run_beside(parent: Run | None, labels: Mapping[str, str]) -> Run:
-    if parent is not None:
-        with guard("starting a trial's run"):
-            template = template_of(live_of(parent))
-            labels = {**template.arguments.get("labels", {}), "parent": parent.run_id, **labels}
-            return Run(
-                run_id=f"{parent.run_id}-{os.urandom(4).hex()}",
-                **{**template.arguments, "labels": labels},
-                params=template.params,
-                sinks=template.sinks,
-                stop=template.rules,
-            )
-    return handle_of(opening.implicit_run(labels))
+def inherited_arguments() -> dict[str, Any]:
+    """The current run's job, directory, labels, sinks and params, as arguments of `init()`."""
+    outer = core.template(core.existing_run())
+    arguments = {key: outer.arguments.get(key) for key in ("job", "dir", "labels")}
+    return {**arguments, "sinks": outer.sinks, "params": outer.params}

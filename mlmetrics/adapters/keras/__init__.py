@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from typing_extensions import Self, Unpack
+from typing_extensions import Unpack
 
-from mlmetrics._moved.adapters import LoadsOldKerasPickles
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions
-from mlmetrics.adapters._common.picklable import PicklableCallback
+from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("keras", "keras", __name__):
     import keras
 
-    from mlmetrics.adapters.keras._evaluation import Evaluation
+    from mlmetrics.adapters.keras._evaluation import Evaluation, start_evaluation
     from mlmetrics.adapters.keras._fit import Fit
     from mlmetrics.adapters.keras._model import is_stock
-    from mlmetrics.adapters.keras._progress import start_evaluation
     from mlmetrics.adapters.keras._step import ON_JAX
-    from mlmetrics.adapters.keras._tuner import tuner_trial
 
 __all__ = ["MetricsCallback"]
 
@@ -32,7 +28,7 @@ warn_if_old(keras, None if hasattr(keras, "ops") else "2.15")
 Logs = Mapping[str, Any] | None
 
 
-class MetricsCallback(LoadsOldKerasPickles, PicklableCallback, keras.callbacks.Callback):
+class MetricsCallback(Picklable, keras.callbacks.Callback):
     """Records the standard metrics. Put it first among the callbacks.
 
     Validation in `fit` gives `val/<m>`. `evaluate` gives `test/<m>`, or `val/<m>` with
@@ -40,6 +36,7 @@ class MetricsCallback(LoadsOldKerasPickles, PicklableCallback, keras.callbacks.C
     adapters share.
     """
 
+    _UNDER_WAY = ("_training", "_evaluation", "on_test_batch_end", "_model", "model")
     _training: Fit | None
     _evaluation: Evaluation | None = None
     _new_call = False
@@ -57,19 +54,9 @@ class MetricsCallback(LoadsOldKerasPickles, PicklableCallback, keras.callbacks.C
         self._supports_tf_logs = True  # or Keras 2 copies every batch's logs from the device
         self._phase, self._name = phase, name
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.pop("on_test_batch_end", None)
-        return state | dict.fromkeys(state.keys() & {"_evaluation", "_model", "model"})
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # KerasTuner copies callbacks as a trial begins. One whose model cannot be built, and which
-        # so has no event, gets its run here.
-        tuner_trial(self._options)
-        twin: Self = type(self).__new__(type(self))
-        memo[id(self)] = twin
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        return twin
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        keras.callbacks.Callback.__init__(self)
+        super().__setstate__(state)
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
@@ -79,7 +66,6 @@ class MetricsCallback(LoadsOldKerasPickles, PicklableCallback, keras.callbacks.C
             self.on_test_batch_end = self._keep_test_logs
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._close(failed=True)  # if an exception ended the previous `fit`
         self._new_call = False
         params = getattr(self, "params", None) or {}
         self._training = Fit(lambda: self.model, self._options, self._name, params)
@@ -105,14 +91,16 @@ class MetricsCallback(LoadsOldKerasPickles, PicklableCallback, keras.callbacks.C
             self._training.end_epoch({} if logs is None else logs)
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self._close()
+        fit, self._training = self._training, None
+        if fit:
+            fit.tracker.close()
 
     def on_test_begin(self, logs: Logs = None) -> None:
         alone, self._new_call, self._evaluation = self._new_call, False, None
         if self._training and not alone:
             self._evaluation = self._training.begin_validation()
             return
-        tracker = EpochTracker(**vars(self._options))
+        tracker = EpochTracker(**self._options)
         with tracker.guard:
             start_evaluation(tracker, self.model)
             self._evaluation = Evaluation(tracker, self._phase, self._name)

@@ -8,7 +8,7 @@ from typing import Any
 from mlmetrics.adapters._common.means import per_class
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.keras._means import aliases, find_sources
-from mlmetrics.adapters.keras._model import on_torch_ranks
+from mlmetrics.adapters.keras._model import Optimizers, on_torch_ranks, weights_checksum
 
 
 class Evaluation:
@@ -22,10 +22,20 @@ class Evaluation:
     def end(self, model: Any, logs: Mapping[str, Any]) -> None:
         tracker, plain = self.tracker, set()
         with tracker.guard:
-            tracker.binding.names.aliases.update(aliases(model, list(logs)))
+            tracker.add_spellings(aliases(model, list(logs)))
             if self.batches:  # for what a custom test_step does not track, Keras has one batch
                 tracked = find_sources(model, logs, by_name=on_torch_ranks())
                 plain = (logs.keys() - tracked.keys()) & self.batches[-1].keys()
                 for batch in self.batches:
                     tracker.add({key: batch[key] for key in plain if key in batch})
             tracker.end_pass(per_class({k: v for k, v in logs.items() if k not in plain}))
+
+
+def start_evaluation(tracker: EpochTracker, model: Any) -> None:
+    """Start at the step of the model's weights, which may be those of an earlier epoch.
+
+    The optimizer's count does not show that: restoring the best weights leaves it as it is.
+    """
+    updates = 0 if tracker.notes(model) else Optimizers(model, tracker.warn).updates
+    weights = weights_checksum(model)
+    tracker.start(updates or None, training=False, reduced=True, model=model, weights=weights)

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 
+from mlmetrics._host import calls
+from mlmetrics._host.frames import caller_locals
+from mlmetrics._host.patches import OneCall
 from mlmetrics.adapters._common.means import per_class
-from mlmetrics.adapters._common.options import TrackerConfig
-from mlmetrics.adapters._common.ranks import refuse_timed_decisions, set_rank
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.ranks import refuse_timed_decisions
 from mlmetrics.adapters._common.searches import join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker
-from mlmetrics.adapters._common.trainings import Restart, trainings_of
-from mlmetrics.adapters.keras._callbacks import CallbackWatch
 from mlmetrics.adapters.keras._evaluation import Evaluation
 from mlmetrics.adapters.keras._isolation import isolate_next_batch
 from mlmetrics.adapters.keras._logs import EpochLogs
 from mlmetrics.adapters.keras._means import RunningMeans, aliases
-from mlmetrics.adapters.keras._model import Optimizers, flat_logs, take_evaluated_flag
-from mlmetrics.adapters.keras._progress import Progress, progress_of, remember_weights
+from mlmetrics.adapters.keras._model import (
+    Optimizers,
+    flat_logs,
+    take_evaluated_flag,
+    weights_checksum,
+)
 from mlmetrics.adapters.keras._settings import chosen_name, fit_params, global_rank
-from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper, show_jax_state, unwrap
+from mlmetrics.adapters.keras._step import ON_JAX, show_jax_state
 from mlmetrics.adapters.keras._tuner import tuner_trial
+
+_STEP = "train_function"
 
 
 class Fit:
@@ -33,13 +39,13 @@ class Fit:
     def __init__(
         self,
         synced: Callable[[], Any],
-        options: TrackerConfig,
+        options: AdapterOptions,
         validation_set: str | None,
         params: Mapping[str, Any],
     ) -> None:
-        self._synced, self._options, self._validation_set = synced, options, validation_set
+        self._synced, self._validation_set = synced, validation_set
         self._model = model = synced()
-        self.tracker = EpochTracker(rates=self._rates, collect=self._collect, **vars(options))
+        self.tracker = EpochTracker(rates=self._rates, collect=self._collect, **options)
         self._length: int | None = params.get("steps")
         self._epochs: int | None = params.get("epochs")
         self._per_execution: int = model.steps_per_execution if hasattr(keras, "ops") else 1
@@ -49,23 +55,19 @@ class Fit:
         self._batches = self._previous_batches = 0
         self._added = EpochLogs(self.tracker, validation_set)
         self._epoch_logs: Mapping[str, Any] | None = None  # until all callbacks have had them
-        unwrap(model)
-        for progress in progress_of.get(model, ()):
-            if interrupted := progress.open_fit():
-                interrupted.close(failed=True)  # while the running means are still its own
+        self._is_started = False
+        calls.poll()  # An interrupted fit must end while the running means are still its own.
         if rank := global_rank(model):
-            set_rank(options, *rank)
-        join_search(options)
-        self._trial = tuner_trial(options)
-        refuse_timed_decisions("Keras", self.tracker.binding.choose_run(), options)
-        self._watch = CallbackWatch(self._after_callbacks, self._fail)
-        if ON_JAX:  # where `end_batch` has the step's own result, and not the callbacks' copy
-            self._watch.read_batch_logs(self._note_further_keys)
+            self.tracker.set_rank(*rank)
+        join_search(self.tracker)
+        self._trial = tuner_trial(options["run"])
+        refuse_timed_decisions("Keras", self.tracker)
 
     def begin_epoch(self, epoch: int) -> None:
         self._after_callbacks()
         with self.tracker.guard:
-            if not self.tracker.binding.bound:  # not earlier: a callback may restore a backup
+            if not self._is_started:  # not earlier: a callback may restore a backup
+                self._is_started = True
                 self._start(epoch)
             self._previous_batches, self._batches, self._collected = self._batches, 0, 0
             self._logs: Mapping[str, Any] = {}
@@ -77,8 +79,8 @@ class Fit:
 
     def begin_batch(self, batch: int) -> None:
         if ON_JAX and self._in_batch:
-            unwrap(self._model)
-            self.tracker.binding.warn(
+            OneCall.remove_all(self._model, _STEP)
+            self.tracker.warn(
                 "MetricsCallback missed a batch that did not go through model.train_function. For "
                 "a JAX loop of your own, use mlmetrics.adapters.loop.Loop."
             )
@@ -92,7 +94,8 @@ class Fit:
                     self._means.skip()
                 if self._means.can_isolate and self._means.imprecise:
                     isolate_next_batch(self._model, self._means)
-            StepWrapper(self._model, self._run_step)
+            if ON_JAX or not calls.EXACT:  # in which case nothing else tells Ctrl-C from a crash
+                OneCall(self._model, _STEP, self._run_step)
 
     def end_batch(self, batch: int, logs: Mapping[str, Any]) -> None:
         tracker = self.tracker
@@ -108,8 +111,7 @@ class Fit:
                 self._means = self._classify_logs()
             if self._means.plain:
                 tracker.add(self._pick(self._means.plain), batches)
-            updates = self._progress.updates = self._optimizers.updates
-            tracker.advance(self._progress.skipped + updates)
+            tracker.advance(self._skipped + self._optimizers.updates)
             if done == self._length:  # now, before another callback changes the learning rate
                 self._end_training_pass()
             self._stop_if_due()
@@ -120,12 +122,10 @@ class Fit:
             take_evaluated_flag(self._model)
             self._end_training_pass()
             self._remember_weights()
-            self._watch.begin_validation(self._model)
         return Evaluation(self.tracker, "val", self._validation_set)
 
     def end_validation(self, logs: Mapping[str, Any]) -> None:
         with self.tracker.guard:
-            self._watch.end_validation()
             self._added.from_model(logs, "val_")
             self._stop_if_due()
 
@@ -141,46 +141,56 @@ class Fit:
             self._epoch_logs = logs
             self._stop_if_due()
 
-    def close(self, *, failed: bool) -> None:
-        self._watch.remove()
-        if not failed:
-            unwrap(self._model)
-        self._after_callbacks()
-        self.tracker.close(failed=failed and not self.tracker.binding.ended)
-
     def _start(self, epoch: int) -> None:
-        model, tracker, prefix = self._synced(), self.tracker, self._options.prefix
-        optimizers = self._optimizers = Optimizers(model, tracker.binding.warn)
-        run, known = tracker.binding.run_of(model), progress_of.setdefault(model, [])
-        mine = (p for p in known if p.run is run and p.prefix == prefix and not p.open_fit())
-        earlier, skipped, tracker.epoch = next(mine, None), 0, epoch
+        model, tracker = self._synced(), self.tracker
+        optimizers = self._optimizers = Optimizers(model, tracker.warn)
+        earlier, self._skipped, tracker.epoch = tracker.notes(model), 0, epoch
         if earlier and optimizers.updates:
-            skipped = earlier.skipped
-            if optimizers.updates >= earlier.updates:
-                tracker.epoch = max(epoch, earlier.epochs)
+            self._skipped = earlier["skipped"]  # steps that the optimizer does not know of
+            if optimizers.updates >= earlier["updates"]:
+                tracker.epoch = max(epoch, earlier["epochs"])
         elif not (earlier or optimizers.updates) and self._length:
             # Resumed with initial_epoch, from weights alone or with an optimizer that is unused.
-            skipped = epoch * self._length // optimizers.batches_per_step
-        step = skipped + optimizers.updates
+            self._skipped = epoch * self._length // optimizers.batches_per_step
+        step = self._skipped + optimizers.updates
         # A recompile begins a new count, and a GAN never has one.
-        restart: Restart | None = "continues" if earlier and not optimizers.updates else None
-        follows = prefix in trainings_of(run).latest
-        tracker.start(step, reduced=True, model=model, restart=restart, within="fit")
-        self._progress = Progress(tracker.binding.run, prefix, weakref.ref(self), skipped)
-        known[:] = [*(p for p in known if p.prefix != prefix or p.open_fit()), self._progress]
+        restart: Any = "continues" if earlier and not optimizers.updates else None
+        follows = tracker.start(step, reduced=True, model=model, restart=restart, within="fit")
+        self._notes = tracker.notes(model)
+        tracker.at_close(self._close)
+        self._add_last_callback()
         if self._length and self._epochs:
             steps = (self._epochs - epoch) * self._length // optimizers.batches_per_step
-            tracker.binding.describe(total_steps=step + steps or None)
-        follows = follows and tracker.binding.run is run and step + tracker.binding.offset > 0
-        if self._options.describe and not follows:  # a later fit makes only part of the curve
+            tracker.describe(total_steps=step + steps or None)
+        # A later fit makes only part of the curve.
+        if tracker.options["describe"] and not (follows and tracker.run_step):
             params = fit_params(model, optimizers.named(), self._epochs, fresh=not step)
-            tracker.binding.describe(name=chosen_name(model), params=params | refit_params())
+            tracker.describe(name=chosen_name(model), params=params | refit_params())
+
+    def _add_last_callback(self) -> None:
+        """Later callbacks may add to the logs, and Keras has no event that follows them all."""
+        callbacks = caller_locals("keras", "on_epoch_begin").get("self")
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            hooks: dict[str, Any] = {"on_epoch_end": lambda *_: self._after_callbacks()}
+            if ON_JAX:  # where `end_batch` has the step's own result, and not the callbacks' copy
+                hooks["on_train_batch_end"] = lambda _, logs: self._note_further_keys(logs)
+            listed, last = callbacks.callbacks, keras.callbacks.LambdaCallback(**hooks)
+            listed.append(last)
+            self.tracker.at_close(lambda: listed.remove(last))
+
+    def _close(self) -> None:
+        OneCall.remove_all(self._model, _STEP)
+        self._after_callbacks()
+        updates, epochs = self._optimizers.updates, self.tracker.epoch
+        self._notes.update(skipped=self._skipped, updates=updates, epochs=epochs)
 
     def _run_step(self, step: Callable[..., Any], *arguments: Any) -> Any:
         try:
             result = step(*arguments)  # arrays that JAX may still be computing
         except BaseException as error:
-            self._watch.saw(error)
+            # These two are how Keras learns that the data has run out.
+            if not isinstance(error, StopIteration) and type(error).__name__ != "OutOfRangeError":
+                self.tracker.close(error=error)
             raise
         if ON_JAX:
             try:
@@ -191,18 +201,13 @@ class Fit:
                 self._state = None
         return result
 
-    def _fail(self, error: BaseException) -> None:
-        self._watch.end_validation()
-        self._after_callbacks()
-        self.tracker.fail(error)
-
     def _after_callbacks(self) -> None:
         logs, self._epoch_logs = self._epoch_logs, None
         if logs is not None:
             with self.tracker.guard:
                 self._added.record(logs)
                 if self._trial:
-                    self._trial.saw_epoch(logs, self._added.name_of, self.tracker.binding)
+                    self._trial.saw_epoch(logs, self._added.name_of)
                 self._stop_if_due()
 
     def _note_further_keys(self, logs: Mapping[str, Any]) -> None:
@@ -210,9 +215,9 @@ class Fit:
             self._added.from_batch({k: v for k, v in logs.items() if k not in means.keys})
 
     def _classify_logs(self) -> RunningMeans:
-        model, names = self._sync(), self.tracker.binding.names
-        names.aliases.update(aliases(model, list(self._logs)))
-        names.resolve("train/", self._logs)  # all together, to see clashes
+        model = self._sync()
+        self.tracker.add_spellings(aliases(model, list(self._logs)))
+        self.tracker.named(self._logs, scope="train/")  # all together, to see clashes
         return RunningMeans(model, self._logs)
 
     def _sync(self) -> Any:
@@ -221,7 +226,8 @@ class Fit:
             return self._synced()  # which fills them from the last step that Keras has seen
         if not self._shown:
             self._shown = True
-            show_jax_state(self._model, self._state, weights=bool(self._options.functions))
+            weights = bool(self.tracker.options["functions"])
+            show_jax_state(self._model, self._state, weights=weights)
         return self._model
 
     def _collect(self) -> None:
@@ -234,10 +240,10 @@ class Fit:
         for key, mean, weight in self._means.take(self._logs, batches):
             self.tracker.add({key: mean}, weight)
             if key == "loss" and self._means.stock:  # its weight is the number of samples
-                ranks = self.tracker.binding.run.world_size if self._means.local else 1
+                ranks = self.tracker.run.world_size if self._means.local else 1
                 self.tracker.count_samples(weight * ranks)
         if self._means.imprecise and not self._means.can_isolate:
-            self.tracker.binding.warn(
+            self.tracker.warn(
                 "Keras's float32 running means no longer show single batches exactly, so "
                 "train/batch_ values are approximate until the epoch ends. Shorter epochs "
                 "(steps_per_epoch) avoid that."
@@ -264,12 +270,12 @@ class Fit:
         complete = self._batches > 0 and (ran_out or self._batches == expected)
         others = self._pick(self._means.others) if self._means else {}
         self.tracker.end_epoch(per_class(others), complete=complete)
-        self._progress.epochs = self.tracker.epoch
 
     def _remember_weights(self) -> None:
         if not self._remembered:  # once, before a callback can restore others
             self._remembered = True
-            remember_weights(self.tracker, self._synced())
+            if checksum := weights_checksum(self._synced()):
+                self.tracker.mark_weights(checksum)
 
     def _stop_if_due(self) -> None:
         if self.tracker.should_stop():

@@ -12,9 +12,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from mlmetrics._host.patches import OneCall
 from mlmetrics.adapters.keras._means import RunningMean, RunningMeans
 from mlmetrics.adapters.keras._model import read
-from mlmetrics.adapters.keras._step import ON_JAX, StepWrapper
+from mlmetrics.adapters.keras._step import ON_JAX
 
 # A custom train_step may read a running mean, so its totals keep the weight of this many batches.
 _KEPT_BATCHES = 128
@@ -22,11 +23,12 @@ _KEPT_BATCHES = 128
 
 def isolate_next_batch(model: Any, means: RunningMeans) -> None:
     wrapper = model.train_function
-    while isinstance(wrapper, StepWrapper):
+    while isinstance(wrapper, OneCall):
         if isinstance(wrapper.around, _IsolatedStep):  # by a second MetricsCallback
             return
         wrapper = wrapper.original
-    StepWrapper(model, _IsolatedStep(model, means.imprecise, 0 if means.stock else _KEPT_BATCHES))
+    step = _IsolatedStep(model, means.imprecise, 0 if means.stock else _KEPT_BATCHES)
+    OneCall(model, "train_function", step)
 
 
 class _IsolatedStep:

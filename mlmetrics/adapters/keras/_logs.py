@@ -46,12 +46,12 @@ class EpochLogs:
         for key in own.keys() & logs.keys():
             before, after = to_float(own[key]), to_float(logs[key])
             if before is not None and after is not None and _differ(before, after):
-                named |= self._tracker.binding.named("history/", {key: after})
-                self._tracker.binding.warn(
+                named |= self._tracker.named({key: after}, scope="history/")
+                self._tracker.warn(
                     f"A callback changed {key!r} in Keras's logs. {self.name_of(key, logs)} is the "
                     f"model's own value, and the callback's is recorded as history/{key}."
                 )
-        self._tracker.binding.write(named)
+        self._tracker.log_named(named)
 
     def name_of(self, key: str, logs: Mapping[str, Any]) -> str:
         """The name under which a key of an epoch's `logs` is recorded."""
@@ -61,7 +61,7 @@ class EpochLogs:
         elif phase := _PHASE.fullmatch(str(key)):
             scope = self._val if phase[1] == "val" else PHASES[phase[1]] + "/"
             metric = phase[2]
-        return self._tracker.binding.names.resolve(scope, [metric])[0]
+        return next(iter(self._tracker.named({metric: None}, scope=scope)))
 
 
 def _differ(before: float, after: float) -> bool:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 
+from mlmetrics._host.interrupts import suppress
 from mlmetrics._model.scalars import to_value
 from mlmetrics.adapters._common.ranks import torch_distributed
-from mlmetrics.adapters.keras._bytecode import step_names_optimizer
 
 _VARIABLE = getattr(keras, "Variable", ())  # Keras 2 has none
 _OPTIMIZERS = ("Optimizer", "_BaseOptimizer", "OptimizerV2")
+_MAX_READ = 1_000_000  # numbers in one variable
+# Until its first update, a step that accumulates gradients by hand looks like a GAN's, which never
+# uses the model's optimizer. So that is read after each of the first batches, and then at records.
+_WATCHED_BATCHES = 64
 
 
 def is_stock(model: Any, method: str) -> bool:
@@ -35,7 +41,7 @@ def take_evaluated_flag(model: Any) -> bool:
     """Whether `evaluate` ran since the last call. Keras 3's sets `stop_evaluating`, to False."""
     if vars(model).get("stop_evaluating") is None:
         return False
-    vars(model)["stop_evaluating"] = None
+    model.stop_evaluating = None
     return True
 
 
@@ -47,11 +53,21 @@ def flat_logs(logs: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def weights_checksum(model: Any) -> int | None:
+    """Of the two smallest among the last trainable variables, which every update changes."""
+    sizes = [(math.prod(each.shape), each) for each in model.trainable_weights[-6:]]
+    small = [each for size, each in sorted(sizes, key=lambda pair: pair[0]) if size <= _MAX_READ]
+    as_numpy = keras.ops.convert_to_numpy if hasattr(keras, "ops") else keras.backend.get_value
+    with suppress(RuntimeError, TypeError, ValueError):  # sharded, or lost in a failed step
+        return zlib.crc32(b"".join(as_numpy(each).tobytes() for each in small[:2])) or None
+    return None
+
+
 class Optimizers:
     """Counts a model's updates: those of its optimizer, or its batches if that is unused."""
 
     def __init__(self, model: Any, warn: Callable[[str], None]) -> None:
-        self._kind, self._warn = type(model), warn
+        self._warn = warn
         self.own = getattr(model, "optimizer", None)
         self._inner = _unwrap(self.own)
         self._others = {
@@ -62,6 +78,7 @@ class Optimizers:
         self.batches_per_step: int = getattr(self._inner, "gradient_accumulation_steps", 1) or 1
         self._applied = self._at_start = self._read(self._inner)
         self._batches = 0
+        self._has_recorded = False
         self.used = is_stock(model, "train_step")  # for a custom step, `count` finds out
         # Reading a variable at every batch is slow, so count instead where that must agree.
         self._predictable = self.used and self._inner is self.own
@@ -82,19 +99,14 @@ class Optimizers:
         self._batches += batches
         if self._predictable and single:
             self._applied += 1
-        elif self.used or self._batches == batches:
+        elif self.used or self._batches - batches < _WATCHED_BATCHES:
             sync()
-            self._applied = self._read(self._inner)
-            if not self.used and self.own is not None:  # the first batch of a custom step
-                self.used = self._applied != self._at_start or step_names_optimizer(self._kind)
+            self._catch_up()
 
     def rates(self) -> dict[str, float]:
-        if not self.used and (applied := self._read(self._inner)) != self._at_start:
-            self._applied, self.used = applied, True
-            self._warn(
-                "The step has counted batches so far, and counts optimizer updates from here on. "
-                "To count updates from the start, name self.optimizer in train_step."
-            )
+        if not self.used:
+            self._catch_up()
+        self._has_recorded = True
         named = list(self._others.items())
         if self.used:
             parts = getattr(self._inner, "optimizers", [self._inner])  # of a MultiOptimizer
@@ -103,6 +115,17 @@ class Optimizers:
             f"learning_rate/{name}" if index else "learning_rate": self._rate(optimizer)
             for index, (name, optimizer) in enumerate(named)
         }
+
+    def _catch_up(self) -> None:
+        self._applied = self._read(self._inner)
+        if not self.used and self._applied != self._at_start:
+            self.used = True
+            if self._has_recorded:
+                self._warn(
+                    "The step has counted batches so far, and counts the optimizer's updates from "
+                    "here on. To count them from the start, accumulate with the optimizer's "
+                    "gradient_accumulation_steps, or set every_n_steps above the batches of a step."
+                )
 
     def _rate(self, optimizer: Any) -> float:
         rate = getattr(optimizer, "_learning_rate", None)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import keras
 import numpy as np
 
-from mlmetrics.adapters._common.callers import caller_locals
-from mlmetrics.adapters._common.ranks import torch_distributed
-from mlmetrics.adapters._common.strategies import rank_in_strategy
+from mlmetrics._host.interrupts import suppress
+from mlmetrics.adapters._common.ranks import rank_in_strategy, torch_distributed
 
 _NOT_HYPERPARAMETERS = ("name", "jit_compile", "is_legacy_optimizer")
 
@@ -21,11 +19,7 @@ def fit_params(
     model: Any, optimizers: Mapping[str, Any], epochs: int | None, *, fresh: bool
 ) -> dict[str, Any]:
     """Unless the optimizers are `fresh`, a callback may have changed their rates since."""
-    params: dict[str, Any] = {
-        "epochs": epochs,
-        "batch_size": caller_locals("keras", "fit").get("batch_size"),
-        "loss": _loss_name(getattr(model, "loss", None)),
-    }
+    params: dict[str, Any] = {"epochs": epochs, "loss": _loss_name(getattr(model, "loss", None))}
     for name, optimizer in optimizers.items():
         config = {}
         with suppress(Exception):  # a schedule of the user's need not have get_config

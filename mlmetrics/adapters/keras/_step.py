@@ -1,32 +1,11 @@
-"""Access to one call of `model.train_function`, where Keras has no hook."""
+"""The state that a training step takes and returns on JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 ON_JAX = keras.backend.backend() == "jax"
-
-
-class StepWrapper:
-    """Replaces the next call of `train_function` by `around(train_function, *arguments)`.
-
-    It removes itself as it is called, so nothing is left on the model if an exception ends `fit`.
-    """
-
-    def __init__(self, model: Any, around: Callable[..., Any]) -> None:
-        self.model, self.around, self.original = model, around, model.train_function
-        vars(model)["train_function"] = self
-
-    def __call__(self, *arguments: Any) -> Any:
-        vars(self.model)["train_function"] = self.original
-        return self.around(self.original, *arguments)
-
-
-def unwrap(model: Any) -> None:
-    """Remove wrappers that were never called."""
-    while isinstance(wrapper := vars(model).get("train_function"), StepWrapper):
-        vars(model)["train_function"] = wrapper.original
 
 
 def show_jax_state(model: Any, state: Sequence[Any], *, weights: bool) -> None:

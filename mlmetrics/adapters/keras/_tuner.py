@@ -7,13 +7,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mlmetrics import Run
+from mlmetrics._host.frames import caller_locals
 from mlmetrics._host.patches import MethodPatch
 from mlmetrics._util.log import guard, logger
-from mlmetrics.adapters._common.binding import RunBinding
-from mlmetrics.adapters._common.callers import caller_locals
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.options import TrackerConfig
-from mlmetrics.adapters._common.searches import printed_error
 from mlmetrics.adapters._common.trials import Trial
 from mlmetrics.adapters._common.versions import warn_if_old
 
@@ -21,7 +19,7 @@ _SCORE = "tuner/score"
 _open: dict[int, TunerTrial] = {}  # by the tuner's id
 
 
-def tuner_trial(options: TrackerConfig) -> TunerTrial | None:
+def tuner_trial(parent: Run | None) -> TunerTrial | None:
     """The trial that is calling, if any. Its run is current from the first call to its end."""
     with guard("following a KerasTuner search"):
         variables = caller_locals("keras_tuner", "_try_run_and_update_trial")
@@ -31,7 +29,7 @@ def tuner_trial(options: TrackerConfig) -> TunerTrial | None:
         if (known := _open.get(id(tuner))) and known.trial is not trial:
             known.end()
         if id(tuner) not in _open:
-            _open[id(tuner)] = TunerTrial(options, tuner, trial)
+            _open[id(tuner)] = TunerTrial(parent, tuner, trial)
         return _open[id(tuner)]
     return None
 
@@ -39,17 +37,16 @@ def tuner_trial(options: TrackerConfig) -> TunerTrial | None:
 class TunerTrial:
     """Records a trial's hyper-parameters and objective, and at its end the tuner's score."""
 
-    def __init__(self, options: TrackerConfig, tuner: Any, trial: Any) -> None:
+    def __init__(self, parent: Run | None, tuner: Any, trial: Any) -> None:
         warn_if_old(sys.modules["keras_tuner"])
         self._tuner, self.trial = tuner, trial
         self._objective = tuner.oracle.objective
         self._recorded = dict(trial.hyperparameters.values)
         self._name: str | None = None  # of the curve whose best is the score
         self._curve: list[float] = []
-        self._step = 0
         self._run = Trial(
-            options,
             self._recorded,
+            parent=parent,
             name=f"trial-{trial.trial_id}",
             labels={"trial": trial.trial_id},
         )
@@ -57,10 +54,8 @@ class TunerTrial:
             tuner, "on_trial_end", self.end, on_error=self.end, compiled=False
         )
 
-    def saw_epoch(
-        self, logs: Mapping[str, Any], name_of: Callable[..., str], binding: RunBinding
-    ) -> None:
-        key, self._step = self._objective.name, binding.step + binding.offset
+    def saw_epoch(self, logs: Mapping[str, Any], name_of: Callable[..., str]) -> None:
+        key = self._objective.name
         # Of several executions the score is a mean, which no curve holds.
         if key not in logs or getattr(self._tuner, "executions_per_trial", 1) > 1:
             return
@@ -80,14 +75,14 @@ class TunerTrial:
             self._run.run.log_params({k: v for k, v in values.items() if k not in self._recorded})
             metrics = self._tuner.oracle.get_trial(self.trial.trial_id).metrics
             if self.trial.status != "COMPLETED" and self.trial.message:
-                error = printed_error(self.trial.message)
+                error = self.trial.message
             elif metrics.exists(self._objective.name):
                 self._record_score(float(metrics.get_best_value(self._objective.name)))
         self._run.end(error)
 
     def _record_score(self, score: float) -> None:
         run, mode = self._run.run, self._objective.direction
-        run.log(_SCORE, score, self._step)
+        run.log(_SCORE, score, self._run.step)
         if self._name is None:
             run.describe(objective=(_SCORE, mode), default=True)
         elif self._curve:

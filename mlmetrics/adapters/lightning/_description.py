@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.torch_rates import optimizer_params
+from mlmetrics.adapters._common.tracker import EpochTracker
 
 _OF_TRAINER = (
     "max_epochs",
@@ -20,8 +20,8 @@ _OF_TRAINER = (
 )
 
 
-def describe(binding: RunBinding, trainer: Any, module: Any) -> None:
-    if not binding.options.describe:
+def describe(tracker: EpochTracker, trainer: Any, module: Any) -> None:
+    if not tracker.options["describe"]:
         return
     params: dict[str, Any] = {"trainer": {name: getattr(trainer, name) for name in _OF_TRAINER}}
     if size := getattr(trainer.train_dataloader, "batch_size", None):
@@ -31,12 +31,12 @@ def describe(binding: RunBinding, trainer: Any, module: Any) -> None:
     if not trainer.global_step:  # later, a schedule may have changed the settings
         params |= optimizer_params([(None, each) for each in trainer.optimizers])
     total = trainer.estimated_stepping_batches
-    binding.describe(total_steps=int(total) if 0 < total < math.inf else None, params=params)
-    describe_hyperparameters(binding, trainer, module)
+    tracker.describe(total_steps=int(total) if 0 < total < math.inf else None, params=params)
+    describe_hyperparameters(tracker, trainer, module)
 
 
-def describe_hyperparameters(binding: RunBinding, trainer: Any, module: Any) -> None:
-    binding.describe(params=_hyperparameters(trainer.datamodule) | _hyperparameters(module))
+def describe_hyperparameters(tracker: EpochTracker, trainer: Any, module: Any) -> None:
+    tracker.describe(params=_hyperparameters(trainer.datamodule) | _hyperparameters(module))
 
 
 def monitored(trainer: Any) -> tuple[str, str] | None:

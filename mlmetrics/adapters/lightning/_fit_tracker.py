@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlmetrics.adapters._common.batch import batch_size
-from mlmetrics.adapters._common.options import TrackerConfig
-from mlmetrics.adapters._common.ranks import connect
+from mlmetrics.adapters._common.gloo import connect
+from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._description import describe, monitored
 from mlmetrics.adapters.lightning._logged_values import DirectValues, LoggedValues
@@ -18,7 +18,7 @@ class FitTracker:
 
     def __init__(
         self,
-        options: TrackerConfig,
+        options: AdapterOptions,
         trainer: Any,
         module: Any,
         callback: Any,
@@ -26,7 +26,7 @@ class FitTracker:
         state: Any,
     ) -> None:
         self.rates: dict[str, Any] = {}
-        self.tracker = EpochTracker(rates=self.rates.copy, **vars(options))
+        self.tracker = EpochTracker(rates=self.rates.copy, **options)
         self._trainer, self._callback = trainer, callback
         ranks = connect() if trainer.world_size > 1 else None
         gather = ranks.gather if ranks else None
@@ -35,11 +35,9 @@ class FitTracker:
             step, training=trainer.training, gather=gather, model=module, state=state
         )
         self._monitored = None
-        if not trainer.training:
-            self.tracker.binding.evaluates_weights(state)
-        else:
+        if trainer.training:
             with self.tracker.guard:
-                describe(self.tracker.binding, trainer, module)
+                describe(self.tracker, trainer, module)
                 self._monitored = monitored(trainer)
         self._direct = DirectValues(trainer, self.tracker)
         self.train_values = self._listen("train/") if trainer.training else None
@@ -104,11 +102,11 @@ class FitTracker:
             self._find_objective(logs)
             self._stop_if_due()
 
-    def close(self, *, failed: bool, error: BaseException | None = None) -> None:
+    def close(self, error: BaseException | None = None) -> None:
         self._direct.close()
         for logs in filter(None, (self.train_values, self._evaluation)):
             logs.close()
-        self.tracker.close(failed=failed, error=error)
+        self.tracker.close(error=error)
 
     def _listen(self, scope: str) -> LoggedValues:
         return LoggedValues(self._trainer, self._callback, self.tracker, scope, self._stop_if_due)
@@ -116,8 +114,8 @@ class FitTracker:
     def _find_objective(self, logs: LoggedValues) -> None:
         """Only the hook that logs the monitored value shows which name it gets."""
         if self._monitored and (place := logs.places.get(self._monitored[0])):
-            binding, mode, self._monitored = self.tracker.binding, self._monitored[1], None
-            binding.describe(objective=(binding.names.preview(*place), mode))
+            (scope, metric), mode, self._monitored = place, self._monitored[1], None
+            self.tracker.describe(objective=(self.tracker.name_of(metric, scope=scope), mode))
 
     def _stop_if_due(self) -> None:
         if self.train_values and self.tracker.should_stop():

@@ -3,45 +3,38 @@
 from __future__ import annotations
 
 import os
-from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-import mlmetrics
-from mlmetrics._core.handle import live_of
 from mlmetrics._util.log import guard
-from mlmetrics.adapters._common.options import TrackerConfig
+from mlmetrics.adapters._common.picklable import Picklable
+from mlmetrics.adapters._common.ranks import torch_distributed
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._packages import locals_of
 
 
-class Launched:
-    """A callback or logger. Being pickled, or a fork, is all that shows that ranks are starting."""
+class Launched(Picklable):
+    """A callback or logger. All that shows that ranks are starting is the launcher's pickling or
+    its fork."""
 
-    _options: TrackerConfig
-
-    def _before_spawn(self) -> None:
-        if get_spawning_popen():
-            self._before_launch()
-            if not self._options.run:
-                mlmetrics.current_run()
-
-    def _before_launch(self) -> None:
-        """Choose the run and the steps here, as only this process knows the earlier models."""
+    def __getstate__(self) -> dict[str, Any]:
         if trainer := _launching_trainer():
-            binding = EpochTracker(**vars(self._options)).binding
-            module = trainer.lightning_module
-            with binding.guard:
-                run = binding.run_of(module)
-                if trainer.state.fn != "fit":
-                    return
-                if locals_of("fit").get("ckpt_path"):
-                    live_of(run).outcome.recover()
-                else:
-                    binding.begin_training(0, 0, module, None, None, None)
-                    binding.leave_to_children()
+            self.before_launch(trainer)
+        return super().__getstate__()
+
+    def before_launch(self, trainer: Any) -> None:
+        """Choose the run and the steps here, as only this process knows the earlier models."""
+        tracker, module = EpochTracker(**self._options), trainer.lightning_module
+        with tracker.guard:
+            if trainer.state.fn == "fit":
+                tracker.hand_over(module, resumes=bool(locals_of("fit").get("ckpt_path")))
+            else:
+                tracker.run_for(module)
 
 
 def _launching_trainer() -> Any:
+    # The launcher has just set this variable, and only its ranks have a process group.
+    if "MASTER_PORT" not in os.environ or torch_distributed():
+        return None
     launch = locals_of("launch")
     # A forked rank has the launcher's frames too.
     is_launcher = "process_args" in launch and not locals_of("_wrapping_function")
@@ -53,7 +46,7 @@ def _before_fork() -> None:
         if trainer := _launching_trainer():
             for each in (*trainer.callbacks, *trainer.loggers):
                 if isinstance(each, Launched):
-                    each._before_launch()
+                    each.before_launch(trainer)
 
 
 if hasattr(os, "register_at_fork"):  # It runs before the core's hooks, which were registered first.

@@ -48,7 +48,7 @@ class LoggedValues:
             with tracker.guard:
                 self._catch_up()
         else:
-            tracker.binding.warn(
+            tracker.warn(
                 "This version of Lightning hides what self.log is given, so only the loss that "
                 "training_step returns is recorded. Record other values with mlmetrics.log()."
             )

@@ -10,12 +10,11 @@ from urllib.parse import quote
 from typing_extensions import Unpack
 
 import mlmetrics
-from mlmetrics._core.handle import existing_run
 from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.description import CHECKS
 from mlmetrics._model.scalars import flatten_values
-from mlmetrics.adapters._common.names import Names
-from mlmetrics.adapters._common.options import AdapterOptions, TrackerConfig
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._callback import (
     MetricsCallback,
     fail_run,
@@ -33,6 +32,10 @@ class MetricsLogger(Launched, Logger):
     `lightning_logs`. docs/metrics.md describes the options that all adapters share.
     """
 
+    _UNDER_WAY = ("_last_run", "_attached", "log_metrics")
+    _last_run: mlmetrics.Run | None = None
+    _attached = False  # to a call of a Trainer that is under way
+
     def __init__(
         self,
         *,
@@ -40,17 +43,10 @@ class MetricsLogger(Launched, Logger):
         save_dir: str | os.PathLike[str] | None = None,
         **options: Unpack[AdapterOptions],
     ) -> None:
-        super().__init__()
-        self._options = TrackerConfig(options)
+        super().__init__(**options)
         self._run_name = None if name is None else CHECKS["name"](name, "name")
         self._save_dir = save_dir and os.fspath(save_dir)
         self._root = "."
-        self._last_run: mlmetrics.Run | None = None
-        self._attached = False  # to a call of a Trainer that is under way
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._before_spawn()
-        return {**vars(self), "_last_run": None, "_attached": False}
 
     @property
     def name(self) -> str:
@@ -86,10 +82,8 @@ class MetricsLogger(Launched, Logger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         # While a Trainer trains or evaluates, the callback listens to this method.
         if not isinstance(vars(self).get("log_metrics"), MethodPatch):
-            values = dict(flatten_values(metrics))
-            names = Names(self._options.rename, self._options.prefix, lambda _: None)
-            named = zip(names.resolve("", values), values.values(), strict=True)
-            self._run().log_many(dict(named), step)
+            named = EpochTracker(**self._options).named(dict(flatten_values(metrics)))
+            self._run().log_many(named, step)
 
     def finalize(self, status: str) -> None:
         # The callback knows of an exception, unless it came first or in a spawned process.
@@ -99,7 +93,9 @@ class MetricsLogger(Launched, Logger):
 
     def _run(self) -> mlmetrics.Run:
         """A run that has finished stays until there is another: its folder is still asked for."""
-        run = self._options.run or existing_run() or self._last_run or mlmetrics.current_run()
+        run = (
+            EpochTracker(**self._options).existing_run or self._last_run or mlmetrics.current_run()
+        )
         if run is not self._last_run:
             self._last_run = run
             if self._run_name and not self._attached:
@@ -111,11 +107,11 @@ class MetricsLogger(Launched, Logger):
         if trainer.state.fn != "predict":
             self._last_run = prepare_run(self._options, trainer)
             self._last_run.describe(name=self._run_name, default=True)
-        if not has_callback(trainer, self._options.prefix):
+        if not has_callback(trainer, self._options["prefix"]):
             # A checkpoint should hold the values of its own step.
             callbacks, savers = trainer.callbacks, classes("callbacks", "Checkpoint")
             at = next((i for i, c in enumerate(callbacks) if isinstance(c, savers)), len(callbacks))
-            callbacks.insert(at, MetricsCallback(**vars(self._options)))
+            callbacks.insert(at, MetricsCallback(**self._options))
 
 
 def _folder(name: str) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from mlmetrics.adapters._common.callers import caller_locals
+from mlmetrics._host.frames import caller_locals
 from mlmetrics.adapters._common.versions import warn_if_old
 
 _MODULES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
@@ -22,7 +23,7 @@ def classes(module: str, name: str) -> tuple[type, ...]:
     return tuple(getattr(import_module(f"{_MODULES[each]}.{module}"), name) for each in _CHOSEN)
 
 
-def locals_of(function: str) -> dict[str, Any]:
+def locals_of(function: str) -> Mapping[str, Any]:
     """The locals of the nearest of Lightning's calling functions with this name, or {}."""
     return next(filter(None, (caller_locals(each, function) for each in _CHOSEN)), {})
 

@@ -13,7 +13,6 @@ from typing_extensions import Unpack
 
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.options import AdapterOptions, step_count
-from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("tensorflow", "tensorflow", __name__):
@@ -26,6 +25,7 @@ with needs("tensorflow", "tensorflow", __name__):
 __all__ = ["LoggingMetricHook", "MetricsHook", "logging_hook_factory"]
 
 warn_if_old(tf)
+LoggingMetricHook.__module__ = __name__  # which pickles then name
 
 # Keys beside the metrics' names, which are text.
 _SIZE, _RATE = 0, 1
@@ -57,8 +57,7 @@ class MetricsHook(Hook):
             raise TypeError('tensors must map names to tensors, as in {"loss": loss}.')
         if phase not in ("train", "val", "test"):
             raise ValueError(f'phase must be "train", "val" or "test", not {phase!r}.')
-        self._rate: Any = None
-        super().__init__(EpochTracker(rates=self._rates, **options))
+        super().__init__(**options)
         self._given: dict[Any, Any] = {**tensors, _SIZE: batch_size, _RATE: learning_rate}
         self._train_op = train_op
         self._steps_per_epoch = step_count(steps_per_epoch, "steps_per_epoch")
@@ -80,7 +79,7 @@ class MetricsHook(Hook):
                 "Nothing in the graph advances the global step, so MetricsHook cannot count "
                 'steps. Pass global_step to minimize(), or phase="val" if this is an evaluation.'
             )
-        self._tensors = {}
+        self._tensors, self._has_evaluated = {}, False
         self._constants: dict[Any, Any] = {}
         for key, given in self._given.items():
             given = given() if callable(given) else given
@@ -98,7 +97,7 @@ class MetricsHook(Hook):
     def end(self, session: Any) -> None:
         self._end_pass()
         if self._training and self._unseen:
-            self._tracker.binding.warn(
+            self._tracker.warn(
                 f"MetricsHook recorded no {', '.join(sorted(self._unseen))}: no training run had "
                 "the feed or the batch for it. Give the hook tensors of the training batch."
             )
@@ -107,12 +106,12 @@ class MetricsHook(Hook):
 
     def _before(self, plan: Plan) -> Any:
         self._used = None
-        tracker, fetches = self._tracker, []
+        fetches = []
         if plan.call.training:
             if not self._in_block:
                 self._end_pass()
             if self._phase != "train":
-                if tracker.binding.last_run:
+                if self._has_evaluated:
                     self._refuse_if_stopped()
                 return []
             self._begin_step()
@@ -140,7 +139,7 @@ class MetricsHook(Hook):
             return
         self._unseen -= values.keys()
         if rate is not None:
-            self._rate = rate
+            self._rates["learning_rate"] = rate
         previous = tracker.step
         step = self._read_step() if plan.call.step is None else int(results[-1])
         tracker.advance(step, size if values else None)
@@ -150,16 +149,13 @@ class MetricsHook(Hook):
             tracker.end_epoch()
         self._stop_if_due()
 
-    def _rates(self) -> dict[str, Any]:
-        return {} if self._rate is None else {"learning_rate": self._rate}
-
     def _begin_step(self) -> None:
         tracker = self._tracker
         if not self._training:
             self._start(training=True)
             rate, size = self._constants.get(_RATE), self._constants.get(_SIZE)
             known = {"optimizer.learning_rate": rate, "batch_size": size}
-            tracker.binding.describe(params={k: v for k, v in known.items() if v is not None})
+            tracker.describe(params={k: v for k, v in known.items() if v is not None})
             self._training = True
         self._refuse_if_stopped()
         if not tracker.in_epoch and not self._evaluating:
@@ -169,7 +165,7 @@ class MetricsHook(Hook):
         if not self._training:
             self._start(training=False)
         self._tracker.begin_pass(phase, name)
-        self._evaluating = True
+        self._evaluating = self._has_evaluated = True
 
     def _end_pass(self, *, complete: bool = True) -> None:
         if self._evaluating:

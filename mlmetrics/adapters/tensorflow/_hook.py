@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
+from typing_extensions import Unpack
 
 from mlmetrics._host.patches import MethodPatch
-from mlmetrics._moved.adapters import LoadsOldPickles
-from mlmetrics.adapters._common.options import TrackerConfig
-from mlmetrics.adapters._common.ranks import set_rank
-from mlmetrics.adapters._common.strategies import rank_in_strategy
+from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.picklable import Picklable
+from mlmetrics.adapters._common.ranks import rank_in_strategy
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Call, Graph, as_names, leaves
 
 _MAX_PLANS = 256
-# What belongs to one graph or session, and so not to a copy of a hook.
-_OF_SESSION = ("_graph", "_tensors", "_stacked", "_plans", "_plan", "_session", "_coordinator")
 _RunArgs = tf.compat.v1.train.SessionRunArgs
 
 
@@ -32,32 +30,38 @@ class Plan:
     has_batch: bool
 
 
-class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
+class Hook(Picklable, tf.compat.v1.train.SessionRunHook):
     """The hooks' base. A subclass sets `_graph` and `_tensors` in `begin`."""
 
+    _UNDER_WAY = (
+        *("_tracker", "_training", "_rates", "_graph", "_tensors", "_stacked", "_timer"),
+        *("_plans", "_plan", "_session", "_coordinator"),
+    )
     _graph: Graph
     _tensors: dict[Any, Any]
 
-    def __init__(self, tracker: EpochTracker) -> None:
-        self._tracker = tracker
+    def __init__(self, **options: Unpack[AdapterOptions]) -> None:
+        super().__init__(**options)
+        self._set_up()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        for name in state["attributes"].keys() & {"_given", "_train_op"}:
+            state["attributes"][name] = as_names(getattr(self, name))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        self._rates = {}
+        self._tracker = EpochTracker(rates=self._rates.copy, **self._options)
         self._plans: dict[tuple[object, ...], tuple[Plan, object]] = {}
         self._plan: Plan | None = None
         self._session: Any = None
         self._coordinator: Any = None
         self._training = self._evaluating = self._in_block = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in _OF_SESSION}
-        named = {name: as_names(state[name]) for name in state.keys() & {"_given", "_train_op"}}
-        return {**state, **named, "_tracker": self._tracker.binding.options}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if isinstance(options := state.get("_tracker"), TrackerConfig):
-            Hook.__init__(self, EpochTracker(rates=self._rates, **vars(options)))
-
-    def _rates(self) -> dict[str, Any]:
-        return {}
 
     def _before(self, plan: Plan) -> Any:
         """What to fetch with the run that is about to be made: a list of tensors, or a vector."""
@@ -73,13 +77,13 @@ class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
         self._tracker.close()
         self._training = False
         if rank := rank_in_strategy(tf.distribute.get_strategy()):
-            set_rank(self._tracker.binding.options, *rank)
+            self._tracker.set_rank(*rank)
         if coord is not None:
             MethodPatch(coord, "join", self._after_close, compiled=False)
 
     def _after_close(self, *_: object, **__: object) -> None:
         """A session that an exception ends skips `end`, but still waits for its threads."""
-        if self._tracker.binding.bound and (error := sys.exc_info()[1]):
+        if error := sys.exc_info()[1]:
             self._tracker.close(error=error)
 
     def _start(self, *, training: bool) -> None:
@@ -128,7 +132,7 @@ class Hook(LoadsOldPickles, tf.compat.v1.train.SessionRunHook):
 
     def _refuse_if_stopped(self) -> None:
         """Call before a training run. A monitored session treats this error as a clean end."""
-        run = self._tracker.binding.run
+        run = self._tracker.run
         if run.should_stop():
             self._coordinator.request_stop()
             raise tf.errors.OutOfRangeError(None, None, f"Training was stopped: {run.stop_reason}")

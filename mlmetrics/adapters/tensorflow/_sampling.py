@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from mlmetrics import Run
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.tensorflow._graph import Graph, is_real, scalar_summaries
 from mlmetrics.adapters.tensorflow._hook import Hook, Plan
 
@@ -46,31 +46,27 @@ class LoggingMetricHook(Hook):
         if formatter is not None and not callable(formatter):
             raise TypeError(f"formatter must be a function of (tag, value), not {formatter!r}.")
         super().__init__(
-            EpochTracker(
-                run=run,
-                prefix=name,
-                functions=functions,
-                skip_after_step=skip_after_step,
-                rename=rename,
-            )
+            run=run,
+            prefix=name,
+            functions=functions,
+            skip_after_step=skip_after_step,
+            rename=rename,
         )
         if isinstance(tensors, str) or tf.is_tensor(tensors):
             tensors = [tensors]
         if tensors is not None and not isinstance(tensors, Mapping):
             tensors = {each if isinstance(each, str) else each.name: each for each in tensors}
         self._given = tensors
-        self._timer = None
-        if periods:
-            self._timer = tf.compat.v1.train.SecondOrStepTimer(every_n_secs, every_n_iter)
+        self._period = (every_n_secs, every_n_iter) if periods else None
         self._at_end = at_end
-        self._formatter = formatter or _format
+        self._formatter = formatter
         self._due = False
 
     def begin(self) -> None:
         self._graph = graph = Graph("LoggingMetricHook")
         given = scalar_summaries() if self._given is None else self._given
-        if not given and not self._tracker.binding.options.functions:
-            self._tracker.binding.warn(
+        if not given and not self._options["functions"]:
+            self._tracker.warn(
                 "LoggingMetricHook has nothing to record. Give it tensors, or add scalar "
                 "summaries to the graph."
             )
@@ -81,8 +77,11 @@ class LoggingMetricHook(Hook):
         self._tensors = {t: each for t, each in elements.items() if t not in self._step_tags}
         self._unseen = set(self._tensors)
         self._runs = 0
-        if self._timer:
-            self._timer.reset()
+        self._timer = self._period and tf.compat.v1.train.SecondOrStepTimer(*self._period)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        super().after_create_session(session, coord)
+        self._is_started = False
 
     def end(self, session: Any) -> None:
         with self._tracker.guard:
@@ -90,19 +89,19 @@ class LoggingMetricHook(Hook):
                 self._bind(training=False)
                 call = self._graph.call([], None)
                 free = {t: v for t, v in self._tensors.items() if self._graph.can_join(v, call)}
-                self._tracker.binding.step = self._read_step()
+                self._tracker.step = self._read_step()
                 self._sample(session.run(free) if free else {})
             if self._unseen and (self._runs or self._at_end):
-                self._tracker.binding.warn(
+                self._tracker.warn(
                     f"LoggingMetricHook recorded no {', '.join(sorted(self._unseen))}: that needs "
                     "a feed or a batch, and no sampled run had one. at_end never has."
                 )
         self._tracker.close()
 
     def _bind(self, *, training: bool) -> None:
-        if not self._tracker.binding.bound or (training and not self._training):
+        if not self._is_started or (training and not self._training):
             self._start(training=training)
-            self._training = training
+            self._is_started, self._training = True, training
 
     def _before(self, plan: Plan) -> list[Any]:
         self._bind(training=plan.call.training)
@@ -120,9 +119,9 @@ class LoggingMetricHook(Hook):
     def _after(self, plan: Plan, results: list[Any]) -> None:
         runs, self._runs = self._runs, self._runs + 1
         if plan.call.step is not None:
-            self._tracker.binding.step = int(results[-1])
+            self._tracker.step = int(results[-1])
         elif self._due or plan.call.training:
-            self._tracker.binding.step = self._read_step()
+            self._tracker.step = self._read_step()
         if self._due and self._timer:
             self._timer.update_last_triggered_step(runs)
             self._sample(dict(zip(plan.tensors, results, strict=False)))
@@ -130,18 +129,20 @@ class LoggingMetricHook(Hook):
             self._stop_if_due()
 
     def _sample(self, fetched: dict[str, Any]) -> None:
-        binding = self._tracker.binding
+        tracker, last = self._tracker, self._options["skip_after_step"]
+        formatter = self._formatter or _format
         self._unseen -= fetched.keys()
-        if binding.skipping:
+        if last is not None and tracker.step > last:
             return
-        fetched.update(dict.fromkeys(self._step_tags, binding.step))
+        fetched.update(dict.fromkeys(self._step_tags, tracker.step))
         values = {tag: fetched[tag] for tag in self._tags if tag in fetched}
-        values = binding.named("", values | binding.call_functions())
-        binding.write(values)
+        values = tracker.named(values | tracker.call_functions())
+        tracker.log_named(values)
         try:
-            line = ", ".join(self._formatter(tag, value) for tag, value in values.items())
+            line = ", ".join(formatter(tag, value) for tag, value in values.items())
         except Exception as error:
-            binding.warn(
+            pass_on_interrupt(error)
+            tracker.warn(
                 f"The formatter raised {error!r}, so the values are recorded but not printed. "
                 "It must take (tag, value) and return text.",
                 key="formatter",

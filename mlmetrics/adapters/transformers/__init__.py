@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+from mlmetrics._host import calls, frames
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.callers import caller_locals
-from mlmetrics.adapters._common.picklable import PicklableCallback
-from mlmetrics.adapters._common.ranks import set_rank
+from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old
 from mlmetrics.adapters.transformers import _checkpoints
@@ -32,33 +32,35 @@ __all__ = ["MetricsCallback"]
 warn_if_old(transformers)
 
 
-class MetricsCallback(PicklableCallback, TrainerCallback):
+class MetricsCallback(Picklable, TrainerCallback):
     """Records the standard metrics, whatever the Trainer's `logging_steps`.
 
     `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/metrics.md describes the options
     that all adapters share.
     """
 
+    _UNDER_WAY = ("_training", "_logs", "_trial")
     _training: Training | None
     _logs: Logs | None = None
     _trial: SearchTrial | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in ("_logs", "_trial")}
-
     def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if args.world_size > 1:
-            set_rank(self._options, args.process_index, args.world_size)
+            EpochTracker(**self._options).set_rank(args.process_index, args.world_size)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        self._close(failed=True)  # if an exception ended the previous `train`
+        calls.poll()  # for an exception that ended the previous `train`
         if self._is_redundant():
             return
         self.on_init_end(args, state, control)  # which a callback that was added later has missed
-        self._trial = SearchTrial.follow(self._trial, self._options, state)
-        self._training = Training(self._options, args, state, given.get("model"), self._trial)
-        self._logs = Logs(state)
+        call = _call_of_train(state)
+        trainer = call.get("self")
+        trial = SearchTrial.join(self, self._options["run"], trainer, call.get("trial"))
+        self._training = Training(self._options, args, state, given.get("model"), call)
+        self._training.tracker.at_close(self._forget)
+        self._trial, self._logs = trial, Logs(state)
+        if trial:  # Its run must not stay the current one.
+            self._training.on_error(partial(trial.after_error, self, trainer))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._training:
@@ -84,9 +86,10 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._record_additions()
-        self._close()
-        if self._trial:
-            self._trial.after_training()
+        if training := self._training:
+            training.tracker.close()
+            if self._trial:
+                self._trial.after_training(self, training.trainer)
 
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._record(args, state, given.get("model"), given.get("logs") or {}, None)
@@ -100,7 +103,7 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
             training.tracker.end_pass()
             self._stop_if_due(control)
         elif self._trial:
-            self._trial.after_evaluation()
+            self._trial.after_evaluation(self)
 
     def on_predict(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._record(args, state, given.get("model"), given.get("metrics") or {}, "test")
@@ -109,14 +112,17 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
     def _record(
         self, args: Any, state: Any, model: Any, values: Mapping[Any, Any], phase: str | None
     ) -> None:
-        if self._training and self._training.has_failed():
-            self._close(failed=True)
+        calls.poll()  # for an exception that ended the previous `train`
         if not self._training and self._is_redundant():
             return
         if self._logs is None or self._logs.state is not state:
             self._logs = Logs(state)
         with self._tracker(args, state, model) as tracker, tracker.guard:
             self._logs.record(tracker, values, phase)
+
+    def _forget(self) -> None:
+        """A callback that outlasts its Trainer must not keep that in memory."""
+        self._training = None
 
     def _record_additions(self) -> None:
         if self._training and self._logs:
@@ -130,10 +136,9 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
             yield self._training.tracker
             return
         self.on_init_end(args, state, None)
-        tracker = EpochTracker(**vars(self._options))
+        tracker = EpochTracker(**self._options)
         step, saved = _checkpoints.origin_of_weights(tracker, args, state, model)
-        tracker.start(step, training=False, reduced=True, model=model)
-        tracker.binding.evaluates_weights(saved)
+        tracker.start(step, training=False, reduced=True, model=model, state=saved)
         try:
             yield tracker
         finally:
@@ -147,13 +152,19 @@ class MetricsCallback(PicklableCallback, TrainerCallback):
         """Whether `report_to` added this callback beside one of the user's with the same names."""
         if not isinstance(self, MlmetricsCallback):
             return False
-        handler = caller_locals("transformers", "call_event").get("self")
+        handler = frames.caller_locals("transformers", "call_event").get("self")
         return any(
             isinstance(other, MetricsCallback)
             and not isinstance(other, MlmetricsCallback)
-            and not other._options.prefix
+            and not other._options["prefix"]
             for other in getattr(handler, "callbacks", ())
         )
+
+
+def _call_of_train(state: Any) -> Mapping[str, Any]:
+    """The locals of the `Trainer.train` that is under way. A callback is given only its state."""
+    call = frames.caller_locals("transformers", "train", having="resume_from_checkpoint")
+    return call if getattr(call.get("self"), "state", None) is state else {}
 
 
 class MlmetricsCallback(MetricsCallback):

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from mlmetrics.adapters._common.callers import caller_locals
-from mlmetrics.adapters._common.placement import parse_state
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
@@ -28,14 +26,7 @@ def save(
                 Path(output_dir).mkdir(parents=True, exist_ok=True)
                 _file(tracker, output_dir).write_text(json.dumps(tracker.state_dict()))
             except OSError as error:
-                tracker.binding.warn(
-                    f"The run's state is not in the checkpoint: {error}", key="save"
-                )
-
-
-def resumed_state(tracker: EpochTracker) -> Any:
-    """What `save` wrote into the checkpoint that the calling `train` resumes from, if anything."""
-    return _load(tracker, caller_locals("transformers", "train").get("resume_from_checkpoint"))
+                tracker.warn(f"The run's state is not in the checkpoint: {error}", key="save")
 
 
 def origin_of_weights(
@@ -47,25 +38,27 @@ def origin_of_weights(
         if step := best or state.global_step:
             return step, None
         source = getattr(model, "name_or_path", None)
-        saved = _step_in(source) and _load(tracker, source)
+        saved = _step_in(source) and load(tracker, source)
         # Of another run's checkpoint, the step means nothing here.
-        if parse_state(tracker.binding.choose_run(), saved):
+        run = saved.get("run", {}) if isinstance(saved, dict) else {}
+        if (run.get("job"), run.get("run_id")) == (tracker.run.job, tracker.run.run_id):
             return _step_in(source), saved
     return None, None
 
 
-def _load(tracker: EpochTracker, checkpoint: Any) -> Any:
+def load(tracker: EpochTracker, checkpoint: Any) -> Any:
+    """What `save` wrote into a checkpoint, if anything."""
     try:
         return checkpoint and json.loads(_file(tracker, checkpoint).read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:
-        tracker.binding.warn(f"{_file(tracker, checkpoint)} is ignored: {error}")
+        tracker.warn(f"{_file(tracker, checkpoint)} is ignored: {error}")
         return None
 
 
 def _file(tracker: EpochTracker, checkpoint: Any) -> Path:
-    prefix = quote(tracker.binding.options.prefix.replace("/", "."), safe="")
+    prefix = quote((tracker.options["prefix"] or "").replace("/", "."), safe="")
     return Path(checkpoint, f"{prefix}mlmetrics.json")
 
 

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from mlmetrics.adapters._common.binding import RunBinding
 from mlmetrics.adapters._common.torch_rates import optimizer_params
+from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.transformers._logs import scope_and_metric
 
 # Of more than a hundred arguments, each of which is a series in a store, these are always recorded.
@@ -27,17 +27,17 @@ _BOOKKEEPING = (
 _NOT_SETTINGS = ("_", "id2label", "label2id", "transformers_version", "peft_version", "runtime_")
 
 
-def describe(binding: RunBinding, args: Any, state: Any, model: Any, trainer: Any) -> None:
-    if not binding.options.describe:
+def describe(tracker: EpochTracker, args: Any, state: Any, model: Any, trainer: Any) -> None:
+    if not tracker.options["describe"]:
         return
     params = _arguments(args) | _model(model)
     if args.auto_find_batch_size:
         params["per_device_train_batch_size"] = state.train_batch_size // max(args.n_gpu, 1)
     if trainer and not state.global_step:  # later, a schedule may have changed the settings
         params |= optimizer_params([(None, trainer.optimizer)])
-    binding.describe(
+    tracker.describe(
         name=None if args.run_name == args.output_dir else args.run_name or None,
-        objective=_objective(binding, args, getattr(trainer, "eval_dataset", None)),
+        objective=_objective(tracker, args, getattr(trainer, "eval_dataset", None)),
         total_steps=state.max_steps or None,
         params=params,
     )
@@ -78,9 +78,9 @@ def _settings(config: Mapping[Any, Any]) -> dict[Any, Any]:
     }
 
 
-def _objective(binding: RunBinding, args: Any, sets: Any) -> tuple[str, str] | None:
+def _objective(tracker: EpochTracker, args: Any, sets: Any) -> tuple[str, str] | None:
     if not (key := args.metric_for_best_model):
         return None
     prefixes = [f"eval_{name}" for name in sets] if isinstance(sets, Mapping) else []
     scope, metric = scope_and_metric("eval_" + key.removeprefix("eval_"), prefixes)
-    return binding.names.preview(scope, metric), "max" if args.greater_is_better else "min"
+    return tracker.name_of(metric, scope=scope), "max" if args.greater_is_better else "min"

@@ -9,7 +9,6 @@ from typing import Any
 
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics._util.log import short_repr
-from mlmetrics.adapters._common.binding import warn_once_per_run
 from mlmetrics.adapters._common.means import per_class, to_float
 from mlmetrics.adapters._common.names import EVALUATION_WORDS
 from mlmetrics.adapters._common.tracker import EpochTracker
@@ -45,7 +44,7 @@ class Logs:
         entries, self._entries = history[self._entries :], len(history)
         watched, self._watched = self._watched, []
         for logs, phase, size in watched:
-            if self._place != (weakref.ref(tracker.binding.run), step):
+            if self._place != (weakref.ref(tracker.run), step):
                 break
             if len(logs) == size:
                 self._watched.append((logs, phase, size))
@@ -56,7 +55,7 @@ class Logs:
                 self._read(tracker, entry, None)
 
     def _read(self, tracker: EpochTracker, logs: Mapping[Any, Any], phase: str | None) -> None:
-        if self._place != (place := (weakref.ref(tracker.binding.run), self.state.global_step)):
+        if self._place != (place := (weakref.ref(tracker.run), self.state.global_step)):
             self._place, self._recorded, self._watched = place, {}, []
         self._watched = [*self._watched[-9:], (logs, phase, len(logs))]
         scopes: dict[str, dict[str, float]] = {}
@@ -70,10 +69,9 @@ class Logs:
         for scope, values in scopes.items():
             tracker.log(values, scope=scope)
         if unusable:
-            warn_once_per_run(
-                tracker.binding.run,
+            tracker.warn(
                 f"Not recorded, as a metric is one number: {', '.join(sorted(unusable)[:20])}. "
-                "Give several numbers as a mapping, such as {class: value}.",
+                "Give several numbers as a mapping, such as {class: value}."
             )
 
     def _sorted(
