@@ -65,6 +65,32 @@ def _wandb_config(values: dict[str, Any]) -> Any:
     return _public("mlmetrics.compat.wandb", "Config")()(lambda: values)
 
 
+class _Part:
+    """Stands in for an object inside an adapter. `upgrade_adapter` reads its attributes."""
+
+    _wind_up = reject = warn = None  # bound methods, which are looked up while loading
+
+
+def _parts(*names: str) -> dict[str, Callable[[], Any]]:
+    return dict.fromkeys(names, lambda: _Part)
+
+
+def upgrade_adapter(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that an adapter pickles today, for those of an old one."""
+    new = {name: value for name, value in state.items() if not isinstance(value, _Part)}
+    options = state.get("_options") or state.get("_tracker")
+    if recorder := state.get("_recorder"):  # 0.1.0
+        options, new["_position"] = recorder._options, (recorder.output.step, recorder.epoch, 0)
+    elif "_saved" in new:  # a Loop
+        options, *new["_position"] = new.pop("_saved")
+    elif binding := state.get("binding"):  # an EpochTracker
+        new["_position"] = binding.step, state["epoch"], round(state["_tokens"])
+    if "_timer" in new:  # a LoggingMetricHook
+        timer = new.pop("_timer")
+        new["_period"] = timer and (timer._every_secs, timer._every_steps)
+    return new | {"_options": {"describe": True, **vars(options)}}
+
+
 # For each old module under `mlmetrics`, what gives each of its names today.
 _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "_config": {"Settings": lambda: SimpleNamespace},
@@ -76,6 +102,18 @@ _OLD: dict[str, dict[str, Callable[[], Any]]] = {
     "compat.wandb._config": {
         "Settings": _public("mlmetrics.compat.wandb", "Settings"),
         "Values": lambda: _wandb_config,
+    },
+    "adapters._common.binding": _parts("RunBinding"),
+    "adapters._common.options": _parts("TrackerConfig"),
+    "adapters._means": _parts("Batches", "Sums", "_Spares"),
+    "adapters._names": _parts("Names"),
+    "adapters._options": _parts("Options"),
+    "adapters._output": _parts("Guard", "Output"),
+    "adapters._passes": _parts("Open"),
+    "adapters._recorder": _parts("Recorder"),
+    "adapters._tf_sampling": {
+        "LoggingMetricHook": _public("mlmetrics.adapters.tensorflow", "LoggingMetricHook"),
+        "_format": lambda: None,
     },
 }
 # Names that have gone from a module that is still there.

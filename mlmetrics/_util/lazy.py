@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -20,9 +19,3 @@ def exports(package: str, homes: dict[str, str]) -> Callable[[str], object]:
         return found
 
     return find
-
-
-def moved_modules(package: str) -> str:
-    """The folder for a package's `__path__` that holds its old module names. See `_moved`."""
-    root = os.path.dirname(os.path.dirname(__file__))
-    return os.path.join(root, "_moved", *package.split(".")[1:])

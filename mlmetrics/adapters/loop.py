@@ -14,9 +14,9 @@ from mlmetrics._model.names import PHASES
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics._util.checks import whole
 from mlmetrics.adapters._common import gloo
+from mlmetrics.adapters._common.adapter_options import AdapterOptions, step_count
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
-from mlmetrics.adapters._common.options import AdapterOptions, step_count
 from mlmetrics.adapters._common.passes import Cycle, Epochs, Pass, PassState, length_of
 from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.ranks import torch_distributed

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from mlmetrics._host.interrupts import suppress
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.versions import warn_if_old

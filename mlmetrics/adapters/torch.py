@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 
 from mlmetrics._util.log import needs
 from mlmetrics.adapters import loop
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.torch_rates import learning_rates, optimizer_params
 from mlmetrics.adapters._common.versions import warn_if_old
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
-from mlmetrics.adapters._common.options import AdapterOptions, checked_mapping
+from mlmetrics.adapters._common.adapter_options import AdapterOptions, checked_mapping
 from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.searches import NOT_HYPERPARAMETERS, join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker

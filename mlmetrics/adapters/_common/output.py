@@ -10,8 +10,8 @@ from mlmetrics import Run
 from mlmetrics._model.scalars import Unusable, to_value
 from mlmetrics._util.log import WarnOnce, guard
 from mlmetrics.adapters._common import core
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.names import Names
-from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.timeline import Training
 from mlmetrics.adapters._common.trainings import Trainings
 

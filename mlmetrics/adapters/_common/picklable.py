@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 from typing_extensions import Unpack
 
-from mlmetrics._moved.adapters import upgrade_adapter
-from mlmetrics.adapters._common import core
-from mlmetrics.adapters._common.options import AdapterOptions, checked_options
+from mlmetrics._pickles import upgrade_adapter
+from mlmetrics.adapters._common.adapter_options import AdapterOptions, checked_options
 
 _VERSION = 1
 
@@ -31,7 +30,6 @@ class Picklable:
         self._options = checked_options(options)
 
     def __getstate__(self) -> dict[str, Any]:
-        core.offer_template(self._options["run"])
         return versioned(self._settings(vars(self)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from mlmetrics._host import calls
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._util.log import logger
 from mlmetrics.adapters._common import core, runs
-from mlmetrics.adapters._common.options import AdapterOptions, checked_options
+from mlmetrics.adapters._common.adapter_options import AdapterOptions, checked_options
 from mlmetrics.adapters._common.output import Output
 from mlmetrics.adapters._common.timeline import Restart, Training, weakly
 from mlmetrics.adapters._common.trainings import Trainings

@@ -10,8 +10,8 @@ from typing import Any
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.means import Batches, Sums
-from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.picklable import attributes_in, versioned
 from mlmetrics.adapters._common.recorder import Recorder
 from mlmetrics.adapters._common.timeline import Restart

@@ -11,8 +11,8 @@ import keras
 from mlmetrics._host import calls
 from mlmetrics._host.frames import caller_locals
 from mlmetrics._host.patches import OneCall
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.means import per_class
-from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.ranks import refuse_timed_decisions
 from mlmetrics.adapters._common.searches import join_search, refit_params
 from mlmetrics.adapters._common.tracker import EpochTracker

@@ -8,7 +8,7 @@ from torch.multiprocessing.spawn import ProcessRaisedException
 
 import mlmetrics
 from mlmetrics._host.patches import MethodPatch
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.torch_rates import learning_rates
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._description import describe_hyperparameters

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.gloo import connect
-from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._description import describe, monitored
 from mlmetrics.adapters.lightning._logged_values import DirectValues, LoggedValues

@@ -13,7 +13,7 @@ import mlmetrics
 from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.description import CHECKS
 from mlmetrics._model.scalars import flatten_values
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._callback import (
     MetricsCallback,

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from typing_extensions import Unpack
 
 from mlmetrics._util.log import needs
-from mlmetrics.adapters._common.options import AdapterOptions, step_count
+from mlmetrics.adapters._common.adapter_options import AdapterOptions, step_count
 from mlmetrics.adapters._common.versions import warn_if_old
 
 with needs("tensorflow", "tensorflow", __name__):

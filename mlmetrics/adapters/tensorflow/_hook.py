@@ -11,7 +11,7 @@ import tensorflow as tf
 from typing_extensions import Unpack
 
 from mlmetrics._host.patches import MethodPatch
-from mlmetrics.adapters._common.options import AdapterOptions
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.picklable import Picklable
 from mlmetrics.adapters._common.ranks import rank_in_strategy
 from mlmetrics.adapters._common.tracker import EpochTracker

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from mlmetrics._host.patches import MethodPatch
+from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.gloo import connect
 from mlmetrics.adapters._common.means import to_float
-from mlmetrics.adapters._common.options import AdapterOptions
 from mlmetrics.adapters._common.torch_rates import learning_rates
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.transformers import _checkpoints

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from mlmetrics import Run
 from mlmetrics._util.checks import whole
+from mlmetrics.adapters._common import core
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -35,6 +36,7 @@ def checked_options(options: AdapterOptions) -> AdapterOptions:
         raise ValueError(f"every_n_secs must be a number above 0, not {seconds!r}.")
     if not isinstance(describe := options.get("describe", True), bool):
         raise TypeError(f"describe must be True or False, not {describe!r}.")
+    core.offer()  # The adapter may go to a child process, which then needs the run's stop rules.
     steps = options.get("every_n_steps", 10 if seconds is None else None)
     return AdapterOptions(
         run=run,
@@ -74,6 +76,3 @@ def _prefix(prefix: object) -> str:
     if not isinstance(prefix, str):
         raise TypeError(f"A prefix must be text, not {prefix!r}.")
     return prefix + "/" if prefix and prefix[-1] not in "/_.-:" else prefix
-
-
-from mlmetrics._moved.adapters import Part as TrackerConfig  # noqa

@@ -1,3 +1,0 @@
-from mlmetrics._moved.adapters import Part
-
-Recorder = Part
