@@ -80,14 +80,15 @@ def upgrade_adapter(state: dict[str, Any]) -> dict[str, Any]:
     new = {name: value for name, value in state.items() if not isinstance(value, _Part)}
     options = state.get("_options") or state.get("_tracker")
     if recorder := state.get("_recorder"):  # 0.1.0
-        options, new["_position"] = recorder._options, (recorder.output.step, recorder.epoch, 0)
+        options = vars(recorder)["_options"]
+        new["_position"] = recorder.output.step, recorder.epoch, 0
     elif "_saved" in new:  # a Loop
         options, *new["_position"] = new.pop("_saved")
     elif binding := state.get("binding"):  # an EpochTracker
         new["_position"] = binding.step, state["epoch"], round(state["_tokens"])
     if "_timer" in new:  # a LoggingMetricHook
         timer = new.pop("_timer")
-        new["_period"] = timer and (timer._every_secs, timer._every_steps)
+        new["_period"] = timer and (vars(timer)["_every_secs"], vars(timer)["_every_steps"])
     return new | {"_options": {"describe": True, **vars(options)}}
 
 

@@ -304,7 +304,7 @@ class Loop(Picklable):
             self._tracker.close()
 
     def _pass_was_left(self, left: PassState, is_clean: bool, error: BaseException | None) -> None:
-        if left.closed:
+        if left not in self._open:
             return
         depth = self._open.index(left)
         if is_clean and (left.batches or left.logged):

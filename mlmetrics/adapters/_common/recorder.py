@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, get_args
 
 from mlmetrics import Run
@@ -219,7 +220,7 @@ class Recorder:
     def _new(self, model: object, *, is_evaluation: bool) -> Training:
         return Training(
             tracker=weakref.ref(self),
-            last_record=weakref.WeakMethod(self._on_run_finish),
+            last_record=partial(_take_last_record, weakref.ref(self)),
             model=weakly(model),
             prefix=self._prefix,
             is_evaluation=is_evaluation,
@@ -321,6 +322,12 @@ class Recorder:
             self.in_epoch = False
         self.before_run_ends()
         self._interrupt(is_abrupt=True)
+
+
+def _take_last_record(reference: Callable[[], Recorder | None]) -> None:
+    # Not a WeakMethod, whose finalizer would swallow the exception of a signal handler.
+    if recorder := reference():
+        recorder._on_run_finish()
 
 
 def _apply_state(run: Run, training: Training, state: Any) -> Any:

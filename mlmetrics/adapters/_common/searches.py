@@ -31,9 +31,9 @@ def join_search(tracker: EpochTracker) -> None:
     """If a search or `cross_validate` is calling, make a run for this fit the current one."""
     with guard("following a scikit-learn search"):
         calls.poll()
-        if (frame := frames.caller("sklearn", "_fit_and_score")) is None:
+        if not (variables := frames.caller_locals("sklearn", "_fit_and_score")):
             return
-        variables, run = frame.f_locals, tracker.existing_run
+        run = tracker.existing_run
         searched, progress = variables.get("parameters"), variables.get("split_progress")
         result = variables.get("result", {})  # filled in after the fit
         if getattr(_thread, "result", None) is result:
@@ -44,7 +44,7 @@ def join_search(tracker: EpochTracker) -> None:
         fold = progress[0] if progress else f"split-{zlib.crc32(variables['test'].tobytes()):08x}"
         trial = Trial({**(searched or {}), "fold": fold}, parent=tracker.options["run"])
         _thread.result = result
-        calls.watch(frame, partial(_end_fit, trial, result))
+        calls.watch_caller("_fit_and_score", partial(_end_fit, trial, result))
         if tracker.options["describe"]:
             defaults = estimator_params(variables["estimator"], searched or ())
             trial.run.describe(params=defaults, default=True)

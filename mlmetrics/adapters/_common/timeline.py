@@ -30,7 +30,7 @@ class Training:
     """
 
     tracker: Callable[[], Tracker | None] = lambda: None
-    last_record: Callable[[], Callable[[], None] | None] = lambda: None  # for the run's end
+    last_record: Callable[[], None] = lambda: None  # for the run's end
     model: Callable[[], object] = lambda: None
     prefix: str = ""
     is_evaluation: bool = False

@@ -84,8 +84,7 @@ class Trainings:
 
     def _take_last_records(self) -> None:
         for training in self._open:
-            if record := training.last_record():
-                record()
+            training.last_record()
 
 
 def _is_in_epoch(training: Training) -> bool:
