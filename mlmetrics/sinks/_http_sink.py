@@ -69,15 +69,15 @@ class HttpSink(PicklableSink):
     def _tenant(self) -> str:  # type: ignore[override]
         http = self._endpoint.http
         user = http.auth[0] if isinstance(http.auth, tuple | list) else None
-        return _digest([user, *self._fields(secret=False)], 16)
+        return _digest([user, *self._header_fields(secret=False)], 16)
 
     @property
     def _login(self) -> str:  # type: ignore[override]
         # Too short to confirm a guess at a password.
         http = self._endpoint.http
-        return _digest([http.token, http.client_cert, *self._fields(secret=True)], 6)
+        return _digest([http.token, http.client_cert, *self._header_fields(secret=True)], 6)
 
-    def _fields(self, *, secret: bool) -> list[tuple[str, str]]:
+    def _header_fields(self, *, secret: bool) -> list[tuple[str, str]]:
         """The headers and the fields of the query that are secrets, or those that are not."""
         headers = (
             (name.lower(), text) for name, text in (self._endpoint.http.headers or {}).items()
