@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -15,7 +16,7 @@ from mlmetrics._core.ranks import Group
 from mlmetrics._model import ENDED
 from mlmetrics._process.children import Address
 from mlmetrics._process.failure import failure_of
-from mlmetrics._util.log import short_repr
+from mlmetrics._util.log import logger, short_repr
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -236,6 +237,17 @@ def handle_of(run: LiveRun) -> Run:
 def existing_run() -> Run | None:
     """The current run, without starting one."""
     return handle_of(run) if (run := current.existing()) else None
+
+
+def _is_not_repeated(record: logging.LogRecord) -> bool:
+    """A rank that records nothing leaves the warnings to rank 0, which has the same."""
+    if record.levelno != logging.WARNING or getattr(record, "on_any_rank", False):
+        return True
+    run = current.owned()
+    return run is None or run.settings.group.rank == 0 or run.settings.records
+
+
+logger.addFilter(_is_not_repeated)
 
 
 def live_of(run: Run) -> LiveRun:

@@ -31,7 +31,7 @@ def detect() -> Group:
     if of_framework:
         return of_framework
     # A process group is the best evidence: spawned ranks may all inherit their node's RANK.
-    return _from_torch() or _from_environment() or Group()
+    return _from_torch() or of_jax() or _from_environment() or Group()
 
 
 def _from_torch() -> Group | None:
@@ -40,6 +40,19 @@ def _from_torch() -> Group | None:
         if distributed and distributed.is_initialized():
             return Group(distributed.get_rank(), distributed.get_world_size())
     return None
+
+
+def of_jax() -> Group | None:
+    """This process's place among the hosts of a JAX program, if there are several."""
+    jax, group = sys.modules.get("jax"), Group()
+    with suppress(AttributeError):
+        # JAX's public functions would start its backends, which the program may yet configure.
+        if jax and jax._src.xla_bridge.backends_are_initialized():
+            group = Group(jax.process_index(), jax.process_count())
+        elif jax:
+            state = jax._src.distributed.global_state
+            group = Group(state.process_id, state.num_processes or 1)
+    return group if group.size > 1 else None
 
 
 def _from_environment() -> Group | None:

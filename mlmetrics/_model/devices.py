@@ -15,7 +15,7 @@ from functools import cache
 from typing import Any, Protocol
 
 from mlmetrics._host.interrupts import pass_on_interrupt, suppress
-from mlmetrics._model.scalars import Unusable
+from mlmetrics._model.scalars import is_being_captured
 
 # A NaN that no arithmetic gives. It fills a buffer until the device overwrites it.
 _UNWRITTEN = struct.pack("=Q", 0x7FF5_6D6C_6D65_7472)
@@ -96,9 +96,6 @@ def _read(library: str, group: list[Any], recurring: bool = True) -> Sequence[An
 def _start(library: str, group: list[Any]) -> Sequence[Any]:
     transfer: Transfer
     if library == "torch" and group[0].is_cuda:
-        if sys.modules["torch"].cuda.is_current_stream_capturing():
-            message = "a CUDA graph is being captured, so it holds no number; log it after replay()"
-            return [Unusable("value traced", message, TypeError)] * len(group)
         transfer = _CudaTransfer(group)
     elif library == "jax" and not (_are_ready(group) and _is_on_cpu(group[0])):
         transfer = _JaxTransfer(group)
@@ -114,7 +111,10 @@ def _groups(values: Iterable[Any]) -> list[tuple[str, list[int]]]:
         library = _library(type(value))  # type: ignore[arg-type]
         try:
             if library == "torch" and value.numel() == 1 and not value.is_complex():
-                groups.setdefault((library, value.device), []).append(place)
+                # MPS has no float64, in which to join different dtypes.
+                kind = value.device, value.dtype if value.is_mps else None
+                if not is_being_captured(value):
+                    groups.setdefault((library, kind), []).append(place)
             elif (
                 library == "jax"
                 and not value.is_deleted()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -177,6 +178,15 @@ def _unwrap(thing: Any, role: str) -> Any:
             "return it from the compiled function and log it outside",
             TypeError,
         )
+    if is_being_captured(thing):
+        message = "a CUDA graph is being captured, so it holds no number; log it after replay()"
+        raise Unusable(f"{role} traced", message, TypeError)
+    if _is_unreduced(thing):
+        message = (
+            f"the {role} is a DTensor of which this rank has only a share; call full_tensor() on "
+            "every rank, and log the result"
+        )
+        raise Unusable(f"{role} unreduced", message)
     if not hasattr(thing, "item") and hasattr(thing, "numpy"):
         thing = thing.numpy()
     if not hasattr(thing, "item"):
@@ -192,6 +202,18 @@ def _unwrap(thing: Any, role: str) -> Any:
     if type(thing).__module__.startswith("numpy.ma") and thing.mask.any():
         raise Unusable(f"{role} masked", f"the {role} is masked; log NaN if that is what it means")
     return thing.item()
+
+
+def is_being_captured(thing: Any) -> bool:
+    """Whether reading this tensor now would invalidate the CUDA graph that is being captured."""
+    is_cuda = getattr(thing, "is_cuda", False) is True and "torch" in sys.modules
+    return is_cuda and bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+
+
+def _is_unreduced(thing: Any) -> bool:
+    """Reducing it here would be a collective call, which the other ranks may not make."""
+    placements = enumerate(thing.placements) if type(thing).__name__ == "DTensor" else ()
+    return any(not each.is_replicate() and thing.device_mesh.size(i) > 1 for i, each in placements)
 
 
 def is_traced(thing: Any) -> bool:

@@ -13,13 +13,12 @@ from mlmetrics._host.loops import ForLoop
 from mlmetrics._model.names import PHASES
 from mlmetrics._model.scalars import flatten_values
 from mlmetrics._util.checks import whole
-from mlmetrics.adapters._common import gloo
 from mlmetrics.adapters._common.adapter_options import AdapterOptions, step_count
 from mlmetrics.adapters._common.batch import batch_size
 from mlmetrics.adapters._common.means import hold
 from mlmetrics.adapters._common.passes import Cycle, Epochs, Pass, PassState, length_of
 from mlmetrics.adapters._common.picklable import Picklable
-from mlmetrics.adapters._common.ranks import torch_distributed
+from mlmetrics.adapters._common.ranks import jax_rank, refuse_timed_decisions, torch_distributed
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 __all__ = ["Loop"]
@@ -42,11 +41,12 @@ class Loop(Picklable):
                 loop.log(loss=loss)
 
     `step`, `epoch` and `tokens` are those of the checkpoint to resume from. `batches_per_step` is
-    for gradient accumulation. `distributed` reduces over the ranks of `torch.distributed`.
-    docs/metrics.md describes the options that all adapters share.
+    for gradient accumulation. Means are reduced over the ranks of `torch.distributed` that run the
+    loop, unless `distributed` is false. docs/guide/metrics.md describes the options that all
+    adapters share.
     """
 
-    _UNDER_WAY = ("_tracker", "_rates", "_ranks", "_open", "_cycle", "_updates")
+    _UNDER_WAY = ("_tracker", "_rates", "_open", "_cycle", "_updates")
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Loop(Picklable):
         epoch: int = 0,
         tokens: int = 0,
         batches_per_step: int = 1,
-        distributed: bool = False,
+        distributed: bool = True,
         **options: Unpack[AdapterOptions],
     ) -> None:
         super().__init__(**options)
@@ -162,7 +162,7 @@ class Loop(Picklable):
                 f"{type(mapping).__name__} was left out."
             )
         if not self._open:
-            # Not `_start`, which waits for the other ranks: they may not be making this call.
+            # Not `_start`, which the other ranks would have to call too.
             if not self._tracker.active:
                 self._tracker.close()
             self._tracker.log(metrics)
@@ -229,7 +229,6 @@ class Loop(Picklable):
         self._rates = {}
         self._tracker = EpochTracker(rates=self._rates.copy, **self._options)
         self._move_to(step, epoch, tokens)
-        self._ranks: gloo.Ranks | None = None
         self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
         self._cycle = Cycle()
         self._has_started = False
@@ -252,37 +251,35 @@ class Loop(Picklable):
 
     def _start(self, *, training: bool) -> None:
         tracker = self._tracker
-        self._wait_for_ranks()
         if (tracker.active or self._open) and (tracker.is_training or not training):
             return
         if (group := torch_distributed()) and group.get_world_size() > 1:
             tracker.set_rank(group.get_rank(), group.get_world_size())
-        self._ranks = gloo.connect() if self._distributed else None
+        if hosts := jax_rank():  # A compiled step gives every host the values of the whole batch.
+            tracker.set_rank(*hosts)
+            refuse_timed_decisions("JAX", tracker)
         advice = (
             "Call torch.distributed.init_process_group() before the loop."
             if self._distributed
-            else "Pass distributed=True to Loop."
+            else "Leave distributed=False out of Loop."
         )
-        gather, model = self._ranks.gather if self._ranks else None, self._model()
+        model = self._model()
         if not (training or self.step or model is self):
             tracker.run_for(model, from_scratch=True)  # a baseline, of a training still to come
-        how: dict[str, Any] = {"gather": gather, "advice": advice, "state": self._loaded}
-        tracker.start(self.step, training=training, model=model, **how)
+        tracker.start(
+            self.step,
+            training=training,
+            distributed=self._distributed,
+            reduced=hosts is not None,
+            advice=advice,
+            model=model,
+            state=self._loaded,
+        )
         self._has_started = True
-        if self._ranks:
-            tracker.at_close(self._ranks.before_finish)
-            tracker.before_run_ends = self._ranks.before_finish
         if training:
             self._total, self._loaded = 0, None
             with tracker.guard:
                 self._describe()
-
-    def _wait_for_ranks(self) -> None:
-        if self._ranks:
-            self._ranks.join()
-
-    def _should_stop(self) -> bool:
-        return self._tracker.should_stop() and not (self._ranks and self._ranks.lost)
 
     def _expect(self, total: int) -> None:
         if total and total != self._total:
@@ -291,8 +288,7 @@ class Loop(Picklable):
 
     def _close(self) -> None:
         self._in_outer_loop, self._epochs_left = False, None
-        self._wait_for_ranks()
-        self._should_stop()  # so that a rule that fires on the last epoch counts too
+        self._tracker.should_stop()  # so that a rule that fires on the last epoch counts too
         self._tracker.close()
 
     def _training_was_left(self, is_clean: bool, error: BaseException | None) -> None:
@@ -308,7 +304,7 @@ class Loop(Picklable):
             return
         depth = self._open.index(left)
         if is_clean and (left.batches or left.logged):
-            left.complete, left.even = not (left.training and self._should_stop()), False
+            left.complete = not (left.training and self._tracker.should_stop())
         self._close_passes(depth, is_explained=is_clean or error is not None)
         # What leaves an inner loop may be caught within the outer one.
         if error is not None and not (depth or self._in_outer_loop):
@@ -319,13 +315,12 @@ class Loop(Picklable):
         self._in_outer_loop = True
         with ForLoop(self._training_was_left):
             for index in indices:
-                if self._should_stop():
+                if self._tracker.should_stop(before_epoch=True):
                     break
                 first = self.step
                 self._epochs_left = None if end is None else end - index
                 yield index
                 self._close_passes(0)
-                self._wait_for_ranks()
                 if end is not None and self.epoch > index:
                     self._expect(self.step + (end - index - 1) * (self.step - first))
         self._close()
@@ -340,7 +335,7 @@ class Loop(Picklable):
         with ForLoop(self._training_was_left):
             if self.step < total:
                 yield from self._train(batches, total - self.step, by_steps=True)
-        if self.step < total and not self._should_stop():
+        if self.step < total and not self._tracker.should_stop():
             self._tracker.warn(
                 f"The batches ran out at step {self.step} of {total}. A generator can be read only "
                 "once: give loop.steps() a loader, or a generator without an end."
@@ -354,13 +349,13 @@ class Loop(Picklable):
         self._start(training=True)
         tracker, first = self._tracker, self.step
         length = None if steps else length_of(batches)
-        even = tracker.begin_epoch(steps or length, by_steps=by_steps)
-        self._open.append(current := PassState("train/", even=even, by_steps=by_steps))
+        tracker.begin_epoch(by_steps=by_steps)
+        self._open.append(current := PassState("train/", by_steps=by_steps))
         if self._epochs_left and not self._total and (known := steps or length):
             # A guess if an optimizer accumulates, which the end of this epoch corrects.
             per_step = 1 if steps else self._batches_per_step or 1
             self._expect(first + self._epochs_left * known // per_step)
-        if self._should_stop():
+        if self._tracker.should_stop():
             if not self._in_outer_loop:
                 tracker.warn_if_stopped()
             return self._close_passes(0)
@@ -379,9 +374,9 @@ class Loop(Picklable):
                     break
                 if steps and current.batches == _STUCK_BATCHES:
                     self._warn_if_no_step_since(first)
-                if self._should_stop() and current.batches != length:
+                if self._tracker.should_stop() and current.batches != length:
                     return self._close_passes(0)
-            current.complete = current.batches > 0 or self._ranks is not None
+            current.complete = current.batches > 0 or self._is_one_of_several()
             if not (current.complete or by_steps):
                 tracker.warn(
                     "loop.train() got no batches. A generator can be read only once: make a new "
@@ -390,6 +385,9 @@ class Loop(Picklable):
             elif current.batches > 1:
                 self._warn_if_no_step_since(first)
             return self._close_passes(0)
+
+    def _is_one_of_several(self) -> bool:
+        return self._distributed and self._tracker.run.world_size > 1
 
     def _warn_if_no_step_since(self, step: int) -> None:
         if self.step == step and self._batches_per_step is None:
@@ -455,8 +453,4 @@ class Loop(Picklable):
             self._tracker.count_samples(current.size)
         elif current.in_batch:
             self._count_batch(-1)
-        end = partial(self._tracker.end_epoch, complete=current.complete)
-        if self._ranks and not (current.complete and current.even) and not self._should_stop():
-            self._ranks.run_with_timeout(end, timeout=1.0, failing=not current.complete)
-        else:
-            end()
+        self._tracker.end_epoch(complete=current.complete)

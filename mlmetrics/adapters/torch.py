@@ -49,7 +49,7 @@ class Loop(loop.Loop):
         step: int = 0,
         epoch: int = 0,
         tokens: int = 0,
-        distributed: bool = False,
+        distributed: bool = True,
         **options: Unpack[AdapterOptions],
     ) -> None:
         super().__init__(step=step, epoch=epoch, tokens=tokens, distributed=distributed, **options)

@@ -85,7 +85,8 @@ def test_one_ranks_timer_makes_a_record_on_all(outcome):
 
 
 @pytest.mark.parametrize(
-    ("case", "step"), [("reduced rule", 20), ("keras", 20), ("one rank's rule", 13)]
+    ("case", "step"),
+    [("reduced rule", 20), ("keras", 20), ("one rank's rule", 13), ("by hand", 20)],
 )
 def test_all_ranks_stop_together(outcome, case, step):
     view, last_steps = outcome.of(case)
@@ -99,8 +100,36 @@ def test_keras_gives_batch_values_over_both_ranks(outcome):
     assert records == [(10, pytest.approx(55.5)), (20, pytest.approx(65.5))]
 
 
+@pytest.mark.parametrize(("ranks", "mean"), [([0], 0), ([1], 10), ([0, 1], 5)])
+def test_a_pass_takes_the_ranks_that_run_it(outcome, ranks, mean):
+    view, _ = outcome.of(f"{ranks} validate")
+    assert pairs(view.history("val/loss")) == [(3 * e + 3, mean + e) for e in range(4)]
+    assert pairs(view.history("train/loss")) == [(3 * e + 3, 0.5) for e in range(4)]
+
+
+@pytest.mark.parametrize(
+    "case", [*(f"{r} validate, with a rule" for r in ([0], [1], [0, 1])), "own break"]
+)
+def test_a_rule_on_any_ranks_validation_ends_all_after_that_epoch(outcome, case):
+    view, ranks = outcome.of(case)
+    assert ([step for step, _ in ranks], view.state) == ([6, 6], "stopped")
+    assert steps(view, "val/loss") == [3, 6]
+
+
+def test_a_loop_on_one_rank_alone_gives_that_ranks_values(outcome):
+    view, _ = outcome.of("rank 0 trains")
+    assert pairs(view.history("train/loss")) == [(3 * e + 3, 0) for e in range(4)]
+    assert pairs(view.history("val/loss")) == [(3 * e + 3, e) for e in range(4)]
+
+
+def test_a_share_of_a_dtensor_is_refused_with_a_warning_from_rank_0_alone(outcome):
+    metrics = outcome.reader.run("dtensor").metrics
+    assert metrics["whole"].last == 3 and not {"share", "train/part"} & metrics.keys()
+    assert outcome.errors.count("full_tensor()") == 2  # once for each name
+
+
 def test_rules_without_distributed_are_refused_on_every_rank(outcome):
-    assert all("distributed=True" in message for message in outcome.of("refused")[1])
+    assert all("distributed=False" in message for message in outcome.of("refused")[1])
 
 
 def test_a_dead_rank_gives_a_warning_and_no_exception(outcome):

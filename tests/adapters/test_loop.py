@@ -336,19 +336,19 @@ def test_a_stop_at_the_last_batch_still_completes_the_epoch(length, epochs):
     assert (loop.step, loop.epoch) == (10, epochs)
 
 
-def test_on_several_ranks_it_warns_and_refuses_rules_unless_distributed(monkeypatch, warnings_):
+def test_on_several_ranks_it_warns_and_refuses_rules_if_it_cannot_reduce(monkeypatch, warnings_):
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     mlmetrics.init()
     epoch(Loop(), [1.0])
     (warning,) = warnings_()
-    assert "distributed=True" in warning
+    assert "init_process_group" in warning
 
     mlmetrics.init(stop=[AtLeast()])
-    with pytest.raises(ValueError, match="distributed=True"):
-        next(Loop().epochs(1))
+    with pytest.raises(ValueError, match="distributed=False"):
+        next(Loop(distributed=False).epochs(1))
     with pytest.raises(ValueError, match="init_process_group"):
-        next(Loop(distributed=True).epochs(1))
+        next(Loop().epochs(1))
 
 
 def test_distributed_on_one_process_changes_nothing(warnings_):

@@ -46,6 +46,15 @@ def has_ended(run: Run) -> bool:
     return live_of(run).outcome.state is not None
 
 
+def records(run: Run) -> bool:
+    return live_of(run).address.records
+
+
+def is_ending_badly(run: Run) -> bool:
+    outcome = live_of(run).outcome
+    return outcome.failure is not None or outcome.got_sigterm
+
+
 def directory(run: Run) -> Path:
     return live_of(run).settings.root
 
@@ -157,6 +166,10 @@ def start_fold(run: Run) -> None:
     live = live_of(run)
     if live.rules and live.rules.start_fold() and live.outcome.stop_kind in ("Plateau", "Target"):
         live.outcome.withdraw_stop()
+
+
+def jax_rank() -> tuple[int, int] | None:
+    return ranks.of_jax()
 
 
 def set_rank(given: Run | None, rank: int, world_size: int) -> None:

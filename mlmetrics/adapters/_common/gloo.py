@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import threading
-from collections.abc import Callable
 from typing import Any
 
 from mlmetrics._host.interrupts import pass_on_interrupt
@@ -22,7 +20,6 @@ class Ranks:
         self.lost = False
         self._distributed = distributed
         self._group = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
-        self._thread: threading.Thread | None = None
 
     def gather(self, item: Any) -> list[Any]:
         if not self.lost:
@@ -35,33 +32,10 @@ class Ranks:
                 self.lost = True
                 logger.warning(
                     "Another rank did not answer (%s). From here on the metrics are this rank's "
-                    "alone and stop rules do not end the loop. With distributed=True, every rank "
-                    "must run every pass.",
+                    "alone.",
                     error,
                 )
         return [item]
-
-    def run_with_timeout(self, work: Callable[[], None], *, timeout: float, failing: bool) -> None:
-        """Run `work`, which all-gathers, on a thread, and wait at most `timeout` seconds for it.
-
-        The other ranks may be unable to answer until this one has moved on: to the end of DDP's
-        `join()` block, which answers for its missing batches, or to its exit by an exception.
-        """
-        if not threading.main_thread().is_alive():  # a generator that is closed at exit
-            return
-        self._thread = threading.Thread(target=work, name="mlmetrics-ranks", daemon=failing)
-        self._thread.start()
-        self._thread.join(timeout)
-
-    def before_finish(self) -> None:
-        """Wait for an epoch's values, but not for ranks that this one has left in mid-epoch."""
-        if self._thread and not self._thread.daemon:
-            self.join()
-
-    def join(self) -> None:
-        """Wait for the work that `run_with_timeout` left running."""
-        if self._thread:
-            self._thread.join()
 
 
 _ranks: Ranks | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model.devices import read_together
-from mlmetrics._model.scalars import QUICK, Unusable, to_value
+from mlmetrics._model.scalars import QUICK, Unusable, is_being_captured, to_value
 from mlmetrics.adapters._common.output import Output
 
 # Bounds the device memory that a long pass or a rare record can hold.
@@ -50,7 +50,7 @@ def hold(value: Any) -> Any:
     if hasattr(value, "block_until_ready") and value.size == 1:
         return value  # JAX
     if hasattr(value, "detach") and value.numel() == 1:
-        if getattr(value, "is_cpu", False):
+        if getattr(value, "is_cpu", False) or is_being_captured(value):
             return to_float(value)
         # A copy, which `loss /= 4` after the call cannot reach.
         return (value.detach() if value.requires_grad else value).clone()

@@ -38,11 +38,16 @@ class Output:
     def is_skipped(self, step: int) -> bool:
         return self._last_step is not None and step > self._last_step
 
-    def write(self, values: Mapping[str, Any], *, may_replace: bool = False) -> None:
-        """Log values as one measurement."""
+    def named(self, values: Mapping[str, Any], scope: str) -> dict[str, Any]:
+        return dict(zip(self.names.resolve(scope, values), values.values(), strict=True))
+
+    def write(
+        self, values: Mapping[str, Any], *, step: int | None = None, may_replace: bool = False
+    ) -> None:
+        """Log values as one measurement, at the framework's `step` or else its current one."""
         training = self.training
-        step = training.run_step()
-        if not values or self.run is None or self.is_skipped(training.last):
+        step = training.run_step() if step is None else step + training.offset
+        if not values or self.run is None or self.is_skipped(step - training.offset):
             return
         training.names.update(values)
         if self.guessed is not None and not may_replace:

@@ -11,9 +11,8 @@ T = TypeVar("T")
 class PassState:
     """The state of an epoch or an evaluation pass that is under way."""
 
-    def __init__(self, scope: str, *, even: bool = True, by_steps: bool = False) -> None:
+    def __init__(self, scope: str, *, by_steps: bool = False) -> None:
         self.scope, self.training, self.by_steps = scope, scope == "train/", by_steps
-        self.even = even  # all ranks are known to have as many batches
         self.complete = self.closed = self.in_batch = self.logged = False
         self.batches = 0  # that have ended
         self.counter = False  # the batch is an index, as from range(), and has no size to find

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from mlmetrics.adapters._common.tracker import EpochTracker
+from mlmetrics.adapters._common.core import jax_rank as jax_rank
+from mlmetrics.adapters._common.recorder import Recorder
 from mlmetrics.stop import Budget, MedianStop
 
 _TRAINING_ROLES = ("chief", "master", "worker")
@@ -29,7 +30,7 @@ def rank_in_strategy(strategy: Any) -> tuple[int, int] | None:
     return (tasks.index(task), len(tasks)) if task in tasks and len(tasks) > 1 else None
 
 
-def refuse_timed_decisions(framework: str, tracker: EpochTracker) -> None:
+def refuse_timed_decisions(framework: str, tracker: Recorder) -> None:
     """For a framework that reduces values over its ranks, but cannot exchange anything else."""
     run = tracker.run
     rules = [r for r in run.rules if not (isinstance(r, Budget) and r.seconds is None)]

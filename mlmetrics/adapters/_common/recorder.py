@@ -31,7 +31,6 @@ class Recorder:
         self._output = Output(self.options)
         self.guard = self._output.guard
         self._at_close: list[Callable[[], object]] = []
-        self.before_run_ends: Callable[[], None] = lambda: None
         self._trial: Trial | None = None  # one that ends with this training
 
     @property
@@ -158,7 +157,7 @@ class Recorder:
 
     def named(self, values: Mapping[str, Any], *, scope: str = "") -> dict[str, Any]:
         """`values` under their recorded names, after common spellings, `rename` and `prefix`."""
-        return dict(zip(self._output.names.resolve(scope, values), values.values(), strict=True))
+        return self._output.named(values, scope)
 
     def log_named(self, values: Mapping[str, Any]) -> None:
         """Record what `named` gave, perhaps for several scopes, as one measurement."""
@@ -304,7 +303,7 @@ class Recorder:
             while self._at_close:
                 with self.guard:
                     self._at_close.pop()()
-            self._interrupt(is_abrupt=failed)
+            self._interrupt(is_abrupt=failed or bool(training.failure))
         finally:
             with self.guard:
                 training.last, training.epochs = self.step, self.epoch
@@ -320,7 +319,6 @@ class Recorder:
     def _on_run_finish(self) -> None:
         if self.run.world_size > 1:  # the other ranks may never answer
             self.in_epoch = False
-        self.before_run_ends()
         self._interrupt(is_abrupt=True)
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from typing_extensions import Unpack
@@ -13,27 +13,14 @@ from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.means import Batches, Sums
 from mlmetrics.adapters._common.picklable import attributes_in, versioned
+from mlmetrics.adapters._common.ranks import torch_distributed
 from mlmetrics.adapters._common.recorder import Recorder
+from mlmetrics.adapters._common.records import Record, RecordWriter
+from mlmetrics.adapters._common.reduction.any_ranks import AnyRanks
+from mlmetrics.adapters._common.reduction.base import Reduction
+from mlmetrics.adapters._common.reduction.channel import Channel, join
+from mlmetrics.adapters._common.reduction.lockstep import Lockstep
 from mlmetrics.adapters._common.timeline import Restart
-
-
-@dataclass(slots=True)
-class _Report:
-    """One rank's part of an all-gather. A single process gathers only its own.
-
-    Every all-gather has this one form, so a rank that has run out of batches can answer whichever
-    call the others make.
-    """
-
-    step: int
-    stop: str | None = None
-    sync_every_step: bool = False  # the rank has stop rules or a timer
-    due: bool = False  # a batch record
-    sums: Sums | None = None
-    scope: str | None = None  # of the pass that `sums` is for; None for training
-    complete: bool | None = None  # None until the rank's epoch has ended
-    length: int | None = None
-    offset: int = 0  # Only rank 0 can read it from the journal or match a checkpoint to its run.
 
 
 class EpochTracker(Recorder):
@@ -63,14 +50,12 @@ class EpochTracker(Recorder):
         super().__init__(options)
         self._every, self._seconds = self.options["every_n_steps"], self.options["every_n_secs"]
         self._rates, self._collect = rates, collect
-        self._gather: Callable[[Any], list[Any]] | None = None
-        self._by_steps = self._sync_every_step = self._stopping = False
+        self._reduction = Reduction(RecordWriter(self._output))
+        self._by_steps = self._is_midway = False
         self._train = Batches("train/", self._output)
         self._pass: Batches | None = None
         self._window = Sums()  # since the previous record
         self._totals = Sums()  # since the epoch began
-        self._tokens = 0.0  # seen by all ranks, up to the previous record
-        self._token_offset = 0.0  # those of the run's earlier trainings
         self._advanced = self._recorded = 0  # the steps of the previous batch and record
         self._since = self._paused = 0.0  # the previous record's time, moved on by each pause
 
@@ -88,13 +73,14 @@ class EpochTracker(Recorder):
 
     @property
     def tokens(self) -> int:
-        """Tokens seen. Since the last record, each other rank is taken to have seen as many."""
-        ranks = self.run.world_size if self._gather else 1
-        return round(self._tokens + self._window.tokens + self._train.tokens() * ranks)
+        """Tokens seen. Until its record is in, each other rank is taken to have seen as many."""
+        writer = self._reduction.writer
+        own = writer.unwritten_tokens + self._window.tokens + self._train.tokens()
+        return round(writer.tokens + own * self._reduction.ranks)
 
     @tokens.setter
     def tokens(self, seen: int) -> None:
-        self._tokens += seen - self.tokens
+        self._reduction.writer.tokens += seen - self.tokens
 
     def start(
         self,
@@ -102,6 +88,7 @@ class EpochTracker(Recorder):
         *,
         training: bool = True,
         gather: Callable[[Any], list[Any]] | None = None,
+        distributed: bool = False,
         reduced: bool = False,
         advice: str = "",
         model: object = None,
@@ -113,11 +100,14 @@ class EpochTracker(Recorder):
     ) -> Restart | None:
         """Begin a training with `step` updates completed, or if not `training` an evaluation.
 
-        On several ranks, either `gather(item)` returns every rank's item, or the framework reduces
-        values and agrees on stopping (`reduced`). With neither, `advice` tells the user what to do.
+        On several ranks, give one of `gather`, `distributed` and `reduced`. With none, the metrics
+        are one rank's, stop rules are refused, and `advice` tells the user what to do.
 
         Args:
             step: The framework's own count. To evaluate, that of the weights, or None if unknown.
+            gather: Returns the list of every rank's object. All ranks must make the same calls.
+            distributed: Reduce over the ranks of `torch.distributed`, of which any may skip a pass.
+            reduced: The framework itself reduces the values, and stops all ranks together.
             model: What is trained. It shows how this training relates to the run's previous one.
             restart: Says so instead: it "continues", starts "over", or is "unrelated".
             within: The name of a calling function. If it ends before `close()`, the run fails.
@@ -129,46 +119,48 @@ class EpochTracker(Recorder):
             How the training relates to the previous one in its run, or None if there is none.
         """
         self._prepare(restart, trial)
-        run, is_alone = self.run_for(None), gather is None and not reduced
+        channel = self._join_ranks(step, training) if distributed else None
+        run, is_alone = self.run_for(None), not (gather or channel or reduced)
         if run.world_size > 1 and is_alone and training and run.rules:
             raise ValueError(
                 f"A stop rule would end one of the {run.world_size} ranks and leave the others "
                 f"waiting for it. {advice or 'Remove the stop rules.'}"
             )
-        relation = None
+        relation, earlier_tokens = None, self._reduction.writer.earlier_tokens
         if self.active and (self.is_training or not training):
             self.step = step or 0
         elif training:
             relation = self._begin_training(step or 0, model, restart, within, state)
-            self._token_offset = self._value_before("tokens_seen")
+            earlier_tokens = self._value_before("tokens_seen")
         else:
             self._begin_evaluation(step, model, state, weights)
         if run.world_size > 1 and is_alone:
             self.warn(
                 f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
             )
-        self._gather, self._stopping = gather, False
-        self._sync_every_step = bool(self.run.rules or self._seconds)
+        self._reduce_by(gather, channel, earlier_tokens)
         self._advanced = self._recorded = self.step
-        self._tokens += self._window.tokens
-        self._window = Sums()
         self._since = self._paused = time.perf_counter()
         if training:  # only now, when the rules no longer judge superseded points
             self.warn_if_stopped()
         return relation
 
-    def begin_epoch(self, length: int | None = None, *, by_steps: bool = False) -> bool:
-        """Begin an epoch. Returns whether all ranks gave the same `length`, in batches.
+    def begin_epoch(
+        self, length: int | None = None, *, by_steps: bool = False, midway: bool = False
+    ) -> bool:
+        """Begin an epoch. Returns whether all ranks are known to have this `length`, in batches.
 
         A training `by_steps` has no epochs: until `end_epoch`, each batch record gives `train/<m>`.
+        An epoch that is resumed `midway` is counted, but has no means.
         """
         self.end_epoch(complete=False)
         self._drive()
         self._by_steps, self.in_epoch, self._pass = by_steps, True, None
-        self._totals = Sums()
+        self._totals, self._is_midway = Sums(), midway
+        is_even = self._reduction.begin_epoch(self.step, length)
+        self._catch_up()
         self._resume()
-        lengths = {report.length for report in self._all_gather(length=length)}
-        return length is not None and len(lengths) == 1
+        return is_even
 
     def add(self, values: Mapping[str, Any], weight: Any = 1.0) -> None:
         """Add one batch's means to the open pass, or else to the epoch. `weight` is its size."""
@@ -196,22 +188,16 @@ class EpochTracker(Recorder):
         if step == previous:
             return
         # Crossing a multiple counts, as a framework may take several steps at once.
-        every, offset = self._every, self._output.training.offset
+        reduction, every = self._reduction, self._every
+        offset = self._output.training.offset if reduction.knows_offset else 0
         due = every is not None and (step + offset) // every != (previous + offset) // every
         if self._seconds and not due:
             due = time.perf_counter() - self._since >= self._seconds
-        if not (due or self._gather):
-            return
-        with self.guard:
-            if self._gather and (due or self._sync_every_step):
-                due = any(report.due for report in self._all_gather(due=due))
-            if due:
-                if self._gather:
-                    self._all_gather(sums=self._take())
-                else:
-                    self._merge(self._take())
-                self._record()
-                self._sync_stop()
+        if due or reduction.is_shared:
+            with self.guard:
+                if reduction.end_step(step, due):
+                    self._take()
+                    self._record()
 
     def end_epoch(self, values: Mapping[str, Any] | None = None, *, complete: bool = True) -> None:
         """Record the epoch's means, and `values` of the whole epoch (an AUC), if `complete`."""
@@ -219,21 +205,18 @@ class EpochTracker(Recorder):
             return
         self.in_epoch = False
         with self.guard:
-            reports = self._all_gather(sums=self._take(), complete=complete)
-            while any(report.complete is None for report in reports):
-                if any(r.complete is None and r.sums and not r.scope for r in reports):
-                    self._record()
-                reports = self._all_gather(complete=complete)
-            complete = all(report.complete for report in reports)
+            self._take()
             # Accumulated batches wait for their update's record, unless training ends early.
             if self.step != self._recorded or (self._window.means() and not complete):
-                self._record()
+                self._record(is_last=True)
             self._advanced = self.step
+            record = Record(kind="epoch", step=self.step, sums=Sums(), complete=False)
             if complete and not self._by_steps:
-                epoch = self._count_epoch()
-                means = self.named({**self._totals.means(), **(values or {})}, scope="train/")
-                self._output.write(means | self.named({"epoch": epoch}))
-            self._sync_stop()
+                record.complete, record.unscoped = True, {"epoch": self._count_epoch()}
+                if not self._is_midway:
+                    record.sums, record.in_scope = self._totals, dict(values or {})
+            self._reduction.add(record)
+            self._catch_up()
         self._pause()
 
     def begin_pass(self, phase: str, name: str | None = None) -> None:
@@ -241,6 +224,9 @@ class EpochTracker(Recorder):
         phase = PHASES.get(phase, phase)
         self._pause()
         self._pass = Batches(f"{phase}/{name}/" if name else f"{phase}/", self._output)
+        with self.guard:
+            self._reduction.begin_pass(self._pass.scope)
+            self._catch_up()
 
     def end_pass(self, values: Mapping[str, Any] | None = None, *, complete: bool = True) -> None:
         """Record the pass's means, and `values` of the whole pass, if `complete`."""
@@ -248,91 +234,79 @@ class EpochTracker(Recorder):
         if batches is None:
             return
         with self.guard:
-            if complete:
-                self._all_gather(sums=batches.take(), scope=batches.scope)
-                self.log(values or {}, scope=batches.scope)
-                self._sync_stop()
+            sums = batches.take() if complete else Sums()
+            record = Record(kind="pass", step=self.step, sums=sums, scope=batches.scope)
+            record.complete, record.in_scope = complete, dict(values or {})
+            if not self._output.training.closed:
+                self._reduction.add(record)
+            elif complete:
+                self.log(sums.means() | record.in_scope, scope=batches.scope)
         if self.in_epoch:
             self._resume()
 
-    def should_stop(self) -> bool:
-        """Whether to end training. With `gather`, all ranks get the same answer at each step."""
-        return self._stopping if self._gather else self.run.should_stop()
+    def should_stop(self, *, before_epoch: bool = False) -> bool:
+        """Whether to end training. Ranks that the tracker reduces over get the same answer.
+
+        `before_epoch` says that all of them are asking whether to train another epoch.
+        """
+        if before_epoch:
+            with self.guard:
+                self._reduction.agree_before_epoch()
+        return self._reduction.should_stop(self.run)
+
+    def _join_ranks(self, step: int | None, training: bool) -> Channel | None:
+        if not (group := torch_distributed()) or group.get_world_size() == 1:
+            return None
+        self.set_rank(group.get_rank(), group.get_world_size())
+        if self.run_for(None).rank != group.get_rank():  # It was given another, to record alone.
+            return None
+        return join(f"{self._prefix}/{'training' if training else 'evaluation'}/{step}")
+
+    def _reduce_by(self, gather: Any, channel: Channel | None, earlier_tokens: float) -> None:
+        tokens, run, has_timer = self.tokens, self.run, bool(self._seconds)
+        self._reduction.close(is_abrupt=True)
+        writer = RecordWriter(copy.copy(self._output), earlier_tokens)
+        if channel:
+            self._reduction = AnyRanks(writer, run, channel, has_timer)
+        else:
+            self._reduction = (
+                Lockstep(writer, run, gather, has_timer) if gather else Reduction(writer)
+            )
+        self._window = Sums()
+        self.tokens = tokens
 
     def _interrupt(self, *, is_abrupt: bool) -> None:
-        self._pass = None
-        if is_abrupt and self._gather:  # the other ranks may never answer
+        self.end_pass(complete=False)
+        if is_abrupt and not self._reduction.can_end_abruptly():
             self.in_epoch = False
         self.end_epoch(complete=False)
+        with self.guard:
+            self._reduction.close(is_abrupt=is_abrupt)
+            self._catch_up()
 
-    def _take(self) -> Sums:
+    def _catch_up(self) -> None:
+        """A rank that had fewer batches goes on from the step of those that had more."""
+        if self._reduction.furthest_step > self.step:
+            self.step = self._advanced = self._recorded = self._reduction.furthest_step
+
+    def _take(self) -> None:
         if self._collect:
             self._collect()
-        return self._train.take()
-
-    def _merge(self, sums: Sums) -> None:
+        sums = self._train.take()
         self._window.merge(sums)
         self._totals.merge(sums)
 
-    def _all_gather(self, **fields: Any) -> list[_Report]:
-        """Exchange reports with the other ranks, and merge their sums and stop reasons."""
-        if self._gather is None:
-            reports = [_Report(self.step, **fields)]
-        else:
-            run, training = self.run, self._output.training
-            # Before a resumed run trains, its rules still judge the points it will supersede.
-            stopping = self.is_training and run.should_stop()
-            stop = run.stop_reason or "a stop was requested" if stopping else None
-            own = _Report(self.step, stop, self._sync_every_step, offset=training.offset, **fields)
-            reports = self._gather(own)
-            training.offset = reports[0].offset
-            self.step = max(report.step for report in reports)
-        passes: dict[str, Sums] = {}
-        for rank, report in enumerate(reports):
-            self._sync_every_step |= report.sync_every_step
-            if report.stop and not self._stopping:
-                self._stopping = True
-                if not run.should_stop():
-                    run.stop(f"{report.stop} (on rank {rank})")
-            if report.sums and report.scope:
-                passes.setdefault(report.scope, Sums()).merge(report.sums)
-            elif report.sums:
-                self._merge(report.sums)
-        for scope, sums in passes.items():
-            self.log(sums.means(), scope=scope)
-        return reports
-
-    def _sync_stop(self) -> None:
-        """Apply the stop rules to what was just written, as the loop may never ask again."""
-        if self._gather and self._sync_every_step:
-            self._all_gather()
-        elif not self._gather and self.is_training:
-            self.should_stop()
-
-    def _record(self) -> None:
-        window, self._window = self._window, Sums()
+    def _record(self, *, is_last: bool = False) -> None:
+        sums, self._window = self._window, Sums()
         now = self._paused or time.perf_counter()
-        steps, seconds = self.step - self._recorded, now - self._since
+        record = Record(kind="batches", step=self.step, sums=sums, by_steps=self._by_steps)
+        record.steps, record.seconds = self.step - self._recorded, now - self._since
+        record.own_tokens, record.is_last = sums.tokens, is_last
         self._recorded, self._since = self.step, now
-        self._tokens += window.tokens
-        if self._output.is_skipped(self.step):
-            return
-        values: dict[str, Any] = {}
-        if window.tokens:
-            values["tokens_seen"] = self._tokens + self._token_offset
-        if steps > 0:
-            values.update(self._rates())
-            if seconds > 0:
-                values["perf/steps_per_second"] = steps / seconds
-                if window.samples:
-                    values["perf/samples_per_second"] = window.samples / seconds
-                if window.tokens:
-                    values["perf/tokens_per_second"] = window.tokens / seconds
-            values.update(self.call_functions())
-        means = self.named(window.means(), scope="train/batch_")
-        if self._by_steps:
-            means |= self.named(window.means(), scope="train/")
-        self._output.write(means | self.named(values))
+        self._reduction.writer.unwritten_tokens += sums.tokens
+        if record.steps > 0 and not self._output.is_skipped(self.step):
+            record.unscoped = {**self._rates(), **self.call_functions()}
+        self._reduction.add(record)
 
     def _pause(self) -> None:
         """Validation and the time between epochs are not part of the speed of training."""

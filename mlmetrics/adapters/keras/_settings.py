@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from mlmetrics._host.interrupts import suppress
-from mlmetrics.adapters._common.ranks import rank_in_strategy, torch_distributed
+from mlmetrics.adapters._common.ranks import jax_rank, rank_in_strategy, torch_distributed
 
 _NOT_HYPERPARAMETERS = ("name", "jit_compile", "is_legacy_optimizer")
 
@@ -40,9 +40,7 @@ def global_rank(model: Any) -> tuple[int, int] | None:
     """This process's rank and the number of ranks, if the backend trains on several."""
     backend = keras.backend.backend()
     if backend == "jax":
-        import jax
-
-        return (jax.process_index(), jax.process_count()) if jax.process_count() > 1 else None
+        return jax_rank()
     if backend == "torch":
         group = torch_distributed()
         return (group.get_rank(), group.get_world_size()) if group else None

@@ -68,7 +68,7 @@ class MetricsCallback(Launched, Callback):
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         if self._training:
-            self._training.begin_batch(batch)
+            self._training.begin_batch(batch, index)
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
         if fit := self._training:
@@ -104,6 +104,10 @@ class MetricsCallback(Launched, Callback):
         if self._training:
             self._training.begin_evaluation_batch(batch)
 
+    def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
+        if self._training:
+            self._training.has_all_batches = True
+
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._training:
             self._training.end_pass()
@@ -111,6 +115,7 @@ class MetricsCallback(Launched, Callback):
                 self._close()
 
     on_test_batch_start = on_validation_batch_start
+    on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,14 +43,19 @@ class FitTracker:
         self._direct = DirectValues(trainer, self.tracker)
         self.train_values = self._listen("train/") if trainer.training else None
         self._evaluation: LoggedValues | None = None
-        self._at_last_batch = False
+        self._at_last_batch = self._is_midway = False
+        # Lightning resumes a validation with only as many batches as were left of it.
+        self._may_be_cut = bool(trainer.training and trainer.ckpt_path)
+        self._pass_batches = 0
+        self.has_all_batches = False  # of the open pass, whose closing hooks are being called
 
-    def begin_batch(self, batch: Any) -> None:
+    def begin_batch(self, batch: Any, index: int) -> None:
         assert self.train_values
         with self.tracker.guard:
             if not self.tracker.in_epoch:  # no hook begins an epoch that is resumed midway
                 self.tracker.epoch = self._trainer.current_epoch
-                self.tracker.begin_epoch()
+                self._is_midway, self._may_be_cut = index > 0, False
+                self.tracker.begin_epoch(midway=self._is_midway)
             self.train_values.size = batch_size(batch)
 
     def end_batch(self, outputs: Any, index: int, step: int) -> None:
@@ -69,14 +75,14 @@ class FitTracker:
         complete = self._at_last_batch or (self.tracker.in_epoch and not cut)
         self._at_last_batch = False
         self.tracker.end_epoch(complete=complete)
-        self.train_values.log_reduced(complete=complete)
+        self.train_values.log_reduced(complete=complete and not self._is_midway)
         self._find_objective(self.train_values)
         self._stop_if_due()
 
     def begin_pass(self, phase: str, loaders: Any) -> None:
         if self._at_last_batch:  # Lightning ends an epoch only after its validation
             self.tracker.end_epoch()
-        self._phase = phase
+        self._phase, self._pass_batches, self.has_all_batches = phase, 0, False
         self._set_names = list(loaders) if isinstance(loaders, Mapping) else []
         self.tracker.begin_pass(phase)
         self._evaluation = self._listen(f"{phase}/")
@@ -86,6 +92,7 @@ class FitTracker:
             return
         with self.tracker.guard:
             logs.size = batch_size(batch)
+            self._pass_batches += 1
             if (index := logs.loader) is not None:
                 name = str(self._set_names[index] if index < len(self._set_names) else index)
                 if logs.scope != (scope := f"{self._phase}/{name}/"):
@@ -97,16 +104,28 @@ class FitTracker:
         logs, self._evaluation = self._evaluation, None
         if logs:
             logs.close()
-            logs.log_reduced()
-            self.tracker.end_pass()
+            complete = not self._is_cut_by_resume()
+            logs.log_reduced(complete=complete)
+            self.tracker.end_pass(complete=complete)
             self._find_objective(logs)
             self._stop_if_due()
 
     def close(self, error: BaseException | None = None) -> None:
+        # A pruner raises in the hooks that end a pass or an epoch, before this callback has them.
+        if error is not None and self._trainer.world_size == 1:
+            with self.tracker.guard:
+                if self.has_all_batches:
+                    self.end_pass()
+                if self._at_last_batch:
+                    self.tracker.end_epoch()
         self._direct.close()
         for logs in filter(None, (self.train_values, self._evaluation)):
             logs.close()
         self.tracker.close(error=error)
+
+    def _is_cut_by_resume(self) -> bool:
+        may_be_cut, self._may_be_cut = self._may_be_cut, False
+        return may_be_cut and self._pass_batches < sum(self._trainer.num_val_batches) < math.inf
 
     def _listen(self, scope: str) -> LoggedValues:
         return LoggedValues(self._trainer, self._callback, self.tracker, scope, self._stop_if_due)

@@ -102,7 +102,8 @@ class Logs:
     def _is_summary(self, logs: Mapping[Any, Any]) -> bool:
         """That of all training, not an evaluation with the prefix "train"."""
         # The callback that prints a log takes this key out of it.
-        return any("total_flos" in each for each in (logs, *self.state.log_history[-1:]))
+        summaries = (each for each in (logs, *self.state.log_history) if "total_flos" in each)
+        return any(each.get("train_runtime") == logs["train_runtime"] for each in summaries)
 
 
 def scope_and_metric(key: str, prefixes: Iterable[str]) -> tuple[str, str]:

@@ -32,6 +32,7 @@ class Training:
         ranks = connect()
         self.tracker = tracker = EpochTracker(rates=partial(_distinct, self._rates), **options)
         tracker.epoch = int(state.epoch or 0)
+        self._is_midway = not float(state.epoch or 0).is_integer()
         tracker.tokens = self._tokens = state.num_input_tokens_seen
         tracker.start(
             state.global_step,
@@ -69,7 +70,8 @@ class Training:
     def begin_step(self) -> None:
         self.tracker.end_pass(complete=False)  # if an evaluation that was due did not happen
         if not self.tracker.in_epoch:
-            self.tracker.begin_epoch()
+            self.tracker.begin_epoch(midway=self._is_midway)
+            self._is_midway = False
 
     def end_step(self, state: Any) -> None:
         losses, samples, self._losses, self._samples = self._losses, self._samples, [], 0
