@@ -95,13 +95,15 @@ class Loop(Picklable):
     def state_dict(self) -> dict[str, Any]:
         """What to save with a checkpoint. It is small, and JSON-serialisable."""
         state = self._loaded or (self._tracker.state_dict() if self._has_started else None)
-        return {"step": self.step, "epoch": self.epoch, "tokens": self.tokens, "run": state}
+        saved = {"step": self.step, "epoch": self.epoch, "tokens": self.tokens, "run": state}
+        length = self._open[0].length if self._open else self._cut_epoch_length
+        return saved | ({"epoch_length": length} if length else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from what `state_dict` gave. The run then goes on even on an empty disk."""
         if not self._open:
             self._tracker.close()
-            self._loaded = state.get("run")
+            self._loaded, self._cut_epoch_length = state.get("run"), state.get("epoch_length")
         self._move_to(state["step"], state["epoch"], state["tokens"])
 
     def epochs(self, count: int | None = None) -> Iterator[int]:
@@ -232,6 +234,7 @@ class Loop(Picklable):
         self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
         self._cycle = Cycle()
         self._has_started = False
+        self._cut_epoch_length: int | None = None  # if the checkpoint is from within an epoch
         self._in_outer_loop = False  # of `epochs()` or `steps()`, which ends the training
         self._epochs_left: int | None = None
         self._total = 0  # the steps that the run has been told to expect
@@ -349,8 +352,12 @@ class Loop(Picklable):
         self._start(training=True)
         tracker, first = self._tracker, self.step
         length = None if steps else length_of(batches)
-        tracker.begin_epoch(by_steps=by_steps)
-        self._open.append(current := PassState("train/", by_steps=by_steps))
+        # A loader that is shorter than before the resume skips the batches that were trained.
+        whole_length, self._cut_epoch_length = self._cut_epoch_length, None
+        midway = whole_length is not None and (length or 0) < whole_length
+        tracker.begin_epoch(by_steps=by_steps, midway=midway)
+        current = PassState("train/", by_steps=by_steps, length=whole_length if midway else length)
+        self._open.append(current)
         if self._epochs_left and not self._total and (known := steps or length):
             # A guess if an optimizer accumulates, which the end of this epoch corrects.
             per_step = 1 if steps else self._batches_per_step or 1

@@ -1,6 +1,7 @@
 """Passes that are left before their end: by choice, which gives a mean, or by an exception."""
 
 import contextlib
+import copy
 import itertools
 import sys
 
@@ -161,3 +162,19 @@ def test_a_name_with_a_phase_is_that_metric_in_any_pass():
         "val/accuracy": [(1, 1), (2, 1)],
         "epoch": [(2, 1)],
     }
+
+
+@pytest.mark.parametrize(
+    ("batches", "means"), [(LOSSES[2:], []), (iter(LOSSES[2:]), []), (LOSSES, [(7, 41.8)])]
+)
+def test_an_epoch_that_a_resume_cuts_short_is_counted_and_has_no_mean(batches, means):
+    with capture():
+        loop = Loop()
+        states = [loop.state_dict() for _ in loop.train(LOSSES)]
+    with capture() as view:
+        loop = Loop()
+        loop.load_state_dict(states[1])
+        for loss in loop.train(copy.copy(batches)):
+            log(loop, loss)
+    assert pairs(view.histories().get("train/loss", ())) == means
+    assert view.metrics["epoch"].last == 1

@@ -11,7 +11,8 @@ T = TypeVar("T")
 class PassState:
     """The state of an epoch or an evaluation pass that is under way."""
 
-    def __init__(self, scope: str, *, by_steps: bool = False) -> None:
+    def __init__(self, scope: str, *, by_steps: bool = False, length: int | None = None) -> None:
+        self.length = length  # of an epoch, in batches
         self.scope, self.training, self.by_steps = scope, scope == "train/", by_steps
         self.complete = self.closed = self.in_batch = self.logged = False
         self.batches = 0  # that have ended

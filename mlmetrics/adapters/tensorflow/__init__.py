@@ -151,7 +151,7 @@ class MetricsHook(Hook):
 
     def _begin_step(self) -> None:
         tracker = self._tracker
-        if not self._training:
+        if is_first := not self._training:
             self._start(training=True)
             rate, size = self._constants.get(_RATE), self._constants.get(_SIZE)
             known = {"optimizer.learning_rate": rate, "batch_size": size}
@@ -159,7 +159,8 @@ class MetricsHook(Hook):
             self._training = True
         self._refuse_if_stopped()
         if not tracker.in_epoch and not self._evaluating:
-            tracker.begin_epoch()
+            length = self._steps_per_epoch
+            tracker.begin_epoch(midway=is_first and bool(length and tracker.step % length))
 
     def _begin_pass(self, phase: str, name: str | None) -> None:
         if not self._training:
