@@ -40,12 +40,25 @@ def store(path: Path, content: Any, mode: int = 0o666) -> None:
     try:
         temporary.touch(mode)
         temporary.write_bytes(f'{{"crc":"{crc32(body.encode()):08x}","body":{body}}}'.encode())
-        os.replace(temporary, path)
+        _replace(temporary, path)
     except OSError as error:
         pass_on_interrupt(error)
         with suppress(OSError):
             temporary.unlink()
         raise
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while a reader has the file open, which is only for a moment."""
+
+    def is_done() -> bool:
+        with suppress(PermissionError):
+            os.replace(temporary, path)
+            return True
+        return False
+
+    if not (sys.platform == "win32" and wait_until(is_done, time.monotonic() + 0.5)):
+        os.replace(temporary, path)
 
 
 def load(path: Path) -> Any:
