@@ -16,6 +16,7 @@ from mlmetrics._model.values import holds
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics._util.log import short_repr
 from mlmetrics.analysis import _gate_config, _summary, _summary_config
+from mlmetrics.analysis._bare_tags import with_bare_tags
 from mlmetrics.analysis._baseline import Baseline
 from mlmetrics.analysis._diff import TOLERANCE, checked_tolerance
 from mlmetrics.analysis._gate_config import Condition, GateConfig
@@ -124,9 +125,11 @@ def check(
     state = _state(run)
     if state.status == "failed" and not asked and run.state != "running":
         state = _excused(state, run, gate, earlier)
-    checks = [state, *asked, *_configured(gate, run, good, waived=state.status == "skipped")]
+    keys = *gate.conditions, *gate.subset, *gate.required
+    *before, bare = (with_bare_tags(view, gate.summary, keys) for view in (*good, run))
+    checks = [state, *asked, *_configured(gate, bare, before, waived=state.status == "skipped")]
     if goal and state.status != "skipped" and all(c.name != _summary_config.GOAL for c in checks):
-        checks.append(_present(Quantity.named(_summary_config.GOAL, [run], by, goal), run))
+        checks.append(_present(Quantity.named(_summary_config.GOAL, [bare], by, goal), bare))
     passed = all(each.status != "failed" for each in checks)
     verdict = _verdict(f"{distinct_name(run, earlier)} of job {run.job}", checks)
     return CheckReport(run=run, passed=passed, checks=tuple(checks), verdict=verdict)

@@ -8,9 +8,8 @@ from typing import Any
 
 from mlmetrics._model import where
 from mlmetrics._util.checks import finite, one_of, whole
-from mlmetrics._util.log import short_repr
 from mlmetrics.analysis import _summary_config
-from mlmetrics.analysis._summary_config import REGRESSION, SummaryConfig, section, texts
+from mlmetrics.analysis._summary_config import REGRESSION, SummaryConfig, section, switch, texts
 
 CONDITIONS = "metric_success_conditions"
 SUBSET, REQUIRED = "metric_subset_to_alert", "required_metrics"
@@ -89,7 +88,7 @@ def parse(config: Mapping[str, Any]) -> GateConfig:
         if value != {}
     }
     out_of_bounds, failed_runs, two_failures = (
-        _switch(given.get(key, default), key)
+        switch(given.get(key, default), key)
         for key, default in zip(_SWITCHES, (True, True, False), strict=True)
     )
     return GateConfig(
@@ -122,9 +121,3 @@ def _condition(value: object, source: str) -> Condition:
     if operator == "=":
         raise ValueError(f"the comparison of {source} can be equal only with a fixed_value")
     return Condition(operator=operator, deviations=amount, wait=wait, population=True)
-
-
-def _switch(value: object, source: str) -> bool:
-    if (word := str(value).strip().lower()) not in ("true", "false"):
-        raise ValueError(f"{source} must be true or false, not {short_repr(value)}")
-    return word == "true"

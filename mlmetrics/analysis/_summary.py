@@ -16,6 +16,7 @@ from mlmetrics._model.names import matching
 from mlmetrics._util.checks import checked_mode, finite, reaches
 from mlmetrics._util.log import logger
 from mlmetrics.analysis import _summary_config
+from mlmetrics.analysis._bare_tags import with_bare_tags
 
 if TYPE_CHECKING:
     from mlmetrics.readers import RunView
@@ -73,6 +74,7 @@ def summarize(
             f"view must be what mlmetrics.read().run(run_id) gives, not a {type(view).__name__}"
         )
     wanted = _summary_config.parse(_summary_config.collection(_summary_config.load(config)))
+    view = with_bare_tags(view, wanted)
     start = view.start_time if start_time is None else _seconds(start_time, "start_time")
     stop = view.end_time if stop_time is None else _seconds(stop_time, "stop_time")
     histories = {tag: history for tag, history in view.histories().items() if history}

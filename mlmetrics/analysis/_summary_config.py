@@ -24,10 +24,11 @@ DEFAULTS = "default_aggregation_strategies"
 PER_TAG = "metric_to_aggregation_strategies"
 IGNORED = "tags_to_ignore"
 GOAL = "time_to_accuracy"
+PREFIXES = "use_run_name_prefix"
 
 # The sections of a file for ml-testing-accelerators, and its keys that mean nothing here.
 COLLECTION, REGRESSION = "metric_collection_config", "regression_test_config"
-_UNUSED = ("write_to_bigquery", "use_run_name_prefix")
+_UNUSED = ("write_to_bigquery",)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class SummaryConfig:
     per_tag: Mapping[str, tuple[str, ...]]
     ignored: tuple[str, ...]
     goal: Goal | None
+    # Whether a metric's name has its event file's sub-folder. None if the file does not say.
+    has_prefixes: bool | None = None
 
     def plan(self, tags: Collection[str]) -> dict[str, tuple[str, ...]]:
         """The strategies of each tag. Its own entry beats a pattern, and an earlier one a later."""
@@ -98,7 +101,8 @@ def collection(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse(config: Mapping[str, Any]) -> SummaryConfig:
-    given = section(config, "the summary configuration", (DEFAULTS, PER_TAG, IGNORED, GOAL))
+    keys = DEFAULTS, PER_TAG, IGNORED, GOAL, PREFIXES
+    given = section(config, "the summary configuration", keys)
     return SummaryConfig(
         defaults=_strategies(given.get(DEFAULTS, STRATEGIES[:3]), DEFAULTS),
         per_tag={
@@ -107,7 +111,14 @@ def parse(config: Mapping[str, Any]) -> SummaryConfig:
         },
         ignored=texts(given.get(IGNORED, ()), IGNORED),
         goal=_goal(given[GOAL]) if GOAL in given else None,
+        has_prefixes=switch(given[PREFIXES], PREFIXES) if PREFIXES in given else None,
     )
+
+
+def switch(value: object, source: str) -> bool:
+    if (word := str(value).strip().lower()) not in ("true", "false"):
+        raise ValueError(f"{source} must be true or false, not {short_repr(value)}")
+    return word == "true"
 
 
 def section(value: object, source: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:

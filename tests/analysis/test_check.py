@@ -6,9 +6,11 @@ from array import array
 
 import pytest
 
+import mlmetrics
 from mlmetrics._model import RunError
 from mlmetrics.analysis import check, summarize
 from mlmetrics.readers import NoObjective
+from tests.support.events import only_run, scalar, write
 from tests.support.views import view
 
 USUAL = [0.90, 0.91, 0.92, 0.91, 0.90, 0.92]
@@ -251,3 +253,28 @@ def test_a_bad_night_never_widens_the_bound_wherever_it_is_in_the_history(bad_ni
 @pytest.mark.parametrize("history", [[0.9, 0.91, 0.5, 0.9, 0.905], [0.9, 0.9, 0.5, 0.9, 0.9]])
 def test_nor_does_one_among_a_jobs_first_nights(history):
     assert not check(nights(*history, 0.7), no_worse="accuracy").passed
+
+
+@pytest.mark.parametrize("prefix", [None, False, True])
+def test_a_config_names_bare_tags_unless_it_uses_the_run_name_prefix(prefix):
+    write("model/train", scalar("loss", 1, 0.25), scalar("loss", 3, 0.75), scalar("noise", 1, 9))
+    write("model/eval", scalar("loss", 2, 0.5), scalar("top_1", 2, 0.875))
+    run = only_run("model")
+    collection = {"use_run_name_prefix": prefix, "default_aggregation_strategies": ["final"]}
+    conditions = {"top_1_final": fixed("greater", 0.8), "loss_final": fixed("equal", 0.75)}
+    assert check(run, config=config(conditions, collection)).passed == (not prefix)
+    assert check(run, config=config({"eval/top_1_final": fixed("greater", 0.8)}, collection))
+    if not prefix:
+        collection["tags_to_ignore"] = ["noise"]
+        collection["time_to_accuracy"] = {"accuracy_tag": "top_1", "accuracy_threshold": 0.8}
+        conditions |= {name: fixed("less", 5) for name in ("total_wall_time", "time_to_accuracy")}
+        # No metric is left for the default, which would fail.
+        assert check(run, config=config({**conditions, "default": fixed("less", 0)}, collection))
+        assert summarize(run, collection)["top_1_final"].value == 0.875
+
+
+def test_the_phases_of_our_own_run_are_not_taken_for_sub_folders():
+    with mlmetrics.init() as run:
+        run.log({"train/accuracy": 1.0, "val/accuracy": 0.5}, 1)
+    gate = config({"accuracy_final": fixed("greater", 0.1)})
+    assert "missing" in str(check(only_run(None), config=gate))
