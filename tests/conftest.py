@@ -34,6 +34,7 @@ def isolated(tmp_path, monkeypatch, caplog):
     for name in list(os.environ):
         if name.startswith(_SETTINGS) or name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
     monkeypatch.chdir(tmp_path)
     yield
     mlmetrics.finish(timeout=2)

@@ -25,6 +25,7 @@ from mlmetrics._util.log import WarnOnce
 from mlmetrics.readers._cursors import cursor_file
 from mlmetrics.readers._event_feed import EventFeed
 from mlmetrics.readers._found import Found, Kind, Names
+from mlmetrics.readers._saved_summaries import SavedSummaries
 from mlmetrics.readers._view import RunView, view_of
 
 # The size of a reader's cache, at 24 bytes a point.
@@ -56,7 +57,7 @@ class EventRuns:
         self._is_file = storage.kind(root) == "file"
         self._logdirs: dict[str, Logdir] = {}
         self._outlines: dict[str, tuple[object, Outline]] = {}
-        self._budget = CacheBudget(_KEPT_POINTS)
+        self._budget, self._saved = CacheBudget(_KEPT_POINTS), SavedSummaries()
         # For an export: each run as it was last seen, and whether that is the last reading.
         self._exported: dict[Logdir, LogdirSnapshot] = {}
         self._is_exporting = self.is_final = False
@@ -85,6 +86,7 @@ class EventRuns:
             logdir.entries = [e._replace(name=e.name[len(folder) :].lstrip("/")) for e in own]
             home = PurePosixPath(posixpath.dirname(path) if self._is_file else path)
             load = partial(self._view, logdir, holds_runs=(folder or ".") in above)
+            load = load if self._is_exporting else partial(self._saved.view, logdir, load)
             found.append(Found(Kind.EVENTS, home, load, logdir=logdir))
         for path in self._logdirs.keys() - {each.logdir.root for each in found if each.logdir}:
             self._logdirs[path].entries = []

@@ -51,6 +51,8 @@ class Answers:
             return self._worded({"error": without_secrets(str(error))})
 
     def _summary(self, snapshot: Snapshot, name: str, query: Query) -> str:
+        if snapshot.is_partial and name not in ("runs", "run", "diff"):
+            raise LookupError("this needs every run, and some are still being read")
         scope = self._scope(snapshot, query.only(*Scope.NAMES))
         key = query.get("id") or ""
         answers: dict[str, Callable[[], object]] = {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -18,6 +19,7 @@ from mlmetrics.readers._several import SeveralReader, parts
 _MOST_WARNINGS = 20
 # The runs are read at most once a second, and for at most a quarter of the time.
 _LEAST_PAUSE, _PAUSE_FACTOR = 1.0, 3
+_UNFINISHED = "So far {:,} runs have been read. More follow, and the best may be among them"
 
 
 def key_of(run: RunView) -> str:
@@ -45,6 +47,8 @@ class Snapshot:
     locations: Sequence[str]
     errors: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    # Whether the first reading has runs still to come.
+    is_partial: bool = False
 
     @cached_property
     def by_key(self) -> dict[str, RunView]:
@@ -60,15 +64,19 @@ class Snapshot:
 
     def run(self, key: str) -> RunView:
         if key not in self.by_key:
-            raise LookupError(f"there is no run {key!r} here; it may have been deleted")
+            cause = "it may be still to be read" if self.is_partial else "it may have been deleted"
+            raise LookupError(f"there is no run {key!r} here; {cause}")
         return self.by_key[key]
 
 
 class Catalog:
-    """Gives snapshots of a reader's runs. Threads may share it."""
+    """Gives snapshots of a reader's runs. Threads may share it.
 
-    def __init__(self, reader: Reader) -> None:
-        self._parts = [_Tolerant(part) for part in parts(reader)]
+    The first reading pauses after each `portion` seconds of work, and `read_on` continues it.
+    """
+
+    def __init__(self, reader: Reader, portion: float = math.inf) -> None:
+        self._parts = [_Tolerant(part, portion) for part in parts(reader)]
         self._reader = SeveralReader(self._parts) if self._parts[1:] else self._parts[0]
         self._warnings = _Warnings()
         self._latest: Snapshot | None = None
@@ -90,9 +98,17 @@ class Catalog:
         assert self._latest
         return self._latest
 
+    def read_on(self) -> None:
+        """Finish the first reading. Meanwhile, others get the runs that have been read."""
+        while self.latest().is_partial:
+            with self._lock:
+                self._read()
+
     def _read(self) -> None:
         began = time.monotonic()
         outdated = len(self._warnings.given) if self._latest and not self._latest.runs else 0
+        for part in self._parts:
+            part.is_resting = bool(self._latest and self._latest.is_partial)
         logger.addHandler(self._warnings)
         try:
             runs = self._reader.runs()
@@ -100,34 +116,55 @@ class Catalog:
             logger.removeHandler(self._warnings)
         if runs:  # Why there were none is no longer of use.
             del self._warnings.given[:outdated]
+        is_partial = any(part.is_partial for part in self._parts)
         snapshot = Snapshot(
             runs,
             [part.location for part in self._parts],
             [part.error for part in self._parts if part.error],
-            self._warnings.texts(),
+            [_UNFINISHED.format(len(runs))] if is_partial else self._warnings.texts(),
+            is_partial,
         )
         if self._latest is None or snapshot.version != self._latest.version:
             self._latest = snapshot
         now = time.monotonic()
-        self._due = now + max(_LEAST_PAUSE, _PAUSE_FACTOR * (now - began))
+        pause = max(_LEAST_PAUSE, _PAUSE_FACTOR * (now - began))
+        self._due = math.inf if is_partial else now + pause
 
 
 class _Tolerant(Reader):
     """A location that cannot be read keeps the runs it had, and does not hide those of others."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, portion: float) -> None:
         super().__init__(without_secrets(reader.location))
-        self._reader = reader
+        self._reader, self._portion = reader, portion
         self._runs: list[RunView] = []
-        self.error = ""
+        self._arriving: Iterator[RunView] | None = None
+        self.error, self.is_partial = "", True
+        self.is_resting = False  # It is not read again while another's first reading goes on.
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
         try:
-            self._runs, self.error = self._reader.runs(), ""
+            if self.is_partial:
+                self._read_portion()
+            elif not self.is_resting:
+                self._runs, self.error = self._reader.runs(), ""
         except (OSError, ValueError, LookupError, ImportError) as error:
+            self.is_partial = False
             kept = " The runs are shown as they last were." if self._runs else ""
             self.error = f"{without_secrets(str(error)).rstrip('.')}.{kept}"
         return self._runs
+
+    def _read_portion(self) -> None:
+        """The time counts from the first run, so a source that gives all at once is not cut."""
+        self._arriving = self._arriving or iter(self._reader.find_runs(None, None))
+        deadline = math.inf
+        for run in self._arriving:
+            self._runs.append(run)
+            deadline = min(deadline, time.thread_time() + self._portion)
+            if time.thread_time() >= deadline:
+                return
+        self.is_partial = False
+        self._runs = self._runs or self._reader.runs()  # That says why there are none.
 
 
 class _Warnings(logging.Handler):

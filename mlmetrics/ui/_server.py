@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment
 
 _LAUNCH_SECONDS = 60
+# The seconds of reading after which the page gets the runs so far, and those that it then has
+# to itself, unless it has its first curves sooner.
+_PORTION, _FIRST_PAGE_SECONDS = 0.2, 3.0
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     # Plotly styles its elements inline.
@@ -53,7 +56,8 @@ class Server:
         name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
         self._root = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/"
         self.url = f"{self._root}?token={quote(self._token, safe='')}"
-        self._catalog, self._answers = Catalog(reader), Answers(Curves())
+        self._catalog, self._answers = Catalog(reader, _PORTION), Answers(Curves())
+        self._has_drawn = threading.Event()
         self._files = {f"/static/{p.name}": p for p in STATIC.iterdir() if p.suffix in _TYPES}
         self._files |= {"/": STATIC / "index.html", "/plotly.min.js": plotly_script()}
         # It would warn whenever a request has to wait for a thread.
@@ -74,12 +78,16 @@ class Server:
         self._server.run()
 
     def _warm_up(self) -> None:
-        """What the first page will need, while the browser starts."""
-        snapshot = self._catalog.refreshed()
-        table = json.loads(self._answers.json(snapshot, "runs", Query()))
-        if table.get("metrics"):
-            first = Query.of({"name": table["metrics"][0], "run": table["suggested"]})
-            self._answers.json(snapshot, "curves", first)
+        """What the first page will need, while the browser starts. Then the other runs."""
+        try:
+            snapshot = self._catalog.refreshed()
+            table = json.loads(self._answers.json(snapshot, "runs", Query()))
+            if table.get("metrics"):
+                first = Query.of({"name": table["metrics"][0], "run": table["suggested"]})
+                self._answers.json(snapshot, "curves", first)
+            self._has_drawn.wait(_FIRST_PAGE_SECONDS)
+        finally:
+            self._catalog.read_on()
 
     def _application(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         request = Request(environ)
@@ -117,4 +125,6 @@ class Server:
             return Response("There is no such page.", 404)
         snapshot = self._catalog.refreshed() if name == "runs" else self._catalog.latest()
         answer = self._answers.json(snapshot, name, Query.of(request.args.to_dict(flat=False)))
+        if name == "curves":
+            self._has_drawn.set()
         return Response(answer, headers={"Cache-Control": "no-store"}, mimetype="application/json")

@@ -129,19 +129,24 @@ def timed(page, action, condition):
 
 def beside_tensorboard(browser, root, runs, points):
     write_both(root, runs, points)
-    rounds = [
-        (
-            first_curve(browser, served(root / "journals"), OUR_CURVE),
-            first_curve(browser, tensorboard(root / "events"), THEIR_CURVE),
-        )
-        for _ in range(3)
-    ]
-    ours, theirs = (sorted(times)[1] for times in zip(*rounds, strict=True))
+    rounds = []
+    for number in range(3):
+        os.environ["XDG_CACHE_HOME"] = str(root / f"cache{number}")
+        ours = first_curve(browser, served(root / "journals"), OUR_CURVE)
+        theirs = first_curve(browser, tensorboard(root / "events"), THEIR_CURVE)
+        with opened(browser, served(root / "events"), OUR_CURVE) as (page, first):
+            whole = first + timed(page, list, "document.querySelector('.verdict')")
+        again = first_curve(browser, served(root / "events"), OUR_CURVE)
+        rounds.append((ours, theirs, first, whole, again))
+    ours, theirs, first, whole, again = (sorted(times)[1] for times in zip(*rounds, strict=True))
     report(f"command to first curve, {runs} runs of {points:,} points", ours, "s")
     report("  TensorBoard, with its Rust loader and without TensorFlow", theirs, "s")
     report("    its time over ours", theirs / ours, "x", at_least=3)
-    events = first_curve(browser, served(root / "events", "--each"), OUR_CURVE)
-    report("  ours, from TensorBoard's event files", events, "s")
+    report("  ours, from TensorBoard's event files", first, "s")
+    report("    its time over ours", theirs / first, "x", at_least=3)
+    report("    until every run has been read, and judged", whole, "s")
+    report("  ours, from those files again, with saved summaries", again, "s")
+    report("    its time over ours", theirs / again, "x", at_least=3)
 
 
 def short_run(root, number):

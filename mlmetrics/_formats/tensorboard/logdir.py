@@ -114,7 +114,7 @@ class Logdir:
         self._kinds: dict[str, Kinds] = {}
         self._naming = Naming(options, self._folder)
         self._liveness = Liveness(local=storage.local)
-        self._read_before = False
+        self._read_before = self.has_warned = False
         # For each file that only has the name of an event file, what it is.
         self.left_out: list[str] = []
 
@@ -259,7 +259,7 @@ class Logdir:
             self._once.warn("patterns", message + " A pattern must match a whole name or tag.")
 
     def _warn(self, file: EventFileState, cause: str, message: str) -> None:
-        path = file.entry.path
+        path, self.has_warned = file.entry.path, True
         self._once.warn((path, cause), f"{as_text(self.storage.shown(path))} {message}")
 
 
