@@ -18,6 +18,7 @@ _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 _PASSED_ON = (*_ENDING, "SIGABRT", "SIGALRM", "SIGURG", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 # A process that the kernel has killed may take this many seconds to give back its memory.
 _DYING = 30.0
+_COUNTERS = {"": "memory.events", "memory": "memory.oom_control"}  # in cgroups 2 and 1
 
 # A terminal, `timeout` and Slurm signal every process of the group, the command too. Passing that
 # on would be a second Ctrl-C, which breaks off the checkpoint that the first has begun. A handler
@@ -41,7 +42,7 @@ class Ended:
     pid: int
     status: int
     was_asked_to_end: bool
-    memory_ran_out: bool  # Whether the kernel has killed any process for that, just before.
+    memory_ran_out: bool  # Whether the kernel has killed a process for that, just before.
 
 
 def run(command: Sequence[str], environment: Mapping[str, str]) -> Ended:
@@ -128,8 +129,20 @@ def _witness(pid: int) -> Iterator[Callable[[int], bool]]:
 
 
 def _out_of_memory_kills() -> int:
-    """How many processes Linux has killed for lack of memory, in any cgroup."""
-    with suppress(OSError, ValueError):
-        counts = Path("/proc/vmstat").read_text().split()
-        return int(counts[counts.index("oom_kill") + 1])
+    """How many processes Linux has killed for lack of memory."""
+    for path in _kill_counters():
+        with suppress(OSError, ValueError):
+            counts = path.read_text().split()
+            return int(counts[counts.index("oom_kill") + 1])
     return 0
+
+
+def _kill_counters() -> Iterator[Path]:
+    """This cgroup's first, as the machine's also counts the kills of other people's jobs."""
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if name := _COUNTERS.get(controller):
+                # In a container the group may be the root of the mount.
+                yield from (Path("/sys/fs/cgroup", controller, g, name) for g in (group[1:], ""))
+    yield Path("/proc/vmstat")
