@@ -15,7 +15,7 @@ from mlmetrics._journal import files
 from mlmetrics._journal.format import NewerFormat
 from mlmetrics._journal.journal import Journal
 from mlmetrics._journal.state import JournalState
-from mlmetrics._process import children
+from mlmetrics._process import children, supervisor
 from mlmetrics._util.log import logger
 from mlmetrics._util.threads import Worker, run_in_thread, wait_until
 
@@ -84,12 +84,15 @@ class Recording(Backend):
         from mlmetrics._host.before_312 import late_status
 
         journal = self.journal
-        if journal.directory and late_status.record_in(journal.directory / files.EXIT_STATUS):
+        is_supervised = supervisor.leave_open(self.address.directory)
+        status_file = journal.directory and journal.directory / files.EXIT_STATUS
+        if status_file and (late_status.record_in(status_file) or is_supervised):
             journal.note("exiting")
-        if self.sending:
+        if self.sending and not is_supervised:
             logger.warning(
                 "Run %r is sent as failed, since Python before 3.12 does not show with which "
-                "status this program exits. Call mlmetrics.finish() before it does.",
+                "status this program exits. Call mlmetrics.finish() before it does, or start it "
+                "with `mlmetrics run`.",
                 self.address.run_id,
             )
 

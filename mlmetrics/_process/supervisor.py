@@ -19,6 +19,8 @@ from mlmetrics._util.env import env
 
 _FOLDER, _KEY = "_MLMETRICS_SUPERVISOR", "_MLMETRICS_SUPERVISOR_KEY"
 
+_left_open: set[str] = set()
+
 
 class OpenRun(NamedTuple):
     """A run that its program has not finished. `sinks` are pickled, or empty if they cannot be."""
@@ -43,8 +45,14 @@ def report_open(directory: str, sinks: Iterable[object]) -> None:
             path.with_suffix(".tmp").replace(path)
 
 
+def leave_open(directory: str) -> bool:
+    """Have the supervisor send the run's state once more after the exit. Whether there is one."""
+    _left_open.add(directory)
+    return _path(directory) is not None
+
+
 def report_end(directory: str) -> None:
-    if path := _path(directory):
+    if directory not in _left_open and (path := _path(directory)):
         with suppress(OSError):
             path.unlink()
 

@@ -101,6 +101,17 @@ def test_a_run_gets_its_true_end_and_its_sinks_every_point_once(
     assert (sent.state, sent.metrics["loss"].last) == (state, 3)
 
 
+@pytest.mark.parametrize("has_glibc", [True, False])
+@pytest.mark.parametrize(("status", "state"), [(0, "finished"), (3, "failed")])
+def test_sinks_get_an_exit_status_that_python_hides_from_the_run(start, has_glibc, status, state):
+    Path("early.py").write_text("from sys import exit\ndef end(status): exit(status)")
+    script = f"import early\n{TRAIN}{'' if has_glibc else 'del ctypes.CDLL'}\nearly.end({status})"
+    assert wait_for(start(script, "jsonl=out.jsonl"), status=status).stderr == ""
+    sent = mlmetrics.read("out.jsonl").run("a")
+    assert (sent.state, sent.metrics["loss"].count, view().state) == (state, 3, state)
+    assert (view().error and view().error.message) == ("exit status 3" if status else None)
+
+
 def test_a_run_that_was_ended_for_its_program_can_be_resumed(start):
     wait_for(start(TRAIN + "os._exit(3)"), status=3)
     with mlmetrics.init("job", "a"):

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlmetrics._delivery.export import Export
+from mlmetrics._journal import files
 from mlmetrics._journal.outside import held
+from mlmetrics._process.failure import HIDDEN_EXIT
 from mlmetrics._process.supervisor import OpenRun
 from mlmetrics._util.env import DEFAULT_INTERVAL, env, seconds
 from mlmetrics.cli._commands.run.child import Ended
@@ -75,7 +77,11 @@ def _end(run: OpenRun, ended: Ended) -> bool:
         if journal is None:  # Its process has outlived the command.
             return False
         before = journal.info()
-        if before.state != "running":  # It has died while it waited for its sinks.
+        is_hidden = before.error and before.error.message == HIDDEN_EXIT.message
+        if is_hidden and is_own and ended.status >= 0:
+            # Python has hidden the status from the run, and the C library has not recorded it.
+            (directory / files.EXIT_STATUS).write_bytes(bytes([min(ended.status, 255)]))
+        if before.state != "running":  # Its sinks may not have had that state.
             return True
         recover(directory)
         if end := end_of(ended, is_own=is_own):
