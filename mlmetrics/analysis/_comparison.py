@@ -30,7 +30,10 @@ class Comparison(Findings):
         return _paper.markdown(self)
 
     def to_latex(self) -> str:
-        """The same as a LaTeX `table`, with contenders underlined. It uses booktabs if loaded."""
+        """The same as a LaTeX `table`, with contenders underlined.
+
+        It needs no package. With booktabs it has its rules, and with graphicx it shrinks to fit.
+        """
         return _paper.latex(self)
 
     def to_csv(self) -> str:

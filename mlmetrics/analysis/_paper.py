@@ -82,14 +82,16 @@ def latex(comparison: Findings) -> str:
         r"\begin{table}",
         r"\centering",
         "".join(rules) + " % without booktabs",
+        r"\providecommand{\resizebox}[3]{#3} % without graphicx",
         rf"\caption{{{_caption(comparison, _TEX)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{",
         rf"\begin{{tabular}}{{{'l' * left}{'r' * (len(header) - left)}}}",
         r"\toprule",
         " & ".join(header) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join([*lines, ""])

@@ -169,7 +169,7 @@ def test_latex_escapes_text():
     name = r"{[}a{]} \textbackslash{}input\{x\}\_1 \& 5\% $\lambda$-{}-"
     assert rf"{name} & 3 & \textbf{{0.920 $\pm$ 0.020}} & +0.400" in text
     assert r"\underline{0.900 $\pm$ 0.010}" in text
-    assert "%" not in text.replace(r"\%", "").replace("% without booktabs", "")
+    assert "%" not in text.replace(r"\%", "").replace("% without ", "")
 
 
 def test_csv_has_the_figures_unrounded_and_no_formula():
