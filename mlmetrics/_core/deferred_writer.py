@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -59,8 +59,8 @@ class DeferredWriter(PointWriter):
         self._worker.start()
 
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
-        if self._queue and not isinstance(name, Mapping):
-            return self._log_checked([(name, value)], step)
+        if self._queue:
+            return self._log_unusual(name, value, step)
         return super().log(name, value, step)
 
     def log_many(self, values: Any, step: Any) -> bool | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from time import time
 from typing import TYPE_CHECKING, Any, Protocol
 
+from mlmetrics._core.layouts import NOT_QUICK, ROW_WIDTH, Layouts, Name, to_float
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._journal import format
 from mlmetrics._journal.format import pack_point
@@ -32,8 +33,6 @@ from mlmetrics._util.log import WarnOnce, guard, short_repr
 
 if TYPE_CHECKING:
     from mlmetrics.media._recorder import Recorder
-
-_NOT_QUICK = KeyError, TypeError, ValueError, RuntimeError, OverflowError
 
 Observers = Mapping[str, Callable[[Point], None]]
 
@@ -58,25 +57,6 @@ class RecentOutput:
     def append(self, records: bytes) -> Write | None:
         self.records.append(records)
         return self.records.append
-
-
-class _Name:
-    __slots__ = ("last", "more", "name", "number", "step")
-
-    def __init__(self, name: str, number: int, step: int) -> None:
-        self.name, self.number, self.step = name, number, step
-        # The tags of a measurement's last point, and of its others.
-        self.last = format.tag(format.POINT, number)
-        self.more = format.tag(format.POINT_AND_MORE, number)
-
-
-def _quickly(value: Any) -> float:
-    """The float in a value of a type that was met before. Otherwise raises one of `_NOT_QUICK`."""
-    if type(number := QUICK[type(value)](value)) is float:
-        return number
-    if type(number) is int:
-        return float(number)
-    raise ValueError
 
 
 def _on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, Any]], Any]:
@@ -117,9 +97,10 @@ class PointWriter:
         self._write: Write = full
         self._strict = strict
         self._observers = observers or {}
-        self._names: dict[str, _Name] = {}
+        self._names: dict[str, Name] = {}
         # The names that can take the fast path: those with no observer.
-        self._plain: dict[str, _Name] = {}
+        self._plain: dict[str, Name] = {}
+        self._layouts = Layouts(self._names, self._observers)
         self._earlier_steps: Mapping[str, int] = {}
         self.known: set[str] = set()
         self._numbers = itertools.count()
@@ -145,27 +126,40 @@ class PointWriter:
     def log(self, name: Any, value: Any, step: Any) -> bool | None:
         # Every call and attribute here shows in the benchmark, so this repeats `_measure` for the
         # usual case. Anything unusual goes to `_log_checked`, before anything is changed.
-        try:
-            entry = self._plain[name]
-        except (KeyError, TypeError) as error:
-            pass_on_interrupt(error)
-            if isinstance(name, Mapping):
-                return self._log_mapping(name, value, step)
-            return self._log_checked([(name, value)], step)
-        if type(value) is not float:
+        if type(value) is float:
             try:
-                number = QUICK[type(value)](value)
-                value = number if type(number) is float else _quickly(number)
-            except _NOT_QUICK as error:
+                entry = self._plain[name]
+            except (KeyError, TypeError) as error:
                 pass_on_interrupt(error)
-                return self._log_checked([(name, value)], step)
+                return self._log_unusual(name, value, step)
+        elif type(name) is dict and (step is None or value is ...):
+            if value is not ...:
+                step = value
+            if len(name) != 1:
+                return self.log_many(name, step)
+            try:
+                [key] = name
+                entry = self._plain[key]
+                if type(value := name[key]) is not float:
+                    value = to_float(value)
+            except NOT_QUICK as error:
+                pass_on_interrupt(error)
+                return self.log_many(name, step)
+        else:
+            try:
+                entry = self._plain[name]
+                number = QUICK[type(value)](value)
+                value = number if type(number) is float else to_float(number)
+            except NOT_QUICK as error:
+                pass_on_interrupt(error)
+                return self._log_unusual(name, value, step)
         # Python compares integers below 2**30 several times faster.
         if type(step) is int and ((step >= 0 and step < 2**30 - 1) or abs(step) <= MAX_STEP):
             entry.step = step
         elif step is None and self.clock is None and entry.step != MAX_STEP:
             step = entry.step = entry.step + 1  # No call here, so no thread switch either.
         else:
-            return self._log_checked([(name, value)], step)
+            return self._log_checked([(entry.name, value)], step)
         now = time()
         if now < self._stamp:
             now = self._now()
@@ -186,21 +180,43 @@ class PointWriter:
 
     @locked_without_gil("steps")
     def log_many(self, values: Any, step: Any) -> bool | None:
-        if type(values) is dict and type(step) is int and abs(step) <= MAX_STEP and values:
-            plain, records = self._plain, []
-            now = self._measure(step)
-            try:
-                for name, value in values.items():
-                    entry = plain[name]
-                    if type(value) is not float:
-                        value = _quickly(value)
-                    entry.step = step
-                    records.append(pack_point(now, value, step, entry.more))
-            except _NOT_QUICK as error:
-                pass_on_interrupt(error)
+        if not (
+            type(values) is dict
+            and type(step) is int
+            and ((step >= 0 and step < 2**30 - 1) or abs(step) <= MAX_STEP)
+        ):
+            return self._log_many_checked(values, step)
+        view = values.values()
+        keys, given = (*values,), (*view,)  # No call here, so no thread can change it in between.
+        try:
+            pack, observed = self._layouts.known.get(keys) or self._layouts.add(keys)
+            now = time()
+            if step != self.step and now >= self._stamp:
+                self.step = step
+                self._stamp = now
             else:
-                records[-1] = pack_point(now, value, step, entry.last)
-                return self.append(b"".join(records))
+                now = self._measure(step)
+            if observed:
+                numbers = list(map(to_float, map(given.__getitem__, observed)))
+            records = pack(given, now, step)
+        except NOT_QUICK as error:
+            pass_on_interrupt(error)
+            records = b""
+        if not records:
+            return self._log_many_checked(values, step)
+        write = self._write
+        try:
+            write(records)
+        except ValueError as error:
+            pass_on_interrupt(error)
+            if self.append(records):
+                return True
+        if observed:
+            for index, number in zip(observed, numbers, strict=True):
+                self._observers[keys[index]](Point(step, number, now))
+        return None
+
+    def _log_many_checked(self, values: Any, step: Any) -> bool | None:
         if self.output is None:
             return True
         if not isinstance(values, Mapping):
@@ -350,6 +366,11 @@ class PointWriter:
         self._write = write
         return None
 
+    def _log_unusual(self, name: Any, value: Any, step: Any) -> bool | None:
+        if isinstance(name, Mapping):
+            return self._log_mapping(name, value, step)
+        return self._log_checked([(name, value)], step)
+
     def _log_mapping(self, values: Mapping[Any, Any], second: Any, step: Any) -> bool | None:
         """`log(values, step=3)` or `log(values, 3)`. An omitted second argument is `...`."""
         if second is ... or step is None:
@@ -373,8 +394,8 @@ class PointWriter:
                     name = to_name(name)
                 if type(value) is not float:
                     try:
-                        value = _quickly(value)
-                    except _NOT_QUICK as error:
+                        value = to_float(value)
+                    except NOT_QUICK as error:
                         pass_on_interrupt(error)
                         value = self._convert(value)
                 if step is not None and whole is None:
@@ -410,17 +431,24 @@ class PointWriter:
             return self._media.log(name, value, step, problem, self._measure)
         return problem
 
-    def _record(self, points: list[tuple[_Name, int, float]], now: float) -> bool | None:
-        records = [pack_point(now, value, step, entry.more) for entry, step, value in points]
-        for entry, step, value in points[-1:]:
-            records[-1] = pack_point(now, value, step, entry.last)
-            if self.append(b"".join(records)):
-                return True
+    def _record(self, points: list[tuple[Name, int, float]], now: float) -> bool | None:
+        if points and self.append(self._packed(points, now)):
+            return True
         observers = self._observers
         for entry, step, value in points if observers else ():
             if entry.name in observers:
                 observers[entry.name](Point(step, value, now))
         return None
+
+    def _packed(self, points: list[tuple[Name, int, float]], now: float) -> bytes:
+        if len(points) >= ROW_WIDTH:
+            entries, steps, values = zip(*points, strict=True)
+            is_one_step = steps.count(steps[0]) == len(steps)
+            if is_one_step and (pack := self._layouts.row_packer(tuple([e.name for e in entries]))):
+                return pack(now, steps[0], values)
+        records = [pack_point(now, value, step, entry.more) for entry, step, value in points[:-1]]
+        entry, step, value = points[-1]
+        return b"".join([*records, pack_point(now, value, step, entry.last)])
 
     def _param_note(self, key: str, value: Any, default: bool) -> bytes:
         # Defaults are counted apart, so that they leave room for the user's own.
@@ -433,7 +461,7 @@ class PointWriter:
         marks = {"default": True} if default else {}
         return format.pack_note("param", key=key, value=value, **marks)
 
-    def _entry(self, name: str) -> _Name:
+    def _entry(self, name: str) -> Name:
         if entry := self._names.get(name):
             return entry
         if name not in self.known and len(self.known) >= MAX_NAMES:
@@ -443,7 +471,7 @@ class PointWriter:
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
         self.note("name", number=number, name=name)
-        new = _Name(name, number, self._earlier_steps.get(name, 0))
+        new = Name(name, number, self._earlier_steps.get(name, 0))
         entry = self._names.setdefault(name, new)
         if name not in self._observers and self.output:
             self._plain[name] = entry

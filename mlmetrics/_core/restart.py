@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import struct
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,8 +13,9 @@ from mlmetrics._core.live_run import LiveRun
 from mlmetrics._core.point_writer import RecentOutput
 from mlmetrics._core.ranks import Group
 from mlmetrics._core.recording import Recording
-from mlmetrics._journal import files, format
-from mlmetrics._journal.histories import read_histories
+from mlmetrics._journal import files
+from mlmetrics._journal.histories import pairs_in, read_histories
+from mlmetrics._journal.reader import scan
 from mlmetrics._model import Point
 from mlmetrics._model.history import History
 from mlmetrics._process import lifecycle
@@ -104,10 +104,11 @@ def _points_so_far(run: LiveRun) -> dict[str, History]:
         own = [file for file in state.offsets() if file.attempt == run.address.attempt]
         return read_histories(state, own, ())
     output, names = run.writer.output, run.writer.numbered()
-    records = format.points_in(b"".join(output.records if isinstance(output, RecentOutput) else ()))
+    records = b"".join(output.records if isinstance(output, RecentOutput) else ())
     points: dict[str, list[Point]] = {}
-    for timestamp, value, step, number in struct.iter_unpack("<ddqH6x", records):
-        points.setdefault(names[number], []).append(Point(step, value, timestamp))
+    for block in scan(lambda at, size: records[at : at + size], 0):
+        for name, point in pairs_in(block, names):
+            points.setdefault(name, []).append(point)
     return {name: History(each) for name, each in points.items()}
 
 

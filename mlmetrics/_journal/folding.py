@@ -2,21 +2,82 @@
 
 from __future__ import annotations
 
+import math
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
 
 from mlmetrics._journal import format
+from mlmetrics._journal.reader import Block
+from mlmetrics._journal.tables import Table, tables_in
 from mlmetrics._model import Point
-from mlmetrics._model.columns import rows_of, taken
+from mlmetrics._model.columns import numpy_for, rows_of, taken
 from mlmetrics._model.digest import Digest, digest_of_columns
 
 
 def digests_in(
-    records: bytes,
+    block: Block,
     names: Mapping[int, str],
     modes: Mapping[str, str],
     limit_of: Callable[[str], int | None] | None = None,
 ) -> Iterator[tuple[str, Digest]]:
     """Of the points of `names`, up to each one's limit. Names in `modes` keep their new bests."""
+    tables, records = tables_in(block, names)
+    found = dict(_of_points(records, names, modes, limit_of))
+    for table in tables:
+        by_limit = defaultdict(list)
+        for number in table.numbers:
+            by_limit[limit_of(names[number]) if limit_of else None].append(number)
+        for limit, numbers in by_limit.items():
+            if kept := replace(table, numbers=numbers).up_to(limit):
+                found.update(_of_table(kept, names, modes))
+    # Names are numbered in the order in which they were first logged.
+    return ((names[number], found[number]) for number in sorted(found))
+
+
+def _of_table(
+    table: Table, names: Mapping[int, str], modes: Mapping[str, str]
+) -> Iterator[tuple[int, Digest]]:
+    steps, times, count = table.steps, table.times, len(table.steps)
+
+    def digest_of(number: int) -> Digest:
+        def point(index: int) -> Point:
+            return tuple.__new__(Point, (steps[index], values[index], times[index]))
+
+        values = table.values(number).tolist()
+        return digest_of_columns(steps, values, point, modes.get(names[number]))
+
+    # This runs inside the training process, into which nothing is imported for it.
+    numpy = numpy_for(count * len(table.numbers)) if sys.modules.get("numpy") else None
+    if numpy is None:
+        yield from ((number, digest_of(number)) for number in table.numbers)
+        return
+    matrix = table.matrix(numpy)
+    own_steps, own_times, every = numpy.array(steps), numpy.array(times), numpy.arange(len(matrix))
+
+    def points(indexes: Any) -> Iterator[Point]:
+        fields = own_steps[indexes], matrix[every, indexes], own_times[indexes]
+        rows = zip(*(field.tolist() for field in fields), strict=True)
+        return map(tuple.__new__, repeat(Point), rows)
+
+    ends = numpy.full(len(matrix), count - 1), matrix.argmin(axis=1), matrix.argmax(axis=1)
+    shared = digest_of(table.numbers[0])._replace(mode=None, bests=())[4:]  # It tells the steps.
+    for number, last, low, high in zip(table.numbers, *map(points, ends), strict=True):
+        if -math.inf < low.value <= high.value < math.inf and names[number] not in modes:
+            yield number, tuple.__new__(Digest, (count, last, low, high, *shared))
+        else:
+            yield number, digest_of(number)
+
+
+def _of_points(
+    records: bytes,
+    names: Mapping[int, str],
+    modes: Mapping[str, str],
+    limit_of: Callable[[str], int | None] | None,
+) -> Iterator[tuple[int, Digest]]:
     points = format.points_in(records)
     values, steps = format.column(points, "d", 8), format.column(points, "q", 16)
 
@@ -31,7 +92,8 @@ def digests_in(
             rows = [row for row, step in zip(rows, own, strict=True) if step <= limit]
             own = taken(steps, rows)
         if rows:
-            yield name, digest_of_columns(own, taken(values, rows).tolist(), point, modes.get(name))
+            own_values = taken(values, rows).tolist()
+            yield number, digest_of_columns(own, own_values, point, modes.get(name))
 
 
 def merged(known: Digest | None, new: Digest, *, by_time: bool) -> Digest:

@@ -1,4 +1,7 @@
-"""The 32-byte records of a journal file, as docs/journal.md specifies them."""
+"""The records of a journal file, as docs/contributing/journal.md specifies them.
+
+A record has 32 bytes, unless it is a row. Most functions here take only those of 32 bytes.
+"""
 
 from __future__ import annotations
 
@@ -8,24 +11,32 @@ import struct
 import sys
 from array import array
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import starmap
 from typing import Any
 from zlib import crc32
 
-VERSION = 1
+from mlmetrics._model import MAX_STEP
+
+VERSION = 2
 SIZE = 32
+LARGEST_ROW = 128 << 10
 
 # A record's bytes 24 to 27 are its tag: a 16-bit number, the signature and the kind.
 SIGNATURE_AT, KIND_AT, CRC_AT = 26, 27, 28
 SIGNATURE = 0x5A
 POINT, POINT_AND_MORE, NOTE, NOTE_AND_MORE, PADDING, HEADER = 0xA1, 0xA2, 0xB1, 0xB2, 0xC1, 0xD1
+ROW = 0xE4  # No single flipped bit turns another kind into this one.
 _UNFINISHED = bytes([POINT_AND_MORE, NOTE_AND_MORE])
 _MAGIC = b"mlmetrics journal"
 
 _LITTLE = sys.byteorder == "little"
-# (time, value, step, tag). The native codes are quicker, and the same bytes where this holds.
-pack_point = struct.Struct("ddqI4x" if _LITTLE else "<ddqI4x").pack
+QUICKEST_ORDER = "@" if _LITTLE else "<"  # struct's native codes are quicker.
+POINT_FIELDS = "ddqI4x"  # time, value, step, tag
+pack_point = struct.Struct(QUICKEST_ORDER + POINT_FIELDS).pack
+_unpack_head = struct.Struct("<8xQ10xHI").unpack_from  # A row's size, tag, and size again.
+_unpack_shape = struct.Struct("<24xH2xI").unpack_from  # Its count and size.
+_ROW_TAG = SIGNATURE | ROW << 8
 _TEXT = struct.Struct("<24sI4x")
 _BODY = struct.Struct("28s4x")
 unpack_point = struct.Struct("<ddq").unpack_from
@@ -34,9 +45,11 @@ unpack_point = struct.Struct("<ddq").unpack_from
 # it leaves unchanged. So one call checks a whole block.
 _STEADY_CRC = 0x51C409AC
 _KINDS = bytes([POINT, POINT_AND_MORE, NOTE, NOTE_AND_MORE, PADDING, HEADER])
-_TAG = re.compile(rb"\x5a[\xa1\xa2\xb1\xb2\xc1\xd1]")
+_TAG = re.compile(rb"\x5a[\xa1\xa2\xb1\xb2\xc1\xd1\xe4]")
 _POINTS = re.compile(rb"[\xa1\xa2]+")
 _NOTE = re.compile(rb"\xb2+\xb1?|\xb1")
+_TEXT_PART = re.compile(rb"[ -~]+\0*")
+_EARLIEST, _LATEST = 1.0, 2.0**34  # A point's time.
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -52,13 +65,62 @@ def tag(kind: int, number: int = 0) -> int:
     return number & 0xFFFF | SIGNATURE << 16 | kind << 24
 
 
+def words(data: bytes, code: str) -> array[Any]:
+    found = array(code, data)
+    if not _LITTLE:
+        found.byteswap()
+    return found
+
+
 def column(records: bytes, code: str, offset: int) -> array[Any]:
     """The field of type `code` that lies `offset` bytes into each record."""
-    words = array(code, records)
-    picked = words[offset // words.itemsize :: SIZE // words.itemsize]
-    if not _LITTLE:
-        picked.byteswap()
-    return picked
+    found = words(records, code)
+    return found[offset // found.itemsize :: SIZE // found.itemsize]
+
+
+def row_spans(data: bytes, *, together: bool = False) -> tuple[list[int], list[int]]:
+    """The starts and ends of what seem to be rows. Nothing is checked, and the last may be cut.
+
+    With `together`, consecutive rows of the same names make one span.
+    """
+    starts: list[int] = []
+    ends: list[int] = []
+    kinds = data[KIND_AT : len(data) - len(data) % SIZE : SIZE] + b"\0"
+    index, find, last = kinds.find(ROW), kinds.find, len(kinds) - 1
+    while index >= 0:
+        starts.append(start := index * SIZE)
+        count, size = _unpack_shape(data, start)
+        index += size // SIZE or 1
+        if together and index < last and kinds[index] == ROW:
+            pattern = _same_rows(count, size)
+            if pattern and (match := pattern.match(data, start)):
+                index = match.end() // SIZE
+        ends.append(index * SIZE)
+        index = find(ROW, index)
+    return starts, ends
+
+
+@lru_cache(maxsize=256)
+def _same_rows(count: int, size: int) -> re.Pattern[bytes] | None:
+    values, names = 8 * count, size - SIZE - 8 * count - 4
+    if names <= 0 or size % SIZE or size > LARGEST_ROW:
+        return None
+    first = rb".{24}(.{8}).{%d}(.{%d}).{4}" % (values, names)
+    return re.compile(rb"%b(?:.{24}\1.{%d}\2.{4})*" % (first, values), re.DOTALL)
+
+
+def row_size(data: bytes) -> int | None:
+    """The size of the row, if the data begins with the head of one."""
+    size, tag, again = _unpack_head(data) if len(data) >= SIZE else (0, 0, 0)
+    is_sized = SIZE < size == again <= LARGEST_ROW and not size % SIZE
+    return size if is_sized and tag == _ROW_TAG else None
+
+
+def stated_sizes(head: bytes) -> list[int]:
+    """What the size of a row may be, if this is its head with no more than one bit flipped."""
+    size, tag, again = _unpack_head(head) if len(head) == SIZE else (0, 0, 0)
+    flips = (size ^ again).bit_count() + (tag ^ _ROW_TAG).bit_count()
+    return [each for each in {size, again} if flips <= 1 and SIZE < each <= LARGEST_ROW]
 
 
 def checksums(records: bytes) -> array[int]:
@@ -70,9 +132,22 @@ def checksums(records: bytes) -> array[int]:
 
 
 def seal(records: bytes) -> bytes:
-    words = array("I", records)
-    words[CRC_AT // 4 :: SIZE // 4] = checksums(records)
-    return words.tobytes()
+    sealed = bytearray(records)
+    seal_in_place(sealed, 0, len(sealed))
+    return bytes(sealed)
+
+
+def seal_in_place(buffer: Any, start: int, stop: int) -> int:
+    """Seal the records that begin between two offsets, and return where the last one ends."""
+    data, position = buffer[start:stop], 0
+    starts, ends = row_spans(data, together=True)
+    with memoryview(buffer) as view, view[start:stop].cast("I") as numbers:
+        for at, end in zip([*starts, len(data)], [*ends, len(data)], strict=True):
+            if position < at:  # Rows are sealed as they are made.
+                sums = memoryview(checksums(data[position:at]))
+                numbers[(position + CRC_AT) // 4 : at // 4 : SIZE // 4] = sums
+            position = max(position, end)
+    return start + position
 
 
 def header(version: int = VERSION) -> bytes:
@@ -159,12 +234,23 @@ def repaired(record: bytes) -> bytes | None:
 
 
 def next_record(data: bytes) -> int | None:
-    """Where the first intact record starts, at any alignment."""
+    """Where the first intact record or head of a row starts, at any alignment."""
     for match in _TAG.finditer(data, SIGNATURE_AT):
         start = match.start() - SIGNATURE_AT
-        if intact_length(data[start : start + SIZE]):
+        record = data[start : start + SIZE]
+        if row_size(record) or (intact_length(record) and _is_credible(record)):
             return start
     return None
+
+
+def _is_credible(record: bytes) -> bool:
+    """Without a checksum, the values of a broken row could pass for a record."""
+    if record[CRC_AT:] != bytes(4):
+        return True
+    if record[KIND_AT] in (POINT, POINT_AND_MORE):
+        time, _, step = unpack_point(record)
+        return bool(_EARLIEST <= time <= _LATEST and abs(step) <= MAX_STEP)
+    return _TEXT_PART.fullmatch(record, 0, 24) is not None
 
 
 @cache

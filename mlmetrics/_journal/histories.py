@@ -13,6 +13,7 @@ from typing import Any
 from mlmetrics._journal import format
 from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
+from mlmetrics._journal.tables import points_of, single_points, tables_in
 from mlmetrics._model import Attempt
 from mlmetrics._model.arrays import joined, within
 from mlmetrics._model.attempts import Cutoff
@@ -22,7 +23,6 @@ from mlmetrics._model.history import (
     Pairs,
     extend_history,
     from_numpy,
-    over_columns,
     take_rows,
 )
 
@@ -108,7 +108,11 @@ class JournalHistories:
             return
         split = _NumpySplitter(numpy, names, limit) if numpy else partial(_split, names, limit)
         for block in self._state.blocks(file, start, 4 * BLOCK if numpy else BLOCK, names):
-            yield split(block)
+            tables, records = tables_in(block, names)
+            found = split(records) if records else {}
+            for table in filter(None, (table.up_to(limit) for table in tables)):
+                found.update((number, table.history(number)) for number in table.numbers)
+            yield {names[number]: found[number] for number in sorted(found)}
 
 
 def read_histories(
@@ -124,7 +128,7 @@ def read_histories(
 
 
 def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
-    numbers, points = _columns(block)
+    numbers, points = points_of(block)
     try:
         return Pairs(list(map(names.__getitem__, numbers)), points)
     except KeyError:  # Damage has taken a name's note.
@@ -132,19 +136,13 @@ def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
         return Pairs([names[numbers[row]] for row in kept], take_rows(points, kept))
 
 
-def _columns(block: Block) -> tuple[Any, History]:
-    records = format.points_in(block.records)
-    points = over_columns(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
-    return format.column(records, "H", 24), points
-
-
-def _split(names: Mapping[int, str], limit: int | None, block: Block) -> dict[str, History]:
+def _split(names: Mapping[int, str], limit: int | None, records: bytes) -> dict[int, History]:
     """The points of each of `names`, up to step `limit`."""
-    numbers, points = _columns(block)
+    numbers, points = single_points(records)
     if limit is not None and points and max(points.steps) > limit:
         kept = [row for row, step in enumerate(points.steps) if step <= limit]
         numbers, points = [numbers[row] for row in kept], take_rows(points, kept)
-    return {names[n]: take_rows(points, rows) for n, rows in rows_of(numbers) if n in names}
+    return {n: take_rows(points, rows) for n, rows in rows_of(numbers) if n in names}
 
 
 class _NumpySplitter:
@@ -155,10 +153,10 @@ class _NumpySplitter:
         self._is_wanted = numpy.zeros(1 << 16, bool)
         self._is_wanted[list(names)] = True
 
-    def __call__(self, block: Block) -> dict[str, History]:
+    def __call__(self, records: bytes) -> dict[int, History]:
         numpy, names = self._numpy, self._names
         # A record is a time, a value, a step, and a tag with a checksum.
-        words = numpy.frombuffer(block.records, "<i8").astype("i8", copy=False).reshape(-1, 4)
+        words = numpy.frombuffer(records, "<i8").astype("i8", copy=False).reshape(-1, 4)
         tags = words[:, 3].astype("u4")
         kinds, numbers = (tags >> 24).astype("u1"), tags.astype("u2")
         kept = (kinds == format.POINT) | (kinds == format.POINT_AND_MORE)
@@ -175,4 +173,4 @@ class _NumpySplitter:
         points = from_numpy((words[:, 2], words[:, 1].view("d"), words[:, 0].view("d")))
         starts = [0, *(numpy.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
         parts = zip(numbers[starts].tolist(), starts, [*starts[1:], None], strict=True)
-        return {names[number]: points[start:stop] for number, start, stop in parts}
+        return {number: points[start:stop] for number, start, stop in parts}

@@ -13,7 +13,7 @@ from typing import Any
 from mlmetrics._journal import files, format
 from mlmetrics._journal.checkpoint import Checkpoint, FileProgress
 from mlmetrics._journal.folding import digests_in, merged
-from mlmetrics._journal.reader import BLOCK, POINTS_PER_NAME, Block, ReadAt, scan
+from mlmetrics._journal.reader import BLOCK, Block, ReadAt, bytes_for, scan
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import Liveness, RunError, RunInfo
 from mlmetrics._model.attempts import Totals, add_up
@@ -237,7 +237,7 @@ class JournalState:
                         self.apply(file.attempt, note)
                 except MALFORMED:  # The last records of a killed run have no checksum.
                     self._report(file.name, file.offset)
-            due = format.count_points(block.records)
+            due = block.count_points()
             count = self._fold(file, block) if due else 0
             if count < due:  # Their name's note is lost.
                 self._report(file.name, file.offset)
@@ -246,11 +246,11 @@ class JournalState:
             if writer := self._local.get(file.name):
                 writer.folded = block.end
                 # Less than a block, so that what comes meanwhile needs no second one.
-                writer.fold_size = POINTS_PER_NAME * len(file.names) * format.SIZE * 3 // 4
+                writer.fold_size = bytes_for(len(file.names)) * 3 // 4
 
     def _fold(self, file: FileProgress, block: Block) -> int:
         """Add the block's points to its attempt's digests. Returns how many they are."""
-        found = dict(digests_in(block.records, file.names, self.judged_by()))
+        found = dict(digests_in(block, file.names, self.judged_by()))
         times = [digest.last.timestamp for digest in found.values() if digest.last]
         attempt = self.attempts.opened(file.attempt, min(times, default=0.0))
         by_time = self._has_other_files(file)
@@ -270,7 +270,7 @@ class JournalState:
             names = {key: name for key, name in file.names.items() if name in limits}
             by_time = self._has_other_files(file)
             for block in self.blocks(file, names=file.names) if names else ():
-                for name, digest in digests_in(block.records, names, self.judged_by(), limits.get):
+                for name, digest in digests_in(block, names, self.judged_by(), limits.get):
                     found[name] = merged(found.get(name), digest, by_time=by_time)
         return {name: ExactCut(step, found.get(name)) for name, step in limits.items()}
 

@@ -63,12 +63,8 @@ class _Segment:
     def seal(self) -> None:
         used = self.used()
         while self.sealed < used:
-            start, stop = self.sealed, min(used, self.sealed + _SEALED_AT_ONCE)
-            sums = format.checksums(self.memory[start:stop])
-            with memoryview(self.memory) as view, view.cast("I") as words:
-                first = (start + format.CRC_AT) // 4
-                words[first : stop // 4 : format.SIZE // 4] = memoryview(sums)
-            self.sealed = stop
+            stop = min(used, self.sealed + _SEALED_AT_ONCE)
+            self.sealed = format.seal_in_place(self.memory, self.sealed, stop)
 
 
 class Writer:

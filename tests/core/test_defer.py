@@ -94,6 +94,19 @@ def test_points_keep_their_order_steps_and_times_while_the_device_works(busy_zer
     assert times == sorted(times) and before <= times[0] and times[-1] <= after
 
 
+@pytest.mark.parametrize("width", [1, 50])
+def test_a_mapping_of_floats_waits_its_turn(busy_zero, done, width):
+    mlmetrics.init(defer=True)
+    others = {f"other{n}": 0.0 for n in range(width - 1)}
+    mlmetrics.log({"a": 0.0, **others}, 0)
+    mlmetrics.log({"a": busy_zero() + 1, **others}, 1)
+    mlmetrics.log({"a": 2.0, **others}, 2)
+    done.set()
+    mlmetrics.log({"a": 3.0, **others})
+    mlmetrics.finish()
+    assert history("a") == [(step, step) for step in range(4)]
+
+
 def test_more_calls_than_jax_queues_do_not_wait_either(busy_zero, done):
     mlmetrics.init(defer=True)
     one = busy_zero() + 1

@@ -19,7 +19,7 @@ from mlmetrics._formats.tables.params import read_params
 from mlmetrics._formats.tensorboard import encode
 from mlmetrics._formats.tensorboard import schema as events_schema
 from mlmetrics._formats.tensorboard.framing import FOOTER, HEADER, frame
-from mlmetrics._journal import format
+from mlmetrics._journal import format, rows
 from mlmetrics._model import NoHistory, Point, where
 from mlmetrics._model.names import matching
 from mlmetrics._model.params import flatten
@@ -145,10 +145,19 @@ def note(text):
     )
 
 
+def record(part):
+    """A note, a row or a record of 32 bytes, with a checksum that lets it past the reader."""
+    if part.startswith(b"{"):
+        return format.seal(note(part))
+    if len(part) > 32 and part[format.KIND_AT] == format.ROW:
+        body = part[:-4].ljust(-(-len(part) // 32) * 32 - 4, b"\0")
+        return body + crc32(body, rows.RESIDUE).to_bytes(4, "little")
+    return format.seal(part[:32].ljust(32, b"\0"))
+
+
 def journal_of(data):
-    parts = data.split(SEPARATOR)
-    records = (note(p) if p.startswith(b"{") else p[:32].ljust(32, b"\0") for p in parts)
-    return format.header() + format.seal(b"".join(records))
+    version = 2 if format.ROW in data else 1
+    return format.header(version) + b"".join(map(record, data.split(SEPARATOR)))
 
 
 def _journal(run_id, *notes):
@@ -178,6 +187,12 @@ def _check_other_run():
         {"type": "about", "name": "a", "objective": ["loss", "min"], "rank": 0},
         {"type": "error", "exception": "E", "message": "m", "step": 1},
         {"type": "annotation", "number": 1, "time": THEN, "labels": {}, "note": "n"},
+    ),
+    _journal(
+        "run",
+        *({"type": "name", "number": n, "name": f"layer{n}"} for n in (1, 2)),
+        *(rows.row_packer([0, 1, 2])(THEN + n, n, [0.1, 0.2, n]) for n in (4, 5, 6)),
+        rows.row_packer([2, 0])(THEN + 7, 7, [0.1, 0.2]),
     ),
 )
 def journal(data):

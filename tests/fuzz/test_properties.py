@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from itertools import chain, pairwise
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -12,7 +13,7 @@ from mlmetrics._formats.tensorboard import encode
 from mlmetrics._formats.tensorboard.framing import Window
 from mlmetrics._formats.tensorboard.purges import Purge, Purges
 from mlmetrics._formats.tensorboard.scan import Scanner
-from mlmetrics._journal import format
+from mlmetrics._journal import format, rows
 from mlmetrics._journal.reader import scan
 from mlmetrics._model import Point
 from mlmetrics._model.history import History
@@ -98,16 +99,27 @@ def test_markers_together_withdraw_what_each_would(points, markers):
 
 
 def scanned(content, block):
-    blocks = scan(lambda at, size: content[at : at + size], 0, len(content), block)
-    return b"".join(each.records for each in blocks)
+    """The intact records, in their order. A block of 0 stands for a reader of names."""
+    parts = []
+    for each in scan(lambda at, size: content[at : at + size], 0, len(content), block, [0][block:]):
+        starts = [0, *(place * format.SIZE for place in each.places)]
+        between = [each.records[start:stop] for start, stop in pairwise([*starts, None])]
+        parts += chain.from_iterable(zip(between, [*each.rows, b""], strict=True))
+    return b"".join(parts)
 
 
 POINTS = st.builds(format.pack_point, TIMES, st.floats(), INT64, st.just(format.tag(format.POINT)))
+ROWS = st.sampled_from([[0, 1, 2], [2, 0, 1], range(40)]).flatmap(
+    lambda numbers: st.builds(
+        rows.row_packer(numbers), TIMES, INT64, st.tuples(*[st.floats()] * len(numbers))
+    )
+)
+BLOCKS = st.sampled_from([0, 1, 3, 8192])
 NOTES = st.text(max_size=40).map(lambda name: format.pack_note("name", number=0, name=name))
 
 
 @seeded
-@given(st.lists(POINTS | NOTES), st.sampled_from([1, 3, 8192]), st.data())
+@given(st.lists(POINTS | NOTES | ROWS), BLOCKS, st.data())
 def test_a_journal_with_one_flipped_bit_reads_as_it_was_written(records, block, data):
     content = format.header() + format.seal(b"".join(records))
     bit = data.draw(st.integers(0, 8 * len(content) - 1))
@@ -116,7 +128,7 @@ def test_a_journal_with_one_flipped_bit_reads_as_it_was_written(records, block, 
 
 
 @seeded
-@given(st.lists(POINTS.map(format.seal), min_size=1), st.sampled_from([1, 3, 8192]), st.data())
+@given(st.lists(POINTS.map(format.seal) | ROWS, min_size=1), BLOCKS, st.data())
 def test_a_journal_loses_only_the_record_that_is_harmed(records, block, data):
     content, index = damaged(data, records)
     assert scanned(content, block) == b"".join(records[:index] + records[index + 1 :])
