@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from mlmetrics._model import RunInfo, Summary
+from mlmetrics._model.attempts import Unknown
 from mlmetrics._model.identity import distinct_name
 from mlmetrics._util.checks import checked_mode, one_of
 
@@ -58,17 +59,34 @@ class Ranking:
         """None if no run has a score."""
         return next((run for run in self.ranked(runs) if self.score(run) is not None), None)
 
-    def may_lack_its_value(self, run: RunInfo) -> bool:
-        """Whether the point that the run should be judged by may be among those that it lost."""
-        return run.partial and (self.by == "best" or self.metric not in run.metrics)
+    def possible_gain(self, run: RunInfo) -> float:
+        """How much better than it is shown the run's value may be, for points that it has lost."""
+        if not run.partial:
+            return 0.0
+        # Only a source that keeps attempts apart can say which points are lost.
+        unknown = run.unknown if run.attempts else Unknown(has_gap=True)
+        if self.by == "last":
+            is_absent = unknown.has_gap and self.metric not in run.metrics
+            return math.inf if is_absent or unknown.lacks_last(self.metric) else 0.0
+        if (bound := unknown.bound(self.metric, self.mode)) is None:
+            return 0.0
+        return math.inf if (score := self.score(run)) is None else abs(bound - score)
 
     def doubt(self, winner: RunInfo, runs: Sequence[RunInfo], *, at: bool = False) -> str | None:
         """A sentence, if points that some of `runs` have lost could make another the winner.
 
-        Lost points can only improve a best value. One that is read `at` another metric's best
-        could go either way.
+        Lost points can only improve a best value. A last value, and one that is read `at` another
+        metric's best, could go either way.
         """
-        unsure = [r for r in runs if (at or r is not winner) and self.may_lack_its_value(r)]
+
+        def is_unsure(run: RunInfo) -> bool:
+            if at or not (gain := self.possible_gain(run)):
+                return at and run.partial
+            if run is winner:
+                return self.by == "last"
+            return gain >= abs((self.score(run) or 0) - (self.score(winner) or 0))
+
+        unsure = list(filter(is_unsure, runs))
         if not unsure or len(runs) < 2:
             return None
         more = f" and {len(unsure) - 1:,} more are" if unsure[1:] else " is"

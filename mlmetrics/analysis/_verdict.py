@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mlmetrics._model.identity import distinct_name
 from mlmetrics._model.outcome import is_complete
 from mlmetrics.analysis._extra import INSTALL
 from mlmetrics.analysis._results import Findings, Group
 from mlmetrics.analysis._wording import count, distinct, joined, number
+from mlmetrics.readers import RunView
 
 
 def lead(comparison: Findings) -> str:
@@ -170,19 +171,28 @@ def _doubts(comparison: Findings) -> Iterator[str]:
     if cut := [g for g in others if g.pruned and (g.mean is None or g.contender is not False)]:
         whose = count(len(cut), "other configuration") if cut[1:] else cut[0].name
         yield f"runs of {whose} were pruned, and might have caught up"
-    ranking, at = comparison.objective, comparison.at
-    is_selected = at is not None and (at.metric, at.mode) != (ranking.metric, ranking.mode)
-    unsure = [
-        run
-        for group in comparison.groups
-        if len(comparison.groups) > 1 and (is_selected or group is not leader)
-        for run in group.runs
-        if ranking.may_lack_its_value(run) and is_complete(run, ranking.metric)
-    ]
-    if unsure:
+    unsure = [run for g in comparison.groups for run in _partial(comparison, g, [leader, *named])]
+    if unsure and len(comparison.groups) > 1:
         name = distinct_name(unsure[0], [run for g in comparison.groups for run in g.runs])
         more = f" and {len(unsure) - 1:,} more are" if unsure[1:] else " is"
         yield f"run {name}{more} partial, and the lost points could change this"
+
+
+def _partial(comparison: Findings, group: Group, named: Sequence[Group]) -> list[RunView]:
+    """The group's runs whose lost points could take it past one that the verdict names."""
+    ranking, at = comparison.objective, comparison.at
+    runs = [run for run in group.runs if run.partial and is_complete(run, ranking.metric)]
+    if at is not None and (at.metric, at.mode) != (ranking.metric, ranking.mode):
+        return runs
+    runs = [run for run in runs if ranking.possible_gain(run)]
+    if not runs or ranking.by == "last" or group.mean is None:
+        return runs
+    # A value weighs most where its task has the fewest, and up to twice that in a trimmed mean.
+    fewest = min(each.n for each in group.tasks.values() or [group])
+    weight = (2 if comparison.stat == "iqm" else 1) / fewest / max(len(group.tasks), 1)
+    reach, sign = weight * sum(map(ranking.possible_gain, runs)), 1 if ranking.mode == "max" else -1
+    leads = (sign * ((other.mean or 0) - group.mean) for other in named if other is not group)
+    return runs if any(0 <= lead <= reach for lead in leads) else []
 
 
 def _about_tasks(comparison: Findings, group: Group, reference: Group) -> str:

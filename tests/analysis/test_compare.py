@@ -10,7 +10,7 @@ from mlmetrics._model import Objective
 from mlmetrics.analysis import compare
 from mlmetrics.analysis._outcome import divergence
 from tests.support import require
-from tests.support.views import seeds, view
+from tests.support.views import partial, seeds, view
 
 
 @pytest.fixture
@@ -278,6 +278,9 @@ def test_a_partial_run_is_mentioned_only_if_it_could_change_the_winner():
     assert "partial" not in compare([*ahead, rival, behind[1]], by="last").verdict
     assert "partial" not in compare([own, ahead[1], *behind]).verdict
     assert "partial" not in compare([*ahead, replace(rival, state="lost"), behind[1]]).verdict
+    for ceiling, matters in ((0.4, False), (1.2, False), (1.4, True)):  # 1.31 would tie.
+        bounded = partial(behind[0], "val/accuracy", 0, ceiling)
+        assert ("partial" in compare([*ahead, bounded, behind[1]]).verdict) == matters
 
 
 def test_seeds_are_paired_as_in_a_paired_t_test_even_if_one_run_is_lost(stats):

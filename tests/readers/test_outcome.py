@@ -16,7 +16,7 @@ from mlmetrics.stop import Diverged
 from tests.readers.test_objective import Held
 from tests.support.cli import cli
 from tests.support.servers import Gateway, Prometheus
-from tests.support.views import view
+from tests.support.views import partial, view
 
 ENDINGS = {"finished": 0.5, "stopped": 0.6, "pruned": 0.7, "failed": 0.1, "diverged": 0.2}
 
@@ -114,9 +114,11 @@ def test_best_mentions_a_partial_run_only_if_it_could_change_the_winner(warnings
     Held(replace(first, partial=True), second).best("val/loss")
     Held(first, lacking).best("val/loss", by="last")
     Held(first, replace(lacking, state="failed")).best("val/loss")
+    Held(first, partial(second, "val/loss", 1.5, 9)).best("val/loss")
     assert warnings_() == []
-    assert Held(first, lacking).best("val/loss") is first
-    assert "resumed is partial" in warnings_()[0]
+    for unsure in (lacking, partial(second, "val/loss", 0.5, 9)):
+        assert Held(first, unsure).best("val/loss") is first
+    assert ["resumed is partial" in text for text in warnings_()] == [True, True]
 
 
 def test_csv_keeps_line_breaks_and_escapes_other_control_characters():
