@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from mlmetrics import stop
 from mlmetrics._model import Metrics, RunError
+from mlmetrics._model.limits import TEST_TRAIN_RATIO
 from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics._model.measures import words
 from mlmetrics._model.values import as_number, param_key
@@ -27,8 +28,18 @@ from mlmetrics.stop._reason import kind_of
 # The fields of a run that are held as they are. `_Filter.run` adds parts of a few others.
 _RESULTS = frozenset(
     {"state", "start_time", "end_time", "metrics", "objective", "rank", "total_steps", "partial"}
-    | {"liveness", "attempts", "seconds_left", "order", "stop_kind", "loader"}
+    | {
+        "liveness",
+        "seconds_left",
+        "order",
+        "stop_kind",
+        "loader",
+        "incomplete",
+        "stalled",
+        "unknown",
+    }
 )
+_OF_COMPARISONS = ("parent", TEST_TRAIN_RATIO)
 # These are matched against the words of a param's or label's name.
 _HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$")
 _COMMAND = re.compile(r"\b(command( ?line)?|cmd( ?line)?|argv)$")
@@ -57,7 +68,7 @@ def _withheld(run: RunView, defining: Collection[str]) -> Iterator[tuple[str, st
     for name, value in sorted(run.params.items()):
         if not _is_numeric(value) and (name not in defining or _is_provenance(name, value)):
             yield "text params", name, value
-    for name, text in sorted(run.labels.items()):
+    for name, text in sorted(i for i in run.labels.items() if i[0] not in _OF_COMPARISONS):
         yield "labels", name, text
     whole = {
         "provenance": sorted((run.provenance or {}).items()),
@@ -108,7 +119,13 @@ def _stop_reason(run: RunView) -> str | None:
     """What a built-in rule or a tuner said. Any other reason is the user's own text."""
     if kind_of(run) in stop.__all__:
         return run.stop_reason
-    return found[0] if (found := _BY_TUNER.match(run.stop_reason or "")) else None
+    if found := _BY_TUNER.match(run.stop_reason or ""):
+        return found[0]
+    return "pruned" if run.outcome == "pruned" else None  # The outcome is read from the reason.
+
+
+def _without_message(error: RunError | None) -> RunError | None:
+    return error and RunError(error.type, step=error.step)
 
 
 def _hosts(runs: Sequence[RunView], reader: Reader) -> set[str]:
@@ -154,7 +171,9 @@ class _Filter:
             "name": run.name and self._identifier(run.name),
             "params": self._params(run.params),
             "earlier_params": {n: self._params(held) for n, held in run.earlier_params.items()},
-            "error": run.error and RunError(run.error.type, step=run.error.step),
+            "labels": self._labels(run.labels),
+            "error": _without_message(run.error),
+            "attempts": [replace(a, error=_without_message(a.error)) for a in run.attempts],
             "stop_reason": _stop_reason(run),
             "provenance": {"left out": f"set {self._number('setup', setup)}"} if setup else None,
         }
@@ -188,6 +207,13 @@ class _Filter:
                 held[name] = f"left-out-{self._number('param', value)}"
             elif name in self._defining:
                 held[name] = self._without_home(value)
+        return held
+
+    def _labels(self, labels: Mapping[str, str]) -> dict[str, str]:
+        """Those that a comparison depends on: a fold's size, and the search around a trial."""
+        held = {"parent": self._identifier(labels["parent"])} if "parent" in labels else {}
+        if as_number(ratio := labels.get(TEST_TRAIN_RATIO, "")) is not None:
+            held[TEST_TRAIN_RATIO] = ratio
         return held
 
     def _identifier(self, text: str) -> str:

@@ -6,6 +6,7 @@ import gzip
 import json
 import re
 import socket
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,25 @@ def test_it_holds_only_what_is_listed_and_the_command_says_what_is_not():
     assert "text params (client and out_dir), labels (by)" in said and "notes" in said
     assert "Left out" not in cli("report", "-o", "report.html", "--full-provenance").err
     assert [each for each in private if each not in stored(Path("report.html"))] == []
+
+
+def test_what_is_left_out_changes_no_verdict():
+    for lr, fold in product((1, 2), range(4)):
+        about = {"params": {"lr": lr, "fold": fold}, "labels": {"test_train_ratio": "0.25"}}
+        with mlmetrics.init("job", f"{lr}-{fold}", objective="loss:min", **about) as run:
+            run.log("loss", lr + fold**lr / 10)
+            if (lr, fold) == (1, 3):
+                run.stop("pruned by Lumbergh")
+    for error in (OSError("/srv/private"), None):
+        with contextlib.suppress(OSError), mlmetrics.init("job", "2-3", resume_step=1):
+            if error:
+                raise error
+    text = stored(report("--over", "fold"))
+    (shown,) = (a for name, _, a in json.loads(text)["answers"] if name == "compare")
+    result = compare(mlmetrics.read().runs(), over="fold")
+    assert (shown["verdict"], tuple(shown["notes"])) == (result.verdict, result.notes)
+    assert "was pruned" in result.verdict and "OSError" in text
+    assert "Lumbergh" not in text and "/srv/private" not in text
 
 
 def test_runs_that_differ_only_in_what_is_left_out_are_not_called_equal(monkeypatch):

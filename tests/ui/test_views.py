@@ -215,6 +215,8 @@ def test_a_run_has_a_page_and_two_have_a_difference(page, url, reader):
 
     page.goto(f"{url}#view=run&id=sweep/0.1-64-0")
     expect(page.get_by_label("Attempts").locator("td:nth-child(4)")).to_have_text(["–", "12"])
+    ends = [row[4:6] for row in cells(page.get_by_label("Attempts"))]
+    assert ends == [[str(each.last_step), each.state] for each in resumed.attempts]
 
     page.goto(f"{url}#view=runs&run=sweep/0.1-64-0&run=sweep/crashed")
     page.get_by_role("link", name="Difference").click()

@@ -115,6 +115,8 @@ export function ranking(comparison, groups, { brief = false } = {}) {
   const numeric = { class: "number" };
   const spread = groups.some((group) => group.sd !== null) && !brief;
   const hasBaseline = comparison.groups.some((group) => group.is_baseline) && !brief;
+  // The tasks take the room of the drawing.
+  const isDrawn = brief || !comparison.tasks.length;
   const level = `${100 * comparison.confidence}% interval`;
   // Many params would push the results out of view.
   const isLate = params.length > 3;
@@ -132,7 +134,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
     spread && h("th", { class: "number spare" }, "sd"),
     hasBaseline && h("th", numeric, `gap (${level})`),
     spread && !hasBaseline && h("th", { class: "number spare" }, level),
-    h("th", { class: "drawing" }, direction(comparison.objective)),
+    isDrawn && h("th", { class: "drawing" }, direction(comparison.objective)),
     !brief && h("th", { "aria-label": "Runs that do not count" }),
     isLate && names,
   );
@@ -161,7 +163,7 @@ export function ranking(comparison, groups, { brief = false } = {}) {
       spread && h("td", { class: "number spare" }, deviation(group.sd)),
       hasBaseline && h("td", numeric, group.is_baseline ? "baseline" : gapText(group)),
       spread && !hasBaseline && h("td", { class: "number spare" }, ends?.join(" to ") ?? NOTHING),
-      h("td", { class: "drawing" }, drawing(group, range)),
+      isDrawn && h("td", { class: "drawing" }, drawing(group, range)),
       !brief && h("td", {}, leftOut(group)),
       isLate && values,
     );

@@ -51,7 +51,9 @@ function bestConfiguration({ rows }, comparison) {
     best.params[i] === null ? [] : [[name, best.params[i]]],
   );
   const isLong = params.length > 3 || params.some(([, text]) => text.length > 24);
-  const badge = lead !== "alone" && h("span", { class: `lead ${lead}` }, LEADS[lead]);
+  // With a baseline, the verdict is about that and not about the lead.
+  const isAboutLead = lead !== "alone" && !groups.some((group) => group.is_baseline);
+  const badge = isAboutLead && h("span", { class: `lead ${lead}` }, LEADS[lead]);
   return [
     h("h2", {}, groups.length > 1 ? "Best configuration" : "Result", badge),
     h(

@@ -8,9 +8,8 @@ import { ranking } from "./ranking.js";
 import { ask, Question, report } from "./source.js";
 import * as state from "./state.js";
 
-const KEY =
-  "★ cannot be ruled out as the best, and ? has a single run. " +
-  "A dot is a run, the tick their centre, and the bar its interval";
+const MARKS = "★ cannot be ruled out as the best, and ? has a single seed.";
+const DRAWING = "A dot is a run, the tick their centre, and the bar its interval.";
 
 /** @param {Importances} importances */
 function bars({ shares, notes, verdict }) {
@@ -48,7 +47,7 @@ function downloads() {
       );
     return h("button", { type: "button", "data-key": suffix, onclick }, name);
   });
-  return h("div", { class: "controls" }, status, buttons);
+  return h("div", { class: "controls paper" }, status, buttons);
 }
 
 /**
@@ -103,7 +102,7 @@ export function sweep() {
             h("p", { class: "verdict" }, answer.verdict),
             ranking(answer, pager.page(answer.groups)),
             pager.element,
-            parts.notes([...answer.notes, KEY]),
+            parts.notes([...answer.notes, answer.tasks.length ? MARKS : `${MARKS} ${DRAWING}`]),
             !report && paper,
           ]
         : parts.waiting(comparison),
@@ -111,7 +110,9 @@ export function sweep() {
     matter.setAttribute("aria-busy", String(importance.pending));
     const shares = importance.answer;
     fill(matter, h("h2", {}, "Importance"), shares ? bars(shares) : parts.waiting(importance));
-    const params = table.params.filter((name) => answer?.group_by.includes(name));
+    const params = table.params.filter(
+      (name) => answer?.group_by.includes(name) || name === state.get("tasks"),
+    );
     lines.hidden = !params.length;
     if (table.objective && params.length) parallel.show(table, table.objective.metric, params);
   }
