@@ -65,6 +65,7 @@ def init(
     sinks: Iterable[str | Sink] = (),
     stop: Iterable[Rule] = (),
     resume_step: int | None = None,
+    fork_from: tuple[Any, int] | None = None,
     rank: int | None = None,
     system: bool = False,
     alerts: Iterable[Detector] | None = None,
@@ -92,6 +93,8 @@ def init(
         sinks: Sink objects, or texts such as `"jsonl=out.jsonl"`, in addition to MLMETRICS_SINKS.
         stop: Rules that end training, such as those of `mlmetrics.stop`.
         resume_step: The checkpoint's step. Earlier attempts' points beyond it are superseded.
+        fork_from: A run and one of its steps, as in `("base", 200)`, of which this run is a branch.
+            The run is an id, a `Run` or a `RunView`.
         rank: This process's global rank; only rank 0 records. Default: detected.
         system: Whether to sample CPU, memory and GPU use in the background.
         alerts: Detectors of `mlmetrics.alerts`, or `()` for none. Default: all four, unless
@@ -118,6 +121,7 @@ def init(
             pushgateway=pushgateway,
             sinks=sinks,
             resume_step=resume_step,
+            fork_from=fork_from,
             rank=rank,
             system=system,
             alerts=alerts,

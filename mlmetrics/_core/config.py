@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from mlmetrics._core import ranks
 from mlmetrics._host.interrupts import pass_on_interrupt
-from mlmetrics._model import Objective
+from mlmetrics._model import Objective, Parent
 from mlmetrics._model.description import (
     checked_labels,
     checked_name,
@@ -64,6 +64,7 @@ class Settings:
     system: bool = False
     alerts: Any = None  # The detectors, as given.
     resume_step: int | None = None
+    fork_from: Parent | None = None  # Its job is empty if only an id was given.
     sinks: Any = ()  # As given, like `pushgateway`; the environment may add more.
     pushgateway: str | None = None
 
@@ -90,6 +91,7 @@ def resolve(
     system: object = False,
     alerts: object = None,
     resume_step: object = None,
+    fork_from: object = None,
     sinks: object = (),
     pushgateway: str | None = None,
     lenient: bool = False,
@@ -158,17 +160,27 @@ def resolve(
         given_rank=rank,
         system=parse_bool(system or False, "system"),
         alerts=setting("MLMETRICS_ALERTS", parse_bool, True) if alerts is None else alerts,
-        resume_step=_resume_step(resume_step),
+        resume_step=None if resume_step is None else _step(resume_step, "resume_step"),
+        fork_from=None if fork_from is None else _parent(fork_from),
         sinks=tuple(sinks) if isinstance(sinks, Iterator) else sinks,
         pushgateway=pushgateway,
     )
 
 
-def _resume_step(step: object) -> int | None:
+def _step(step: object, source: str) -> int:
     try:
-        return None if step is None else to_step(step)
+        return to_step(step)
     except Unusable as problem:
-        raise problem.error(f"resume_step: {problem}") from None
+        raise problem.error(f"{source}: {problem}") from None
+
+
+def _parent(given: object) -> Parent:
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        wanted = "a run and a step, as in ('base', 200)"
+        raise TypeError(f"fork_from must be {wanted}, not {short_repr(given)}")
+    run, step = given
+    run_id = checked_text(getattr(run, "run_id", run), "fork_from's run")
+    return Parent(getattr(run, "job", ""), run_id, _step(step, "fork_from"))
 
 
 def _script() -> str:

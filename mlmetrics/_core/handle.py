@@ -46,6 +46,7 @@ class Run:
         sinks: Iterable[str | Sink] = (),
         stop: Iterable[Rule] = (),
         resume_step: int | None = None,
+        fork_from: tuple[Any, int] | None = None,
         rank: int | None = None,
         system: bool = False,
         alerts: Iterable[Detector] | None = None,
@@ -65,6 +66,7 @@ class Run:
             pushgateway=pushgateway,
             sinks=sinks,
             resume_step=resume_step,
+            fork_from=fork_from,
             rank=rank,
             system=system,
             alerts=alerts,
@@ -193,6 +195,7 @@ class Run:
         """Carry on from `state_dict()`, even on an empty disk. Call it before logging.
 
         Earlier attempts' points beyond the state's step are superseded, as by `resume_step`.
+        Another run's state makes this run a branch of that one, as `fork_from` does.
         """
         saved_state.load(self._live, saved_state.parse(state))
 

@@ -31,6 +31,9 @@ def checked_run(params: Any = None, rules: object = (), **options: Any) -> LiveR
     from mlmetrics.alerts._detectors import checked_detectors
 
     settings = replace(settings, alerts=checked_detectors(settings.alerts))
+    parent = settings.fork_from
+    if parent and parent.run_id == settings.run_id and parent.job in ("", settings.job):
+        raise ValueError("fork_from names this run itself; to go back to a step, give resume_step=")
     if captured := context.captured_to:
         settings = replace(settings, root=captured, disabled=False, signals=False)
     run = LiveRun(settings)

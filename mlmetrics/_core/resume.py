@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,10 +15,11 @@ from mlmetrics._core.point_writer import PointWriter
 from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.recovery import points_so_far
 from mlmetrics._journal.state import JournalState
-from mlmetrics._model import RunInfo
+from mlmetrics._model import Parent, RunInfo
 from mlmetrics._model.attempts import Totals
 from mlmetrics._model.digest import Digest
 from mlmetrics._model.history import History
+from mlmetrics._util.files import component
 from mlmetrics._util.log import WarnOnce, guard, logger, short_repr
 from mlmetrics._util.threads import run_in_thread
 
@@ -100,12 +102,19 @@ class Resumption:
         """As the attempt opens."""
         if state := self.backend.journal_state():
             state.on_totals = partial(_warn_of_steps, self.backend.address.run_id, self._once)
+        if parent := self._settings.fork_from:
+            self.fork(replace(parent, job=parent.job or _job_of(parent.run_id, self._settings)))
         self._restore(self._settings.resume_step)
         if params is not None:
             self.writer.log_params(params)
         self._start_rules()
         if self.backend.sending:
             self.backend.sending.carry_on(self._rules, self.has_trained)
+
+    def fork(self, parent: Parent) -> None:
+        """Make the run a branch. It takes over nothing but the step."""
+        self.writer.note("fork", **asdict(parent))
+        self.writer.fork_step = parent.step
 
     def begin_again(self, step: int) -> None:
         """The process has opened another attempt, which trains from `step`."""
@@ -180,6 +189,7 @@ class Resumption:
         writer = self.writer
         past = read_past(state, (), None if step is None else (step, writer.note))
         steps = {name: summary.step for name, summary in past.run.metrics.items()}
+        writer.fork_step = past.run.parent.step if past.run.parent else 0
         writer.continue_from(steps, set(past.run.params))
         self._earlier_seconds = past.training_seconds
         if self._earlier is None:
@@ -203,18 +213,31 @@ class Resumption:
         if step is None or (step and not explicit and self._settings.id_source == "generated"):
             return
         self.begins_at(step)
+        if step <= self.writer.fork_step:
+            return
         warn = partial(_warn_of_missing_journal, self._settings, self.backend.address.run_id, step)
-        if step and self.backend.sending:
+        if self.backend.sending:
             self.backend.sending.unless_recovered(warn)
-        elif step:
+        else:
             warn()
+
+
+def _job_of(run_id: str, settings: Settings) -> str:
+    """This run's job, unless that lacks the id and just one other in the directory has it."""
+    found = list(settings.root.glob(f"*/{component(run_id)}"))
+    if len(found) == 1:
+        with guard("looking for a branch's parent"):
+            (state := JournalState(found[0])).update()
+            return state.description.job or settings.job
+    return settings.job
 
 
 def _warn_of_missing_journal(settings: Settings, run_id: str, step: int) -> None:
     logger.warning(
         "Run %r resumes at step %d, but %s has no journal of it, so its history and summaries "
         "start here. Keep MLMETRICS_DIR beside the checkpoints, and give the same job and run id "
-        "each time; or leave resume_step= out, and call run.load_state_dict().",
+        "each time; or leave resume_step= out, and call run.load_state_dict(). For a branch of "
+        "another run, give fork_from=.",
         *(run_id, step, settings.root),
     )
 

@@ -93,13 +93,23 @@ def parse(state: object) -> SavedState:
 
 def load(run: LiveRun, saved: SavedState) -> None:
     """Carry on from `saved`. Of its summaries, only what the journal lacks comes to count."""
+    # Every rank may load what rank 0 has saved.
+    own_ids = run.run_id, run.run_id.removesuffix(f".rank{run.settings.group.rank}")
+    if saved.job != run.job or saved.run_id not in own_ids:
+        run.resumption.fork(Parent(saved.job, saved.run_id, saved.step))
+        if run.address.attempt == 1:
+            steps = {name: d.last.step for name, d in saved.metrics.items() if d.last}
+            run.writer.continue_from(steps, set())
+        return
+    if saved.parent:
+        run.resumption.fork(saved.parent)
     journal = run.journal_state()
     now = read_past(journal).run.attempts if journal else ()
     if now and saved.attempts and now[-1].id == saved.attempts[-1].id:
         return  # This attempt saved it, as when a loop goes back to its best weights.
     if run.backend.sending:
         run.backend.sending.rules_are_loaded()
-    if journal:
+    if journal and saved.run_id == run.run_id:
         mentions = [facts_to_json(each) for each in saved.attempts]
         run.writer.note("loaded", attempts=mentions, metrics=saved.metrics, has_gap=saved.has_gap)
     if run.address.attempt > 1:

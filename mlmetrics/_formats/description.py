@@ -13,6 +13,7 @@ from mlmetrics._model.description import checked_objective
 FIELDS = (
     *("name", "note", "objective", "error", "error_step"),
     *("rank", "total_steps", "commit", "partial", "incomplete"),
+    *("parent_job", "parent_run", "parent_step"),
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from mlmetrics._model.history import History
 
@@ -19,6 +19,7 @@ class HistoryLoader(NamedTuple):
 
     load: LoadHistories
     load_attempt: LoadAttempt | None = None  # Only of a source that keeps attempts apart.
+    load_parent: Callable[[], Any] | None = None  # Of a branch: its parent's view, or None.
 
 
 @runtime_checkable

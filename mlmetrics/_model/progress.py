@@ -54,7 +54,7 @@ def seconds_left(run: RunInfo, first: Mark | None = None) -> float | None:
         attempt = current_attempt(run)
         if attempt.resume_step is None and (attempt.number > 1 or run.partial):
             return None
-        first = attempt.resume_step or 0, attempt.start
+        first = attempt.resume_step or (run.parent.step if run.parent else 0), attempt.start
     if last[0] <= first[0] or last[1] <= first[1]:
         return None
     return (last[1] - first[1]) / (last[0] - first[0]) * (run.total_steps - last[0])

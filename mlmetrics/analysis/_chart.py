@@ -11,6 +11,7 @@ from mlmetrics._model.outcome import is_complete, may_lead, outcome_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._util.checks import checked_mode, finite, one_of, whole
 from mlmetrics.analysis._bands import BANDS, mean_and_band
+from mlmetrics.analysis._branches import before_fork, continued
 from mlmetrics.analysis._curves import (
     AXES,
     Curve,
@@ -111,7 +112,7 @@ def chart(
         lines = tuple(
             _in_phase(line, phase, len(entries) == 1) if is_shared else line
             for phase, name in by_phase.items()
-            for line in _lines(entries, name, style, notes)
+            for line in (_from_root(e, views, style) for e in _lines(entries, name, style, notes))
         )
         if lines:
             is_first = names[0] in by_phase.values()
@@ -252,6 +253,19 @@ def _renumbered(panels: Sequence[Panel]) -> list[Panel]:
         replace(panel, lines=tuple(replace(line, index=new[line.index]) for line in panel.lines))
         for panel in panels
     ]
+
+
+def _from_root(line: Line, views: Sequence[RunView], style: _Style) -> Line:
+    """A branch's line begins with its parent's curve, up to the fork."""
+    if style.band or style.x != "step" or not line.runs[0].parent:
+        return line
+
+    def whole(curve: Curve, smooth: float) -> Curve:
+        before = before_fork(line.runs[0], views, line.metric, _SLICES, smooth)
+        return continued(positive(before) if style.log else before, curve)
+
+    raw = whole(line.raw, 0.0) if line.raw else None
+    return replace(line, curve=whole(line.curve, style.smooth), raw=raw)
 
 
 def _lines(

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mlmetrics._model import Parent
+from mlmetrics.analysis._branches import common_fork
 from mlmetrics._model.history import History, columns_of
 from mlmetrics._model.measures import is_timing
 from mlmetrics._model.objective import ConflictingObjectives, mode_of
@@ -58,7 +60,10 @@ class MetricDiff:
 
 @dataclass(frozen=True, kw_only=True)
 class RunDiff:
-    """The differences between two runs. `parting` is the earliest of any metric."""
+    """The differences between two runs. `parting` is the earliest of any metric.
+
+    If one is a branch of the other, or both of a third, `fork` is the last step that they share.
+    """
 
     outcome: tuple[Change, ...]
     params: tuple[Change, ...]
@@ -66,6 +71,7 @@ class RunDiff:
     provenance: tuple[Change, ...]
     metrics: tuple[MetricDiff, ...]
     parting: Parting | None
+    fork: Parent | None = None
     notes: tuple[str, ...]
     verdict: str
 
@@ -102,7 +108,12 @@ def diff(a: RunView, b: RunView, *, by: str = "best", tolerance: float = TOLERAN
     setup = f"differ in {' and '.join(causes)}" if causes else "have the same params"
     if not causes and a.provenance and b.provenance:
         setup += " and provenance"
+    if fork := common_fork(a, b):
+        notes.insert(0, _relation(a, b, fork))
+        setup = f"share their training up to step {fork.step}, {setup}"
+    is_compared = curves and not (fork and not any(each.shared_steps for each in metrics))
     return RunDiff(
+        fork=fork,
         outcome=_changes(_outcome(a), _outcome(b)),
         params=params,
         labels=_changes(a.labels, b.labels),
@@ -110,8 +121,14 @@ def diff(a: RunView, b: RunView, *, by: str = "best", tolerance: float = TOLERAN
         metrics=metrics,
         parting=parting,
         notes=tuple(notes),
-        verdict=f"The runs {setup}{_about_curves(metrics, parting) if curves else ''}.",
+        verdict=f"The runs {setup}{_about_curves(metrics, parting) if is_compared else ''}.",
     )
+
+
+def _relation(a: RunView, b: RunView, fork: Parent) -> str:
+    branches = [run.run_id for run in (a, b) if (run.job, run.run_id) != (fork.job, fork.run_id)]
+    verb = "are branches" if branches[1:] else "is a branch"
+    return f"{joined(branches)} {verb} of {fork.run_id}. A branch's values count from its fork."
 
 
 def checked_tolerance(tolerance: float) -> float:

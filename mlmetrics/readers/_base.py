@@ -8,6 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from dataclasses import replace
+from functools import cache
+from mlmetrics._model import Parent
 from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
@@ -264,7 +267,15 @@ class Reader(ABC):
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
         views = self.find_runs(job, run_id)
         chosen = (v for v in views if job in (None, v.job) and run_id in (None, v.run_id))
-        return sorted(chosen, key=lambda view: (view.start_time, view.job, view.run_id))
+        linked = (self._with_parent(view, view.parent) if view.parent else view for view in chosen)
+        return sorted(linked, key=lambda view: (view.start_time, view.job, view.run_id))
+
+    def _with_parent(self, view: RunView, parent: Parent) -> RunView:
+        @cache
+        def load() -> RunView | None:
+            return next(iter(self._matching(parent.job, parent.run_id)), None)
+
+        return replace(view, loader=view.loader._replace(load_parent=load))
 
     def _what_is_there(self) -> str | None:
         with suppress(ConnectionError):

@@ -14,6 +14,7 @@ from mlmetrics._model import training_time
 from mlmetrics._util.plain import plain
 from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._bands import mean_and_band
+from mlmetrics.analysis._branches import ancestors, before_fork, continued
 from mlmetrics.analysis._chart import averaged
 from mlmetrics.analysis._curves import (
     AXES,
@@ -96,7 +97,8 @@ class Curves:
             lines = list(self._means(scope, set(keys), style))
         for run in () if query.get("band") else runs:
             try:
-                lines.append(self._line(run, style, with_raw=not query.get("no_raw")))
+                line = self._line(run, style, with_raw=not query.get("no_raw"))
+                lines.append(self._from_root(line, run, scope.snapshot.runs, style))
             except NoHistory as error:
                 no_history = without_secrets(str(error))
                 lines += _latest(run, style)
@@ -113,6 +115,22 @@ class Curves:
         curve, resumes = self._thinned(run, style), self._resumes(run, style)
         raw = self._thinned(run, replace(style, smooth=0.0)) if style.smooth and with_raw else None
         return Line(runs=[key_of(run)], curve=curve, raw=raw, resumes=resumes)
+
+    def _from_root(self, line: Line, run: RunView, known: Sequence[RunView], style: Style) -> Line:
+        """A branch's line begins with its parent's curve, up to the fork."""
+        if not run.parent or style.x != "step":
+            return line
+        version = [(_version(view, style), step) for view, step in ancestors(run, known)]
+
+        def whole(curve: Curve, smooth: float) -> Curve:
+            def make() -> list[Curve]:
+                return [before_fork(run, known, style.metric, self._slices, smooth)]
+
+            key = "before fork", key_of(run), style.metric, smooth
+            return continued(self._cached(key, tuple(version), make)[0], curve)
+
+        raw = whole(line.raw, 0.0) if line.raw else None
+        return replace(line, curve=whole(line.curve, style.smooth), raw=raw)
 
     def _thinned(self, run: RunView, style: Style) -> Curve:
         is_short = run.metrics[style.metric].count <= 4 * self._slices

@@ -58,7 +58,6 @@ _started_by = 0  # The process that has called `init()`. A forked child may star
 __version__ = "0.32.0"
 
 _NEEDS_SERVER = ("agent", "controller", "sweep")
-_CHANGES_WHAT_IS_RECORDED = ("fork_from",)
 
 
 def init(
@@ -100,8 +99,6 @@ def init(
             _unsupported.warnings.warn("reinit", message)
             return run
         run.finish()
-    for option in filter(others.get, _CHANGES_WHAT_IS_RECORDED):
-        _unsupported.warnings.warn(option, f"wandb.init({option}=) does nothing in mlmetrics.")
 
     def setting(argument: Any, field: str, variable: str) -> str | None:
         value = argument or getattr(given, field) or env(f"WANDB_{variable}")
@@ -136,6 +133,8 @@ def init(
         started = _start.start_shared(open_run, project, id, is_primary=is_primary)
     elif moment := setting(others.get("resume_from"), "resume_from", "RESUME_FROM"):
         started = _start.rewind(open_run, project, moment)
+    elif moment := setting(others.get("fork_from"), "fork_from", "FORK_FROM"):
+        started = _start.fork(open_run, project, id, moment)
     else:
         resume = "auto" if resume is True else setting(resume, "resume", "RESUME")
         started = _start.start(open_run, project, id, resume)
@@ -155,6 +154,7 @@ def init(
         dir=os.path.abspath(setting(dir, "root_dir", "DIR") or "."),
         start_time=time.time(),
         resumed=earlier is not None,
+        first_step=started.first_step,
     )
     values = {**_values.nested(earlier.params), **params} if earlier else params
     new = Run(started.recorder, identity, values, locked, _forget)

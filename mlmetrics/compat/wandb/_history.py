@@ -124,9 +124,10 @@ class Rows:
             position.axes[_EVENT_STEP] = max(position.axes.get(_EVENT_STEP, 0), points.steps[-1])
         self._recorder.log_points(name, points)
 
-    def start_anew(self) -> None:
+    def start_anew(self, step: int) -> None:
         """Earlier attempts' rows no longer count."""
-        self._recorder.note(step=0)
+        self._recorder.note(step=step)
+        self._position.step = self._reached = step
 
     def resume(self) -> None:
         """Go on after the rows in the journal."""

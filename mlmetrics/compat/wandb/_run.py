@@ -45,6 +45,7 @@ class Identity:
     dir: str
     start_time: float
     resumed: bool
+    first_step: int = 0
 
 
 class Run:
@@ -73,7 +74,7 @@ class Run:
             if identity.resumed:
                 self._rows.resume()
             else:
-                self._rows.start_anew()
+                self._rows.start_anew(identity.first_step)
             self._describe()
             recorder.before_end(self._end)
         self.starting_step = self._rows.step

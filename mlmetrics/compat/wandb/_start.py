@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import mlmetrics
@@ -32,6 +33,7 @@ class Started(NamedTuple):
     job: str
     run_id: str
     earlier: mlmetrics.RunView | None
+    first_step: int = 0  # of a run that starts anew
 
 
 def start(open_run: Opener, job: str | None, run_id: str | None, resume: Any) -> Started:
@@ -67,6 +69,15 @@ def rewind(open_run: Opener, job: str | None, moment: str) -> Started:
     started = _started(open_run(earlier.job, earlier.run_id, resume_step=step), earlier)
     started.recorder.note(step=step + 1)
     return started
+
+
+def fork(open_run: Opener, job: str | None, run_id: str | None, moment: str) -> Started:
+    """For `fork_from`: start a branch, whose rows follow that step of its parent."""
+    parent_id, step = parse_moment(moment, "fork_from")
+    parent = _find(job, parent_id)
+    opener = partial(open_run, fork_from=(parent or parent_id, step))
+    started = start(opener, parent.job if parent else job, run_id, None)
+    return started._replace(first_step=step + 1)
 
 
 def parse_moment(moment: object, option: str) -> tuple[str, int]:
