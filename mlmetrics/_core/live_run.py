@@ -151,9 +151,6 @@ class LiveRun:
     def on_sigterm(self) -> None:
         """The program handles SIGTERM itself, and may be killed before it has ended the run."""
         self.writer.note("sigterm")  # A replacement waits for the run, and takes no other id.
-        self.flush_soon()
-
-    def flush_soon(self) -> None:
         if sending := self.backend.sending:
             sending.request(self._deadline(None))
 

@@ -102,6 +102,7 @@ class PointWriter:
         self._plain: dict[str, Name] = {}
         self._layouts = Layouts(self._names, self._observers)
         self._earlier_steps: Mapping[str, int] = {}
+        self.fork_step = 0  # In a branch, a new name's steps count on from it.
         self.known: set[str] = set()
         self._numbers = itertools.count()
         self.param_keys: set[str] = set()
@@ -307,7 +308,7 @@ class PointWriter:
         self.known.update(steps)
         self.param_keys |= param_keys
         for name, entry in list(self._names.items()):
-            entry.step = steps.get(name, 0)
+            entry.step = steps.get(name, self.fork_step)
 
     def redirect(self, output: RecordOutput) -> None:
         """Append to another file from now on, which must first learn the names' numbers."""
@@ -332,7 +333,7 @@ class PointWriter:
     def furthest_step(self) -> int:
         """The greatest last step of any name, since a name logged without steps lags behind."""
         if self.step is None:
-            return max(self._earlier_steps.values(), default=0)
+            return max(self._earlier_steps.values(), default=self.fork_step)
         return max((entry.step for entry in list(self._names.values())), default=0)
 
     def close(self) -> None:
@@ -471,7 +472,7 @@ class PointWriter:
         number = next(self._numbers)
         # The note comes first, so that no reader meets a number that it does not know.
         self.note("name", number=number, name=name)
-        new = Name(name, number, self._earlier_steps.get(name, 0))
+        new = Name(name, number, self._earlier_steps.get(name, self.fork_step))
         entry = self._names.setdefault(name, new)
         if name not in self._observers and self.output:
             self._plain[name] = entry

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._journal import claim, files, format
+from mlmetrics._journal.holder import Holder
 from mlmetrics._journal.state import JournalState
 from mlmetrics._journal.writer import Writer
 from mlmetrics._model import RunError, heartbeat_interval
@@ -26,7 +27,7 @@ class Journal:
     """An open attempt of `run_id`, or with `fresh` a new run under a numbered variant of that id.
 
     A run is not resumed either if it is open elsewhere, or was last opened by the same process
-    tree. One that has ended but is still locked is waited for, up to `timeout` seconds.
+    tree. One that is ending is waited for; once it has ended, up to `timeout` seconds.
     """
 
     def __init__(
@@ -212,12 +213,9 @@ def _take_lock(directory: Path, timeout: float, tries: int = 3) -> Descriptor | 
     """The run's lock, or None if another process has the run open."""
     try:
         lock = Descriptor(directory / files.LOCK, os.O_RDWR | os.O_CREAT)
-        deadline = time.monotonic() + timeout + 1
+        holder = Holder(directory, timeout)
         while not (wait_for_lock(lock) and _claim_without_locks(lock, directory)):
-            # A run that has ended stays locked while its sinks take the rest.
-            holder = JournalState(directory)
-            holder.update()
-            if holder.is_running() or time.monotonic() > deadline:
+            if not holder.may_let_go():
                 return None
         (directory / files.LOCK).stat()
     except FileNotFoundError:  # `mlmetrics clean` has just removed the run.

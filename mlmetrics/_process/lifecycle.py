@@ -23,7 +23,7 @@ class OpenRun(Protocol):
     def address(self) -> children.Address: ...
     @property
     def exit_timeout(self) -> float: ...
-    def flush_soon(self) -> None: ...
+    def on_sigterm(self) -> None: ...
     def flush(self, timeout: float | None) -> bool: ...
     def await_values(self, state: str | None, failure: Failure | None) -> None: ...
     def begin_finish(self, state: str | None, deadline: float, failure: Failure | None) -> None: ...
@@ -132,9 +132,9 @@ def _at_exit() -> None:
     _finish_all(None, _program_end.failure() if _program_end else None)
 
 
-def _flush_all_soon() -> None:
+def _tell_of_sigterm() -> None:
     for run in open_runs():
-        run.flush_soon()
+        run.on_sigterm()
 
 
 def _after_fork() -> None:
@@ -144,6 +144,6 @@ def _after_fork() -> None:
         _open.pop().detach_after_fork()
 
 
-_watch = SigtermWatch(lambda: _finish_all("terminated"), _flush_all_soon)
+_watch = SigtermWatch(lambda: _finish_all("terminated"), _tell_of_sigterm)
 context.on_exit = _at_exit
 forks.register("open runs", in_child=_after_fork)

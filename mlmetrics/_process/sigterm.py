@@ -23,10 +23,10 @@ _GRACE = 1.0
 
 
 class SigtermWatch:
-    """The process's SIGTERM handling. `terminate` finishes the open runs; `flush_soon` flushes."""
+    """The process's SIGTERM handling. `terminate` ends the runs, or else `warn` tells them."""
 
-    def __init__(self, terminate: Callable[[], None], flush_soon: Callable[[], None]) -> None:
-        self._terminate, self._flush_soon = terminate, flush_soon
+    def __init__(self, terminate: Callable[[], None], warn: Callable[[], None]) -> None:
+        self._terminate, self._warn = terminate, warn
         self._seen = 0
         self._handling = False
         self._wakeup: WakeupFd | None = None
@@ -114,7 +114,7 @@ class SigtermWatch:
                     if self._is_installed() and not self._handling:
                         self._die()
                 else:
-                    self._flush_soon()
+                    self._warn()
 
     def _block(self) -> None:
         # Until the child has dropped the wakeup descriptor, its signals would reach this process.

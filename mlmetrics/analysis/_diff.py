@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlmetrics._model import Parent
-from mlmetrics.analysis._branches import common_fork
 from mlmetrics._model.history import History, columns_of
 from mlmetrics._model.measures import is_timing
 from mlmetrics._model.objective import ConflictingObjectives, mode_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import param_key
 from mlmetrics._util.checks import finite
+from mlmetrics.analysis._branches import common_fork
 from mlmetrics.analysis._outcome import divergence
 from mlmetrics.analysis._wording import count, distinct, joined
 from mlmetrics.readers import NoHistory, RunView

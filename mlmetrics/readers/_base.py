@@ -7,14 +7,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from dataclasses import replace
-from functools import cache
-from mlmetrics._model import Parent
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._model import NotFound, listing
+from mlmetrics._model import NotFound, Parent, listing
 from mlmetrics._model.identity import find
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.outcome import OUTCOMES, is_complete, outcome_of

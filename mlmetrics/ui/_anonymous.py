@@ -8,13 +8,13 @@ import socket
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, astuple, fields, replace
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
 from mlmetrics import stop
-from mlmetrics._model import Metrics, RunError
+from mlmetrics._model import Metrics, Parent, RunError
 from mlmetrics._model.limits import TEST_TRAIN_RATIO
 from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics._model.measures import words
@@ -174,6 +174,8 @@ class _Filter:
             "labels": self._labels(run.labels),
             "error": _without_message(run.error),
             "attempts": [replace(a, error=_without_message(a.error)) for a in run.attempts],
+            "parent": run.parent
+            and Parent(*map(self._identifier, astuple(run.parent)[:2]), run.parent.step),
             "stop_reason": _stop_reason(run),
             "provenance": {"left out": f"set {self._number('setup', setup)}"} if setup else None,
         }

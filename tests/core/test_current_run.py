@@ -1,6 +1,7 @@
 """Which run a call goes to, and what a run survives: a bad init(), no locks, a clock set back."""
 
 import errno
+import os
 import sys
 import threading
 import time
@@ -103,6 +104,7 @@ def test_without_locks_a_live_process_keeps_its_id_and_a_dead_one_does_not(monke
             return run.run_id
 
     monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setenv("MLMETRICS_INTERVAL", "0.1")
     with start_script(script) as other:
         other.stdout.readline()
         assert next_id() == "r.2"
@@ -114,6 +116,13 @@ def test_without_locks_a_live_process_keeps_its_id_and_a_dead_one_does_not(monke
         owner.write_text(true)
         other.kill()
     assert next_id() == next_id() == "r"
+    with start_script(script) as other:
+        other.stdout.readline()
+        other.kill()
+    # A process on another host was killed a moment ago, and its heartbeat is waited for in vain.
+    owner.write_text("elsewhere 1")
+    os.utime(owner, (0, 0))
+    assert next_id() == "r"
 
 
 def test_a_clock_that_is_set_back_leaves_durations_as_they_were(monkeypatch):

@@ -11,8 +11,9 @@ import pytest
 import mlmetrics
 from mlmetrics._core.handle import live_of
 from mlmetrics._journal import journal, state
+from mlmetrics._journal.holder import Holder
 from mlmetrics._journal.state import JournalState
-from tests.support import pairs, run_script, until
+from tests.support import pairs, run_script, start_script, until
 from tests.support.faults import Memory
 
 TRAIN = """
@@ -117,6 +118,32 @@ def test_a_run_that_has_ended_can_be_resumed_while_its_sinks_finish(monkeypatch)
     assert mlmetrics.init("job", "r").run_id == "r"
     assert found_locked.is_set()
     finishing.join()
+
+
+def test_a_replacement_waits_for_a_process_in_its_grace_period(monkeypatch):
+    script = """
+        import signal, mlmetrics
+        signal.signal(signal.SIGTERM, lambda *_: print(flush=True))
+        mlmetrics.init("job", "r")
+        mlmetrics.log("m", 0, 1)
+        print(flush=True), input()
+        mlmetrics.log("m", 0, 2)
+    """
+    may_let_go = Holder.may_let_go
+
+    def let_it_end(holder):
+        if (answer := may_let_go(holder)) and not old.stdin.closed:
+            old.stdin.write("\n"), old.stdin.close()
+        return answer
+
+    monkeypatch.setattr(Holder, "may_let_go", let_it_end)
+    with start_script(script) as old:
+        old.stdout.readline()
+        old.terminate()
+        until(lambda: b"sigterm" in Path(".mlmetrics/job/r/0001.journal").read_bytes())
+        view = attempt([2, 3], resume_step=1)
+    assert (view.state, pairs(view.history("m"))) == ("finished", [(1, 0), (2, 2), (3, 2)])
+    assert len(mlmetrics.read().runs()) == 1
 
 
 def test_any_chain_of_resumes_gives_the_summaries_of_the_history():

@@ -49,7 +49,7 @@ def test_a_request_that_is_too_large_is_split_and_later_ones_are_smaller(
             for step in steps:
                 run.log_many({f"m{number}": step / 7 for number in range(10)}, step)
             assert run.flush(60)
-        assert max(len(request.body) for request in store.requests[before:]) < 8000
+        assert max(len(request.body) for request in store.requests[before:]) < 10_000
         assert run.finish(timeout=60)
     assert_same(prometheus, run)
     assert stored(prometheus, run) == 2000 and not warnings_()

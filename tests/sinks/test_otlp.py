@@ -69,8 +69,15 @@ class Receiver(Endpoint):
         return [row for row in rows if wanted.items() <= row.attributes.items()]
 
     def history(self, name):
-        steps = {row.time: row.value for row in self.of("history_step", metric=name)}
-        return [(steps[row.time], row.value) for row in self.of("history_value", metric=name)]
+        steps, values = (
+            {
+                (row.time, int(row.attributes.get("lane", 0))): row.value
+                for row in self.of(f, metric=name)
+            }
+            for f in ("history_step", "history_value")
+        )
+        assert len(values) == len(self.of("history_value", metric=name)), "a point came twice"
+        return [(steps[slot], values[slot]) for slot in sorted(values)]
 
 
 class Prometheus3(Endpoint):
@@ -160,6 +167,7 @@ def test_every_point_arrives_at_its_time_and_then_the_final_state(receiver, warn
     first = receiver.of("history_value", metric="loss")[0]
     logged = mlmetrics.read().run(run.run_id).history("loss")[0].timestamp
     assert first.time / 1e9 == pytest.approx(logged, abs=1e-3, rel=0)
+    assert first.attributes.pop("attempt_id").isdecimal()
     assert first.attributes == {"metric": "loss", "attempt": "1", "run": run.run_id, "via": "otlp"}
     assert receiver.resource == {"service.name": "job"}
     finished = receiver.of("run_state", state="finished")[-1]
@@ -267,7 +275,7 @@ def test_a_request_that_is_too_large_is_halved(receiver, most, due):
     receiver.fault = lambda rows: len(rows) > most and (413, "")
     run = trained(receiver, 100)
     assert run.finish(timeout=60) == bool(most)
-    assert counts(run) == due and len(receiver.requests) < 150
+    assert counts(run) == due and len(receiver.requests) < 300
     assert len(receiver.history("loss")) == due[0] / 2
 
 

@@ -34,7 +34,7 @@ def samples(text):
         (sample.name, frozenset(item for item in sample.labels.items() if item[1])): sample.value
         for family in text_string_to_metric_families(text)
         for sample in family.samples
-        if sample.name.startswith("mlmetrics_")
+        if sample.name.startswith("mlmetrics_") and "_by_attempt_" not in sample.name
     }
 
 

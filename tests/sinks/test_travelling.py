@@ -102,14 +102,10 @@ def test_it_survives_an_export_from_one_store_to_another(store):
     assert described(mlmetrics.read("again.jsonl").run("a")) == EXPECTED
 
 
-def test_a_run_that_went_on_from_a_checkpoint_alone_stays_partial(store):
+def test_a_run_whose_earlier_attempt_is_lost_stays_partial(store):
     sink, location = store
-    with mlmetrics.Run("partial", "a", dir="old disk") as run:
-        run.log("loss", 0.1, 1)
-        saved = run.state_dict()
-    with mlmetrics.Run("partial", "a", sinks=[sink]) as run:
-        run.load_state_dict(saved)
-        run.log("loss", 0.3, 2)
+    with mlmetrics.Run("partial", "a", sinks=[sink], resume_step=5) as run:
+        run.log("loss", 0.3, 6)
     assert mlmetrics.read(location).run("a", "partial").partial
 
 
@@ -176,8 +172,7 @@ def test_a_label_named_error_stays_and_long_text_is_cut_to_what_stores_take(serv
 def test_it_is_in_a_data_frame_and_comes_back_from_csv():
     fail(begin("job"))
     Path("runs.csv").write_text(cli("runs", "--csv").out, encoding="utf-8")
-    # The command line shows a line break as an escape.
-    error = RunError(ERROR.type, ERROR.message.replace("\n", "\\n"), 0)
+    error = RunError(ERROR.type, ERROR.message, 0)
     assert described(mlmetrics.read("runs.csv").run("a")) == {**EXPECTED, "error": error}
     require("pandas")
     row = mlmetrics.read().to_pandas().iloc[0]

@@ -135,10 +135,9 @@ def recover(run: Run) -> None:
         live_of(run).outcome.recover()
 
 
-def parse_state(run: Run, state: object) -> saved_state.SavedState | None:
-    """What `Run.state_dict()` gave, unless it is another run's. Raises ValueError."""
-    saved = saved_state.parse(state)
-    return saved if (saved.job, saved.run_id) == (run.job, run.run_id) else None
+def parse_state(state: object) -> saved_state.SavedState:
+    """What `Run.state_dict()` gave. Raises ValueError."""
+    return saved_state.parse(state)
 
 
 def begin_training(run: Run, saved: Any, declare: Callable[[], None]) -> None:

@@ -241,7 +241,7 @@ class Recorder:
         if cancel := within and calls.watch_caller(within, self._on_call_end):
             new.is_watched = True
             self.at_close(cancel)
-        saved = _apply_state(run, new, state)
+        saved = _apply_state(new, state)
         with self.guard:
             core.begin_training(run, saved, lambda: Trainings.of(run).drive(new, begins=True))
         return relation
@@ -265,7 +265,7 @@ class Recorder:
                     self._output.guessed = trainings.about(model).guessed
                 elif model is not None:
                     self._output.guessed = {}
-            _apply_state(run, new, state)
+            _apply_state(new, state)
         self._drive()
 
     def _drive(self) -> None:
@@ -328,16 +328,15 @@ def _take_last_record(reference: Callable[[], Recorder | None]) -> None:
         recorder._on_run_finish()
 
 
-def _apply_state(run: Run, training: Training, state: Any) -> Any:
-    """Take the offsets from a `state_dict()`, and return the run's part, unless it is another's."""
+def _apply_state(training: Training, state: Any) -> Any:
+    """Take the offsets from a `state_dict()`, and return the run's part."""
     if not state:
         return None
     try:
-        saved = core.parse_state(run, state["run"])
+        saved = core.parse_state(state["run"])
         offsets = int(state["offset"]), int(state["epoch_offset"])
     except (LookupError, TypeError, ValueError) as error:
         logger.warning("The checkpoint's record of the run is ignored: %r", error)
         return None
-    if saved:
-        training.offset, training.epoch_offset = offsets
+    training.offset, training.epoch_offset = offsets
     return saved

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mlmetrics._model import Summary
+from mlmetrics._model.attempts import Unknown
 from mlmetrics._model.measures import is_bookkeeping
 from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import mode_of
@@ -23,6 +24,7 @@ from mlmetrics.analysis import divergence, progress
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options
 from mlmetrics.cli._render import format, runs_data
+from mlmetrics.cli._render.attempts import attempts_table
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.sparklines import sparklines
 from mlmetrics.cli._render.table import Cell, Column, natural_width, table
@@ -59,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
     sections = [
         list(_heading(terminal, view)),
         _metrics(terminal, view, names, parts, args) if names else ["No metrics yet."],
+        attempts_table(terminal, view),
         _pairs(terminal, "params", view.params),
         _pairs(terminal, "labels", view.labels),
         _pairs(terminal, "provenance", (args.provenance and view.provenance) or {}),
@@ -88,7 +91,14 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     if view.stop_reason:
         yield f"Stop reason: {safe(view.stop_reason)}"
     if view.partial:
-        yield "Partial: it resumed on another disk, so its counts and best values may lack points."
+        is_exact = view.unknown == Unknown()
+        lack = (
+            "its history lacks points" if is_exact else "its counts and best values may lack points"
+        )
+        yield f"Partial: it resumed on another disk, so {lack}."
+    if parent := view.parent:
+        job = "" if parent.job == view.job else f" of job {parent.job}"
+        yield safe(f"Branch of {parent.run_id}{job} from step {parent.step}")
     now = time.time()
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(view.start_time))
     facts = [f"Started {started} ({format.duration(now - view.start_time)} ago)"]
