@@ -164,7 +164,9 @@ class _LastPointFeed(_ViewFeed):
     def take(self, max_points: int) -> Chunk:
         self._taken = size = min(max_points or self._polled, self._polled)
         changed = bool(size) or self._content() != self._committed
-        return Chunk(self._queue[: size if max_points else 0], size, size == self._polled, changed)
+        points = self._queue[: size if max_points else 0]
+        # A last point counts, so it must not pass for one that a later attempt has superseded.
+        return Chunk(points, size, size == self._polled, changed, _latest_attempt(self._view))
 
     def commit(self, *, refused: bool) -> None:
         with self._latest.lock:
@@ -225,9 +227,10 @@ class _HistoryFeed(_ViewFeed):
         if self._chunks:
             last = len(self._chunks) == 1 and self._loaded_for is self._view
             return self._chunks[0]._replace(last=last)
-        attempt = self._view.attempts[-1].number if self._view.attempts else 1
         size = 0 if max_points else self.pending()
-        return Chunk((), size, True, self._content() != self._committed, attempt)
+        return Chunk(
+            (), size, True, self._content() != self._committed, _latest_attempt(self._view)
+        )
 
     def commit(self, *, refused: bool) -> None:
         size = self._chunks[0].size if self._chunks else self.pending()
@@ -292,6 +295,10 @@ class _HistoryFeed(_ViewFeed):
             step = None
         if step is not None:
             yield Chunk((), 0, False, True, attempt.number, step)
+
+
+def _latest_attempt(view: RunView) -> int:
+    return view.attempts[-1].number if view.attempts else 1
 
 
 def _began(view: RunView) -> float:
