@@ -27,8 +27,8 @@ _DEFAULT_RATE = 0.1
 class MetricsCallback(BoostingCallback):
     """Records each round's evaluation as `train/<m>`, `val/<m>` or `val/<set>/<m>`.
 
-    `sets` renames data sets, as in `{"valid_1": "holdout"}`. docs/metrics.md describes the options
-    that all adapters share.
+    `sets` renames data sets, as in `{"valid_1": "holdout"}`. docs/guide/metrics.md describes the
+    options that all adapters share.
     """
 
     @property

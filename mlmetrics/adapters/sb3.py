@@ -32,8 +32,8 @@ _NOT_PARAMS = ("env", "verbose", "tensorboard_log", "device")
 class MetricsCallback(Picklable, BaseCallback):
     """Records all that the model's logger dumps, with `eval/<m>` as `val/<m>`.
 
-    docs/metrics.md describes the options that all adapters share. Here `every_n_steps` is 1,000
-    by default, and times only `perf/steps_per_second` and `functions`.
+    docs/guide/metrics.md describes the options that all adapters share. Here `every_n_steps` is
+    1,000 by default, and times only `perf/steps_per_second` and `functions`.
     """
 
     _UNDER_WAY = ("_training", "model", "locals", "globals", "parent")  # Each learn() sets them.

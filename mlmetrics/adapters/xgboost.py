@@ -28,8 +28,8 @@ _RATE = re.compile(r'"learning_rate": ?"([^"]+)"')
 class MetricsCallback(BoostingCallback, xgboost.callback.TrainingCallback):
     """Records each round's evaluation as `train/<m>`, `val/<m>` or `val/<set>/<m>`.
 
-    `sets` renames data sets, as in `{"validation_1": "holdout"}`. docs/metrics.md describes the
-    options that all adapters share.
+    `sets` renames data sets, as in `{"validation_1": "holdout"}`. docs/guide/metrics.md describes
+    the options that all adapters share.
     """
 
     def before_training(self, model: Any) -> Any:

@@ -12,7 +12,7 @@ from mlmetrics.adapters._common import core
 
 
 class AdapterOptions(TypedDict, total=False):
-    """The type of every adapter's `**options`. docs/metrics.md describes them."""
+    """The type of every adapter's `**options`. docs/guide/metrics.md describes them."""
 
     run: Run | None
     every_n_steps: int | None

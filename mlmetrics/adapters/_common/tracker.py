@@ -27,7 +27,8 @@ class EpochTracker(Recorder):
     """Turns a framework's training events into the standard metrics. Every adapter uses one.
 
     `rates()` gives the learning rates for a batch record. `collect()` is called before batches are
-    averaged, for an adapter that would rather `add` many at once. docs/metrics.md has the options.
+    averaged, for an adapter that would rather `add` many at once. docs/guide/metrics.md has the
+    options.
 
     Only a set-up that cannot work raises, and a strict run for a bad value. An adapter keeps its
     own faults out of training with `with tracker.guard:`.

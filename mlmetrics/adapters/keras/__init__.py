@@ -32,8 +32,8 @@ class MetricsCallback(Picklable, keras.callbacks.Callback):
     """Records the standard metrics. Put it first among the callbacks.
 
     Validation in `fit` gives `val/<m>`. `evaluate` gives `test/<m>`, or `val/<m>` with
-    `phase="val"`. `name` names the set for both. docs/metrics.md describes the options that all
-    adapters share.
+    `phase="val"`. `name` names the set for both. docs/guide/metrics.md describes the options that
+    all adapters share.
     """
 
     _UNDER_WAY = ("_training", "_evaluation", "on_test_batch_end", "_model", "model")

@@ -29,7 +29,7 @@ class MetricsCallback(Launched, Callback):
     """Records the standard metrics, from what the module gives to `self.log`.
 
     `on_step`, `on_epoch`, `sync_dist` and the Trainer's `logger` make no difference to a mean.
-    docs/metrics.md describes the options that all adapters share.
+    docs/guide/metrics.md describes the options that all adapters share.
     """
 
     _UNDER_WAY = ("_training", "_fitted")

@@ -29,7 +29,7 @@ class MetricsLogger(Launched, Logger):
     """Records what `MetricsCallback` does, as `Trainer(logger=MetricsLogger())`.
 
     `name` is the run's. Checkpoints go to `<save_dir>/<job>/<run id>`, by default in the Trainer's
-    `lightning_logs`. docs/metrics.md describes the options that all adapters share.
+    `lightning_logs`. docs/guide/metrics.md describes the options that all adapters share.
     """
 
     _UNDER_WAY = ("_last_run", "_attached", "log_metrics")

@@ -37,8 +37,8 @@ class MetricsHook(Hook):
     A run is a training step if it executes `train_op` (or one of a list), or by default if it
     changes the global step. `batch_size` and `learning_rate` are tensors or numbers. Without
     `steps_per_epoch` there are no epoch values. With `phase` "val" or "test", the hook records
-    the runs that are not training steps instead, for the set `name`. docs/metrics.md describes
-    the options that all adapters share.
+    the runs that are not training steps instead, for the set `name`. docs/guide/metrics.md
+    describes the options that all adapters share.
     """
 
     def __init__(

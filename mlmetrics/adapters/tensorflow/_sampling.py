@@ -21,7 +21,7 @@ class LoggingMetricHook(Hook):
     `tensors` is a dict or an iterable of tensors or their names; None takes the graph's scalar
     summaries. `every_n_iter`, `every_n_secs` and `at_end` are `LoggingTensorHook`'s. `name` is a
     prefix. `formatter(tag, value)` gives one part of the line for TensorFlow's logger.
-    docs/metrics.md describes the other options.
+    docs/guide/metrics.md describes the other options.
     """
 
     def __init__(

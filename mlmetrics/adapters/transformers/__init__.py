@@ -35,8 +35,8 @@ warn_if_old(transformers)
 class MetricsCallback(Picklable, TrainerCallback):
     """Records the standard metrics, whatever the Trainer's `logging_steps`.
 
-    `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/metrics.md describes the options
-    that all adapters share.
+    `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/guide/metrics.md describes the
+    options that all adapters share.
     """
 
     _UNDER_WAY = ("_training", "_logs", "_trial")
