@@ -17,7 +17,7 @@ from mlmetrics._journal.tables import points_of, single_points, tables_in
 from mlmetrics._model import Attempt
 from mlmetrics._model.arrays import joined, within
 from mlmetrics._model.attempts import Cutoff
-from mlmetrics._model.columns import numpy_for, rows_of
+from mlmetrics._model.columns import numpy_for, rows_of, taken
 from mlmetrics._model.history import (
     History,
     Pairs,
@@ -141,7 +141,7 @@ def _split(names: Mapping[int, str], limit: int | None, records: bytes) -> dict[
     numbers, points = single_points(records)
     if limit is not None and points and max(points.steps) > limit:
         kept = [row for row, step in enumerate(points.steps) if step <= limit]
-        numbers, points = [numbers[row] for row in kept], take_rows(points, kept)
+        numbers, points = taken(numbers, kept), take_rows(points, kept)
     return {n: take_rows(points, rows) for n, rows in rows_of(numbers) if n in names}
 
 

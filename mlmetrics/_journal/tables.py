@@ -109,7 +109,8 @@ def points_of(block: Block) -> tuple[array[int], History]:
     if not block.rows:
         return numbers, points
     singles = numbers, *columns_of(points)
-    merged = all_numbers, steps, values, times = array("H"), array("q"), array("d"), array("d")
+    merged: list[array[Any]] = [array(code) for code in "Hqdd"]
+    all_numbers, steps, values, times = merged
     kinds, done, previous = block.records[format.KIND_AT :: SIZE], 0, 0
 
     def take_singles(place: int) -> None:

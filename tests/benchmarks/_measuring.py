@@ -1,4 +1,4 @@
-"""For benchmarks: measures in fresh processes, of this tree and of the first release beside it."""
+"""For benchmarks: measures in fresh processes, of this tree and of a release beside it."""
 
 import compileall
 import json
@@ -28,12 +28,12 @@ OFFLINE = {
 
 
 @contextmanager
-def workspace():
-    """A scratch directory, and in it the release's source."""
+def workspace(commit=RELEASE):
+    """A scratch directory, and in it the source of the release at `commit`."""
     with tempfile.TemporaryDirectory() as directory:
         release = Path(directory, "release")
         release.mkdir()
-        archive = subprocess.check_output(["git", "archive", RELEASE, "mlmetrics"], cwd=TREE)
+        archive = subprocess.check_output(["git", "archive", commit, "mlmetrics"], cwd=TREE)
         subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
         for tree in (release, TREE):
             compileall.compile_dir(tree / "mlmetrics", quiet=1)

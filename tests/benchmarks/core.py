@@ -1,25 +1,43 @@
-"""The cost of logging, beside prometheus_client and release 0.1.0, with a Pushgateway attached.
+"""The cost of logging, beside prometheus_client and the last release, with a Pushgateway attached.
 
 Each measure runs in a fresh process, in a directory of its own.
 """
 
+import random
 import statistics
 import subprocess
 import sys
 import time
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from tests.benchmarks import report
 from tests.benchmarks._measuring import TREE, apart, megabytes, workspace
 
+LAST_RELEASE = "ea98896"
 NAMES = [f"metric{number}" for number in range(10)]
+# Values vary, as a store may compress or skip equal ones. Drawing them is no tracker's cost.
+VALUES = [random.Random(seed).random() for seed in range(256)]
 
 
-def repeat(log, value=0.5):
+def repeat(log, values=VALUES):
     def run(steps):
-        for step in steps:
+        for step, value in zip(steps, cycle(values)):
             log("loss", value, step)
+
+    return run
+
+
+def repeat_mapping(log, width, *, copy=False):
+    """With `copy`, each call gets a new dict, as a tracker may keep or change the one it gets."""
+    draw, names = random.Random(width).random, [f"layer{n}/grad_norm" for n in range(width)]
+    mappings = [{name: draw() for name in names} for _ in VALUES]
+
+    def run(steps):
+        endless = map(dict, cycle(mappings)) if copy else cycle(mappings)
+        for step, values in zip(steps, endless, strict=False):
+            log(values, step)
 
     return run
 
@@ -29,7 +47,7 @@ def cpu_per_call(run, steps):
     start = time.thread_time()
     run(steps)
     middle = time.thread_time()
-    for _ in steps:
+    for _step, _value in zip(steps, cycle(VALUES)):
         pass
     return (2 * middle - start - time.thread_time()) / len(steps) * 1e6
 
@@ -42,25 +60,24 @@ def calls():
     import mlmetrics
 
     gauge = prometheus_client.Gauge("metric", "", ["name"], registry=None)
-    values = dict.fromkeys(NAMES, 0.5)
 
     def set_gauge(steps):
-        for _ in steps:
-            gauge.labels("loss").set(0.5)
+        for _, value in zip(steps, cycle(VALUES)):
+            gauge.labels("loss").set(value)
 
-    def log_many(steps, log_many=mlmetrics.log_many):
-        for step in steps[::10]:
-            log_many(values, step)
+    def log_mapping(steps, log=mlmetrics.log):
+        for step, value in zip(steps, cycle(VALUES)):
+            log({"loss": value}, step)
 
     kinds = {
         "gauge": set_gauge,
         "float": repeat(mlmetrics.log),
-        "many": log_many,
-        "numpy": repeat(mlmetrics.log, numpy.float32(0.5)),
-        "torch": repeat(mlmetrics.log, torch.ones((), requires_grad=True) * 0.5),
+        "mapping": log_mapping,
+        "numpy": repeat(mlmetrics.log, list(numpy.float32(VALUES))),
+        "torch": repeat(mlmetrics.log, list(torch.tensor(VALUES, requires_grad=True) * 1)),
     }
     # In turn, so that a noisy moment falls on all alike.
-    rounds = [[cpu_per_call(run, range(20_000)) for run in kinds.values()] for _ in range(41)]
+    rounds = [[cpu_per_call(run, range(10_000)) for run in kinds.values()] for _ in range(41)]
     return dict(zip(kinds, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
@@ -70,7 +87,7 @@ def background(rate):
     mlmetrics.log_many(dict.fromkeys(NAMES, 0.5), 0)
     mlmetrics.flush()
     start, others, step = time.perf_counter(), time.process_time() - time.thread_time(), 0
-    while (elapsed := time.perf_counter() - start) < 20:
+    while (elapsed := time.perf_counter() - start) < 10:
         while step * 10 < elapsed * rate:
             step += 1
             for name in NAMES:
@@ -101,14 +118,20 @@ def import_time(module):
 def main(server, release):
     measure = partial(apart, MLMETRICS_PUSHGATEWAY=server.url)
     # The process in which each was quickest: a shared machine can run at half speed for minutes.
-    turns = [[measure(calls, tree=tree) for tree in (TREE, release)] for _ in range(3)]
+    turns = [[measure(calls, tree=tree) for tree in (TREE, release)] for _ in range(2)]
     cost, before = (min(each, key=lambda c: c["float"]) for each in zip(*turns, strict=True))
     ratio = cost["float"] / cost["gauge"]
     report("Gauge.labels().set()", cost["gauge"], "µs")
     report("log() of a float", cost["float"], "µs")
     report("  to Gauge.labels().set()", ratio, "times", at_most=0.4)
-    report("  to 0.1.0", ratio / (before["float"] / before["gauge"]), "times", at_most=1)
-    report("log_many() of 10, a value, to log()", cost["many"] / cost["float"], "times", at_most=1)
+    report(
+        "  that ratio, to the last release's",
+        ratio / (before["float"] / before["gauge"]),
+        "times",
+        at_most=1,
+    )
+    mapping = cost["mapping"] / cost["float"]
+    report('log({"loss": x}, step) to log("loss", x, step)', mapping, "times", at_most=1.5)
     for kind in ("numpy", "torch"):
         report(f"a {kind} scalar to a float", cost[kind] / cost["float"], "times", at_most=3)
 
@@ -130,5 +153,5 @@ def main(server, release):
 if __name__ == "__main__":
     from tests.support.servers import Gateway
 
-    with workspace() as (work, source), Gateway(work / "gateway") as server:
+    with workspace(LAST_RELEASE) as (work, source), Gateway(work / "gateway") as server:
         main(server, source)

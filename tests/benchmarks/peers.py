@@ -1,116 +1,116 @@
-"""Logging beside other trackers, which run offline. Name some to run only those."""
+"""Logging beside other trackers, all to a local directory. Name some to run only those."""
 
 import os
 import statistics
 import sys
 import time
 from importlib import import_module
+from pathlib import Path
 
 from tests.benchmarks import report
-from tests.benchmarks._measuring import SMALL, apart, workspace
-from tests.benchmarks.core import cpu_per_call, repeat
+from tests.benchmarks._measuring import SMALL, apart
+from tests.benchmarks._trackers import PEERS, open_tracker
+from tests.benchmarks.core import cpu_per_call, repeat, repeat_mapping
 
 WIDE = 1000
-# The steps of one name, and of WIDE names. Each is a few seconds' work.
+WIDTHS = (1, 2, 3, 5, 10, 20, 32, 100, WIDE)
+OURS, WITHOUT_NUMPY = "mlmetrics", "mlmetrics without numpy"
+# The steps of one name, and of WIDE names. Each is about two seconds' work.
 STEPS = {
-    "trackio": (50_000, 1000),
-    "SummaryWriter": (50_000, 30),
-    "tensorboardX": (50_000, 30),
-    "wandb": (20_000, 200),
-    "mlflow": (1_000, 5),
-    "mlmetrics": (3_000_000, 3000),
+    OURS: (1_500_000, 15_000),
+    WITHOUT_NUMPY: (0, 10_000),
+    "expman-rs": (400_000, 500),
+    "trackio": (40_000, 400),
+    "wandb": (5_000, 400),
+    "SummaryWriter": (15_000, 15),
+    "tensorboardX": (10_000, 10),
+    "mlflow": (200, 3),
 }
+# The quickest take more turns, and each counts at its best: a shared machine has slow spells.
+QUICKEST = (OURS, WITHOUT_NUMPY, "expman-rs", "trackio")
 
 
-def open_logger(name):
-    """Functions that log one value at each of some steps, log a mapping at a step, and close."""
-    if name == "mlmetrics":
-        import mlmetrics
-
-        mlmetrics.init()
-        return repeat(mlmetrics.log), mlmetrics.log_many, mlmetrics.finish
-    if name in ("SummaryWriter", "tensorboardX"):
-        sys.modules["tensorflow"] = None  # Both are quicker without it.
-        module = import_module("torch.utils.tensorboard" if name == "SummaryWriter" else name)
-        writer = module.SummaryWriter("events")
-
-        def add_each(values, step):
-            for tag, value in values.items():
-                writer.add_scalar(tag, value, step)
-
-        return repeat(writer.add_scalar), add_each, writer.close
-    tracker = import_module(name)
-    if name == "mlflow":
-        tracker.set_tracking_uri("sqlite:///mlflow.db")
-        tracker.config.enable_async_logging()
-        tracker.start_run()
-
-        def close():
-            tracker.flush_async_logging()
-            tracker.end_run()
-
-        return repeat(tracker.log_metric), tracker.log_metrics, close
-    tracker.init(project="bench")
-
-    def log(steps):
-        for step in steps:
-            tracker.log({"loss": 0.5}, step=step)
-
-    return log, lambda values, step: tracker.log(values, step=step), tracker.finish
-
-
-def narrow(name, count):
-    """The CPU µs of a call, and the points a second with closing."""
-    os.environ["TRACKIO_DIR"] = os.getcwd()
-    log, _, close = open_logger(name)
-    log([0])
-    size = count // 20
+def sustained(name, width, count):
+    """The caller's CPU µs a point, the points a second with closing, and the bytes a point."""
+    if name == OURS:
+        import_module("numpy")  # As any training has.
+    tracker = open_tracker(name.partition(" ")[0])
+    if width > 1:
+        run = repeat_mapping(tracker.log_many, width, copy=True)
+    else:
+        run = repeat(tracker.log) if tracker.log else repeat_mapping(tracker.log_many, 1)
     start = time.perf_counter()
-    costs = [cpu_per_call(log, range(n * size + 1, (n + 1) * size + 1)) for n in range(20)]
-    close()
-    return statistics.median(costs), count / (time.perf_counter() - start)
+    cost = cpu_per_call(run, range(1, count + 1))
+    tracker.close()
+    seconds, points = time.perf_counter() - start, count * width
+    paths = [path for path in Path().rglob("*") if path.is_file() and not path.is_symlink()]
+    return cost / width, points / seconds, sum(path.stat().st_size for path in paths) / points
 
 
-def wide(name, count):
-    """The calling thread's CPU µs a point, and the points a second with closing."""
-    os.environ["TRACKIO_DIR"] = os.getcwd()
-    _, log_many, close = open_logger(name)
-    values = {f"layer{n}/grad_norm": 1 / (n + 3) for n in range(WIDE)}
-    start, cpu = time.perf_counter(), time.thread_time()
-    for step in range(1, count + 1):
-        log_many(dict(values), step)
-    cpu = time.thread_time() - cpu
-    close()
-    return cpu / (count * WIDE) * 1e6, count * WIDE / (time.perf_counter() - start)
+def compare(title, width, names, *, rate):
+    found = {name: [] for name in names if STEPS[name][width > 1]}
+    for turn in range(1 if SMALL else 2):
+        for name, results in found.items():
+            if not turn or name in QUICKEST:
+                results.append(apart(sustained, name, width, STEPS[name][width > 1]))
+    speeds = {}
+    for name, results in found.items():
+        costs, rates, sizes = zip(*results, strict=True)
+        speeds[name] = max(rates)
+        report(f"{title}, {name}: the caller's CPU a point", min(costs), "µs")
+        report("  sustained, with closing", speeds[name], "points/s")
+        if width > 1:
+            report("  disk", sizes[0], "B/point", at_most=10 if name == OURS else None)
+    best = max(speeds.keys() - {OURS, WITHOUT_NUMPY}, key=speeds.get)
+    for name in sorted(speeds.keys() & {OURS, WITHOUT_NUMPY}):
+        ratio = speeds[name] / speeds[best]
+        report(f"{title}, sustained: {name} to {best}", ratio, "times", at_least=rate)
 
 
-def compare(title, measure, counts, url, *, call, rate):
-    def once(name):
-        return apart(measure, name, counts[name], MLMETRICS_PUSHGATEWAY=url)
+def floor_of_three():
+    """The least that Python must do to have three values in a mapped file when it returns."""
+    import mmap
+    import struct
 
-    # In turn, and each at its best: a shared machine can run at half speed for minutes.
-    turns = [{name: once(name) for name in counts} for _ in range(1 if SMALL else 2)]
-    found = {n: (min(t[n][0] for t in turns), max(t[n][1] for t in turns)) for n in counts}
-    for name, (cost, speed) in found.items():
-        report(f"{title}, {name}: the caller's CPU a point", cost, "µs")
-        report(f"{title}, {name}: sustained, with closing", speed, "points/s")
-    own_cost, own_speed = found.pop("mlmetrics")
-    costs, speeds = zip(*found.values(), strict=True)
-    report("  the best peer's CPU to ours", min(costs) / own_cost, "times", at_least=call)
-    report(
-        "  our sustained rate to the best peer's", own_speed / max(speeds), "times", at_least=rate
-    )
+    descriptor = os.open("floor", os.O_RDWR | os.O_CREAT)
+    os.posix_fallocate(descriptor, 0, 8 << 20)
+    write, pack = mmap.mmap(descriptor, 8 << 20).write, struct.Struct("dqddd").pack
+    now = time.time
+
+    def log(values, step):
+        first, second, third = values.values()
+        write(pack(now(), step, first, second, third))
+
+    return log
+
+
+def calls():
+    """The CPU µs of a call with each of WIDTHS, for mlmetrics and expman-rs, and the floor."""
+    logs = [open_tracker(name).log_many for name in (OURS, "expman-rs")]
+    runs = [(repeat_mapping(log, width), width) for width in WIDTHS for log in logs]
+    runs.append((repeat_mapping(floor_of_three(), 3), 3))
+
+    def cost(run, width, turn):
+        size = 3000 // (width + 2) + 5
+        time.sleep(0.005)  # Neither pays for the other's background work.
+        return cpu_per_call(run, range(turn * size, (turn + 1) * size))
+
+    rounds = [[cost(*each, turn) for each in runs] for turn in range(31)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
 
 
 def main():
-    from tests.support.servers import Gateway
-
-    chosen = [name for name in STEPS if name in sys.argv]
-    names = [*chosen, "mlmetrics"] if chosen else STEPS
-    with workspace() as (work, _), Gateway(work / "gateway") as server:
-        compare("one name", narrow, {n: STEPS[n][0] for n in names}, server.url, call=15, rate=20)
-        counts = {name: STEPS[name][1] for name in names}
-        compare(f"{WIDE:,} names", wide, counts, server.url, call=None, rate=30)
+    chosen = [name for name in PEERS if name in sys.argv] or PEERS
+    names = [OURS, WITHOUT_NUMPY, *chosen]
+    compare("one name", 1, names, rate=None)
+    compare(f"{WIDE:,} names", WIDE, names, rate=25)
+    if "expman-rs" in chosen:  # Any other peer's call costs ten times as much.
+        *costs, floor = apart(calls)
+        for width, own, theirs in zip(WIDTHS, costs[::2], costs[1::2], strict=True):
+            report(f"a mapping of {width:,}: the caller's CPU a call", own, "µs")
+            report("  to expman-rs", own / theirs, "times", at_most=1 if width >= 3 else None)
+        report("only the clock, packing and copying of 3, unchecked", floor, "µs")
+        report("  to expman-rs", floor / costs[2 * WIDTHS.index(3) + 1], "times")
 
 
 if __name__ == "__main__":
