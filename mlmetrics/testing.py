@@ -15,7 +15,7 @@ from mlmetrics._model.history import History, RunningSummary, extend_history
 from mlmetrics._process import context, lifecycle
 from mlmetrics._process.failure import failure_of
 from mlmetrics.readers._directory import DirectoryReader
-from mlmetrics.readers._view import RunView, view_of
+from mlmetrics.readers._view import RunView, media_in_memory, view_of
 
 __all__ = ["capture"]
 
@@ -75,11 +75,13 @@ def _merged(views: list[RunView]) -> RunView:
     run = replace(
         last,
         params={key: value for view in views for key, value in view.params.items()},
+        media={name: kind for view in views for name, kind in view.media.items()},
+        media_count=sum(view.media_count for view in views),
         metrics=Metrics(
             {name: RunningSummary.of(history).summary() for name, history in kept.items()}
         ),
     )
-    return view_of(run, load, alive=True)
+    return view_of(run, load, alive=True, media=media_in_memory(views))
 
 
 def _concatenated(views: list[RunView], superseded: bool) -> dict[str, History]:

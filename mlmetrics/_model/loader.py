@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from mlmetrics._model.history import History
@@ -12,6 +12,8 @@ Histories = Mapping[str, History]
 LoadHistories = Callable[[Collection[str] | None, bool], Histories]
 # Takes an attempt's number and a time. Gives all its points from then on, each metric's by time.
 LoadAttempt = Callable[[int, float], Histories]
+# As `LoadHistories`, but gives the entries of media (see media/_stored.py) in the order logged.
+LoadMedia = Callable[[Collection[str] | None, bool], Sequence[Any]]
 
 
 class HistoryLoader(NamedTuple):
@@ -19,6 +21,7 @@ class HistoryLoader(NamedTuple):
 
     load: LoadHistories
     load_attempt: LoadAttempt | None = None  # Only of a source that keeps attempts apart.
+    load_media: LoadMedia | None = None
     load_parent: Callable[[], Any] | None = None  # Of a branch: its parent's view, or None.
 
 

@@ -56,6 +56,10 @@ class RunInfo:
     params: Mapping[str, Any] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     metrics: Mapping[str, Summary] = field(default_factory=Metrics)
+    # For each name that has media: "histogram", "image", "text" or "table".
+    media: Mapping[str, str] = field(default_factory=dict)
+    # It grows when media are logged.
+    media_count: int = field(default=0, compare=False, metadata=INTERNAL)
     # Each is None where the run or its source has none.
     name: str | None = None
     note: str | None = None
@@ -107,6 +111,7 @@ _Run = TypeVar("_Run", bound=RunInfo)
 def current_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a run that was pickled. Up to release 0.2.0, some had an underscore."""
     given = {name.removeprefix("_"): value for name, value in stored.items()}
+    given.setdefault("media", {})
     if "heartbeat" in given:
         beat = given.pop("heartbeat"), given.pop("heartbeat_interval")
         given["liveness"] = Liveness(*beat, given.pop("may_have_ended", False))

@@ -6,13 +6,14 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlmetrics._model.loader import LoadMedia
 from mlmetrics._model.scalars import Unusable
 from mlmetrics._util.log import MALFORMED, logger
 from mlmetrics.media._histogram import Histogram
@@ -64,10 +65,6 @@ class Entry(NamedTuple):
             value.caption = self.caption
         return value
 
-    def in_memory(self) -> Entry:
-        """One that needs its source no more. Raises OSError."""
-        return self._replace(read=partial(bytes, self.read()))
-
 
 def entries_in(notes: Iterable[Mapping[str, Any]], run: Path | None) -> Iterator[Entry]:
     """The items among the notes of the journal in the folder `run`."""
@@ -105,6 +102,24 @@ def points_of(entries: Iterable[Entry]) -> list[MediaPoint]:
             value.caption = entry.caption
         points.append(MediaPoint(entry.step, entry.timestamp, value))
     return points
+
+
+def in_memory(kept: Sequence[Entry], whole: Sequence[Entry]) -> LoadMedia:
+    """A loader that holds the content. `whole` is `kept` with the superseded entries."""
+    contents: dict[bytes, bytes] = {}
+
+    def held(entries: Sequence[Entry]) -> list[Entry]:
+        read = ((entry, entry.read()) for entry, _ in readable(entries))
+        return [e._replace(read=partial(bytes, contents.setdefault(c, c))) for e, c in read]
+
+    some = held(kept)
+    return partial(_from_memory, some, held(whole) if len(whole) > len(kept) else some)
+
+
+def _from_memory(
+    kept: list[Entry], whole: list[Entry], names: Collection[str] | None, superseded: bool
+) -> list[Entry]:
+    return [each for each in (whole if superseded else kept) if names is None or each.name in names]
 
 
 def file_name(kind: str, content: bytes) -> str:

@@ -117,13 +117,15 @@ class EventRuns:
     def _view(self, logdir: Logdir, *, holds_runs: bool) -> RunView | None:
         snapshot = logdir.snapshot(following=self._is_exporting)
         # A writer leaves an empty file in the folder above those of its trials.
-        if snapshot is None or (holds_runs and not any(file.tags for file in snapshot.files)):
+        if snapshot is None or (
+            holds_runs and not any(file.tags or file.media for file in snapshot.files)
+        ):
             return None
         if self._is_exporting:
             self._exported.setdefault(logdir, snapshot)
         # A trial that ended a moment ago cannot be told from one that goes on.
         run = with_liveness(snapshot.run, may_have_ended=True)
-        return view_of(run, snapshot.histories, alive=True)
+        return view_of(run, snapshot.histories, alive=True, media=snapshot.media)
 
     def _poll(
         self, logdir: Logdir, names: Names, amend: Callable[[RunInfo], RunInfo]

@@ -16,6 +16,7 @@ from mlmetrics._journal.state import JournalState
 from mlmetrics._model import RunInfo
 from mlmetrics._util.files import Descriptor, unlock, wait_for_lock
 from mlmetrics._util.log import WarnOnce
+from mlmetrics.media._stored import FOLDER, files_of
 from mlmetrics.readers import _index
 from mlmetrics.readers._directory import DirectoryReader, Found
 from mlmetrics.readers._view import RunView
@@ -45,7 +46,7 @@ def in_directory(reader: DirectoryReader, job: str | None, run_id: str | None) -
             found.view,
             partial(_remove, reader.root, found),
             _obstacle(reader.root, found.directory),
-            sum(size for _, size in files.journals(found.directory)),
+            sum(size for _, size in (*files.journals(found.directory), *files_of(found.directory))),
             tuple(entry.sink for entry in unsent.of_run(found.directory)),
         )
         for found in reader.scan(job, run_id)
@@ -80,6 +81,10 @@ def _remove(root: Path, found: Found) -> None:
         names = set(filter(_RECORDS.fullmatch, os.listdir(directory)))
         locks = {name for name in names if name.endswith(".lock")}
         journals = sorted((name for name, _ in files.journals(directory)), reverse=True)
+        for path, _ in files_of(directory):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            (directory / FOLDER).rmdir()
         for name in [*(names - locks), *journals, *locks, files.LOCK]:
             (directory / name).unlink(missing_ok=True)
     for entry in unsent.of_run(directory):

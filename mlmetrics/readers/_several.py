@@ -44,9 +44,12 @@ class SeveralReader(Reader):
             replace(
                 copies[0].view,
                 run_id=shown_id,
+                media=_with_media(copies).media,
+                media_count=_with_media(copies).media_count,
                 labels={"location": copies[0].reader.location, **copies[0].view.labels},
                 loader=HistoryLoader(
-                    partial(_first_history, copies) if copies[1:] else copies[0].view.loader.load
+                    partial(_first_history, copies) if copies[1:] else copies[0].view.loader.load,
+                    load_media=_with_media(copies).loader.load_media,
                 ),
             )
             for (_, shown_id), copies in self._copies(job).items()
@@ -110,6 +113,11 @@ def _recency(copy: Copy) -> tuple[int, bool]:
     """A sink can lag behind its run, and a folder can have been copied while the run went on."""
     steps = (summary.step for summary in copy.view.metrics.values())
     return max(steps, default=-1), copy.view.end_time is not None
+
+
+def _with_media(copies: Sequence[Copy]) -> RunView:
+    """The copy that has the most, since most sinks keep none."""
+    return max((copy.view for copy in copies), key=lambda view: view.media_count)
 
 
 def _first_history(

@@ -6,7 +6,7 @@ import copy
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial, wraps
 from itertools import islice
@@ -29,7 +29,7 @@ from mlmetrics._model.arrays import within
 from mlmetrics._model.columns import extremes
 from mlmetrics._model.downsampling import Downsampler
 from mlmetrics._model.history import History, RunningSummary
-from mlmetrics._model.loader import Histories, HistoryLoader, LoadHistories, LoadsInParts
+from mlmetrics._model.loader import Histories, HistoryLoader, LoadHistories, LoadMedia, LoadsInParts
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.outcome import outcome_of
 from mlmetrics._model.params import flatten
@@ -43,6 +43,8 @@ from mlmetrics.readers._frames import points_frame
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
+
+    from mlmetrics.media._stored import Entry, MediaPoint
 
 
 def without_history(reason: str) -> LoadHistories:
@@ -136,6 +138,17 @@ class RunView(RunInfo):
         """The history of every metric."""
         return self.loader.load(None, superseded)
 
+    def media_history(self, name: str, *, superseded: bool = False) -> Sequence[MediaPoint]:
+        """The histograms, images, texts or tables of one of the names in `media`, as logged.
+
+        One whose file is missing or damaged is left out, with a warning.
+        """
+        from mlmetrics.media._stored import points_of
+
+        if not (found := media_entries(self, [name], superseded)) and name not in self.media:
+            raise NotFound("media name", name, self.media)
+        return points_of(found)
+
     def downsampled(
         self, name: str, *, buckets: int = 1000, start: int | None = None, stop: int | None = None
     ) -> History:
@@ -205,7 +218,9 @@ class RunView(RunInfo):
             whole.update((n, h) for n, h in kept.items() if len(h) == len(whole.get(n, ())))
             load = partial(_from_memory, kept, whole)
         return partial(
-            RunView, **_fields_of(self) | {"totals": None}, loader=HistoryLoader(load)
+            RunView,
+            **_fields_of(self) | {"totals": None},
+            loader=HistoryLoader(load, None, media_in_memory([self])),
         ), ()
 
     # Copies share the loader, which gives the same points at each call, so copying reads nothing.
@@ -255,7 +270,29 @@ def downsample(
     return {name: found[name].history() for name in names if name in found and found[name].count}
 
 
-def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> RunView:
+def media_entries(
+    view: RunView, names: Collection[str] | None = None, superseded: bool = False
+) -> Sequence[Entry]:
+    """The items of these names, or of all, without their content."""
+    load = view.loader.load_media
+    return load(names, superseded) if load and view.media_count else ()
+
+
+def media_in_memory(views: Sequence[RunView]) -> LoadMedia | None:
+    """The media of these runs, read now, so that they need their source no more."""
+    if not any(view.media_count for view in views):
+        return None
+    from mlmetrics.media._stored import in_memory
+
+    kept, whole = (
+        [e for v in views for e in media_entries(v, None, all_)] for all_ in (False, True)
+    )
+    return in_memory(kept, whole)
+
+
+def view_of(
+    run: RunInfo, load: LoadHistories, *, alive: bool | None = None, media: LoadMedia | None = None
+) -> RunView:
     """A view of `run`. Unless the source knows whether it is `alive`, its heartbeat decides."""
     given = _fields_of(run)
     if alive is None:
@@ -264,7 +301,7 @@ def view_of(run: RunInfo, load: LoadHistories, *, alive: bool | None = None) -> 
         given["state"] = "lost"
     if (attempts := run.attempts) and attempts[-1].state != given["state"]:
         given["attempts"] = (*attempts[:-1], replace(attempts[-1], state=given["state"]))
-    return RunView(**given, loader=HistoryLoader(load))
+    return RunView(**given, loader=HistoryLoader(load, None, media))
 
 
 def _at_step_of(wanted: Point, history: History) -> Point | None:

@@ -1,11 +1,11 @@
-"""One Event message. What is not a scalar, a hyper-parameter or a marker is stepped over."""
+"""One Event message. Of histograms, images and text, only the place is noted."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlmetrics._formats.tensorboard import schema
 from mlmetrics._formats.tensorboard.tensors import Number, number_in, stored
@@ -19,11 +19,26 @@ _NOTHING = (0, 0)
 Kinds = dict[str, bool]
 
 
+_MEDIA = {"histograms": "histogram", "images": "image", "text": "text"}
+
+
+class MediaValue(NamedTuple):
+    """A histogram, an image or a text. `start` and `stop` count from the start of its record."""
+
+    tag: str
+    kind: str  # Empty where only the tag's first event says.
+    start: int
+    stop: int
+    parts: int  # An image summary of TensorFlow 2 may hold several.
+    caption: str | None
+
+
 @dataclass(slots=True)
 class Event:
     time: float = 0.0
     step: int = 0
     scalars: list[tuple[str, Number]] = field(default_factory=list)
+    media: list[MediaValue] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     description: str | None = None
     # Of a SessionLog.
@@ -45,7 +60,7 @@ def decode(data: wire.Bytes, at: int, end: int, kinds: Kinds, *, damaged: bool =
         elif key == schema.SUMMARY:
             for inner, first, last in wire.fields(data, start, stop):
                 if inner == schema.VALUE:
-                    _add_value(event, data, wire.spans(data, first, last), kinds, damaged)
+                    _add_value(event, data, first, last, kinds, damaged)
         elif key == schema.SESSION_LOG:
             log = wire.spans(data, start, stop)
             event.status = _integer(data, log.get(schema.STATUS))
@@ -64,8 +79,9 @@ def decode(data: wire.Bytes, at: int, end: int, kinds: Kinds, *, damaged: bool =
 
 
 def _add_value(
-    event: Event, data: wire.Bytes, value: dict[int, tuple[int, int]], kinds: Kinds, damaged: bool
+    event: Event, data: wire.Bytes, at: int, end: int, kinds: Kinds, damaged: bool
 ) -> None:
+    value, name = wire.spans(data, at, end), ""
     tag = _text(data, value.get(schema.TAG)) or _text(data, value.get(schema.NODE_NAME))
     is_scalar = None
     if schema.METADATA in value:
@@ -89,6 +105,14 @@ def _add_value(
             number = number_in(data, *value[schema.TENSOR])
     if number is not None and tag:
         event.scalars.append((tag, number))
+    elif schema.HISTOGRAM in value or schema.IMAGE in value:
+        kind, node = "image" if schema.IMAGE in value else "histogram", value.get(schema.NODE_NAME)
+        caption = _text(data, node).partition(schema.CAPTION)[2] or None
+        event.media.append(MediaValue(tag, kind, at, end, 1, caption))
+    elif schema.TENSOR in value and (name in _MEDIA or not (name or kinds[tag])):
+        fields = wire.fields(data, *value[schema.TENSOR]) if name in ("images", "") else ()
+        images = sum(key == schema.STRING_VAL for key, _, _ in fields) - 2
+        event.media.append(MediaValue(tag, _MEDIA.get(name, ""), at, end, images, None))
     event.plain &= number is not None and bool(tag and number.code)
 
 

@@ -24,7 +24,7 @@ def scalar(name: str, point: Point) -> bytes:
         value = struct.pack("<f", point.value)
     except OverflowError:
         value = struct.pack("<f", math.copysign(math.inf, point.value))
-    return _summary(point.timestamp, point.step, name, varint(schema.SIMPLE_VALUE), value)
+    return summary(point.timestamp, point.step, name, varint(schema.SIMPLE_VALUE), value)
 
 
 def session(time: float, step: int, status: int, message: str = "") -> bytes:
@@ -50,7 +50,7 @@ def hparams(time: float, params: Mapping[str, Any]) -> bytes:
     start = sized(schema.SESSION_START_INFO, *entries, double(schema.SESSION_START_TIME, time))
     plugin = sized(schema.PLUGIN_NAME, b"hparams"), sized(schema.PLUGIN_CONTENT, start)
     metadata = sized(schema.METADATA, sized(schema.PLUGIN_DATA, *plugin))
-    return _summary(time, 0, "_hparams_/session_start_info", metadata)
+    return summary(time, 0, "_hparams_/session_start_info", metadata)
 
 
 def _hparam(value: Any) -> bytes:
@@ -62,7 +62,7 @@ def _hparam(value: Any) -> bytes:
     return sized(schema.STRING, text.encode(errors="replace"))
 
 
-def _summary(time: float, step: int, tag: str, *content: bytes) -> bytes:
+def summary(time: float, step: int, tag: str, *content: bytes) -> bytes:
     value = sized(schema.VALUE, sized(schema.TAG, tag.encode()), *content)
     return _event(time, step, sized(schema.SUMMARY, value))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mlmetrics._formats.tensorboard.decode import Kinds
 from mlmetrics._formats.tensorboard.framing import CHUNK, Changed, ReadAt, Window
 from mlmetrics._formats.tensorboard.purges import Purge, Purges
-from mlmetrics._formats.tensorboard.scan import Block, Scanner
+from mlmetrics._formats.tensorboard.scan import Block, MediaRecord, Scanner
 from mlmetrics._formats.tensorboard.sniff import other_kind
 from mlmetrics._formats.tensorboard.storage import Entry, Storage
 from mlmetrics._model.history import History, RunningSummary, extend_history
@@ -61,6 +61,13 @@ class FileSnapshot:
     own: tuple[Purge, ...]
     later: Purges
     kept: tuple[Block, ...] | None
+    media: tuple[MediaRecord, ...] = ()
+
+    def spares(self, record: MediaRecord) -> bool:
+        """Whether no marker withdraws it."""
+        index = bisect_left(self.own, (record.at + record.size,))
+        is_withdrawn = index < len(self.own) and record.step >= self.own[index].step
+        return not is_withdrawn and self.later.spares(record.step, record.time)
 
     def surviving(self, block: Block) -> Iterator[tuple[str, History]]:
         """The points of a block that no marker withdraws."""
@@ -107,6 +114,7 @@ class EventFileState:
         self._scanner = Scanner(self._kinds)
         self.position = Position()
         self.summaries: dict[str, RunningSummary] = {}
+        self.media: list[MediaRecord] = []
         self.params: dict[str, Any] = {}
         self.description: str | None = None
         self.purges: list[Purge] = []
@@ -165,6 +173,7 @@ class EventFileState:
             own=tuple(self.purges),
             later=self._later,
             kept=None if self._kept is None else tuple(self._kept),
+            media=tuple(self.media),
         )
 
     def slowest_interval(self) -> float:
@@ -193,6 +202,7 @@ class EventFileState:
         times = [moment for moment in times if 0 < moment < math.inf]
         self.first_time = min([self.first_time, *times])
         self.last_time = max([self.last_time, *times])
+        self.media += block.media
         self.params.update(block.params)
         self.description = block.description or self.description
         self.end_state = block.end_state

@@ -6,10 +6,11 @@ import posixpath
 import threading
 import time
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from mlmetrics._formats import description
 from mlmetrics._formats.tensorboard.decode import Kinds
@@ -28,7 +29,7 @@ from mlmetrics._formats.tensorboard.naming import Naming, TagKey, TagMapping
 from mlmetrics._formats.tensorboard.options import EventOptions
 from mlmetrics._formats.tensorboard.outline import Outline
 from mlmetrics._formats.tensorboard.purges import Purge
-from mlmetrics._formats.tensorboard.scan import MAX_TAGS, Block
+from mlmetrics._formats.tensorboard.scan import MAX_TAGS, Block, MediaRecord
 from mlmetrics._formats.tensorboard.storage import Entry, Storage, as_text
 from mlmetrics._model import ENDED, MAX_PARAMS, Metrics, Point, RunInfo, heartbeat_interval, listing
 from mlmetrics._model import Liveness as RunLiveness
@@ -36,6 +37,9 @@ from mlmetrics._model.history import History, RunningSummary, extend_history, fr
 from mlmetrics._model.params import flatten
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import WarnOnce
+
+if TYPE_CHECKING:
+    from mlmetrics.media._stored import Entry as MediaEntry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +55,24 @@ class LogdirSnapshot:
     clocks: Mapping[str, EpochClock]
     # Directories whose steps cannot be told until their validation file has been flushed.
     unready: Collection[str]
+    # The name of each tag of media that is selected.
+    media_names: Mapping[TagKey, str]
+
+    def media(self, names: Collection[str] | None, superseded: bool) -> list[MediaEntry]:
+        wanted = {key for key, name in self.media_names.items() if names is None or name in names}
+        return [
+            entry
+            for file in self.files
+            for record in file.media
+            if (file.folder, record.value.tag) in wanted and (superseded or file.spares(record))
+            for entry in self.entries(file, record)
+        ]
+
+    def entries(self, file: FileSnapshot, record: MediaRecord) -> Iterator[MediaEntry]:
+        if name := self.media_names.get((file.folder, record.value.tag)):
+            from mlmetrics._formats.tensorboard import media
+
+            yield from media.entries(self.storage, file.path, name, record)
 
     def named(
         self, file: FileSnapshot, block: Block, *, superseded: bool = False
@@ -137,9 +159,13 @@ class Logdir:
             if not running:
                 self._report_selection()
             clocks = self._clocks(files)
+            snapshots = tuple(file.snapshot() for file in files)
+            names, kinds = self._media_of(snapshots)
+            run = self._info(files, clocks, now if running else None)
             return LogdirSnapshot(
-                run=self._info(files, clocks, now if running else None),
-                files=tuple(file.snapshot() for file in files),
+                run=replace(run, media=kinds, media_count=sum(len(f.media) for f in files)),
+                files=snapshots,
+                media_names=names,
                 storage=self.storage,
                 mappings=self._naming.selected,
                 clocks=clocks,
@@ -209,6 +235,20 @@ class Logdir:
             liveness=RunLiveness(now or end, heartbeat_interval(DEFAULT_INTERVAL)),
             **described,
         )
+
+    def _media_of(self, files: Iterable[FileSnapshot]) -> tuple[dict[TagKey, str], dict[str, str]]:
+        """The name of each selected tag of media, and the kind of each name that has any left."""
+        names, kinds = {}, {}
+        for file in files:
+            tags = {record.value.tag: record.value.kind for record in file.media}
+            has_markers = file.own or file.later.markers
+            left = {r.value.tag for r in file.media if file.spares(r)} if has_markers else tags
+            for tag, kind in tags.items():
+                name = posixpath.join(file.folder, "") + tag.removesuffix("/text_summary")
+                if self.options.selects(name, tag):
+                    names[file.folder, tag] = name
+                    kinds.update({name: kind} if tag in left else {})
+        return names, kinds
 
     def _clocks(self, files: list[EventFileState]) -> dict[str, EpochClock]:
         folders = {f for (f, _), t in self._naming.selected.items() if t.steps is Steps.EPOCHS}

@@ -29,6 +29,10 @@ class Purges:
         self._steps = [step for step, _ in rising]
         self._latest = list(accumulate((time for _, time in rising), max))
 
+    def spares(self, step: int, time: float) -> bool:
+        index = bisect_right(self._steps, step)
+        return not index or time > self._latest[index - 1]
+
     def surviving(self, history: History) -> History:
         steps = self._steps
         if not (steps and history) or max(history.steps) < steps[0]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mlmetrics._formats.tensorboard import schema
-from mlmetrics._formats.tensorboard.decode import Event, Kinds, decode
+from mlmetrics._formats.tensorboard.decode import Event, Kinds, MediaValue, decode
 from mlmetrics._formats.tensorboard.fast_decode import KEY, Mismatch, Template
 from mlmetrics._formats.tensorboard.framing import (
     CHUNK,
@@ -31,6 +31,16 @@ MAX_TAGS = 50_000
 MAX_OVERLAP = 4
 
 
+class MediaRecord(NamedTuple):
+    """A histogram, an image or a text, in the record of `size` bytes at the offset `at`."""
+
+    value: MediaValue
+    step: int
+    time: float
+    at: int
+    size: int
+
+
 @dataclass
 class Block:
     """What the records in a range of a file hold. `end` is the offset after the last."""
@@ -39,6 +49,7 @@ class Block:
     # The last bytes before `end`. A copy of the file that has them too can be read on from there.
     tail_bytes: bytes = b""
     series: dict[str, History] = field(default_factory=lambda: defaultdict(History))
+    media: list[MediaRecord] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
     description: str | None = None
     # The times of its first event, and of those that were decoded one by one.
@@ -69,6 +80,7 @@ class Scanner:
         # The start and end of the latest large records that failed their checksums.
         self._failed: dict[int, int] = {}
         self._damaged = False
+        self._media_kinds: dict[str, str] = {}
         self._forget()
 
     def blocks(self, window: Window, at: int) -> Iterator[Block]:
@@ -153,6 +165,14 @@ class Scanner:
             block.damage = at if block.damage is None else block.damage
             return size
         self._add(event, block, at + size)
+        for value in event.media:
+            if kind := value.kind or self._media_kinds.get(value.tag):
+                self._media_kinds[value.tag] = kind
+                parts = value.parts if kind == "image" else 1
+                span = value.start - start, value.stop - start
+                if value.tag and parts > 0:
+                    placed = MediaValue(value.tag, kind, *span, parts, value.caption)
+                    block.media.append(MediaRecord(placed, event.step, event.time, at, size))
         if learn and record and (template := Template.of(record, event)):
             self._learn(template, size)
         return size

@@ -25,9 +25,22 @@ START, STOP = 1, 2
 VALUE = key(1, SIZED)
 TAG = key(1, SIZED)
 SIMPLE_VALUE = key(2, FIXED32)
+IMAGE = key(4, SIZED)
+HISTOGRAM = key(5, SIZED)
 NODE_NAME = key(7, SIZED)
 TENSOR = key(8, SIZED)
 METADATA = key(9, SIZED)
+
+# A node name that begins with this goes on with an image's caption.
+CAPTION = "caption: "
+
+# Summary.Image
+HEIGHT, WIDTH = key(1, VARINT), key(2, VARINT)
+ENCODED_IMAGE = key(4, SIZED)
+
+# HistogramProto. The first five are min, max, num, sum and sum_squares.
+MOMENTS = tuple(key(number, FIXED64) for number in range(1, 6))
+BUCKET_LIMITS, BUCKETS = key(6, SIZED), key(7, SIZED)
 
 # SummaryMetadata, and its PluginData
 PLUGIN_DATA = key(1, SIZED)
@@ -41,6 +54,8 @@ DTYPE = key(1, VARINT)
 SHAPE = key(2, SIZED)
 TENSOR_CONTENT = key(4, SIZED)
 STRING_VAL = key(8, SIZED)
+FLOAT_VAL, DOUBLE_VAL, STRING_VAL = key(5, SIZED), key(6, SIZED), key(8, SIZED)
+DOUBLE_TYPE, STRING_TYPE = 2, 7
 DIMENSION = key(2, SIZED)
 DIMENSION_SIZE = key(1, VARINT)
 

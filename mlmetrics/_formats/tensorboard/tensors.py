@@ -105,3 +105,10 @@ def _has_one_element(data: wire.Bytes, at: int, end: int) -> bool:
             if size is None or wire.read_varint(data, *size)[0] != 1:
                 return False
     return True
+
+
+def shape_of(data: wire.Bytes, at: int, end: int) -> list[int]:
+    shape = wire.spans(data, at, end).get(schema.SHAPE, (0, 0))
+    dimensions = (span for field, *span in wire.fields(data, *shape) if field == schema.DIMENSION)
+    sizes = (wire.spans(data, *span).get(schema.DIMENSION_SIZE) for span in dimensions)
+    return [wire.read_varint(data, *size)[0] if size else 0 for size in sizes]
