@@ -20,7 +20,7 @@ from mlmetrics.media._histogram import Histogram
 from mlmetrics.media._image import Image, format_of
 from mlmetrics.media._table import Table
 from mlmetrics.media._text import Text
-from mlmetrics.media._value import MAX_BYTES, decoded, restored
+from mlmetrics.media._value import MAX_BYTES, decoded, encoded, restored
 
 FOLDER = "media"
 KINDS: Mapping[str, Any] = {kind.media_kind: kind for kind in (Histogram, Image, Table, Text)}
@@ -102,6 +102,26 @@ def points_of(entries: Iterable[Entry]) -> list[MediaPoint]:
             value.caption = entry.caption
         points.append(MediaPoint(entry.step, entry.timestamp, value))
     return points
+
+
+def reworded(entry: Entry, change: Callable[[str], str]) -> Entry:
+    """The entry with each text, cell and caption in it changed."""
+
+    def changed(cell: Any) -> Any:
+        if isinstance(cell, Image):
+            return Image(cell.data, caption=cell.caption and change(cell.caption))
+        return change(cell) if isinstance(cell, str) else cell
+
+    def read() -> bytes:
+        value = decoded(KINDS[entry.kind], entry.read())
+        if entry.kind == "text":
+            return change(value.text).encode(errors="replace")
+        rows = [list(map(changed, row)) for row in value.rows]
+        return encoded(Table(rows, columns=map(change, value.columns)))
+
+    if entry.kind in ("text", "table"):
+        return entry._replace(read=read)
+    return entry._replace(caption=entry.caption and change(entry.caption))
 
 
 def in_memory(kept: Sequence[Entry], whole: Sequence[Entry]) -> LoadMedia:

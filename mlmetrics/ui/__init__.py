@@ -4,5 +4,6 @@ All of it shows what `mlmetrics.analysis` decides. Pages and figures need the ui
 """
 
 from mlmetrics.ui._live import live
+from mlmetrics.ui._notebook_media import show_media
 
-__all__ = ["live"]
+__all__ = ["live", "show_media"]

@@ -19,10 +19,13 @@ from mlmetrics._model.limits import TEST_TRAIN_RATIO
 from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics._model.measures import words
 from mlmetrics._model.values import as_number, param_key
+from mlmetrics._util.redaction import without_secrets
 from mlmetrics.analysis._grouping import group_runs
+from mlmetrics.media._stored import Entry, reworded
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.readers._folder import FolderReader
 from mlmetrics.readers._several import parts
+from mlmetrics.readers._view import media_entries
 from mlmetrics.stop._reason import kind_of
 
 # The fields of a run that are held as they are. `_Filter.run` adds parts of a few others.
@@ -43,6 +46,9 @@ _OF_COMPARISONS = ("parent", TEST_TRAIN_RATIO)
 # These are matched against the words of a param's or label's name.
 _HOST = re.compile(r"\b(host ?(name)?|node ?(name|list)|master addr(ess)?)$")
 _COMMAND = re.compile(r"\b(command( ?line)?|cmd( ?line)?|argv)$")
+_SETTINGS = re.compile(
+    r"\b(args|arguments|cfg|config(uration)?|env|h(yper ?)?param(eter)?s|params)$"
+)
 _BY_TUNER = re.compile(r"Optuna: pruned|(Ray Tune: stopped|scikit-learn: eliminated).*")
 # PyTorch names a folder of event files by the time, the host, and a comment with no separator.
 _AFTER_TIME = r"(?<=_\d\d-\d\d-\d\d_)"
@@ -70,6 +76,7 @@ def _withheld(run: RunView, defining: Collection[str]) -> Iterator[tuple[str, st
             yield "text params", name, value
     for name, text in sorted(i for i in run.labels.items() if i[0] not in _OF_COMPARISONS):
         yield "labels", name, text
+    yield from (("texts", n, None) for n, kind in sorted(run.media.items()) if _is_setup(n, kind))
     whole = {
         "provenance": sorted((run.provenance or {}).items()),
         "notes": run.note,
@@ -109,6 +116,11 @@ def _is_provenance(name: str, value: Any) -> bool:
         return bool(ip_address(str(value)))
     is_line = isinstance(value, list | tuple) or " " in str(value)
     return _is(_HOST, name) or str(value).startswith("tcp://") or (is_line and _is(_COMMAND, name))
+
+
+def _is_setup(name: str, kind: str) -> bool:
+    """Whether it is the text in which a trainer or a script has listed all of its settings."""
+    return kind == "text" and any(_is(pattern, name) for pattern in (_SETTINGS, _COMMAND, _HOST))
 
 
 def _is(kind: re.Pattern[str], name: str) -> bool:
@@ -158,7 +170,8 @@ class _Filter:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def run(self, run: RunView) -> RunView:
-        run = self._with_metrics_renamed(run)
+        original, run = run, self._with_metrics_renamed(run)
+        media = self._media(original, run.loader)
         # So that two runs that differ only in what is left out are not called equal.
         setup = [
             each
@@ -184,7 +197,7 @@ class _Filter:
             for each in fields(run)
             if each.name not in _RESULTS
         }
-        return replace(run, **emptied | listed)
+        return replace(run, **emptied | listed | media)
 
     def _with_metrics_renamed(self, run: RunView) -> RunView:
         """Folders of event files that are read as one run give their names to its metrics."""
@@ -199,6 +212,25 @@ class _Filter:
 
         metrics = Metrics({new[name]: summary for name, summary in run.metrics.items()})
         return replace(run, metrics=metrics, loader=HistoryLoader(load))
+
+    def _media(self, run: RunView, loader: HistoryLoader) -> dict[str, Any]:
+        """The fields that give the run's media, without hosts, homes and secrets in their text."""
+        held = (name for name, kind in run.media.items() if not _is_setup(name, kind))
+        if not (new := {name: self._in_folder.sub(self._host_alias, name) for name in held}):
+            return {}
+
+        def load(names: Collection[str] | None, superseded: bool) -> list[Entry]:
+            old = [name for name in new if names is None or new[name] in names]
+            found = (e._replace(name=new[e.name]) for e in media_entries(run, old, superseded))
+            return [
+                reworded(e, lambda text: self._identifier(without_secrets(text))) for e in found
+            ]
+
+        return {
+            "media": {alias: run.media[name] for name, alias in new.items()},
+            "media_count": run.media_count,
+            "loader": loader._replace(load_media=load),
+        }
 
     def _params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         held = {}

@@ -11,14 +11,15 @@ from typing import Any
 
 from mlmetrics._util.plain import plain
 from mlmetrics._util.redaction import without_secrets
-from mlmetrics.ui import _details
+from mlmetrics.ui import _details, _media
 from mlmetrics.ui._catalog import Snapshot
 from mlmetrics.ui._curves import Curves
 from mlmetrics.ui._menus import reworded
 from mlmetrics.ui._scope import Query, Scope
 from mlmetrics.ui._table import table
 
-QUESTIONS = ("runs", "curves", "compare", "paper", "importance", "run", "diff", "csv")
+_OF_MEDIA = ("media", "item")
+QUESTIONS = ("runs", "curves", "compare", "paper", "importance", "run", "diff", "csv", *_OF_MEDIA)
 _OTHER_NAMES = ("group_by", "stat", "at", "tasks", "baseline", "format", "id")
 
 
@@ -30,6 +31,7 @@ class Answers:
 
     def __init__(self, curves: Curves, *, menus: bool = True) -> None:
         self._curves, self._menus = curves, menus
+        self._media = _media.MediaIndex()
         self._making_table = threading.Lock()
         self._scope = lru_cache(4)(Scope)
         self._kept = lru_cache(8)(self._summary)
@@ -40,6 +42,8 @@ class Answers:
             if name == "curves":
                 scope = self._scope(snapshot, query.only(*Scope.NAMES))
                 return _dumps(self._curves.answer(scope, query))
+            if name in _OF_MEDIA:
+                return _dumps(self._of_media(snapshot, name, query))
             if name == "runs" and query.get("since") == snapshot.version:
                 return "null"
             # Of several tabs that ask for the same table, one makes it.
@@ -65,6 +69,14 @@ class Answers:
             "csv": lambda: _details.csv(scope),
         }
         return self._worded(plain(answers[name]()))
+
+    def _of_media(self, snapshot: Snapshot, question: str, query: Query) -> object:
+        run, name = snapshot.run(query.get("id") or ""), query.get("name") or ""
+        by_step = self._media.by_step(run, name)
+        if question == "media":
+            return _media.series(by_step, run.media[name])
+        step, first = (int(query.number(each) or 0) for each in ("step", "first"))
+        return _media.items(by_step, step, max(first, 0))
 
     def _worded(self, answer: Mapping[str, Any]) -> str:
         return _dumps(reworded(answer) if self._menus else answer)

@@ -32,7 +32,7 @@ def version_of(run: RunView) -> str:
     points = [(summary.count, summary.timestamp) for summary in run.metrics.values()]
     about = run.state, run.start_time, run.name, run.note, run.objective, run.total_steps, run.error
     texts = map(repr, (run.params, run.labels, run.provenance, run.stop_reason))
-    return digest((key_of(run), *points, *about, *texts))
+    return digest((key_of(run), run.media_count, *points, *about, *texts))
 
 
 def digest(things: Iterable[object]) -> str:

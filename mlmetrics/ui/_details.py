@@ -95,6 +95,7 @@ def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
     objective = scope.standings.ranking if scope else None
     return {
         "row": row_in(scope, run) if scope else row(run, ""),
+        "media": list(run.media.items()),
         "note": run.note,
         "params": _pairs(run.params),
         "labels": _pairs(run.labels),

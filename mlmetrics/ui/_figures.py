@@ -34,6 +34,9 @@ def of_runs(runs: Iterable[RunView], metrics: str | Iterable[str] | None, **opti
     require("plot()", "plotly")
     views = list(runs)
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    for name in names:
+        if any(name in v.media for v in views) and not any(name in v.metrics for v in views):
+            raise LookupError(f"{name!r} is not a number; mlmetrics.ui.show_media() shows it")
     if len(names) > _MOST_PANELS:
         raise ValueError(f"a figure has at most {_MOST_PANELS} metrics, not {len(names):,}")
     names = names or without_repeats(headline(views, 8), views)[: 1 if views[1:] else 4]

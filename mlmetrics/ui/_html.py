@@ -13,6 +13,7 @@ from mlmetrics.analysis._results import LEFT_OUT
 from mlmetrics.readers import Reader, RunView
 from mlmetrics.ui._catalog import Snapshot
 from mlmetrics.ui._details import group_params, run_detail
+from mlmetrics.ui._notebook_media import show_media
 from mlmetrics.ui._scope import Query, Scope
 from mlmetrics.ui._table import Row, Table, table
 
@@ -59,6 +60,8 @@ def of_run(run: RunView) -> str:
         *map(_text, filter(None, (row.reason, run.note))),
         _table(("metric", "last", "step", "best", "at step"), metrics),
         _table(("param", "value"), detail["params"]),
+        _table(("media", "kind"), detail["media"]),
+        show_media(run, megabytes=2).html if run.media else "",
     )
 
 

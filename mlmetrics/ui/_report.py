@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import gzip
-import hashlib
 import json
 import pickle
 import re
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations, product, zip_longest
 
 from mlmetrics._model.measures import words
@@ -26,7 +24,9 @@ from mlmetrics.ui._answers import Answers
 from mlmetrics.ui._catalog import Snapshot, key_of
 from mlmetrics.ui._curves import MOST_RUNS, SLICES, Curves
 from mlmetrics.ui._extra import STATIC, plotly_script
+from mlmetrics.ui._inline import as_base64, scripts
 from mlmetrics.ui._scope import ALL_JOBS, Query, Scope
+from mlmetrics.ui._stored_media import stored_media
 from mlmetrics.ui._table import table
 
 _WEIGHTS = (0, 0.6, 0.9, 0.99)
@@ -35,6 +35,7 @@ _MOST_METRICS = 50
 _NUMBERED, _PREFIXED = 4, 20
 # What bounds the file's size, and the time to make it.
 _POINTS, _FEWEST_SLICES, _DIGITS = 1_000_000, 12, 6
+MEDIA_BYTES = 20_000_000
 _DIFFERENCES, _POINTS_COMPARED = 1000, 2_000_000
 
 _Question = tuple[str, Mapping[str, str | Sequence[str]]]
@@ -43,8 +44,7 @@ _Question = tuple[str, Mapping[str, str | Sequence[str]]]
 def report(reader: Reader, runs: Sequence[RunView], defaults: Query, *, whole: bool) -> str:
     """`defaults` say what the runs are judged by. `whole` keeps what `anonymous` leaves out."""
     if len(runs) <= MOST_RUNS and sum(map(_size, runs)) <= _POINTS:
-        # A view's pickle holds its histories, which are otherwise read again for every answer.
-        runs = [pickle.loads(pickle.dumps(run)) for run in runs]
+        runs = list(map(_with_histories_held, runs))
     locations = [without_secrets(part.location) for part in parts(reader)]
     servers = [] if whole else [each for each in locations if "://" in each]
     runs = runs if whole else anonymous(runs, reader, defaults.all("over"))
@@ -61,13 +61,22 @@ def report(reader: Reader, runs: Sequence[RunView], defaults: Query, *, whole: b
         for url in servers:  # A message of its reader may name it.
             answer = answer.replace(json.dumps(url)[1:-1], "The source")
         stored.append(f'["{name}",{json.dumps(question)},{answer}]')
+    media = stored_media(contents.runs, MEDIA_BYTES)
+    stored += media.answers
     about = {
+        "media_note": f"This report {media.note}",
         "made": time.time(),
         "axes": contents.axes,
         "weights": _WEIGHTS,
         "notes": list(contents.notes()),
     }
     return _page(f'{json.dumps(about)[:-1]},"answers":[{",".join(stored)}]}}')
+
+
+def _with_histories_held(run: RunView) -> RunView:
+    """They are otherwise read again for every answer. A view's pickle holds them, and its media."""
+    held = pickle.loads(pickle.dumps(replace(run, media_count=0)))
+    return replace(run, loader=held.loader._replace(load_media=run.loader.load_media))
 
 
 @dataclass(frozen=True)
@@ -183,40 +192,19 @@ def _size(run: RunView) -> int:
 
 
 def _page(stored: str) -> str:
-    # A module that is a data URL cannot import by a relative path, so each gets a bare name.
-    modules = {
-        f"ui/{path.name}": _data_url(path.read_text("utf-8").replace(' from "./', ' from "ui/'))
-        for path in sorted(STATIC.glob("*.js"))
-    }
-    imports = json.dumps({"imports": modules})
-    allowed = _base64(hashlib.sha256(imports.encode()).digest())
-    policy = (
-        f"default-src 'none'; script-src data: blob: 'sha256-{allowed}'; "
-        "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
-    )
     page = (STATIC / "index.html").read_text("utf-8")
     sheets = re.findall(r'href="static/(\w+\.css)"', page)
     styles = "".join((STATIC / name).read_text("utf-8") for name in sheets)
     packed = {"answers": stored.encode(), "plotly": plotly_script().read_bytes()}
     assets = [
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        *scripts("main.js", "*.js"),
         f"<style>{styles}</style>",
-        f'<script type="importmap">{imports}</script>',
         *(
             f'<script type="application/gzip" id="stored-{name}">'
-            f"{_base64(gzip.compress(data, 6))}</script>"
+            f"{as_base64(gzip.compress(data, 6))}</script>"
             for name, data in packed.items()
         ),
-        f"""<script type="module" src="{_data_url('import "ui/main.js";')}"></script>""",
     ]
     return re.sub(
         "<!-- assets -->.*<!-- /assets -->", lambda _: "\n".join(assets), page, flags=re.S
     )
-
-
-def _data_url(script: str) -> str:
-    return f"data:text/javascript;base64,{_base64(script.encode())}"
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()

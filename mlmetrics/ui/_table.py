@@ -65,6 +65,7 @@ class Row:
     broken: Sequence[float | None] = ()
     score: float | None = None
     configuration: str = ""
+    media: Sequence[int] = ()
     repeats: Sequence[str]
     version: str
 
@@ -90,6 +91,7 @@ class Table:
     columns: Sequence[str]
     kinds: Sequence[str]
     metrics: Sequence[str]
+    media: Sequence[tuple[str, str]]
     overlays: Sequence[Mapping[str, str]]
     suggested: Sequence[str]
     palette: Sequence[str] = PALETTE
@@ -115,6 +117,8 @@ def table(scope: Scope) -> Table:
     metric = ranking.metric if ranking else None
     # The step at which a run diverged takes its history, so only the latest few have it exactly.
     exact = {id(r) for r in [r for r in runs if outcome_of(r, metric) == "diverged"][-_EXACT:]}
+    named = dict.fromkeys(pair for run in runs for pair in run.media.items())
+    media = {pair: index for index, pair in enumerate(named)}
     rows = [
         row(
             run,
@@ -128,6 +132,7 @@ def table(scope: Scope) -> Table:
             broken=[_broken(run, each) for each in rankings],
             score=ranking and ranking.score(run),
             configuration=groups[id(run)],
+            media=[media[pair] for pair in run.media.items()],
         )
         for run in (ranking.ranked(runs) if ranking else runs[::-1])
     ]
@@ -153,6 +158,7 @@ def table(scope: Scope) -> Table:
         columns=columns,
         kinds=[each.mode if each.by == "best" else "last" for each in rankings],
         metrics=sorted(metrics, key=lambda name: name not in first),
+        media=list(media),
         overlays=overlays(scope.of_job),
         suggested=_suggested(rows),
         rows=rows,

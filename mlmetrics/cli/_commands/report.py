@@ -1,7 +1,7 @@
 """Write the views of `mlmetrics ui` to one HTML file, which opens offline. It needs the ui extra.
 
-It holds results, numeric params, the text params that tell configurations apart, and an error's
-type and step.
+It holds results, media, numeric params, the text params that tell configurations apart, and an
+error's type and step.
 
 examples:
   mlmetrics report -o report.html
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from mlmetrics.ui._anonymous import left_out
     from mlmetrics.ui._extra import require
-    from mlmetrics.ui._report import report
+    from mlmetrics.ui._report import MEDIA_BYTES, report
     from mlmetrics.ui._scope import Query
 
     if args.output.suffix.lower() not in (".html", ".htm"):
@@ -59,6 +59,9 @@ def run(args: argparse.Namespace) -> int:
     page = report(reader, runs, Query.of({**judged, "over": over}), whole=args.full_provenance)
     args.output.write_text(page, "utf-8")
     note(f"Wrote {args.output}: {format.count(len(runs), 'run')}, {len(page) / 1e6:.1f} MB.")
+    if any(run.media for run in runs):
+        budget = f"as many steps as fit in a budget of {MEDIA_BYTES // 10**6} MB"
+        note(f"It holds the runs' histograms, images, text and tables: {budget}.")
     if not args.full_provenance:
         kinds = left_out(runs, over).items()
         parts = [f"{kind} ({joined(names, 8)})" if names else kind for kind, names in kinds]

@@ -1,4 +1,4 @@
-"""Show one run: its state, each metric's last and best value and curve, and its params.
+"""Show one run: its state, each metric's last and best value and curve, its media and its params.
 
 examples:
   mlmetrics show                  the run that started last
@@ -23,7 +23,7 @@ from mlmetrics._model.ranking import extreme
 from mlmetrics.analysis import divergence, progress
 from mlmetrics.analysis._overview import metric_names
 from mlmetrics.cli import _options
-from mlmetrics.cli._render import format, runs_data
+from mlmetrics.cli._render import format, media, runs_data
 from mlmetrics.cli._render.attempts import attempts_table
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.sparklines import sparklines
@@ -47,8 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     view = _options.one_run(_options.open_reader(args), args)
     names = metric_names([view])
+    logged = list(view.media)
     if args.metric:
-        names = chosen("metric", args.metric, names)
+        wanted = chosen("metric", args.metric, [*dict.fromkeys(names + logged)])
+        names, logged = ([n for n in wanted if n in held] for held in (view.metrics, view.media))
     if args.json:
         shown = replace(view, metrics={name: view.metrics[name] for name in names})
         print_json(runs_data.entry(view, shown))
@@ -58,9 +60,11 @@ def run(args: argparse.Namespace) -> int:
     except NoHistory as error:
         parts, lack = iter(()), str(error)
     terminal = Terminal.detect()
+    nothing = [] if logged else ["No metrics yet."]
     sections = [
         list(_heading(terminal, view)),
-        _metrics(terminal, view, names, parts, args) if names else ["No metrics yet."],
+        _metrics(terminal, view, names, parts, args) if names else nothing,
+        *media.sections(terminal, view, logged, whole=bool(args.metric)),
         attempts_table(terminal, view),
         _pairs(terminal, "params", view.params),
         _pairs(terminal, "labels", view.labels),

@@ -63,6 +63,20 @@ function replace(old, fresh) {
   });
 }
 
+/**
+ * As `fill`, for elements that have a state of their own and so must be these very ones.
+ * @param {HTMLElement} parent
+ * @param {HTMLElement[]} elements
+ */
+export function place(parent, elements) {
+  for (const child of [...parent.children]) {
+    if (!elements.some((element) => element === child)) child.remove();
+  }
+  elements.forEach((element, index) => {
+    if (parent.children[index] !== element) parent.insertBefore(element, parent.children[index]);
+  });
+}
+
 // A click is lost if its element is replaced while the button is down, as when leaving the filter
 // redraws the page. So the fills around that element wait.
 /** @type {Element | null} */

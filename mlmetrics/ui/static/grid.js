@@ -1,7 +1,7 @@
 // The charts of many metrics, in sections by prefix. A closed section holds no charts.
 
 import { Chart, isNamed, titleOf } from "./chart.js";
-import { fill, h } from "./dom.js";
+import { fill, h, place } from "./dom.js";
 import { sentence } from "./format.js";
 import { Pager } from "./parts.js";
 import * as state from "./state.js";
@@ -50,20 +50,6 @@ export class Charts {
       chart.update(wanted);
     }
   }
-}
-
-/**
- * As `fill`, for elements that have a state of their own and so must be these very ones.
- * @param {HTMLElement} parent
- * @param {HTMLElement[]} elements
- */
-function place(parent, elements) {
-  for (const child of [...parent.children]) {
-    if (!elements.some((element) => element === child)) child.remove();
-  }
-  elements.forEach((element, index) => {
-    if (parent.children[index] !== element) parent.insertBefore(element, parent.children[index]);
-  });
 }
 
 /** Says once, for all the charts of a view, that the source keeps no history. */

@@ -6,7 +6,7 @@ import { menu } from "./parts.js";
 import { report } from "./source.js";
 import * as state from "./state.js";
 
-const TABS = { "": "Overview", runs: "Runs", curves: "Curves", sweep: "Sweep" };
+const TABS = { "": "Overview", runs: "Runs", curves: "Curves", media: "Media", sweep: "Sweep" };
 const THEME = "mlmetrics-theme";
 
 function themeButton() {
@@ -109,7 +109,9 @@ export class Header {
    * @param {{refusal: string, offline: boolean}} status
    */
   update(table, { refusal, offline }) {
-    const tabs = Object.entries(TABS).map(([view, text]) => {
+    const hasMedia = table?.media.length || state.get("view") === "media";
+    const offered = Object.entries(TABS).filter(([view]) => view !== "media" || hasMedia);
+    const tabs = offered.map(([view, text]) => {
       const current = state.get("view") === view && "page";
       return h("a", { ...state.link(view), "aria-current": current, "data-key": text }, text);
     });

@@ -10,13 +10,14 @@ import * as state from "./state.js";
 import { curves } from "./view-curves.js";
 import { diff } from "./view-diff.js";
 import { empty } from "./view-empty.js";
+import { media } from "./view-media.js";
 import { overview } from "./view-overview.js";
 import { run } from "./view-run.js";
 import { runs } from "./view-runs.js";
 import { sweep } from "./view-sweep.js";
 
 const POLL_MS = 2000;
-const VIEWS = new Map(Object.entries({ runs, curves, sweep, run, diff }));
+const VIEWS = new Map(Object.entries({ runs, curves, media, sweep, run, diff }));
 
 const header = new Header();
 const main = h("main", { tabindex: -1 }, h("p", { class: "empty loading" }, "Reading the runs…"));

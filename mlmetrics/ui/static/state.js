@@ -4,7 +4,7 @@ import * as scroll from "./scroll.js";
 
 /** Clears what may make no sense in another job. */
 export const OF_A_JOB = Object.fromEntries(
-  "run where metric mode over group_by tasks baseline at x colour band zoom brush"
+  "run where metric mode over group_by tasks baseline at x colour band zoom brush step"
     .split(" ")
     .map((name) => [name, ""]),
 );

@@ -36,6 +36,8 @@ interface Row {
   broken: Value[];
   score: number | null;
   configuration: string;
+  /** The places of its media in the table's `media`. */
+  media: number[];
   /** Its `train/batch_` metrics whose curves are those of the epochs. */
   repeats: string[];
   /** Changes when the run logs or changes its state. */
@@ -66,6 +68,8 @@ interface Table {
   /** Which of a run's values each column shows. */
   kinds: ("min" | "max" | "last")[];
   metrics: string[];
+  /** Each name of media, with its kind. */
+  media: [string, string][];
   /** The metrics that can share a chart, by phase. */
   overlays: Record<string, string>[];
   suggested: string[];
@@ -166,6 +170,7 @@ interface Importances {
 }
 
 interface RunDetail {
+  media: Table["media"];
   row: Row;
   note: string | null;
   params: [string, string][];
@@ -210,6 +215,8 @@ interface Difference {
 interface Answers {
   runs: Table | null;
   curves: Curves;
+  media: MediaSeries;
+  item: MediaItems;
   compare: Comparison;
   paper: { text: string };
   importance: Importances;
@@ -221,10 +228,62 @@ interface Answers {
 /** What a report holds in place of a server. */
 interface Stored {
   made: number;
+  media_note: string;
   axes: string[];
   weights: number[];
   notes: string[];
   answers: [string, Query, unknown][];
+}
+
+interface MediaRun {
+  key: string;
+  label: string;
+  colour: string;
+  version: string;
+}
+
+/** One name in one run: the steps that can be shown, of `total`. */
+interface MediaSeries {
+  steps: number[];
+  total: number;
+  map: HeatMap | null;
+}
+
+/** A column for each step, from `low` up to `high`, in hundredths of its fullest row. */
+interface HeatMap {
+  low: number;
+  high: number;
+  columns: number[][];
+  about: string[];
+  nonfinite: number[];
+}
+
+interface Picture {
+  image: string;
+  caption: string | null;
+}
+
+type TableCell = Value | boolean | Picture | { number: string };
+
+interface LoggedTable {
+  columns: string[];
+  rows: TableCell[][];
+}
+
+/** `cut` counts the characters that are left out. */
+type MediaItem = Picture | LoggedTable | { text: string; cut: number } | { fault: string };
+
+/** A page, of at most `size`, of the items of one step. */
+interface MediaItems {
+  items: MediaItem[];
+  total: number;
+  size: number;
+}
+
+interface NotebookMedia {
+  panels: { name: string; kind: string; runs: MediaRun[] }[];
+  note: string;
+  answers: Stored["answers"];
 }
 
 interface View {

@@ -10,7 +10,7 @@ import { found } from "./view-runs.js";
 import { VirtualTable } from "./virtual.js";
 
 /** The list of runs, which is also the legend. */
-function picker() {
+export function picker() {
   /** @type {VirtualTable<Row>} */
   const list = new VirtualTable("Runs");
   const search = parts.search("Search runs", "search");

@@ -8,6 +8,7 @@ import * as parts from "./parts.js";
 import * as selection from "./selection.js";
 import { Question } from "./source.js";
 import * as state from "./state.js";
+import { MediaList } from "./view-media.js";
 
 /**
  * @param {RunDetail} detail
@@ -86,8 +87,8 @@ function attemptsCard(attempts) {
 /** @returns {View} */
 export function run() {
   const [top, cards] = [h("header"), h("div", { class: "details" })];
-  const [controls, grid] = [new Controls(), new Grid()];
-  const body = h("div", {}, cards, controls.element, grid.element);
+  const [controls, grid, media] = [new Controls(), new Grid(), new MediaList()];
+  const body = h("div", {}, cards, controls.element, grid.element, media.element);
   const question = new Question("run", show);
   const pager = new parts.Pager(100, "metric");
   /** @type {Table} */
@@ -120,6 +121,8 @@ export function run() {
     if (!pager.element.isConnected) cards.after(pager.element);
     const look = selection.looks(table).get(row.key) ?? selection.lookAt(table, 0, row.label);
     grid.show(panels, { ...how, looks: new Map([[row.key, look]]), version: row.version });
+    const withAll = { ...row, media: [...detail.media.keys()] };
+    media.show(detail.media, [withAll], new Map([[row.key, look]]));
   }
 
   return {
