@@ -14,7 +14,7 @@ from mlmetrics._core.point_writer import RecentOutput
 from mlmetrics._core.ranks import Group
 from mlmetrics._core.recording import Recording
 from mlmetrics._journal import files
-from mlmetrics._journal.histories import pairs_in, read_histories
+from mlmetrics._journal.histories import JournalHistories, pairs_in, read_histories
 from mlmetrics._journal.reader import scan
 from mlmetrics._model import Point
 from mlmetrics._model.history import History
@@ -41,6 +41,8 @@ def start_over(run: LiveRun, step: int, since: float, names: Collection[str]) ->
     past = resume.read_past(journal.state)
     others = [n for n, s in past.run.metrics.items() if n not in names and s.timestamp < since]
     kept = resume.read_past(journal.state, others).histories
+    reading = JournalHistories(journal.state, journal.state.offsets(), past.run.attempts)
+    media = reading.media_notes(None, False) if past.run.media else []
     old = journal.writer
     journal.begin_attempt({})
     run.writer.redirect(journal.writer)
@@ -56,6 +58,10 @@ def start_over(run: LiveRun, step: int, since: float, names: Collection[str]) ->
     # An attempt supersedes all names alike, so what must stay is written again.
     for name, history in kept.items():
         run.writer.copy_points(name, (point for point in history if point.step > step))
+    recent = {note["name"] for note in media if note["time"] >= since}
+    for note in media:
+        if note["step"] > step and note["name"] not in recent:
+            run.writer.note("media", **note)
     run.resumption.begin_again(step)
 
 

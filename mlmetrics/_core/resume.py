@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mlmetrics._core.backend import Backend
 from mlmetrics._core.config import Settings
 from mlmetrics._core.point_writer import PointWriter
+from mlmetrics._journal import items
 from mlmetrics._journal.histories import read_histories
 from mlmetrics._journal.recovery import points_so_far
 from mlmetrics._journal.state import JournalState
@@ -191,6 +192,8 @@ class Resumption:
         steps = {name: summary.step for name, summary in past.run.metrics.items()}
         writer.fork_step = past.run.parent.step if past.run.parent else 0
         writer.continue_from(steps, set(past.run.params))
+        tallies = items.remaining(dict(state.description.media), past.run.attempts)
+        writer.media_steps = {name: tally.last_step for name, tally in tallies.items()}
         self._earlier_seconds = past.training_seconds
         if self._earlier is None:
             self._earlier = past.run

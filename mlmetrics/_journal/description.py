@@ -31,6 +31,7 @@ class Description:
     provenance: dict[str, str] | None = None
     health: dict[str, Any] = field(default_factory=dict)  # alerts and spans
     parent: list[Any] | None = None
+    media: dict[str, list[Any]] = field(default_factory=dict)  # Each name's `items.Tally`s.
 
     def apply(self, note: Mapping[str, Any]) -> None:
         kind = note["type"]

@@ -9,6 +9,7 @@ from typing import Any
 
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
+from mlmetrics._journal import items
 from mlmetrics._journal.histories import pairs_in
 from mlmetrics._journal.reader import POINTS_PER_NAME, Block
 from mlmetrics._journal.recovery import Recovery
@@ -87,7 +88,8 @@ class JournalFeed(PersistentFeed[Offsets]):
         step = _resume_step(blocks)
         if (found := self._unannounced_step(attempt)) is not None:
             step, position[_ANNOUNCED] = found, [attempt, found]
-        return Chunk(points, len(points), last, True, attempt, step, lost), position, [span]
+        chunk = Chunk(points, len(points), last, True, attempt, step, lost)
+        return self._with_media(chunk, blocks), position, [span]
 
     def _unannounced_step(self, number: int) -> int | None:
         """A resume step that has no note, since the attempt's points or another disk gave it."""
@@ -120,7 +122,16 @@ class JournalFeed(PersistentFeed[Offsets]):
                 parts.append([pair for block in found for pair in pairs_in(block, file.names)])
                 blocks, attempt = blocks + found, file.attempt
         points, last = _merged(parts), not self._ahead(self._polled)
-        return Chunk(points, len(points), last, True, attempt, _resume_step(blocks))
+        chunk = Chunk(points, len(points), last, True, attempt, _resume_step(blocks))
+        return self._with_media(chunk, blocks)
+
+    def _with_media(self, chunk: Chunk, blocks: list[Block]) -> Chunk:
+        if not self._state.description.media:
+            return chunk
+        from mlmetrics.media._stored import entries_in
+
+        notes = (note for block in blocks for note in items.notes_in(block))
+        return chunk._replace(media=list(entries_in(notes, self._state.directory)))
 
     def _count_new(self) -> int:
         return self._points_in(self._ahead(list(self._state.files.values())))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import groupby
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any
 
-from mlmetrics._journal import format
+from mlmetrics._journal import format, items
 from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._journal.tables import points_of, single_points, tables_in
@@ -25,6 +25,9 @@ from mlmetrics._model.history import (
     from_numpy,
     take_rows,
 )
+
+if TYPE_CHECKING:
+    from mlmetrics.media._stored import Entry
 
 Chunk = Mapping[str, History]
 
@@ -44,6 +47,34 @@ class JournalHistories:
         known = self._state.totals().metrics
         counts = {n: known[n].points for n in (known if names is None else names) if n in known}
         return joined(self.chunks(names, superseded=superseded), counts)
+
+    def media(self, names: Collection[str] | None, superseded: bool) -> list[Entry]:
+        from mlmetrics.media._stored import entries_in
+
+        return list(entries_in(self.media_notes(names, superseded), self._state.directory))
+
+    def media_notes(self, names: Collection[str] | None, superseded: bool) -> list[dict[str, Any]]:
+        """In the order logged. Those of an attempt's several processes are merged by time."""
+        wanted, found = None if names is None else set(names), []
+        for number, group in groupby(self._all_media_notes, itemgetter(0)):
+            limit_of = cache(partial(items.cutoff_of, () if superseded else self._attempts, number))
+            for _, note in group:
+                if wanted is None or note["name"] in wanted:
+                    limit = limit_of(note["name"])
+                    found += [note] if limit is None or note["step"] <= limit else []
+        return found
+
+    @cached_property
+    def _all_media_notes(self) -> list[tuple[int, dict[str, Any]]]:
+        """Each with its attempt. They are kept, since finding them takes reading every record."""
+        found: list[tuple[int, dict[str, Any]]] = []
+        for number, group in groupby(self._offsets, attrgetter("attempt")):
+            files = [
+                [n for b in self._state.blocks(file, 0, 4 * BLOCK) for n in items.notes_in(b)]
+                for file in group
+            ]
+            found += ((number, note) for note in heapq.merge(*files, key=itemgetter("time")))
+        return found
 
     def extends(self, earlier: JournalHistories) -> bool:
         """Whether this has all the points of an earlier reading, and any others after them."""

@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from mlmetrics._journal import files, format
+from mlmetrics._journal import files, format, items
 from mlmetrics._journal.checkpoint import Checkpoint, FileProgress
 from mlmetrics._journal.folding import digests_in, merged
 from mlmetrics._journal.reader import BLOCK, Block, ReadAt, bytes_for, scan
@@ -94,6 +94,7 @@ class JournalState:
                 totals=totals if totals.facts else None,
                 **given,
                 **self.description.fields(numbers),
+                **items.fields_of(self.description.media, totals.attempts),
             )
 
     def is_running(self) -> bool:
@@ -151,6 +152,10 @@ class JournalState:
             store(self.directory / files.CHECKPOINT, content)
 
     def apply(self, number: int, note: Mapping[str, Any]) -> None:
+        if note["type"] == "media":
+            tallies, name = self.description.media, str(note["name"])
+            tallies[name] = items.counted(tallies.get(name, ()), number, note)
+            return
         self._totals = None
         if note["type"] != "param":
             self._modes = None

@@ -116,7 +116,7 @@ class Histogram(Media[Distribution]):
             raise Unusable("bins", f"bins must be 1 to {MAX_BINS:,}, not {short_repr(bins)}")
         if not hasattr(values, "shape"):
             floats = list(_flat(values))
-            if len(floats) < _FEWEST_COPIED or "numpy" not in sys.modules:
+            if len(floats) < _FEWEST_COPIED or not sys.modules.get("numpy"):
                 return Ready(of_floats(floats, bins))
             values = floats
         elif hasattr(values, "compressed"):  # a masked array

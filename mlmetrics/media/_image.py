@@ -123,7 +123,7 @@ class Image(Media[bytes]):
             value_range = tuple(map(float, value_range))
             if len(value_range) != 2 or not 0 < value_range[1] - value_range[0] < math.inf:
                 raise Unusable("range", "value_range must be the values of black and white, rising")
-        if isinstance(source, list | tuple):
+        if isinstance(source, list | tuple) and not any(type(row) is list for row in source):
             source = [_arrays.on_host(_arrays.plain_tensor(each)) for each in source]
             if len({each.shape for each in source}) > 1:
                 raise Unusable("shape", "its images differ in size; log a list of Image instead")

@@ -67,10 +67,10 @@ class Entry(NamedTuple):
 
 
 def entries_in(notes: Iterable[Mapping[str, Any]], run: Path | None) -> Iterator[Entry]:
-    """The items among the notes of the journal in the folder `run`."""
+    """The items in these `media` notes of the journal in the folder `run`."""
     for note in notes:
         with suppress(*MALFORMED):
-            if note["type"] == "media" and note["kind"] in KINDS:
+            if note["kind"] in KINDS:
                 if "file" in note:
                     read = partial(_read_file, run, note["file"])
                 else:

@@ -206,7 +206,7 @@ class DirectoryReader(Reader):
         load = JournalHistories(state, offsets, run.attempts)
         # A free lock proves nothing about a run on another host, or one that has just resumed.
         alive = held or (files.is_held(directory) if about.host == files.host() else None)
-        view = view_of(run, load, alive=alive)
+        view = view_of(run, load, alive=alive, media=load.media)
         if view.state != "running":
             state.report_torn_tails()
         return Found(directory, view, state, offsets)

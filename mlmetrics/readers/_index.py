@@ -175,7 +175,8 @@ def _view(values: dict[str, Any], load: JournalHistories) -> RunView:
     own["labels"] = values["labels"].copy()
     own["provenance"] = values["provenance"] and values["provenance"].copy()
     own["earlier_params"] = {number: _copied(each) for number, each in values["earlier_params"]}
-    own["loader"] = HistoryLoader(load)
+    own["loader"] = HistoryLoader(load, None, load.media)
+    own["media"] = values["media"].copy()
     return _made(RunView, own)
 
 
