@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from mlmetrics._delivery.lookup import Lineage
 from mlmetrics._model import Point, RunInfo
+
+if TYPE_CHECKING:
+    from mlmetrics.media._stored import Entry
 
 
 class Chunk(NamedTuple):
@@ -20,6 +23,7 @@ class Chunk(NamedTuple):
     resume_step: int | None = None  # Earlier attempts' points beyond this step are now superseded.
     lost: int = 0  # Points that the source no longer has.
     resent: bool = False  # Whether the sink has refused these points before.
+    media: Sequence[Entry] = ()  # Those that were logged among the points.
 
 
 class Feed(Protocol):

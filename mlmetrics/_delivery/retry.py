@@ -6,7 +6,7 @@ import re
 import time
 
 from mlmetrics._util.errors import ServerError
-from mlmetrics._util.log import logger, without_credentials
+from mlmetrics._util.log import WarnOnce, logger, without_credentials
 from mlmetrics.sinks._base import NotYet, Rejected, RetryLater
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 15.0
@@ -57,6 +57,7 @@ class OutageReporter:
         self._name = name
         self._reported: dict[object, float] = {}
         self._in_outage = False
+        self._once = WarnOnce()
         self.last_error: str | None = None
         self.last_cause: BaseException | None = None  # What that error was raised from.
         # When the sink last took or refused a batch, and last failed, on the monotonic clock.
@@ -77,6 +78,12 @@ class OutageReporter:
             self._reported[cause], self._in_outage = now, True
             what = "Reading a run for the sink" if reading else "The sink"
             logger.warning("%s %s failed: %s. %s", what, self._name, text, consequence)
+
+    def cannot_hold(self, kind: str) -> None:
+        """Say once that the sink does not get this kind of media."""
+        what = {"text": "text", "histogram": "histograms' buckets"}.get(kind, f"{kind}s")
+        message = f"The sink {self._name} cannot hold {what}, which mlmetrics ui still shows."
+        self._once.warn(kind, message)
 
     def recovered(self) -> None:
         if self._in_outage:

@@ -29,6 +29,7 @@ from mlmetrics.sinks._base import (
     SeriesSink,
     destination_of,
     login_of,
+    media_kinds_of,
     open_copy,
 )
 from mlmetrics.sinks._registry import parse_spec
@@ -198,6 +199,8 @@ class SinkSender:
         while not self._abandoned:
             run = self._latest() if self._live else run
             chunk = self._feed.take(self.sink.max_batch_points)
+            held = media_kinds_of(self.sink)
+            chunk = chunk._replace(media=[each for each in chunk.media if each.kind in held])
             changed = chunk.changed or run.state != self._feed.sent_state or self._end_first
             if _has_content(chunk) or (chunk.last and (changed or self._heartbeat.is_due(run))):
                 if self._check_store(run):
@@ -248,6 +251,8 @@ class SinkSender:
         run = self._feed.poll()
         self._run = run if self._live else None
         self.seen_state = run.state
+        for kind in sorted({*run.media.values()}.difference(media_kinds_of(self.sink))):
+            self.outages.cannot_hold(kind)
         if self._live and self._backlog.keeps_growing(pending := self._feed.pending()):
             self._once.warn(
                 "behind",
@@ -285,6 +290,7 @@ class SinkSender:
             resume_step=chunk.resume_step,
             resent=chunk.resent,
             more=not chunk.last,
+            media=chunk.media,
         )
 
     def _send(self, batch: Batch, chunk: Chunk) -> None:
@@ -367,4 +373,4 @@ class SinkSender:
 
 
 def _has_content(chunk: Chunk) -> bool:
-    return bool(chunk.points) or chunk.resume_step is not None
+    return bool(chunk.points or chunk.media) or chunk.resume_step is not None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, islice
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlmetrics._delivery.cursor import CursorFile, PersistentFeed, Span
 from mlmetrics._delivery.feed import Chunk
@@ -18,6 +18,9 @@ from mlmetrics._formats.tensorboard.logdir import LogdirSnapshot
 from mlmetrics._formats.tensorboard.scan import MARGIN, Block, Scanner
 from mlmetrics._model import RunInfo
 from mlmetrics._model.history import History, Pairs, extend_history, take_rows
+
+if TYPE_CHECKING:
+    from mlmetrics.media._stored import Entry
 
 # A scalar takes about this many bytes.
 _RECORD = 48
@@ -97,11 +100,12 @@ class EventFeed(PersistentFeed[_Progress]):
         folders = groupby(_ahead(ready, progress), attrgetter("folder"))
         queues = [deque(files) for _, files in islice(folders, _MAX_MERGED_FOLDERS)]
         parts: list[tuple[str, History]] = []
+        media: list[Entry] = []
         for queue in queues:
             left = max_points * _RECORD // len(queues) or 1
             while queue and left > 0 and progress.resume_step is None:
                 start = _reached(queue[0], progress)[0].offset
-                parts += self._advance(snapshot, queue[0], max(left, 1024), progress, spans)
+                parts += self._advance(snapshot, queue[0], max(left, 1024), progress, spans, media)
                 # A block stops a little short of its size.
                 left -= max(_reached(queue[0], progress)[0].offset - start, 0) + MARGIN
                 if not _ahead([queue[0]], progress):
@@ -114,7 +118,8 @@ class EventFeed(PersistentFeed[_Progress]):
                 progress.attempt += 1
         last = not _ahead(ready, progress) and progress.resume_step is None
         points = _in_order(parts)
-        return Chunk(points, len(points), last, bool(queues), attempt, resume_step), progress, spans
+        chunk = Chunk(points, len(points), last, bool(queues), attempt, resume_step, media=media)
+        return chunk, progress, spans
 
     def _advance(
         self,
@@ -123,8 +128,9 @@ class EventFeed(PersistentFeed[_Progress]):
         size: int,
         progress: _Progress,
         spans: list[Span],
+        media: list[Entry],
     ) -> list[tuple[str, History]]:
-        """Read the next block of a file, and note it in `progress` and `spans`."""
+        """Read the next block of a file, and note it in `progress`, `spans` and `media`."""
         end = file.position.offset
         position, passed = _reached(file, progress)
         if (scanner := self._scanners.get(file.name)) is None:
@@ -138,6 +144,8 @@ class EventFeed(PersistentFeed[_Progress]):
             blocks = scanner.blocks(Window(read, end, size), position.offset)
             block = next(blocks, Block(end, file.position.tail_bytes))
         parts = list(snapshot.named(file, block))
+        for record in filter(file.spares, block.media):
+            media += snapshot.entries(file, record)
         count = sum(len(history) for _, history in parts)
         after = Position(block.end, file.position.head, block.tail_bytes)
         progress.positions[file.name] = after, passed + count

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from mlmetrics._model import Point, RunInfo
+from mlmetrics._util.plain import INTERNAL
 
 if TYPE_CHECKING:
+    from mlmetrics.media._stored import Entry
     from mlmetrics.sinks._store import Store
 
 
@@ -27,6 +29,8 @@ class Batch:
     resent: bool = field(default=False, repr=False)
     #: Whether another batch follows at once.
     more: bool = field(default=False, repr=False)
+    # The new items of the kinds that the sink holds.
+    media: Sequence[Entry] = field(default=(), repr=False, metadata=INTERNAL)
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class BaseSink:
     is_pull = False
     # The environment variables of a built-in kind, so that `doctor` can tell a misspelt one.
     _variables: tuple[str, ...] = ()
+    # The kinds of media that it stores.
+    _media_kinds: tuple[str, ...] = ()
     # Of an opened copy, if its destination can be asked what it has of the run.
     _store: Store | None = None
     # Identifies the destination, if a later run may send there what an earlier one has left.
@@ -172,6 +178,10 @@ def from_target(kind: type[BaseSink], target: str | None) -> BaseSink:
 
 def variables_read_by(kind: type[BaseSink]) -> tuple[str, ...]:
     return kind._variables
+
+
+def media_kinds_of(sink: BaseSink) -> tuple[str, ...]:
+    return sink._media_kinds
 
 
 def destination_of(sink: BaseSink) -> str | None:

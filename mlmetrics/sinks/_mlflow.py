@@ -7,20 +7,22 @@ import hashlib
 import json
 import math
 import re
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
 from mlmetrics._net.mlflow import Address
 from mlmetrics._util.env import env
-from mlmetrics._util.log import optional, without_credentials
+from mlmetrics._util.log import WarnOnce, optional, without_credentials
 from mlmetrics._util.versions import LOWEST_MLFLOW, warn_if_below
-from mlmetrics.sinks._base import BaseSink, Batch, Finding, Rejected, RetryLater
+from mlmetrics.sinks._base import BaseSink, Batch, Finding, MoreToSend, Rejected, RetryLater
 from mlmetrics.sinks._checks import unreachable, writable
 from mlmetrics.sinks._mlflow_keys import LONGEST_KEY, Keys
 from mlmetrics.sinks._text import distinct
@@ -39,15 +41,19 @@ NATIVE_TAGS = {
     "commit": "mlflow.source.git.commit",
 }
 PARENT_TAG = "mlflow.parentRunId"
+_TABLES_TAG = "mlflow.loggedArtifacts"
+_MEDIA_TRIES = 3
 
 # For each active MLflow run, the job and id of the first run of this process that joined it.
 _joiners: dict[str, tuple[str, str]] = {}
+_once = WarnOnce()
 
 
 class MLflow(BaseSink):
     """A sink that mirrors each run in an MLflow run."""
 
     max_parallel_runs = 4
+    _media_kinds = ("image", "text", "table")
 
     # The MLflow run that this run goes to, once known, and whether someone else started it.
     _id: str | None = None
@@ -64,7 +70,9 @@ class MLflow(BaseSink):
     _keeps_files: bool | None = None
     # The batch under way, and how many of its points have arrived.
     _batch: Batch | None = None
-    _sent = 0
+    _sent = _media_sent = 0
+    # How often in a row the store of artifacts has failed.
+    _media_failures = 0
     # Whether MLflow may have some of the rest too: a file store keeps part of what it refuses.
     _is_unsure = False
 
@@ -107,6 +115,8 @@ class MLflow(BaseSink):
             self._send_points(batch)
             self._send_params(batch.run)
             self._send_parent(batch.run)
+            if batch.media:
+                self._send_media(batch, timeout)
             self._send_status(batch.run)
         except self._mlflow.exceptions.MlflowException as error:
             self._status = None
@@ -214,6 +224,7 @@ class MLflow(BaseSink):
     def _send_points(self, batch: Batch) -> None:
         if batch is not self._batch:
             self._batch, self._sent, self._is_unsure = batch, 0, batch.resent
+            self._media_sent = 0
         metric, key = self._mlflow.entities.Metric, self._keys["metrics"].of
         metrics = [
             metric(key(name), point.value, _milliseconds(point.timestamp), point.step)
@@ -226,6 +237,46 @@ class MLflow(BaseSink):
             if new := [each for each in part if not _take(stored, each)] if stored else part:
                 self._log_metrics(new)
             self._sent += len(part)
+
+    def _send_media(self, batch: Batch, timeout: float) -> None:
+        from mlmetrics.media._stored import readable
+        from mlmetrics.sinks._mlflow_media import artifacts
+
+        deadline = time.monotonic() + timeout
+        for entry in batch.media[self._media_sent :]:
+            if time.monotonic() > deadline:
+                raise MoreToSend("it is taking the run's media")
+            try:
+                for _, value in readable([entry]):
+                    files = dict(artifacts(entry, value, _milliseconds(entry.timestamp)))
+                    self._upload(entry.kind, files)
+            except Exception as error:  # Each store of artifacts has errors of its own.
+                self._check_server(timeout)
+                self._media_failures += 1
+                if self._media_failures < _MEDIA_TRIES:
+                    raise
+                # Artifacts often need other rights than metrics, which must not wait for them.
+                reason = without_credentials(str(error))[:300]
+                _once.warn(
+                    self.spec, f"The sink {self} cannot store media, and goes on without: {reason}"
+                )
+                return
+            self._media_sent, self._media_failures = self._media_sent + 1, 0
+
+    def _upload(self, kind: str, files: Mapping[str, bytes]) -> None:
+        """Store an item's files, and set the tags by which MLflow's pages find them."""
+        with tempfile.TemporaryDirectory(prefix="mlmetrics-") as folder:
+            for name, content in files.items():
+                (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            self._client.log_artifacts(self._id, folder)
+        tags = {"mlflow.loggedImages": "True"} if kind == "image" else {}
+        if kind == "table":
+            listed = json.loads(self._tags.get(_TABLES_TAG, "[]"))
+            new = {"path": next(iter(files)), "type": "table"}
+            if new not in listed and len(text := json.dumps([*listed, new])) <= _TAG:
+                tags[_TABLES_TAG] = text
+        self._send_texts("tags", self._mlflow.entities.RunTag, tags, self._tags)
 
     def _stored(self, metrics: Sequence[Any]) -> Counter[object]:
         """MLflow's points under the keys of these metrics."""

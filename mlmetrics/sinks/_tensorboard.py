@@ -24,6 +24,8 @@ from mlmetrics.sinks._checks import writable
 class TensorBoard(BaseSink):
     """A sink that writes TensorBoard event files."""
 
+    _media_kinds = ("histogram", "image", "text")
+
     def __init__(self, target: str | None) -> None:
         if not target or is_url(target):
             raise ValueError("give a local directory, as in tensorboard=logs")
@@ -61,18 +63,22 @@ class TensorBoard(BaseSink):
         described = json.dumps(description.encode(run), ensure_ascii=False)
         checksum = [] if described == "{}" else [crc32(described.encode(errors="replace"))]
         ending = [run.state, run.end_time, *checksum] if run.state in ENDED else None
-        if ending and ending == self._ending and not batch.points and batch.resume_step is None:
+        if (
+            ending
+            and ending == self._ending
+            and not (batch.points or batch.media)
+            and batch.resume_step is None
+        ):
             return
         if self._path is None or not self._path.exists():
             self._path = _new_file(self._folder(run))
             self._size, self._params, self._described = 0, {}, "{}"
-        content = b"".join(self._records(batch, described))
         with self._path.open("r+b") as file:
             # A retry writes the same bytes over whatever part of them got there.
             file.seek(self._size)
-            file.write(content)
-            file.truncate()
-        self._sizes[self._path.name] = self._size = self._size + len(content)
+            file.writelines(self._records(batch, described))
+            size = file.truncate()
+        self._sizes[self._path.name] = self._size = size
         self._params, self._described, self._ending = run.params, described, ending
 
     def _records(self, batch: Batch, described: str) -> Iterator[bytes]:
@@ -90,6 +96,10 @@ class TensorBoard(BaseSink):
             yield encode.description(now, described)
         for name, point in batch.points:
             yield encode.scalar(name, point)
+        if batch.media:
+            from mlmetrics._formats.tensorboard import media
+
+            yield from media.events(batch.media)
         if run.state in ENDED:
             yield encode.session(run.end_time or now, 0, schema.STOP, run.state)
 

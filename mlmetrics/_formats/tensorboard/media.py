@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 
 from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._formats.tensorboard.framing import Window
@@ -19,7 +19,7 @@ from mlmetrics.media import Histogram, Image
 from mlmetrics.media._histogram import of_bins
 from mlmetrics.media._image import format_of
 from mlmetrics.media._reduce import Distribution
-from mlmetrics.media._stored import Damaged, Entry
+from mlmetrics.media._stored import Damaged, Entry, readable
 from mlmetrics.media._value import MAX_BYTES, encoded, restored
 
 _Span = tuple[int, int]
@@ -33,8 +33,12 @@ def entries(storage: Storage, path: str, name: str, record: MediaRecord) -> Iter
         yield Entry(name, value.kind, record.step, record.time, read, value.caption)
 
 
-def event(entry: Entry, value: object) -> bytes:
-    """The record of a histogram, an image or a text, in the form that most tools read."""
+def events(items: Iterable[Entry]) -> Iterator[bytes]:
+    """The record of each histogram, image and text, in the form that most tools read."""
+    return starmap(_event, readable(items))
+
+
+def _event(entry: Entry, value: object) -> bytes:
     if isinstance(value, Histogram):
         content = _histogram_proto(value)
     elif isinstance(value, Image):
