@@ -46,7 +46,11 @@ def disk(monkeypatch):
 
 @pytest.mark.parametrize("defer", [False, True])
 def test_each_kind_is_read_as_it_was_at_the_call(defer, disk):
-    values, pixels, rows = np.arange(50_000.0), np.ones((8, 8)), [[1.5, picture(3)], [math.nan, None]]
+    values, pixels, rows = (
+        np.arange(50_000.0),
+        np.ones((8, 8)),
+        [[1.5, picture(3)], [math.nan, None]],
+    )
     with mlmetrics.init("job", "r", defer=defer):
         image = Image(pixels, caption="white")
         logged = {"image": image, "val": {"h": Histogram(values)}, "table": Table(rows)}
@@ -172,7 +176,9 @@ def test_equal_content_is_stored_once_and_a_run_can_be_moved_pickled_and_cleaned
     pickled = pickle.dumps(mlmetrics.read("moved").run("r"))
     cli("clean", "moved", "--run", "r", "--yes")
     assert not Path("moved/job").exists()
-    assert [point.value for point in pickle.loads(pickled).media_history("copy")] == [picture(9)] * 5
+    assert [point.value for point in pickle.loads(pickled).media_history("copy")] == [
+        picture(9)
+    ] * 5
 
 
 def test_a_missing_or_damaged_file_costs_only_itself(warnings_):
@@ -197,7 +203,9 @@ def test_a_note_cannot_name_a_file_outside_the_folder():
         name = _stored.file_name("text", b"private")
         Path(".mlmetrics/job/r", name).write_bytes(b"private")
         FOLDER.mkdir()
-        live_of(run).writer.note("media", name="t", kind="text", step=1, time=1.0, file=f"../{name}")
+        live_of(run).writer.note(
+            "media", name="t", kind="text", step=1, time=1.0, file=f"../{name}"
+        )
     assert read("t") == []
 
 

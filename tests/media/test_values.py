@@ -160,7 +160,10 @@ def test_each_form_gives_the_same_table():
     ):
         assert (table.columns, table.rows) == (["word", "loss"], [["a", 0.5], ["b", 2]])
     assert Table(np.eye(2)).rows == [[1, 0], [0, 1]]
-    assert Table(columns=["a"]).rows == [] and Table([{"a": 1}, {"b": [2]}]).rows[1] == [None, "[2]"]
+    assert Table(columns=["a"]).rows == [] and Table([{"a": 1}, {"b": [2]}]).rows[1] == [
+        None,
+        "[2]",
+    ]
     dates = pandas.DataFrame({"day": pandas.to_datetime(["2025-01-02", None])})
     assert Table(dates).rows == [["2025-01-02 00:00:00"], [None]]
 
