@@ -189,6 +189,9 @@ class _NumpySplitter:
         # A record is a time, a value, a step, and a tag with a checksum.
         words = numpy.frombuffer(records, "<i8").astype("i8", copy=False).reshape(-1, 4)
         tags = words[:, 3].astype("u4")
+        if turn := self._turn(words, tags):
+            rows = ((number, words[first :: len(turn)]) for first, number in enumerate(turn))
+            return {number: _history_of(own) for number, own in rows if number in names}
         kinds, numbers = (tags >> 24).astype("u1"), tags.astype("u2")
         kept = (kinds == format.POINT) | (kinds == format.POINT_AND_MORE)
         kept &= numbers == next(iter(names)) if len(names) == 1 else self._is_wanted.take(numbers)
@@ -201,7 +204,24 @@ class _NumpySplitter:
             words, numbers = words.take(rows, axis=0), numbers[rows]
         if not len(numbers):
             return {}
-        points = from_numpy((words[:, 2], words[:, 1].view("d"), words[:, 0].view("d")))
+        points = _history_of(words)
         starts = [0, *(numpy.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
         parts = zip(numbers[starts].tolist(), starts, [*starts[1:], None], strict=True)
         return {number: points[start:stop] for number, start, stop in parts}
+
+    def _turn(self, words: Any, tags: Any) -> list[int]:
+        """The names' numbers, if all records are points that count, of the same names in turn.
+
+        Most loops log so, and then no record has to be moved.
+        """
+        period = int((tags[1:] == tags[0]).argmax()) + 1 if len(tags) > 1 else 1
+        if not (tags[period:] == tags[:-period]).all():
+            return []
+        kinds, numbers = (tags[:period] >> 24).tolist(), tags[:period].astype("u2").tolist()
+        are_points = set(kinds) <= {format.POINT, format.POINT_AND_MORE}
+        all_count = self._limit is None or words[:, 2].max() <= self._limit
+        return numbers if are_points and all_count and len(set(numbers)) == period else []
+
+
+def _history_of(words: Any) -> History:
+    return from_numpy((words[:, 2], words[:, 1].view("d"), words[:, 0].view("d")))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, pairwise
-from typing import Any
+from itertools import accumulate, chain, pairwise
+from typing import Any, TypeVar
 
 from mlmetrics._model.columns import numpy_for
 from mlmetrics._model.history import History, columns_of, extend_history, from_numpy, take_rows
+
+_Key = TypeVar("_Key")
 
 
 def within(history: History, start: float | None, stop: float | None) -> History:
@@ -55,19 +57,42 @@ def joined(
     for chunk in chunks:
         for name, part in chunk.items():
             if name not in wholes:
-                wholes[name] = _Joined(counts.get(name, 0))
+                wholes[name] = _Joined(_room(counts.get(name, 0)))
             wholes[name].add(part)
     return {name: whole.history() for name, whole in wholes.items()}
+
+
+def _room(count: int) -> list[Any]:
+    numpy = numpy_for(count)
+    return [numpy.empty(count, code) for code in "qdd"] if numpy else []
+
+
+def stacked(
+    numpy: Any, parts: Iterable[tuple[_Key, History]], counts: Mapping[_Key, int]
+) -> tuple[list[int], list[Any]]:
+    """The lengths of whole histories, and their columns end to end, in the order of `counts`.
+
+    That has the lengths to expect. If they are right, each point is copied only once.
+    """
+    bounds = [0, *accumulate(counts.values())]
+    columns = [numpy.empty(bounds[-1], code) for code in "qdd"]
+    rooms = ([column[start:stop] for column in columns] for start, stop in pairwise(bounds))
+    wholes = dict(zip(counts, map(_Joined, rooms), strict=True))
+    for key, part in parts:
+        wholes[key].add(part)
+    histories = [whole.history() for whole in wholes.values()]
+    if (lengths := list(map(len, histories))) != list(counts.values()):
+        each = zip(*(history.to_numpy() for history in histories), strict=True)
+        columns = list(map(numpy.concatenate, each))
+    return lengths, columns
 
 
 class _Joined:
     """Parts copied into arrays that were made once, for as long as they fit."""
 
-    def __init__(self, count: int) -> None:
-        numpy = numpy_for(count)
-        self._room, self._used = count if numpy else 0, 0
-        self._columns = [numpy.empty(count, code) for code in "qdd"] if numpy else []
-        self._grown = None if numpy else History()
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self._columns, self._room, self._used = columns, len(columns[0]) if columns else 0, 0
+        self._grown = None if columns else History()
 
     def add(self, part: History) -> None:
         stop = self._used + len(part)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType
 from typing import Any
 
 from mlmetrics._formats import description
 from mlmetrics._model import RunInfo
+from mlmetrics._model.arrays import stacked
 from mlmetrics._model.history import History
 from mlmetrics._model.outcome import outcome_of
 from mlmetrics._util.format import param
 from mlmetrics._util.log import optional
 
 TIMES = ("start_time", "end_time")
-# A history, after the texts that say whose it is.
-Series = tuple[tuple[str, ...], History]
+# The texts that say whose a history is, and a part of that history after them.
+Key = tuple[str, ...]
+Series = tuple[Key, History]
 
 _LAST_SECOND = 2**63 // 10**9  # That nanoseconds in an int64 can hold.
 _PART = 1 << 15
@@ -84,23 +86,17 @@ def _share_a_type(values: Sequence[Any]) -> bool:
     return len(kinds) < 2 and kinds <= {bool, float, str}
 
 
-def points_frame(keys: Sequence[str], series: Iterable[Series]) -> Any:
-    """A row for each point. Each series has a text for each of `keys`, and those are categories."""
+def points_frame(keys: Sequence[str], counts: Mapping[Key, int], parts: Iterable[Series]) -> Any:
+    """A row for each point. `keys` name the columns that say whose it is, which are categories.
+
+    `counts` has the histories in order, each with the length to expect of its `parts`.
+    """
     pandas = optional("pandas", "pandas", "A DataFrame")
     import numpy
 
-    texts, parts = [], [History().to_numpy()]
-    for key, history in series:
-        texts.append(key)
-        parts.append(history.to_numpy())
-        del history
-    counts = [len(part[0]) for part in parts[1:]]
-    # Each column's parts are let go once they are copied, which halves the peak memory.
-    columns = list(zip(*parts, strict=True))
-    del parts
-    steps, values, times = (numpy.concatenate(columns.pop(0)) for _ in range(3))
+    lengths, (steps, values, times) = stacked(numpy, parts, counts)
     table = {
-        name: pandas.Categorical([key[index] for key in texts]).repeat(counts)
+        name: pandas.Categorical([key[index] for key in counts]).repeat(lengths)
         for index, name in enumerate(keys)
     }
     table |= {"step": steps, "value": values, "timestamp": _as_datetimes(pandas, times)}
@@ -108,13 +104,12 @@ def points_frame(keys: Sequence[str], series: Iterable[Series]) -> Any:
 
 
 def _as_datetimes(pandas: Any, seconds: Any) -> Any:
-    """`pandas.to_datetime` in place, and many times faster."""
+    """`pandas.to_datetime` in place, to the microsecond, and many times faster."""
     if not (len(seconds) and seconds.min() >= 0 and seconds.max() < _LAST_SECOND):
         return pandas.to_datetime(seconds, unit="s", utc=True)
     nanoseconds = seconds.view("int64")
     for start in range(0, len(seconds), _PART):
-        part = seconds[start : start + _PART]
-        whole = part.astype("int64")
-        fraction = ((part - whole) * 1e9).round().astype("int64")
-        nanoseconds[start : start + _PART] = whole * 10**9 + fraction
+        part = nanoseconds[start : start + _PART]
+        part[:] = seconds[start : start + _PART] * 1e6 + 0.5
+        part *= 1000
     return pandas.DatetimeIndex(nanoseconds, dtype="datetime64[ns, UTC]", copy=False)

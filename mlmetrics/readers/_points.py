@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from mlmetrics._model.history import History
 from mlmetrics._model.names import chosen
 from mlmetrics._util.log import optional
 from mlmetrics.readers._frames import Series, points_frame
-from mlmetrics.readers._view import RunView, chunks
+from mlmetrics.readers._view import RunView, chunks, counted_parts
 
 _KEYS = ("job", "run_id", "metric")
 # What bounds the memory of writing a file: the points, and the pieces of histories that hold them.
@@ -22,15 +23,11 @@ _MAGIC = b"PAR1"
 def frame_of_runs(runs: Sequence[RunView], metrics: str | Iterable[str] | None) -> Any:
     """Each run's metrics by name, and each metric's points in the order logged."""
     known = sorted({name for run in runs for name in run.metrics})
-    names = None if metrics is None else chosen("metric", metrics, known, strict=bool(runs))
-
-    def series() -> Iterator[Series]:
-        for run in runs:
-            if names is None or not run.metrics.keys().isdisjoint(names):
-                histories = run.loader.load(names, False)
-                yield from (((run.job, run.run_id, n), histories[n]) for n in sorted(histories))
-
-    return points_frame(_KEYS, series())
+    names = None if metrics is None else set(chosen("metric", metrics, known, strict=bool(runs)))
+    wanted = (run for run in runs if names is None or not names.isdisjoint(run.metrics))
+    found = [counted_parts(run, (run.job, run.run_id), names) for run in wanted]
+    counts = {key: count for own, _ in found for key, count in own.items()}
+    return points_frame(_KEYS, counts, chain.from_iterable(parts for _, parts in found))
 
 
 def write_parquet(runs: Sequence[RunView], path: Path) -> int:

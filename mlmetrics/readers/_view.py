@@ -38,7 +38,7 @@ from mlmetrics._util.checks import finite, one_of, whole
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import logger, short_repr
 from mlmetrics._util.plain import INTERNAL
-from mlmetrics.readers._frames import points_frame
+from mlmetrics.readers._frames import Key, Series, points_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -183,8 +183,7 @@ class RunView(RunInfo):
 
     def to_pandas(self, *, superseded: bool = False) -> DataFrame:
         """A row for each point, with the columns metric, step, value and timestamp (UTC)."""
-        held = dict(self.histories(superseded=superseded))
-        return points_frame(["metric"], (((name,), held.pop(name)) for name in sorted(held)))
+        return points_frame(["metric"], *counted_parts(self, (), None, superseded=superseded))
 
     def plot(
         self,
@@ -253,6 +252,21 @@ def chunks(view: RunView, names: Collection[str]) -> Iterator[Histories]:
     if isinstance(load, LoadsInParts):
         return load.chunks(names)
     return iter([load(None if view.metrics.keys() == set(names) else names, False)])
+
+
+def counted_parts(
+    view: RunView, key: Key, names: Collection[str] | None, *, superseded: bool = False
+) -> tuple[dict[Key, int], Iterator[Series]]:
+    """The lengths to expect of the histories, and their parts. Each name comes after `key`."""
+    load = view.loader.load
+    if isinstance(load, LoadsInParts) and not (superseded or view.partial):
+        counts = {n: s.count for n, s in view.metrics.items() if names is None or n in names}
+        found = load.chunks(counts)
+    else:
+        held = load(names, superseded)
+        counts, found = {name: len(history) for name, history in held.items()}, iter([held])
+    parts = (((*key, name), part) for chunk in found for name, part in chunk.items())
+    return {(*key, name): counts[name] for name in sorted(counts)}, parts
 
 
 def downsample(

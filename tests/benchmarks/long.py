@@ -36,6 +36,13 @@ def record(directory, count):
             run.log("loss", math.exp(-5 * step / count) + draw() / 10, step)
 
 
+def record_two(directory, count):
+    with mlmetrics.Run("bench", "long", dir=directory) as run:
+        for step in range(1, count // 2 + 1):
+            run.log("loss", 1 / step, step)
+            run.log("accuracy", step / count, step)
+
+
 def read(directory, call):
     """The CPU seconds of reading the history and making `call` of it, and the bytes a point."""
     import numpy
@@ -98,6 +105,11 @@ def main():
             report(f"{call}() of {POINTS:,} points", now, "s")
             report("  0.1.0, to that", before / now, "times", at_least=5)
             report(f"  memory ({held:.0f} in 0.1.0)", size, "B/point", at_most=48)
+        apart(record_two, work / "two", POINTS // 5)
+        took = min(apart(read, work / "two", "to_pandas")[0] for _ in range(3))
+        report(
+            "to_pandas() of two interleaved metrics", took * 5e9 / POINTS, "ns/point", at_most=35
+        )
         for name in ("show", "plot"):
             (before, held), (now, size) = beside_the_release(
                 partial(command, name, work / "long"), release

@@ -2,6 +2,8 @@
 
 import math
 import tracemalloc
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -50,6 +52,27 @@ def test_points_has_every_point_that_counts(reader):
     for wrong in ({"metrics": "lss"}, {"job": "swep"}):
         with pytest.raises(KeyError):
             reader.points(**wrong)
+
+
+@pytest.mark.parametrize("turn", ["ab", "aba", "abb", "a"])
+def test_long_interleaved_metrics_come_apart_also_across_a_resume(turn, monkeypatch):
+    require("pandas")
+    monkeypatch.setattr("mlmetrics._journal.histories.BLOCK", 64)
+    logged = []
+    for resume_step, steps in ((None, range(4000)), (2000, range(2001, 2500))):
+        logged = [point for point in logged if point[1] <= resume_step]
+        with mlmetrics.Run("job", "r", resume_step=resume_step) as run:
+            for step, (place, name) in product(steps, enumerate(turn)):
+                logged.append((name, step, step + place / 4 + len(steps)))
+                run.log(name, logged[-1][2], step)
+    view = mlmetrics.read().run("r")
+    # A summary's count is only a hint of the room that a history needs.
+    miscounted = {
+        n: replace(s, count=s.count + 5 * (-1) ** ord(n)) for n, s in view.metrics.items()
+    }
+    for frame in (view.to_pandas(), replace(view, metrics=miscounted).to_pandas()):
+        found = list(zip(frame["metric"], frame["step"], frame["value"], strict=True))
+        assert found == sorted(logged, key=lambda point: point[0])
 
 
 def test_the_points_load_in_pandas_polars_and_duckdb(reader):
