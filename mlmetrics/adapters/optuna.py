@@ -40,7 +40,8 @@ def trial_run(
 
     The job is the study's name, unless `job=` or MLMETRICS_JOB gives one, and the run id is
     `trial-<number>-<random>`. The trial has both as the user attributes `mlmetrics_job` and
-    `mlmetrics_run_id`. The run's objective is `metric`, in the study's direction.
+    `mlmetrics_run_id`. The run's objective is `metric`, in the study's direction. With an
+    adapter, the value to return is `mlmetrics.read().run(run.run_id).metrics[metric].min`.
 
     A thread that the block starts logs to its run. With several trials open at once, Python does
     not tell which has started the thread, so call `run.log()` there.

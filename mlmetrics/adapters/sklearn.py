@@ -43,6 +43,12 @@ def log_search(
     or `cross_val_score` returned. Those do not say what was fitted, so give `estimator` or
     `params`. The other arguments are those of `mlmetrics.init`, and apply to every run. The
     job, directory, labels, sinks and params default to the current run's.
+
+    A run's params are the candidate, `fold` (from 0), `estimator` and that one's other settings.
+    An unnamed scorer is `score`, and `{"mse": "neg_mean_squared_error"}` gives `val/neg_mse`. The
+    objective is the scorer of `refit`, else the first. A fit whose scores are all NaN is `failed`.
+    In a halving search the step is the round, earlier rounds' scores are `val/halving/<scorer>`,
+    and an eliminated candidate is `stopped`.
     """
     if "run_id" in init_arguments:
         raise TypeError("log_search makes a run for each fit, so it takes no run_id.")

@@ -166,7 +166,8 @@ class Diverged(_BuiltinRule):
 class Budget(_BuiltinRule):
     """Stops at step `steps`, or after `seconds` of training, whichever comes first.
 
-    Both count over all attempts of a run. The time between attempts is not training.
+    Both count over all attempts of a run. The time between attempts is not training. Without an
+    adapter, the run's step is the greatest last step of any metric.
     """
 
     metric = None
@@ -196,7 +197,7 @@ class MedianStop(_BuiltinRule):
     stops until there are `min_runs` of them, or before step `warmup`. Where runs evaluate at
     different steps, `align="evaluation"` numbers the points from 0 and uses that for the step.
     With `within`, only the runs that have the same values of these params count, as in a sweep
-    over several tasks.
+    over several tasks. After `warmup`, a run that has had no finite value is stopped.
 
     The runs are read in the background, every 5 seconds or less often if that is slow. `init()`
     waits for the first reading, for up to 1 second from a server or 10 from a directory, and so

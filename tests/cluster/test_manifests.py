@@ -1,4 +1,13 @@
-"""The manifests in integrations/deploy, on a real API server. `make test-cluster` runs these."""
+"""The manifests in integrations/deploy, on a real API server. `make test-cluster` runs these.
+
+That needs Linux, `unshare` and `ip`. A custom resource is validated only if its CRD is in the
+folder of `make test-cluster CRDS=FOLDER`, and is otherwise skipped. These have been checked:
+
+- prometheus-operator 0.93: example/prometheus-operator-crd/*_{servicemonitors,prometheusrules}.yaml
+- kubeflow/trainer 8c0f505 (2.3): manifests/base/crds/*_{trainjobs,trainingruntimes}.yaml
+- kubeflow/katib 33c8ff4: manifests/v1beta1/components/crd/experiment.yaml. It has no schema, so
+  tests/legacy checks the Experiments with Katib's Python models.
+"""
 
 import copy
 import json

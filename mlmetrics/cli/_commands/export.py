@@ -6,6 +6,10 @@ examples:
   mlmetrics export logs --to scrape=:9400 --follow
   mlmetrics export http://gateway:9091 --run trial-7 --to katib-push --until-end
 
+Each sink has up to four threads, so a dead one delays no other. While following, a run that has
+passed --where once is sent to its end, and a slow source is asked less often than --interval. From
+Prometheus, the unsent points of up to four runs are held in memory for each sink, 24 bytes each.
+
 The exit status is 1 if anything is left undelivered. While following, SIGTERM or Ctrl-C reads to
 the end and delivers; a second one stops at once.
 """

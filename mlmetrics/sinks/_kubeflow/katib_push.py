@@ -25,7 +25,7 @@ _FIRST, _SECOND = 0x0A, 0x12
 class KatibPush(KatibSink):
     """A sink for Katib's Push collector. `metrics` lists the names or patterns to report.
 
-    The trial is KATIB_TRIAL_NAME, else the run's id.
+    The trial is KATIB_TRIAL_NAME, else the run's id. The connection has no TLS and no proxy.
     """
 
     __module__ = "mlmetrics.sinks"
