@@ -9,6 +9,7 @@ import mlmetrics
 from mlmetrics._util.files import load, store
 from tests.support.cli import cli
 from tests.support.faults import Proxy
+from tests.support.servers import Prometheus, VictoriaMetrics
 
 
 def record(job="job", **options):
@@ -89,3 +90,24 @@ def test_the_first_tenant_takes_over_the_cursor_that_all_once_shared(receiver, m
     for tenant, due in (("a", 0), ("b", 3)):
         monkeypatch.setenv("MLMETRICS_REMOTE_WRITE_HEADERS", f"X-Scope-OrgID={tenant}")
         assert sent(".mlmetrics", receiver) == due
+
+
+def test_a_prometheus_that_was_wiped_gets_everything(tmp_path):
+    record()
+    with Prometheus(tmp_path / "server") as server:
+        export = "export", ".mlmetrics", "--to", f"remote-write={server.url}"
+        cli(*export)
+        assert "Sent 0 points" in cli(*export).err
+        server.stop()
+        shutil.rmtree(server.directory / "data")
+        server.start()
+        assert "Sent 3 points" in cli(*export).err
+        assert list(mlmetrics.read(server.url).run("a").history("loss").values) == [1, 2, 3]
+
+
+def test_a_store_that_shows_points_late_is_not_taken_for_wiped(tmp_path):
+    record()
+    with VictoriaMetrics(tmp_path / "server") as server:
+        export = "export", ".mlmetrics", "--to", f"remote-write={server.url}"
+        cli(*export)
+        assert "Sent 0 points" in cli(*export).err

@@ -41,7 +41,7 @@ from mlmetrics.readers._folder import journals_of
 from mlmetrics.readers._points import write_parquet
 from mlmetrics.readers._several import parts
 from mlmetrics.sinks import _registry
-from mlmetrics.sinks._base import BaseSink
+from mlmetrics.sinks._base import BaseSink, SeriesSink
 from mlmetrics.sinks._kubeflow.selection import KatibSink
 
 if TYPE_CHECKING:
@@ -244,6 +244,7 @@ def _describe(outcome: Outcome, sink: BaseSink) -> str:
         text += f" {outcome.error}. The same command tries again."
     elif sink.saves_cursor and outcome.runs and not outcome.delivered:
         is_checked = type(sink).still_has is not BaseSink.still_has
+        is_checked &= not isinstance(sink, SeriesSink)  # Not every store can tell.
         advice = "" if is_checked else "; if it has lost what it had, add --again"
         text += f" Nothing is new to it{advice}."
     return text

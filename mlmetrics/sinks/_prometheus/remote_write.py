@@ -71,6 +71,14 @@ class SeriesWriter(HttpSink, SeriesSink):
         own = {"timeline": self._timeline.state(), "resumes": dict(self._resumes)}
         return {**own, "state": self._state_time, "store": self._store.saved_state()}
 
+    def still_has(self, run: RunInfo, state: Any, timeout: float) -> bool:
+        from mlmetrics.sinks._prometheus.series_store import SeriesStore
+
+        if run.state == "running" or not state:
+            return True
+        store = SeriesStore(self._endpoint, self._origin, {})
+        return not store.has_lost(run, state.get("state", 0), timeout)
+
     def send(self, batch: Batch, timeout: float) -> None:
         keep = False
         try:

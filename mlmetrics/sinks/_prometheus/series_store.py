@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,8 @@ _LOOKBACK, _AHEAD = 28 * 86_400_000, 600_000
 _MOST_PARTS = 4
 # VictoriaMetrics shows new series some seconds late.
 _SHOWN_AFTER = 20.0
+# In milliseconds. What is older may have expired, and must not then be offered at each export.
+_RETAINED = 20 * 3_600_000
 _WHOLE = ""  # In place of an attempt's id.
 
 
@@ -85,6 +87,21 @@ class SeriesStore(Store):
         """Learn the time of the whole run's last state, which another attempt has written."""
         with self._asking() as api:
             self._written(api, run, _now() - _AHEAD, timeout)
+
+    def has_lost(self, run: RunInfo, written: int, timeout: float) -> bool:
+        """Whether it surely lacks the run, although that was sent at the time `written`."""
+        age = _now() - written
+        if age > _RETAINED:
+            return False
+        with suppress(Unreadable, RetryLater, *MALFORMED), self._asking() as api:
+            if self._written(api, run, written - _RETAINED, timeout):
+                return False
+            if age > 1000 * _SHOWN_AFTER:
+                return True
+            # Prometheus shows a sample at once. VictoriaMetrics names no Go version.
+            build = self._client.request("GET", "/api/v1/status/buildinfo", timeout=timeout)
+            return bool(build.json()["data"]["goVersion"])
+        return False
 
     def points(
         self, totals: Totals, facts: AttemptFacts, names: Collection[str]
