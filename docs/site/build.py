@@ -1,7 +1,8 @@
 """Builds the manual and the API reference into .venv/site/html. A broken link is an error.
 
 The README is the home page, and its table of pages is the navigation. Each public module gets a
-reference page, and each example that a page links to gets a page that shows it.
+reference page, and each example that a page links to gets a page that shows it. The reference of
+the commands is their --help.
 """
 
 import json
@@ -70,6 +71,19 @@ def manual() -> Navigation:
     ]
 
 
+def commands_page() -> str:
+    def help_of(*command: str) -> str:
+        line = [sys.executable, "-m", "mlmetrics", *command, "--help"]
+        plain = {**os.environ, "COLUMNS": "100", "NO_COLOR": "1"}
+        return subprocess.check_output(line, cwd=ROOT, env=plain, text=True)
+
+    overview = help_of()
+    parts = [f"# Commands\n\n```text\n{overview}```"]
+    for name in re.findall(r"^    (\w+)", overview, re.MULTILINE):
+        parts.append(f"## {name}\n\n```text\n{help_of(name)}```")
+    return "\n\n".join(parts)
+
+
 def reference() -> Navigation:
     modules = sorted(
         ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -78,7 +92,9 @@ def reference() -> Navigation:
     public = [module for module in modules if "._" not in module]
     for module in public:
         write(Path(f"reference/{module}.md"), f"# `{module}`\n\n::: {module}\n")
-    return [{module: f"reference/{module}.md"} for module in public]
+    write(Path("reference/commands.md"), commands_page())
+    pages = {"Commands": "commands"} | {module: module for module in public}
+    return [{title: f"reference/{name}.md"} for title, name in pages.items()]
 
 
 def main() -> int:

@@ -1,6 +1,7 @@
 """The Python blocks of a page run in order, as one script. Links lead somewhere."""
 
 import re
+import runpy
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-def test_the_manual_has_every_name_flag_variable_and_extra():
+def test_the_manual_has_every_name_variable_and_extra():
     api, manual = (
         (ROOT / "docs/reference/api.md").read_text(),
         "".join(page.read_text() for page in PAGES),
@@ -58,13 +59,25 @@ def test_the_manual_has_every_name_flag_variable_and_extra():
     public = (ROOT / "tests/public_api.txt").read_text()
     names = re.findall(r"^mlmetrics\.(?!compat)(?:[a-z]\w*\.)*(\w+)(?:\(|$)", public, re.M)
     assert {name for name in names if not re.search(rf"\b{name}\b", api)} == set()
-    flags_and_variables = re.findall(r" (--[\w-]+|MLMETRICS_\w+)$", public, re.M)
-    assert {name for name in flags_and_variables if name not in manual} == set()
+    variables = re.findall(r" (MLMETRICS_\w+)$", public, re.M)
+    assert {name for name in variables if name not in manual} == set()
     settings = (ROOT / "pyproject.toml").read_text().partition("optional-dependencies]")[2]
     extras = re.findall(r"^([\w-]+) = ", settings.partition("\n\n")[0], re.M)
     table = (ROOT / "docs/reference/configuration.md").read_text().partition("## Extras")[2]
     assert {name for name in extras if f"`{name}`" not in table} == set()
-    assert names and flags_and_variables and extras
+    assert names and variables and extras
+
+
+def test_the_generated_reference_explains_every_flag():
+    page = runpy.run_path(str(ROOT / "docs/site/build.py"))["commands_page"]()
+    sections = dict(re.findall(r"^## (\w+)\n\n```text(.*?)```", page, re.M | re.S))
+    flags = re.findall(
+        r"^mlmetrics (\w+) (--[\w-]+)$", (ROOT / "tests/public_api.txt").read_text(), re.M
+    )
+    # After a flag and its value come two spaces and its help, or that on the next line.
+    explained = r"(?m)^  (-\w.*, )?{}(?![\w-])( \S+)*(  +|\n {{6,}})\S".format
+    assert flags
+    assert [(c, flag) for c, flag in flags if not re.search(explained(flag), sections[c])] == []
 
 
 def paths_named(page):

@@ -1,5 +1,9 @@
 """Draw the curves of several runs, in the terminal or to a PNG, SVG or PDF file.
 
+A metric on the x axis is interpolated between its steps, and points outside of those are left out.
+With --color-by, more than ten numbers are put into six ranges. --json prints the points that would
+be drawn: job, run_id, label, metric, x and y; a mean has runs, low and high.
+
 examples:
   mlmetrics plot
   mlmetrics plot --job sweep -m 'val/*' --top 5

@@ -1,5 +1,7 @@
 """Show one run: its state, each metric's last and best value and curve, its media and its params.
 
+In a curve, ! marks NaN or an infinity.
+
 examples:
   mlmetrics show                  the run that started last
   mlmetrics show --run trial-7 -m 'val/*'

@@ -1,6 +1,23 @@
 """Reduce one run to a few numbers: aggregates, wall time, time to accuracy, peak memory.
 
-Flags beat the keys of --config. A TAG may be a pattern such as 'val/*'.
+The keys of the result, each with a step, a value and a timestamp:
+  TAG_final                     the last value, even NaN
+  TAG_min, _max, _average, _median
+                                over the finite values; null without any
+  total_wall_time               seconds from the start to the end, or the last sign of life
+  time_to_accuracy              seconds to the first point at or past the threshold; null if never
+  peak_host_memory_bytes, peak_gpu_memory_bytes
+                                the most that any attempt used, if system metrics were recorded
+The times include work that a resume superseded, but not the wait between attempts.
+
+The keys of --config, which flags override:
+  default_aggregation_strategies      a list, as for --strategy
+  metric_to_aggregation_strategies    such a list for each TAG, in place of the default
+  tags_to_ignore                      a list of TAG
+  time_to_accuracy                    accuracy_tag, accuracy_threshold, and for a loss "mode": "min"
+A TAG may be a pattern such as 'val/*'. An exact name beats a pattern, and an earlier pattern a
+later one. An unknown key is an error, and so is a TAG that matches nothing, unless it is a pattern
+to ignore. A value reaches the threshold if the two are equal in float32.
 
 examples:
   mlmetrics summarize --strategy final,median --ignore 'system/*'

@@ -1,6 +1,8 @@
 """Follow runs live: the best first, with their curves.
 
-In a terminal, q quits. In a pipe, the table is printed again whenever it changes.
+In a terminal, q quits. In a pipe, the table is printed again whenever it changes, and with --json
+each change is one line. Without --run, --where, --state or --sort it shows the jobs that have had a
+live run since it started, or else the latest job.
 
 examples:
   mlmetrics watch
