@@ -106,7 +106,7 @@ def test_host_names_and_command_lines_are_left_out_unless_asked(monkeypatch):
     assert [each for each in private if each not in text] == []
 
 
-def test_it_holds_only_what_is_listed_and_the_command_says_what_is_not():
+def test_it_holds_only_what_is_listed_and_the_command_says_what_is_not(page):
     need("plotly", "scipy", "sklearn", "optuna")
     sweep = [("oslo", "/home/ann/x"), ("lima", "/home/ann/x"), ("lima", r"C:\Users\bo\x")]
     for number, (location, data) in enumerate(sweep):
@@ -126,6 +126,8 @@ def test_it_holds_only_what_is_listed_and_the_command_says_what_is_not():
         ("lima", "li", "~/x", "4321"),
         ("lima", "li", r"~2\x", "4321"),
     ]
+    page.goto(f"{Path('report.html').absolute().as_uri()}#view=run&id=job/0")
+    expect(page.get_by_label("Params")).to_contain_text("locationoslovelocity_commandos")
     assert "text params (client and out_dir), labels (by)" in said and "notes" in said
     assert "Left out" not in cli("report", "-o", "report.html", "--full-provenance").err
     assert [each for each in private if each not in stored(Path("report.html"))] == []
@@ -150,13 +152,15 @@ def test_what_is_left_out_changes_no_verdict():
     assert "Lumbergh" not in text and "/srv/private" not in text
 
 
-def test_runs_that_differ_only_in_what_is_left_out_are_not_called_equal(monkeypatch):
+def test_runs_that_differ_only_in_what_is_left_out_are_not_called_equal(page, monkeypatch):
     for host in ("gpu1", "gpu2"):
         monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
-        with mlmetrics.init("job", params={"lr": 0.1}):
+        with mlmetrics.init("job", f"r{host[-1]}", params={"lr": 0.1}):
             mlmetrics.log("loss", 0.5)
     [verdict] = (a["verdict"] for n, _, a in json.loads(stored(report()))["answers"] if n == "diff")
     assert verdict.startswith("The runs differ in")
+    page.goto(f"{Path('report.html').absolute().as_uri()}#view=diff&id=job/r1&id=job/r2")
+    expect(page.locator(".verdict")).to_have_text(verdict)
 
 
 @pytest.mark.parametrize("options", [(), ("--each",)])
