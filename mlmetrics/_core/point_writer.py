@@ -187,8 +187,12 @@ class PointWriter:
             and ((step >= 0 and step < 2**30 - 1) or abs(step) <= MAX_STEP)
         ):
             return self._log_many_checked(values, step)
+        # Either way there is no call in between, at which another thread could change the mapping.
         view = values.values()
-        keys, given = (*values,), (*view,)  # No call here, so no thread can change it in between.
+        if len(values) < ROW_WIDTH:
+            keys, given = (*values,), (*view,)
+        else:
+            keys, given = map(tuple, (values, view))  # Slower to start, and a copy fewer.
         try:
             pack, observed = self._layouts.known.get(keys) or self._layouts.add(keys)
             now = time()

@@ -20,6 +20,7 @@ from mlmetrics._model.columns import rows_of
 # call checks many rows.
 RESIDUE = 0x2144DF1C
 _WITH_GIL = 5 << 10  # zlib releases the GIL for more, and a busy thread would then keep it.
+_pack_head = struct.Struct(format.QUICKEST_ORDER + "dQqII").pack
 _pack_checksum = struct.Struct("<I").pack
 
 PackRow = Callable[[float, int, Sequence[float]], bytes]  # (time, step, values)
@@ -29,13 +30,13 @@ def row_packer(numbers: Sequence[int]) -> PackRow:
     """For the names with these numbers."""
     count, names = len(numbers), _packed_numbers(numbers)
     size = -(-(SIZE + 8 * count + len(names) + 4) // SIZE) * SIZE
-    tag, room = format.tag(format.ROW, count), size - SIZE - 8 * count - 4
-    pack_body = struct.Struct(f"{format.QUICKEST_ORDER}dQqII{count}d{room}s").pack
+    tag, names = format.tag(format.ROW, count), names.ljust(size - SIZE - 8 * count - 4, b"\0")
+    pack_values = struct.Struct(f"{format.QUICKEST_ORDER}{count}d").pack
     checksum = crc32 if size <= _WITH_GIL else _crc32_with_gil
 
     def pack(time: float, step: int, values: Sequence[float]) -> bytes:
         # Sealed at once, since nothing else would tell a whole row from one that a kill has torn.
-        body = pack_body(time, size, step, tag, size, *values, names)
+        body = b"".join((_pack_head(time, size, step, tag, size), pack_values(*values), names))
         return body + _pack_checksum(checksum(body, RESIDUE))
 
     return pack
