@@ -17,9 +17,9 @@ NOT_QUICK = KeyError, TypeError, ValueError, RuntimeError, OverflowError, struct
 
 # A narrower measurement is written as points, which a reader takes apart sooner.
 ROW_WIDTH = 32
-_MOST_LAYOUTS, _MOST_OF_ROWS = 256, 32
-# Rows whose names never come again are slow to read, so after the first few they are rationed.
-_MISSES_FOR_ANOTHER = 100
+_MOST_LAYOUTS = 256
+# Rows are slow to read if their names keep changing, so further sequences are written as points.
+_MOST_OF_ROWS = 64
 
 # (values, time, step) to records. It sets the names' steps, or raises one of `NOT_QUICK`.
 Pack = Callable[[Sequence[Any], float, int], bytes]
@@ -47,13 +47,13 @@ class Layouts:
         self._names, self._observed = names, observed
         self.known: dict[tuple[Any, ...], tuple[Pack, list[int]]] = {}
         self._rows: dict[tuple[Any, ...], PackRow] = {}
-        self._misses = 0
 
     def add(self, keys: tuple[Any, ...]) -> tuple[Pack, list[int]]:
         """Raises KeyError if there is no name, or one has no number yet."""
         if not (entries := list(map(self._names.__getitem__, keys))):
             raise KeyError
-        observed = [index for index, key in enumerate(keys) if key in self._observed]
+        watched = self._observed
+        observed = [index for index, key in enumerate(keys) if key in watched] if watched else []
         if len(keys) < ROW_WIDTH:
             pack = _unrolled(len(keys))(*entries)
         elif pack_row := self.row_packer(keys):
@@ -62,21 +62,18 @@ class Layouts:
             return partial(_as_points, entries), observed
         if len(self.known) >= _MOST_LAYOUTS:
             self.known = {}
-        self.known[keys] = pack, observed
+        self.known[_names_of(entries)] = pack, observed
         return pack, observed
 
     def row_packer(self, keys: tuple[Any, ...]) -> PackRow | None:
         """None if these names are to be written as points."""
         if pack := self._rows.get(keys):
             return pack
-        if len(self._rows) >= _MOST_OF_ROWS:
-            self._misses += 1
-            if self._misses % _MISSES_FOR_ANOTHER:
-                return None
-            self._rows, self.known = dict(list(self._rows.copy().items())[1:]), {}
-        if len(set(keys)) < len(keys):  # As from {"a/b": 1, "a": {"b": 2}}.
+        # A name comes twice in {"a/b": 1, "a": {"b": 2}}.
+        if len(self._rows) >= _MOST_OF_ROWS or len(set(keys)) < len(keys):
             return None
-        pack = self._rows[keys] = row_packer([self._names[key].number for key in keys])
+        entries = [self._names[key] for key in keys]
+        pack = self._rows[_names_of(entries)] = row_packer([entry.number for entry in entries])
         return pack
 
 
@@ -87,6 +84,11 @@ def to_float(value: Any) -> float:
     if type(value) is int:
         return float(value)
     raise ValueError
+
+
+def _names_of(entries: list[Name]) -> tuple[str, ...]:
+    """The run's own strings. A caller's may be made for each call, and would stay in memory."""
+    return tuple([entry.name for entry in entries])
 
 
 def _as_row(entries: list[Name], pack_row: PackRow) -> Pack:

@@ -26,7 +26,9 @@ def digests_in(
 ) -> Iterator[tuple[str, Digest]]:
     """Of the points of `names`, up to each one's limit. Names in `modes` keep their new bests."""
     tables, records = tables_in(block, names)
-    found = dict(_of_points(records, names, modes, limit_of))
+    in_rows = {number for table in tables for number in table.numbers}
+    others = {number: names[number] for number in names.keys() - in_rows} if tables else names
+    found = dict(_of_points(records, others, modes, limit_of))
     for table in tables:
         by_limit = defaultdict(list)
         for number in table.numbers:

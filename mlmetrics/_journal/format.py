@@ -85,8 +85,8 @@ def row_spans(data: bytes, *, together: bool = False) -> tuple[list[int], list[i
     """
     starts: list[int] = []
     ends: list[int] = []
-    kinds = data[KIND_AT : len(data) - len(data) % SIZE : SIZE] + b"\0"
-    index, find, last = kinds.find(ROW), kinds.find, len(kinds) - 1
+    kinds = data[KIND_AT : len(data) - len(data) % SIZE : SIZE]
+    index, find, last = kinds.find(ROW), kinds.find, len(kinds)
     while index >= 0:
         starts.append(start := index * SIZE)
         count, size = _unpack_shape(data, start)
@@ -132,6 +132,8 @@ def checksums(records: bytes) -> array[int]:
 
 
 def seal(records: bytes) -> bytes:
+    if len(records) == SIZE:  # A child process seals each point as it logs it.
+        return records[:CRC_AT] + crc32(records[:CRC_AT]).to_bytes(4, "little")
     sealed = bytearray(records)
     seal_in_place(sealed, 0, len(sealed))
     return bytes(sealed)

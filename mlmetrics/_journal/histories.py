@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mlmetrics._journal import format, items
 from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
-from mlmetrics._journal.tables import points_of, single_points, tables_in
+from mlmetrics._journal.tables import as_points, tables_in
 from mlmetrics._model import Attempt
 from mlmetrics._model.arrays import joined, within
 from mlmetrics._model.attempts import Cutoff
@@ -23,6 +23,7 @@ from mlmetrics._model.history import (
     Pairs,
     extend_history,
     from_numpy,
+    over_columns,
     take_rows,
 )
 
@@ -159,7 +160,7 @@ def read_histories(
 
 
 def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
-    numbers, points = points_of(block)
+    numbers, points = _columns(as_points(block))
     try:
         return Pairs(list(map(names.__getitem__, numbers)), points)
     except KeyError:  # Damage has taken a name's note.
@@ -167,9 +168,15 @@ def pairs_in(block: Block, names: Mapping[int, str]) -> Pairs:
         return Pairs([names[numbers[row]] for row in kept], take_rows(points, kept))
 
 
+def _columns(records: bytes) -> tuple[Any, History]:
+    records = format.points_in(records)
+    points = over_columns(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
+    return format.column(records, "H", 24), points
+
+
 def _split(names: Mapping[int, str], limit: int | None, records: bytes) -> dict[int, History]:
     """The points of each of `names`, up to step `limit`."""
-    numbers, points = single_points(records)
+    numbers, points = _columns(records)
     if limit is not None and points and max(points.steps) > limit:
         kept = [row for row, step in enumerate(points.steps) if step <= limit]
         numbers, points = taken(numbers, kept), take_rows(points, kept)

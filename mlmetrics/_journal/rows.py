@@ -66,7 +66,7 @@ def by_names(spans: Sequence[bytes]) -> Iterator[tuple[Mapping[int, int], Sequen
             yield _columns(names, width), alike if is_all else [alike[i] for i in indexes]
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _columns(numbers: bytes, count: int) -> Mapping[int, int]:
     """Each name's number, and the index of its value. Empty unless there are `count` names."""
     found: list[int] = []

@@ -1,22 +1,24 @@
-"""A block's points and rows as columns: by name, or all in the order of the file."""
+"""The values of a block's rows: in tables by name, or as single points."""
 
 from __future__ import annotations
 
+import struct
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 from mlmetrics._journal import format, rows
 from mlmetrics._journal.format import SIZE
 from mlmetrics._journal.reader import Block
-from mlmetrics._model.columns import rows_of, taken
-from mlmetrics._model.history import History, columns_of, over_columns
+from mlmetrics._model.columns import taken
+from mlmetrics._model.history import History, over_columns
 
 _POINT_KINDS = format.POINT, format.POINT_AND_MORE
+_COST_OF_COLUMN = 8  # Taking a name from the rows of one sequence costs as much as these points.
 
 
 class _Part:
@@ -84,84 +86,67 @@ class Table:
 
 
 def tables_in(block: Block, wanted: Collection[int]) -> tuple[list[Table], bytes]:
-    """Every point of the wanted names that are in a row, and the records of the other points."""
-    if not block.rows:
-        return [], block.records
-    parts: list[_Part] = []
-    parts_of: dict[int, tuple[int, ...]] = {}
+    """The wanted names that are in a row, and records with the points of the others.
+
+    A table has all the points of its names, so any that the records have too are to be passed over.
+    """
+    layouts = []
     for columns, positions in rows.by_names(block.rows):
         fewer, more = (columns, wanted) if len(columns) <= len(wanted) else (wanted, columns)
         if found := [number for number in fewer if number in more]:
-            for number in found:
-                parts_of[number] = (*parts_of.get(number, ()), len(parts))
-            spans = [block.rows[position] for position in positions]
-            parts.append(_Part(spans, rows.size_of(spans[0]), SIZE, columns, positions))
-    rest = _take_points(block, parts, parts_of)
+            layouts.append((found, columns, positions))
+    if not layouts:
+        return [], block.records
+    work = len(block.records) // SIZE + _COST_OF_COLUMN * sum(len(each[0]) for each in layouts)
+    if work > sum(map(rows.count_values, block.rows)):  # The names change too often for tables.
+        return [], as_points(block)
+    parts: list[_Part] = []
+    parts_of: dict[int, tuple[int, ...]] = {}
+    for found, columns, positions in layouts:
+        for number in found:
+            parts_of[number] = (*parts_of.get(number, ()), len(parts))
+        spans = [block.rows[position] for position in positions]
+        parts.append(_Part(spans, rows.size_of(spans[0]), SIZE, columns, positions))
+    _take_points(block, parts, parts_of)
     groups = defaultdict(list)
     for number, indexes in parts_of.items():
         groups[indexes].append(number)
-    return [_table(each, [parts[i] for i in indexes]) for indexes, each in groups.items()], rest
+    tables = [_table(each, [parts[i] for i in indexes]) for indexes, each in groups.items()]
+    return tables, block.records
 
 
-def points_of(block: Block) -> tuple[array[int], History]:
-    """Every point and the number of its name, in the order of the file."""
-    numbers, points = single_points(block.records)
-    if not block.rows:
-        return numbers, points
-    singles = numbers, *columns_of(points)
-    merged: list[array[Any]] = [array(code) for code in "Hqdd"]
-    all_numbers, steps, values, times = merged
-    kinds, done, previous = block.records[format.KIND_AT :: SIZE], 0, 0
-
-    def take_singles(place: int) -> None:
-        nonlocal done, previous
-        stop = done + sum(kinds.count(kind, previous, place) for kind in _POINT_KINDS)
-        for column, more in zip(merged, singles, strict=True):
-            column += more[done:stop]
-        done, previous = stop, place
-
-    names_of: dict[int, array[int]] = {}
+def as_points(block: Block) -> bytes:
+    """The block's records, with a point in place of each value of a row."""
+    tags_of: dict[int, array[int]] = {}
+    point = format.tag(format.POINT)
     for columns, positions in rows.by_names(block.rows):
-        names_of.update(dict.fromkeys(positions, array("H", columns)))
+        tags = struct.pack(f"<{len(columns)}q", *map(point.__or__, columns))
+        tags_of.update(dict.fromkeys(positions, array("q", tags)))
+    parts: list[Any] = []
+    done = 0
     for position, (span, place) in enumerate(zip(block.rows, block.places, strict=True)):
-        if place > previous:
-            take_singles(place)
-        width = len(names_of[position])
-        for at in range(0, len(span), rows.size_of(span)):
-            time, _, step = format.unpack_point(span, at)
-            all_numbers += names_of[position]
-            steps += array("q", [step]) * width
-            values += format.words(span[at + SIZE : at + SIZE + 8 * width], "d")
-            times += array("d", [time]) * width
-    take_singles(len(kinds))
-    return all_numbers, over_columns(steps, values, times)
+        parts.append(block.records[done * SIZE : place * SIZE])
+        done, width = place, len(tags_of[position])
+        for at in range(0, len(span), rows.size_of(span)) if width else ():
+            words = array("q", span[at : at + SIZE]) * width  # A head has a point's time and step.
+            words[1::4] = array("q", span[at + SIZE : at + SIZE + 8 * width])
+            words[3::4] = tags_of[position]
+            parts.append(words)
+    return b"".join([*parts, block.records[done * SIZE :]])
 
 
-def single_points(records: bytes) -> tuple[array[int], History]:
-    """The points among records of 32 bytes, and the numbers of their names."""
-    records = format.points_in(records)
-    points = over_columns(*(format.column(records, *at) for at in (("q", 16), ("d", 8), ("d", 0))))
-    return format.column(records, "H", 24), points
-
-
-def _take_points(block: Block, parts: list[_Part], parts_of: dict[int, tuple[int, ...]]) -> bytes:
-    """Add a part for each name that has single points too. Returns the other records."""
-    records = block.records
-    numbers, kinds = format.column(records, "H", 24), records[format.KIND_AT :: SIZE]
-    if parts_of.keys().isdisjoint(numbers):
-        return records
-    points = [i for i, kind in enumerate(kinds) if kind in _POINT_KINDS]
-    rest = []
-    for number, indexes in rows_of(taken(numbers, points)):
-        places = [points[index] for index in indexes]
+def _take_points(block: Block, parts: list[_Part], parts_of: dict[int, tuple[int, ...]]) -> None:
+    """Add a part for each of the names that has single points too."""
+    records, places_of = block.records, defaultdict(list)
+    numbers = format.column(records, "H", 24)
+    for place in compress(range(len(numbers)), map(parts_of.__contains__, numbers)):
+        if records[place * SIZE + format.KIND_AT] in _POINT_KINDS:
+            places_of[numbers[place]].append(place)
+    for number, places in places_of.items():
+        parts_of[number] += (len(parts),)
         own = [records[place * SIZE : (place + 1) * SIZE] for place in places]
-        if number in parts_of:
-            parts_of[number] += (len(parts),)
-            positions = [bisect_right(block.places, place) - 0.5 for place in places]
-            parts.append(_Part(own, SIZE, 8, {number: 0}, positions))
-        else:
-            rest += own
-    return b"".join(rest)
+        positions = [bisect_right(block.places, place) - 0.5 for place in places]
+        parts.append(_Part(own, SIZE, 8, {number: 0}, positions))
 
 
 def _table(numbers: list[int], parts: list[_Part]) -> Table:

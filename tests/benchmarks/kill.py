@@ -69,7 +69,7 @@ def turn(names, closes):
 
 def main():
     names = ["mlmetrics", *([name for name in PEERS if name in sys.argv] or PEERS)]
-    turns = [turn(names, "--close" in sys.argv) for _ in range(1 if SMALL else 5)]
+    turns = [turn(names, "--close" in sys.argv) for _ in range(1 if SMALL else 3)]
     for name, results in zip(names, zip(*turns, strict=True), strict=True):
         returned, lost = zip(*results, strict=True)
         title = f"{name}: calls lost of about {sum(returned) // len(turns)}, at most"

@@ -84,14 +84,16 @@ def test_a_thousand_names_take_under_ten_bytes_a_point():
     assert sum(path.stat().st_size for path in JOURNAL.parent.iterdir()) < 10 * 500_000
 
 
-def log_at_random(run, chance, steps):
+def log_at_random(run, chance, steps, shuffles):
     """Rows that share names with each other and with single points. Returns what was logged."""
     shapes = [NAMES, [*NAMES, "extra"], NAMES[::-1], NAMES[2:], [f"val/{n}" for n in NAMES]]
     odd = [math.nan, math.inf, -math.inf, 0.0, 1, True, np.float32(0.5), Fraction(1, 4)]
     logged, names = [], NAMES
     for step in steps:
         if chance.random() < 0.3:
-            names = chance.choice([*shapes, NAMES[:1], NAMES[:3], chance.sample(NAMES, ROW_WIDTH)])
+            names = chance.choice([*shapes, NAMES[:1], NAMES[:3]])
+        elif shuffles and step % 3 == 0:  # More sequences of names than get rows.
+            names = chance.sample(NAMES, ROW_WIDTH)
         values = {name: round(chance.random(), 2) for name in names}
         if chance.random() < 0.1:
             values[chance.choice(names)] = chance.choice(odd)
@@ -101,17 +103,17 @@ def log_at_random(run, chance, steps):
 
 
 @pytest.mark.parametrize("with_numpy", [True, False])
-@pytest.mark.parametrize("seed", range(3))
-def test_any_mix_of_rows_and_points_reads_as_it_was_logged(seed, with_numpy, monkeypatch):
-    chance, sink = random.Random(seed), Memory()
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_any_mix_of_rows_and_points_reads_as_it_was_logged(shuffles, with_numpy, monkeypatch):
+    chance, sink = random.Random(0), Memory()
     if not with_numpy:
         monkeypatch.setitem(sys.modules, "numpy", None)
     with mlmetrics.Run("job", "r", sinks=[sink]) as run:
-        first = log_at_random(run, chance, range(600))
+        first = log_at_random(run, chance, range(600), shuffles)
     assert repr(sink.points) == repr(first)
     with mlmetrics.Run("job", "r", resume_step=400) as run:
         logged = [each for each in first if each[1] <= 400]
-        logged += log_at_random(run, chance, range(401, 500))
+        logged += log_at_random(run, chance, range(401, 500), shuffles)
     expected = {}
     for name, step, value in logged:
         expected.setdefault(name, []).append((step, value))
