@@ -13,7 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mlmetrics._model.digest import Digest
-from mlmetrics._model.facts import AttemptFacts, Base, RunError
+from mlmetrics._model.facts import AttemptFacts, Base, RunError, is_system
 from mlmetrics._model.points import Metrics, Point
 from mlmetrics._util.plain import INTERNAL
 
@@ -236,7 +236,7 @@ def _with_resume_steps(facts: list[AttemptFacts]) -> list[AttemptFacts]:
 
 def _retrains_after(attempt: AttemptFacts, earlier: Mapping[str, _Extent]) -> int | None:
     """The last step that stays, if the attempt's points show that it trains steps again."""
-    extents = {name: each for name, each in earlier.items() if not name.startswith("system/")}
+    extents = {name: each for name, each in earlier.items() if not is_system(name)}
     furthest = max((each.top for each in extents.values()), default=0)
     # Constants, and metrics that count steps of their own, stay far behind the others.
     leading = [name for name, each in extents.items() if 2 * each.top >= furthest]
@@ -310,7 +310,9 @@ class _Sum:
             self.metrics, self._doubtful, self.lacks_points = {}, {}, False
             self.has_gap = attempt.base is not None and attempt.base.has_gap
             return
-        if attempt.resume_step is not None and self._ends_short(step or 0, attempt, earlier):
+        declared = attempt.resume_step
+        began = self._goes_on_from(attempt, earlier) if declared is None else declared
+        if began is not None and self._ends_short(_least(began, step) or 0, attempt, earlier):
             self._note_gap()
         known = {each.id for each in attempt.earlier}
         if (base := attempt.base) and (base.is_loaded or all(e.id in known for e in earlier)):
@@ -356,6 +358,14 @@ class _Sum:
             self._doubtful.setdefault(name, []).append(attempt.id)
         return kept
 
+    def _goes_on_from(self, attempt: AttemptFacts, earlier: Sequence[AttemptFacts]) -> int | None:
+        """The step before its first points, if it replaces an attempt on another disk."""
+        if not earlier or earlier[-1].state in _ENDED_WELL or attempt.number > 1:
+            return None
+        own = attempt.metrics or {}
+        shared = (name for name in own.keys() & self.metrics.keys() if not is_system(name))
+        return min((own[name].first - 1 for name in shared), default=None)
+
     def _note_gap(self) -> None:
         self.has_gap = self.lacks_points = True
         self.metrics = {name: d._replace(has_last=False) for name, d in self.metrics.items()}
@@ -377,7 +387,7 @@ class _Sum:
             due = digest.top + digest.pace
             is_next = name in own and own[name].first <= due
             if digest.top < due and self._reached <= due <= step and not is_next:
-                return not name.startswith("system/") or self._reached < step - 1
+                return not is_system(name) or self._reached < step - 1
         if self.metrics and self._reached > self._fork_step:
             return False
         return not same_disk and step > self._reached + bool(self.metrics)

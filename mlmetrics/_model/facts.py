@@ -72,8 +72,13 @@ class AttemptFacts:
         return replace(self, metrics=None, is_cumulative=False, **bare)
 
 
+def is_system(name: str) -> bool:
+    """Whether the metric is sampled by the clock, so that its steps say nothing of training."""
+    return name.startswith("system/")
+
+
 def last_step_of(metrics: Mapping[str, Digest]) -> int | None:
-    steps = (digest.top for name, digest in metrics.items() if not name.startswith("system/"))
+    steps = (digest.top for name, digest in metrics.items() if not is_system(name))
     return max(steps, default=None)
 
 
