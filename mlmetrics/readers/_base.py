@@ -9,15 +9,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mlmetrics._delivery.feed import Source
-from mlmetrics._model import NotFound, Parent, listing
+from mlmetrics._model import NotFound, Objective, Parent, listing
 from mlmetrics._model.identity import find
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.outcome import OUTCOMES, is_complete, outcome_of
+from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.where import parse, select
-from mlmetrics._util.checks import checked_mode, one_of
+from mlmetrics._util.checks import beats, checked_mode, one_of
 from mlmetrics._util.errors import is_permanent
 from mlmetrics._util.log import WarnOnce, logger, short_repr, without_credentials
 from mlmetrics.readers._annotation import Annotation, checked_annotation
@@ -31,6 +32,14 @@ from mlmetrics.readers._view import RunView
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
+
+
+class Shortlist(NamedTuple):
+    """No run but `views` has a value of the objective beyond `bound`; with None, any value."""
+
+    objective: Objective
+    views: list[RunView]
+    bound: float | None
 
 
 class Reader(ABC):
@@ -143,6 +152,13 @@ class Reader(ABC):
         by = one_of(by, "by", ("best", "last"))
         states = (states,) if isinstance(states, str) else states
         states = tuple(one_of(state, "states", OUTCOMES) for state in states)
+        # What a test of `where` means may depend on all the runs.
+        for objective, views, bound in () if where else self._shortlists(job, metric, mode):
+            ranking, runs = Ranking(*objective, by), self._chosen(views, job, None)
+            entered = [view for view in runs if _is_in(states, view, ranking.metric)]
+            score = ranking.score(best) if (best := ranking.best(entered)) else None
+            if best and score is not None and (bound is None or beats(score, bound, ranking.mode)):
+                return _with_doubts(ranking, best, entered)
         if not (runs := self.runs(job, where=where)):
             if job is not None and job not in (jobs := {view.job for view in self.runs()}):
                 raise NotFound("job", job, jobs)
@@ -153,9 +169,7 @@ class Reader(ABC):
             logger.warning("%s Give best() a metric, or init() an objective.", ranking.caveat)
         entered = [view for view in runs if _is_in(states, view, ranking.metric)]
         if best := ranking.best(entered):
-            if doubt := ranking.doubt(best, entered):
-                logger.warning("%s", doubt)
-            return best
+            return _with_doubts(ranking, best, entered)
         check_logged(runs, ranking.metric)
         outcomes = sorted({outcome_of(view, ranking.metric) for view in runs})
         raise LookupError(
@@ -262,8 +276,18 @@ class Reader(ABC):
         location, once = self.location, WarnOnce()
         return SnapshotFeeds(lambda run, key: cursor_file((location, run, key), key, once))
 
+    def _shortlists(
+        self, job: str | None, metric: str | None, mode: str | None
+    ) -> Iterable[Shortlist]:
+        """For a source that can rank: ever more of the runs that may be the best."""
+        return ()
+
     def _matching(self, job: str | None, run_id: str | None) -> list[RunView]:
-        views = self.find_runs(job, run_id)
+        return self._chosen(self.find_runs(job, run_id), job, run_id)
+
+    def _chosen(
+        self, views: Iterable[RunView], job: str | None, run_id: str | None
+    ) -> list[RunView]:
         chosen = (v for v in views if job in (None, v.job) and run_id in (None, v.run_id))
         linked = (self._with_parent(view, view.parent) if view.parent else view for view in chosen)
         return sorted(linked, key=lambda view: (view.start_time, view.job, view.run_id))
@@ -289,9 +313,16 @@ class ReaderHooks:
         self.sources = reader._sources
         self.finish_export = reader._finish_export
         self.reads = reader._reads
+        self.shortlists = reader._shortlists
         self.annotate = reader._annotate
         self.why_empty = reader._why_empty
         self.has_explained = reader._explained
+
+
+def _with_doubts(ranking: Ranking, best: RunView, entered: Sequence[RunView]) -> RunView:
+    if doubt := ranking.doubt(best, entered):
+        logger.warning("%s", doubt)
+    return best
 
 
 def _is_in(states: Collection[str], view: RunView, metric: str) -> bool:

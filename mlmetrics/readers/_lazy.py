@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from mlmetrics._delivery.feed import Source
 from mlmetrics.readers._annotation import Annotation
-from mlmetrics.readers._base import Reader, ReaderHooks
+from mlmetrics.readers._base import Reader, ReaderHooks, Shortlist
 from mlmetrics.readers._view import RunView
 
 
@@ -38,6 +38,12 @@ class LazyReader(Reader):
 
     def _sources(self, job: str | None, run_id: str | None) -> list[Source]:
         return ReaderHooks(reader).sources(job, run_id) if (reader := self.resolve()) else []
+
+    def _shortlists(
+        self, job: str | None, metric: str | None, mode: str | None
+    ) -> Iterable[Shortlist]:
+        reader = self.resolve()
+        return ReaderHooks(reader).shortlists(job, metric, mode) if reader else ()
 
     def _annotate(self, view: RunView, annotation: Annotation) -> None:
         assert self._reader  # It has given the view.

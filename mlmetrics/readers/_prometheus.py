@@ -14,16 +14,18 @@ from typing import NamedTuple
 from mlmetrics._formats.prometheus import by_attempt, query, schema, snapshot
 from mlmetrics._formats.prometheus import newest as newest_attempt
 from mlmetrics._formats.prometheus.pages import TIMEOUT, RunPoints
+from mlmetrics._formats.prometheus.ranking import Ranker
 from mlmetrics._formats.prometheus.snapshot import OTLP, OWN_JOB, VIA, Origin, Snapshot
-from mlmetrics._model import RunInfo, Summary, heartbeat_ceased
+from mlmetrics._model import Objective, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.attempts import CLOCK_SKEW, Totals
 from mlmetrics._model.history import History
 from mlmetrics._model.loader import HistoryLoader
+from mlmetrics._model.measures import mode_from_name
 from mlmetrics._model.stored import StoredAttempt, added_up, whole_run
 from mlmetrics._net.http import Client, HttpError
 from mlmetrics._util.errors import ServerError
 from mlmetrics._util.log import MALFORMED, WarnOnce
-from mlmetrics.readers._base import Reader
+from mlmetrics.readers._base import Reader, Shortlist
 from mlmetrics.readers._view import RunView, view_of, without_history
 
 _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
@@ -31,6 +33,8 @@ _SECOND, _MINUTE, _DAY = 1000, 60_000, 86_400_000
 _LOOKBACK, _MOST_PARTS = 3650 * _DAY, 14
 # Runs whose states are this close in time are fetched together, within these limits.
 _CLOSE, _MOST_RUNS, _MOST_TEXT = 20 * _SECOND, 100, 1500
+# How many of the best series the store is asked for, until one run is sure to be the best.
+_SHORTLISTS = 16, 128, 1024
 # How far VictoriaMetrics may round a time, in seconds.
 _ROUNDING = 0.02
 
@@ -75,9 +79,33 @@ class PrometheusReader(Reader):
         self._once = WarnOnce()
 
     def find_runs(self, job: str | None, run_id: str | None) -> list[RunView]:
+        return self._views(_wanted(job, *query.equal(run=run_id)))
+
+    def _shortlists(
+        self, job: str | None, metric: str | None, mode: str | None
+    ) -> Iterator[Shortlist]:
+        now = _now() + _DAY
+        ranker = Ranker(self._api, _wanted(job), now - _LOOKBACK, now, _MOST_PARTS)
         with self._querying():
-            labels = ("job",) if job is None else ("job", OWN_JOB)
-            wanted = [query.equal(**{label: job}, run=run_id) for label in labels]
+            if metric is None or mode is None:
+                declared = {each for each in ranker.objectives() if metric in (None, each.metric)}
+                if not declared and metric and (guess := mode_from_name(metric)):
+                    declared = {Objective(metric, guess)}
+                if len(declared) != 1:
+                    return
+                metric, mode = (objective := declared.pop()).metric, mode or objective.mode
+            # Their lost points could make any of them the winner.
+            unsure = ranker.ever_partial()
+        for count in _SHORTLISTS:
+            with self._querying():
+                run_ids, bound = ranker.leaders(metric, mode, count)
+            if not run_ids or len(run_ids | unsure) > _SHORTLISTS[-1]:
+                return
+            views = self._views(_wanted(job, query.one_of("run", run_ids | unsure)))
+            yield Shortlist(Objective(metric, mode), views, bound)
+
+    def _views(self, wanted: list[list[str]]) -> list[RunView]:
+        with self._querying():
             snapshots, scraped_now = self._snapshots(wanted)
         runs: dict[tuple[str, str], dict[_Copy, Snapshot]] = defaultdict(dict)
         for copy, found in snapshots.items():
@@ -294,6 +322,12 @@ def _up_to(history: History, summary: Summary) -> History:
         if point.step == summary.step and point.timestamp >= since:
             return history[:end]
     return history[: summary.count]
+
+
+def _wanted(job: str | None, *more: str) -> list[list[str]]:
+    """The matchers of each way in which a run's series may name its job."""
+    labels = ("job",) if job is None else ("job", OWN_JOB)
+    return [[*query.equal(**{label: job}), *more] for label in labels]
 
 
 def _named(family: str, is_attempt: bool) -> str:

@@ -2,6 +2,7 @@ import math
 import shutil
 import time
 from contextlib import ExitStack
+from operator import attrgetter
 
 import pytest
 import requests
@@ -247,6 +248,32 @@ def test_ended_runs_are_fetched_together_and_once(prometheus, job):
         proxy.seen.clear()
         assert len(reader.runs(job)) == 12
         assert len(proxy.seen) == 3
+
+
+def test_best_lets_the_store_rank_and_agrees_with_the_journals(prometheus, job, warnings_):
+    def train(run_id, values, state="finished", **options):
+        run = mlmetrics.Run(job, run_id, objective=("score", "min"), **options)
+        for step, value in enumerate(values, options.get("resume_step", 0) + 1):
+            run.log("score", value, step)
+        run.finish(state)
+
+    for number in range(30):
+        train(f"r{number}", [50 + number, 10 + number, 60 - number])
+    for number in range(9):  # They fill the first shortlist, and none of them may win.
+        train(f"failed{number}", [number - 20], "failed")
+    train("superseded", [40, -30], "terminated")
+    train("superseded", [45], resume_step=1)
+    assert export(prometheus, "--job", job) == 0
+    local = mlmetrics.read()
+    for options in {}, {"by": "last"}, {"mode": "max"}, {"metric": "score", "states": "failed"}:
+        best = mlmetrics.read(prometheus.url).best(job=job, **options)
+        assert (best.run_id, best.metrics) == attrgetter("run_id", "metrics")(local.best(**options))
+    with Proxy(prometheus.url) as proxy:
+        assert mlmetrics.read(proxy.url).best("score", "max", job).run_id == "r29"
+        assert not any(b"r15" in seen.body for seen in proxy.seen)
+    train("gap", [30], resume_step=9, dir="empty", sinks=[sink(prometheus)])
+    assert mlmetrics.read(prometheus.url).best(job=job).run_id == "r0"
+    assert "gap is partial" in warnings_()[-1]
 
 
 def test_a_run_that_is_both_scraped_and_written_is_shown_once(prometheus, scraped_gateway, job):

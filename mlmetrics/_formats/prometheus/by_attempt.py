@@ -20,6 +20,7 @@ from mlmetrics._model.stored import StoredAttempt
 
 PREFIX = "mlmetrics_by_attempt_"
 _BASE = "base_"
+BASE_PREFIX = PREFIX + _BASE
 _UNCOUNTED, _NO_LAST = 1, 2
 
 
@@ -72,7 +73,7 @@ _OF_METRICS = {suffix: text for suffix, (text, _) in _OF_DIGEST.items()} | _OF_B
 HELP = {
     **{family(name): schema.HELP[name] for name in schema.OF_THE_RUN},
     **{PREFIX + suffix: f"Of one attempt. {text}" for suffix, text in _OF_METRICS.items()},
-    **{PREFIX + _BASE + suffix: f"Before one attempt. {t}" for suffix, t in _OF_METRICS.items()},
+    **{BASE_PREFIX + suffix: f"Before one attempt. {t}" for suffix, t in _OF_METRICS.items()},
 }
 
 
@@ -82,7 +83,7 @@ def encode(stored: StoredAttempt, *, with_bests: bool) -> tuple[list[Column], li
     samples = [*schema.run_samples(run), *schema.attempt_samples(facts)]
     samples = [Sample(family(name), labels, value) for name, labels, value in samples]
     columns = []
-    parts = {PREFIX: facts.metrics or {}, PREFIX + _BASE: facts.base.metrics if facts.base else {}}
+    parts = {PREFIX: facts.metrics or {}, BASE_PREFIX: facts.base.metrics if facts.base else {}}
     for prefix, digests in parts.items():
         for suffix, (_, value_of) in _OF_DIGEST.items():
             values = zip(digests, map(value_of, digests.values()), strict=True)

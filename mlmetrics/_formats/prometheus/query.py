@@ -130,7 +130,6 @@ class Api:
         found = self._over_time("sum(count_over_time({}))".format, selected, first, last, timeout)
         return int(sum(float(series["value"][1]) for series in found))
 
-    @_well_formed()
     def latest(
         self,
         selected: Either,
@@ -145,8 +144,22 @@ class Api:
 
         If a series comes more than once, the later is the newer.
         """
-        expression = f"{by}_over_time({{}})".format
-        found = self._over_time(expression, selected, first, last, timeout, parts)
+        expression = f"{by}_over_time({{}})"
+        return self.over(expression, selected, first, last, parts=parts, timeout=timeout)
+
+    @_well_formed()
+    def over(
+        self,
+        expression: str,
+        selected: Either,
+        first: int,
+        last: int,
+        *,
+        parts: int,
+        timeout: float,
+    ) -> list[tuple[dict[str, str], float]]:
+        """The results of `expression` for each part of the time. Its braces stand for the range."""
+        found = self._over_time(expression.format, selected, first, last, timeout, parts)
         return [(series["metric"], float(series["value"][1])) for series in found]
 
     def _over_time(
