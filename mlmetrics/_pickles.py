@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -44,6 +44,33 @@ def _run(address: Iterable[Any], group: Iterable[int]) -> Any:
 
 def _first_run(settings: Any, address: Iterable[Any]) -> Any:
     return _run(address, settings.group)
+
+
+def history_state(old: Any) -> dict[str, Any]:
+    """Today's state of a history, from its slots."""
+    slots = old[1] if isinstance(old, tuple) else old
+    return {"columns": (slots["_steps"], slots["_values"], slots["_times"])}
+
+
+def run_fields(old: dict[str, Any]) -> dict[str, Any]:
+    """Today's fields of a `RunInfo`, from those of which some had an underscore."""
+    given = {name.removeprefix("_"): value for name, value in old.items()}
+    beat = given.pop("heartbeat"), given.pop("heartbeat_interval")
+    liveness = _public("mlmetrics._model", "Liveness")()
+    return {"liveness": liveness(*beat, given.pop("may_have_ended", False)), **given}
+
+
+def also_old_views(init: Callable[..., None]) -> Callable[..., None]:
+    """A view was pickled as a call of its class, with the fields of then."""
+
+    @wraps(init)
+    def __init__(self: Any, **given: Any) -> None:
+        if "_load" in given:
+            loader = _public("mlmetrics._model.loader", "HistoryLoader")()(given.pop("_load"))
+            given = {**run_fields(given), "loader": loader}
+        init(self, **given)
+
+    return __init__
 
 
 def sink_state(old: dict[str, Any]) -> dict[str, Any]:

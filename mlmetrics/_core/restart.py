@@ -17,6 +17,7 @@ from mlmetrics._journal import files
 from mlmetrics._journal.histories import JournalHistories, pairs_in, read_histories
 from mlmetrics._journal.reader import scan
 from mlmetrics._model import Point
+from mlmetrics._model.facts import is_system
 from mlmetrics._model.history import History
 from mlmetrics._process import lifecycle
 from mlmetrics._util.threads import wait_until
@@ -40,7 +41,7 @@ def start_over(run: LiveRun, step: int, since: float, names: Collection[str]) ->
     journal = backend.journal
     past = resume.read_past(journal.state)
     others = [n for n, s in past.run.metrics.items() if n not in names and s.timestamp < since]
-    kept = resume.read_past(journal.state, others).histories
+    kept = resume.read_past(journal.state, [n for n in others if not is_system(n)]).histories
     reading = JournalHistories(journal.state, journal.state.offsets(), past.run.attempts)
     media = reading.media_notes(None, False) if past.run.media else []
     old = journal.writer

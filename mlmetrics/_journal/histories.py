@@ -6,7 +6,7 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property, partial
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from mlmetrics._journal.reader import BLOCK, Block
 from mlmetrics._journal.state import FileProgress, JournalState
 from mlmetrics._journal.tables import as_points, tables_in
 from mlmetrics._model import Attempt
-from mlmetrics._model.arrays import joined, within
+from mlmetrics._model.arrays import joined
 from mlmetrics._model.attempts import Cutoff
 from mlmetrics._model.columns import numpy_for, rows_of, taken
 from mlmetrics._model.history import (
@@ -104,16 +104,18 @@ class JournalHistories:
         ahead = [file for file in self._offsets if file.offset > starts.get(file.name, 0)]
         numpy = numpy_for(sum(f.offset - starts.get(f.name, 0) for f in ahead) // format.SIZE)
         for number, group in groupby(ahead, attrgetter("attempt")):
-            limit, by_name = Cutoff() if superseded else self._cutoff(number)
+            cutoff = Cutoff() if superseded else self._cutoff(number)
             files = [(file, self._names(file, wanted)) for file in group]
             owners = Counter(name for _, own in files for name in set(own.values()))
             shared: dict[str, list[History]] = {name: [] for name, n in owners.items() if n > 1}
             for file, own in files:
                 held: dict[str, History] = {}
-                for chunk in self._read(file, starts.get(file.name, 0), own, limit, numpy):
-                    for name in by_name.keys() & chunk.keys():
-                        if kept := within(chunk.pop(name), None, by_name[name]):
-                            chunk[name] = kept
+                by_limit: dict[int | None, dict[int, str]] = {}
+                for key, name in own.items():
+                    by_limit.setdefault(cutoff.of(name), {})[key] = name
+                start = starts.get(file.name, 0)
+                parts = (self._read(file, start, some, at, numpy) for at, some in by_limit.items())
+                for chunk in chain.from_iterable(parts):
                     for name in shared.keys() & chunk.keys():
                         extend_history(held.setdefault(name, History()), chunk.pop(name))
                     yield chunk

@@ -32,7 +32,8 @@ class Cutoff(NamedTuple):
     by_name: Mapping[str, int] = {}
 
     def of(self, name: str) -> int | None:
-        return _least(self.step, self.by_name.get(name))
+        # The machine was in use, whatever became of the steps.
+        return None if is_system(name) else _least(self.step, self.by_name.get(name))
 
 
 @dataclass(frozen=True)
@@ -147,10 +148,9 @@ def numbered(attempts: Sequence[Attempt], number: int) -> Attempt | None:
     return next((a for a in attempts if number == (a.in_journal if is_journal else a.number)), None)
 
 
-def cutoff(attempts: Sequence[Attempt], number: int) -> int | None:
-    """The step beyond which the points of a batch with that attempt's number are superseded."""
-    attempt = numbered(attempts, number)
-    return attempt.cutoff.step if attempt else None
+def cutoff(attempts: Sequence[Attempt], number: int) -> Cutoff:
+    """How far the points of a batch with that attempt's number are superseded."""
+    return attempt.cutoff if (attempt := numbered(attempts, number)) else Cutoff()
 
 
 def _state_of(earlier: AttemptFacts) -> str | None:

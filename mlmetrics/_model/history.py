@@ -9,6 +9,7 @@ from itertools import islice, repeat
 from operator import lt
 from typing import Any, overload
 
+from mlmetrics import _pickles
 from mlmetrics._model.columns import Columns, extremes, numpy_for, rows_of, taken
 from mlmetrics._model.points import Point, Summary
 from mlmetrics._util.log import optional
@@ -17,6 +18,7 @@ from mlmetrics._util.log import optional
 class History(Sequence[Point]):
     """A metric's points in the order logged, kept as `steps`, `values` and `timestamps`."""
 
+    __module__ = "mlmetrics.readers"  # A pickle names only public classes.
     # 24 bytes a point. Each is an array, or a memoryview of numpy's until an array is asked for:
     # numpy's large arrays are the quicker to fill.
     __slots__ = ("_steps", "_times", "_values")
@@ -71,8 +73,12 @@ class History(Sequence[Point]):
         del steps, order
         return from_numpy(column[rows] for column in columns)
 
-    def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        return None, {"_steps": self.steps, "_values": self.values, "_times": self.timestamps}
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": 1, "columns": (self.steps, self.values, self.timestamps)}
+
+    def __setstate__(self, state: Any) -> None:
+        state = state if "version" in state else _pickles.history_state(state)
+        self._steps, self._values, self._times = state["columns"]
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlmetrics._model.errors import NotFound
 
@@ -37,6 +37,15 @@ class Summary:
         )
         shown = (f"{kind}={v:.6g} at step {step}" for kind, v, step in points if v is not None)
         return f"Summary({', '.join(shown)}, count={self.count})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": 1, **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update((key, value) for key, value in state.items() if key != "version")
+
+
+Point.__module__ = Summary.__module__ = "mlmetrics"  # A pickle names only public classes.
 
 
 class Metrics(dict[str, Summary]):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+from mlmetrics import _pickles
 from mlmetrics._model.alerts import Alert, Span
-from mlmetrics._model.attempts import Attempt, AttemptOrder, Totals, Unknown
-from mlmetrics._model.facts import RunError
+from mlmetrics._model.attempts import Attempt, AttemptOrder, Cutoff, Totals, Unknown
+from mlmetrics._model.facts import RunError, digests_from_json
 from mlmetrics._model.points import Metrics, Summary
 from mlmetrics._util.plain import INTERNAL
 
@@ -101,21 +102,48 @@ class RunInfo:
             f"state={self.state!r}, params={{{params}}}, last={{{last}}})"
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        own = {each.name: getattr(self, each.name) for each in fields(RunInfo)}
+        return {"version": 1, "fields": {k: _to_plain(v) for k, v in own.items() if k != "totals"}}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(current_fields(state))
+        given = _from_plain(state["fields"]) if "version" in state else _pickles.run_fields(state)
+        vars(self).update(vars(RunInfo(**given)))
 
 
+RunInfo.__module__ = "mlmetrics.sinks"  # A pickle names only public classes.
 _Run = TypeVar("_Run", bound=RunInfo)
 
 
-def current_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a run that was pickled. Up to release 0.2.0, some had an underscore."""
-    given = {name.removeprefix("_"): value for name, value in stored.items()}
-    given.setdefault("media", {})
-    if "heartbeat" in given:
-        beat = given.pop("heartbeat"), given.pop("heartbeat_interval")
-        given["liveness"] = Liveness(*beat, given.pop("may_have_ended", False))
-    return given
+def _to_plain(value: Any) -> Any:
+    """Dataclasses become dicts, and named tuples plain ones."""
+    if is_dataclass(value):
+        return {each.name: _to_plain(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_to_plain, value))
+    return value
+
+
+def _from_plain(plain: Mapping[str, Any]) -> dict[str, Any]:
+    def attempt(row: dict[str, Any]) -> Attempt:
+        error = row["error"] and RunError(**row["error"])
+        return Attempt(**row | {"error": error, "cutoff": Cutoff(*row["cutoff"])})
+
+    makers: dict[str, Callable[[Any], Any]] = {
+        "metrics": lambda rows: Metrics({name: Summary(**row) for name, row in rows.items()}),
+        "objective": Objective._make,
+        "error": lambda row: RunError(**row),
+        "parent": lambda row: Parent(**row),
+        "alerts": lambda rows: tuple(Alert(**row) for row in rows),
+        "spans": lambda rows: tuple(map(Span._make, rows)),
+        "attempts": lambda rows: tuple(map(attempt, rows)),
+        "liveness": Liveness._make,
+        "order": AttemptOrder._make,
+        "unknown": lambda row: Unknown(row[0], digests_from_json(row[1])),
+    }
+    return {k: makers[k](v) if k in makers and v is not None else v for k, v in plain.items()}
 
 
 def fields_of_totals(totals: Totals, *, has_history: bool) -> dict[str, Any]:

@@ -136,6 +136,15 @@ def in_memory(kept: Sequence[Entry], whole: Sequence[Entry]) -> LoadMedia:
     return partial(_from_memory, some, held(whole) if len(whole) > len(kept) else some)
 
 
+def from_rows(kept: Iterable[Sequence[Any]], whole: Iterable[Sequence[Any]]) -> LoadMedia:
+    """A loader of entries as plain rows, each with its content in the place of `read`."""
+
+    def entries(rows: Iterable[Sequence[Any]]) -> list[Entry]:
+        return [Entry._make([*row[:4], partial(bytes, row[4]), row[5]]) for row in rows]
+
+    return partial(_from_memory, entries(kept), entries(whole))
+
+
 def _from_memory(
     kept: list[Entry], whole: list[Entry], names: Collection[str] | None, superseded: bool
 ) -> list[Entry]:

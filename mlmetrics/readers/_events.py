@@ -137,4 +137,6 @@ class EventRuns:
             run = run if snapshot.run.state == "running" else snapshot.run
             snapshot = replace(snapshot, run=run, files=())
         self._exported[logdir] = snapshot
-        return replace(snapshot, run=replace(amend(snapshot.run), job=names[0], run_id=names[1]))
+        # The feed numbers attempts for itself, by the markers that each sink has been sent.
+        run = replace(amend(snapshot.run), job=names[0], run_id=names[1], attempts=())
+        return replace(snapshot, run=run)

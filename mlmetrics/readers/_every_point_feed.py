@@ -60,7 +60,8 @@ class EveryPointFeed(PersistentFeed[_Progress]):
         view = self._read()
         if self._view is None or view.metrics is not self._view.metrics:
             self._histories, self._checked = _histories_of(view), ()
-        self._view = view = replace(view, start_time=self._start(view))
+        # Only the points that count are sent, so the source's attempts would mislead a sink.
+        self._view = view = replace(view, start_time=self._start(view), attempts=())
         return view
 
     def _start(self, view: RunView) -> float:

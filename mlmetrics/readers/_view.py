@@ -6,12 +6,13 @@ import copy
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial, wraps
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from mlmetrics import _pickles
 from mlmetrics._model import (
     ENDED,
     MAX_PARAMS,
@@ -33,7 +34,6 @@ from mlmetrics._model.loader import Histories, HistoryLoader, LoadHistories, Loa
 from mlmetrics._model.objective import check_logged, objective_of
 from mlmetrics._model.outcome import outcome_of
 from mlmetrics._model.params import flatten
-from mlmetrics._model.run import current_fields
 from mlmetrics._util.checks import finite, one_of, whole
 from mlmetrics._util.env import DEFAULT_INTERVAL
 from mlmetrics._util.log import logger, short_repr
@@ -208,19 +208,40 @@ class RunView(RunInfo):
         return of_run(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A subclass may follow a live source, which a pickle cannot.
+        return object.__new__, (RunView,), self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
         try:
             kept, whole = dict(self.histories()), dict(self.histories(superseded=True))
         except NoHistory as error:
-            load = without_history(str(error))
+            state["no_history"] = str(error)
         else:
             # Where nothing was superseded, the points are stored once.
             whole.update((n, h) for n, h in kept.items() if len(h) == len(whole.get(n, ())))
-            load = partial(_from_memory, kept, whole)
-        return partial(
-            RunView,
-            **_fields_of(self) | {"totals": None},
-            loader=HistoryLoader(load, None, media_in_memory([self])),
-        ), ()
+            state["histories"] = kept, whole
+        if load := media_in_memory([self]):
+            state["media"] = [
+                [
+                    (e.name, e.kind, e.step, e.timestamp, e.read(), e.caption)
+                    for e in load(None, all_)
+                ]
+                for all_ in (False, True)
+            ]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        load = without_history(state.get("no_history", ""))
+        if "histories" in state:
+            load = partial(_from_memory, *state["histories"])
+        loader = HistoryLoader(load)
+        if "media" in state:
+            from mlmetrics.media._stored import from_rows
+
+            loader = loader._replace(load_media=from_rows(*state["media"]))
+        vars(self)["loader"] = loader
 
     # Copies share the loader, which gives the same points at each call, so copying reads nothing.
     def __copy__(self) -> RunView:
@@ -230,20 +251,8 @@ class RunView(RunInfo):
         return RunView(**copy.deepcopy(_fields_of(self), copied), loader=self.loader)
 
 
-def _also_from_old_pickles(init: Callable[..., None]) -> Callable[..., None]:
-    """Up to release 0.2.0, a view was pickled as a call of the class, with the fields of then."""
-
-    @wraps(init)
-    def __init__(self: RunView, **given: Any) -> None:
-        if "_load" in given:
-            loader = HistoryLoader(given.pop("_load"))
-            given = {**current_fields(given), "loader": loader}
-        init(self, **given)
-
-    return __init__
-
-
-RunView.__init__ = _also_from_old_pickles(RunView.__init__)  # type: ignore[method-assign]
+RunView.__init__ = _pickles.also_old_views(RunView.__init__)  # type: ignore[method-assign]
+RunView.__module__ = "mlmetrics"  # A pickle names only public classes.
 
 
 def chunks(view: RunView, names: Collection[str]) -> Iterator[Histories]:

@@ -13,13 +13,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlmetrics._formats import runs_file
 from mlmetrics._model import RunInfo
-from mlmetrics._model.attempts import cutoff
+from mlmetrics._model.attempts import cutoff, numbered
+from mlmetrics._model.facts import is_system
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.log import MALFORMED, WarnOnce
 from mlmetrics._util.threads import wait_until
@@ -144,11 +145,11 @@ class Jsonl(BaseSink):
     def _encode(self, batch: Batch) -> bytes:
         names = _names(batch.run)
         tail = f'{names}, "attempt": {batch.attempt}, '
-        last = cutoff(batch.run.attempts, batch.attempt)
+        last_of = cache(cutoff(batch.run.attempts, batch.attempt).of)
         lines = [
             f'{{"name": {_text(name)}, "value": {_number(point.value)}, '
             f'"global_step": {point.step}, "timestamp": "{rfc3339(point.timestamp)}"{tail}'.encode()
-            + (_COUNTS if last is None or point.step <= last else _SUPERSEDED)
+            + (_COUNTS if (last := last_of(name)) is None or point.step <= last else _SUPERSEDED)
             for name, point in batch.points
         ]
         if lines and self._written is None:
@@ -167,7 +168,7 @@ class Jsonl(BaseSink):
 
     def _supersede(self, batch: Batch, step: int) -> None:
         run = batch.run
-        began = next((a.start for a in run.attempts if a.number == batch.attempt), -math.inf)
+        began = own.start if (own := numbered(run.attempts, batch.attempt)) else -math.inf
         ends = [
             end
             for end, line in self._own_lines(run, self._place.start or 0, math.inf)
@@ -229,7 +230,8 @@ def _is_undone(line: bytes, step: int, attempt: int, began: float) -> bool:
     with suppress(*MALFORMED):
         row = json.loads(line)
         logged = datetime.fromisoformat(row["timestamp"].replace("Z", "+00:00")).timestamp()
-        return bool(row["global_step"] > step and (row["attempt"] < attempt or logged < began))
+        is_earlier = row["attempt"] < attempt or logged < began
+        return bool(is_earlier and row["global_step"] > step and not is_system(row["name"]))
     return False
 
 

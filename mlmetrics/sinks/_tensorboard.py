@@ -16,6 +16,7 @@ from mlmetrics._formats import description
 from mlmetrics._formats.tensorboard import encode, schema
 from mlmetrics._formats.tensorboard.storage import is_url
 from mlmetrics._model import ENDED, RunInfo
+from mlmetrics._model.attempts import numbered
 from mlmetrics._util.files import component
 from mlmetrics.sinks._base import BaseSink, Batch, Finding
 from mlmetrics.sinks._checks import writable
@@ -87,7 +88,7 @@ class TensorBoard(BaseSink):
         if not self._size:
             yield encode.version(run.start_time)
         if batch.resume_step is not None:
-            began = next((a.start for a in run.attempts if a.number == batch.attempt), now)
+            began = own.start if (own := numbered(run.attempts, batch.attempt)) else now
             # TensorBoard takes the first marker that it meets for the start of the run.
             yield encode.session(began, batch.resume_step + 1, schema.START) * 2
         if repr(run.params) != repr(self._params):  # NaN differs from itself.

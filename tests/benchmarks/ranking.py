@@ -1,4 +1,4 @@
-"""`best()` over ten thousand runs in a store, beside reading them all. Each is a reader's first call.
+"""`best()` over ten thousand runs in a store, beside reading them all, each by a new reader.
 
 A run has 5 metrics and 3 params, and its final state goes through the real remote-write sink.
 """

@@ -58,6 +58,23 @@ def test_a_run_a_view_and_a_history_of_the_second_release_load():
     assert (parts["point"], parts["summary"]) == (parts["history"][0], view.metrics["loss"])
 
 
+def test_a_view_is_pickled_whole_as_plain_data():
+    with mlmetrics.init("job", "r", fork_from=("base", 0), objective=("loss", "min")) as run:
+        run.log("loss", 1, 1), run.log("note", "text", 1), mlmetrics.alert("look")
+    with pytest.raises(KeyError), mlmetrics.init("job", "r", resume_step=0) as run:
+        run.log("loss", 2, 1), run.log("note", "more", 1)
+        raise KeyError("x")
+    view = mlmetrics.read().run("r")
+    content = pickle.dumps(view)
+    names = {text for _, text, _ in pickletools.genops(content) if isinstance(text, str)}
+    assert {name for name in names if name.startswith("mlmetrics.")} == {"mlmetrics.readers"}
+    again = pickle.loads(content)
+    assert again == view and again.attempts == view.attempts and again.parent.run_id == "base"
+    assert again.histories(superseded=True) == view.histories(superseded=True)
+    texts = [point.value.text for point in again.media_history("note", superseded=True)]
+    assert texts == ["text", "more"]
+
+
 def test_rules_a_runs_state_and_a_wandb_config_of_the_second_release_load():
     with mlmetrics.init("digits", "first", stop=load("rules")) as run:
         run.load_state_dict(load("state"))

@@ -209,6 +209,8 @@ def test_each_line_says_whether_a_resume_has_superseded_it(how):
     cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl")
     assert (counted(), counted("other")) == ([1, 2, 3, 4], list(range(1, 10)))
     assert len(rows()) == 9 + 12
+    found = next(view for view in mlmetrics.read("out.jsonl").runs() if view.run_id != "other")
+    assert [(a.resume_step, a.last_step) for a in found.attempts] == [(None, 6), (4, 8), (3, 5)]
     before = Path("out.jsonl").read_bytes()
     cli("export", ".mlmetrics", "--to", "jsonl=out.jsonl", "--again")
     assert Path("out.jsonl").read_bytes() == before

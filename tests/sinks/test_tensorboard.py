@@ -61,7 +61,9 @@ def test_a_resume_withdraws_the_superseded_points_in_tensorboard_too():
     expected = comparable(only_run(".mlmetrics").histories())
     assert [step for step, _, _ in expected["loss"]] == [1, 2, 3, 4, 5, 6, 7]
     assert by_tensorboard("board/job/a") == expected
-    assert comparable(only_run("board/job/a").histories()) == expected
+    view = only_run("board/job/a")
+    assert comparable(view.histories()) == expected
+    assert [(a.resume_step, a.last_step) for a in view.attempts] == [(None, 8), (5, 7), (6, 7)]
 
 
 def test_an_unusable_directory_loses_nothing_once_it_is_usable(warnings_):

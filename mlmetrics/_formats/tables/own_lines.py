@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 from mlmetrics._formats.tables import parse
 from mlmetrics._formats.tables.dialect import MAX_RUNS, Log, RunKey, Series, usual_spelling
 from mlmetrics._formats.tables.table import Unreadable
-from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES
+from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, Attempt
+from mlmetrics._model.facts import is_system
 from mlmetrics._model.history import History, extend_history, over_columns
 from mlmetrics._model.scalars import is_text
 from mlmetrics._util.log import MALFORMED
@@ -64,7 +65,8 @@ class OwnLines:
 
     def logs(self) -> Iterator[Log]:
         for key, metrics in self._runs.items():
-            yield Log(key=key, series=[_series(*each) for each in metrics.items()])
+            series = [_series(*each) for each in metrics.items()]
+            yield Log(key=key, series=series, fields={"attempts": _attempts(metrics)})
 
     def _add(self, rows: list[tuple[str, ...]]) -> bool:
         """Add all of the rows, or none if one is not a point."""
@@ -123,6 +125,21 @@ def _row(line: str) -> tuple[str, ...] | None:
     except MALFORMED:
         return None
     return json.dumps(name), str(value), str(step), stamp, json.dumps(row)[1:-1]
+
+
+def _attempts(metrics: dict[str, dict[_Part, History]]) -> tuple[Attempt, ...]:
+    """As far as their points show them. The lines of release 0.2.0 have no attempt."""
+    parts = [(name, *each) for name, own in metrics.items() for each in own.items() if each[1]]
+    attempts = []
+    undone: list[int] = []  # The last step of each superseded part so far.
+    for number in sorted({part.attempt for _, part, _ in parts} - {0}):
+        own = [each for each in parts if each[1].attempt == number]
+        times = [end(history.timestamps) for _, _, history in own for end in (min, max)]
+        steps = [end(h.steps) for name, _, h in own if not is_system(name) for end in (min, max)]
+        step = min(steps) - 1 if steps and undone and min(steps) <= max(undone) else None
+        attempts.append(Attempt(number, min(times), max(times), step, max(steps, default=None)))
+        undone += [max(history.steps) for _, part, history in own if part.is_superseded]
+    return tuple(attempts)
 
 
 def _series(name: str, parts: dict[_Part, History]) -> Series:

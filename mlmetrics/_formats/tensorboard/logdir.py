@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from mlmetrics._formats import description
+from mlmetrics._formats.tensorboard.attempts import attempts_in
 from mlmetrics._formats.tensorboard.decode import Kinds
 from mlmetrics._formats.tensorboard.dialects import Folder, Steps
 from mlmetrics._formats.tensorboard.epochs import EpochClock
@@ -83,10 +84,7 @@ class LogdirSnapshot:
 
     def step_before(self, file: FileSnapshot, purge: Purge) -> int:
         """The last step that a marker does not withdraw, as the run counts steps."""
-        step = max(purge.step - 1, -(2**63))
-        spared, clock = History([Point(step, 0, purge.time)]), self.clocks.get(file.folder)
-        own = (mapping for (folder, _), mapping in self.mappings.items() if folder == file.folder)
-        return max((_stepped(spared, mapping, clock)[0].step for mapping in own), default=step)
+        return _run_step(self.mappings, self.clocks, file.folder, purge.step - 1, purge.time)
 
     def count(self, file: FileSnapshot) -> int:
         return sum(n for tag, n in file.tags.items() if (file.folder, tag) in self.mappings)
@@ -101,6 +99,20 @@ class LogdirSnapshot:
                         if names is None or name in names:
                             extend_history(found.setdefault(name, History()), part)
         return found
+
+
+def _run_step(
+    mappings: Mapping[TagKey, TagMapping],
+    clocks: Mapping[str, EpochClock],
+    folder: str,
+    step: int,
+    time: float,
+) -> int:
+    """A step of the folder's events at that time, as the run counts steps."""
+    step = max(step, -(2**63))
+    point, clock = History([Point(step, 0, time)]), clocks.get(folder)
+    own = (mapping for (where, _), mapping in mappings.items() if where == folder)
+    return max((_stepped(point, mapping, clock)[0].step for mapping in own), default=step)
 
 
 def _stepped(history: History, mapping: TagMapping, clock: EpochClock | None) -> History:
@@ -162,8 +174,14 @@ class Logdir:
             snapshots = tuple(file.snapshot() for file in files)
             names, kinds = self._media_of(snapshots)
             run = self._info(files, clocks, now if running else None)
+            attempts = attempts_in(files, partial(_run_step, self._naming.selected, clocks))
             return LogdirSnapshot(
-                run=replace(run, media=kinds, media_count=sum(len(f.media) for f in files)),
+                run=replace(
+                    run,
+                    attempts=attempts,
+                    media=kinds,
+                    media_count=sum(len(f.media) for f in files),
+                ),
                 files=snapshots,
                 media_names=names,
                 storage=self.storage,

@@ -152,7 +152,7 @@ class KatibSink(PicklableSink):
 
     def _counted(self, batch: Batch) -> Iterable[tuple[str, Point]]:
         """Katib cannot take a report back, so it gets no point that is known to be superseded."""
-        last = cutoff(batch.run.attempts, batch.attempt)
+        last = cutoff(batch.run.attempts, batch.attempt).step
         return (pair for pair in batch.points if last is None or pair[1].step <= last)
 
     def _missed_bests(self, run: RunInfo) -> list[tuple[str, Point]]:
