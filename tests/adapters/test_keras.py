@@ -378,7 +378,7 @@ def test_a_fit_after_an_interrupted_one_does_not_mix_with_it(then):
         callbacks = {"the same callback": [first], "another callback": [MetricsCallback()]}
         fit(model, [9, 9, 9], *callbacks.get(then, []))
     records = pairs(view.histories().get("train/batch_loss", []))
-    assert records == ([] if then == "none" else [(2, 2), (5, 9)])
+    assert records == ([(2, 2)] if then == "none" else [(2, 2), (5, 9)])
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="a step that assigns to variables")
@@ -472,6 +472,7 @@ def test_a_late_update_that_the_steps_code_does_not_show_gives_a_warning(warning
             return {"loss": ops.mean(batch[1])}
 
     optimizer = keras.optimizers.SGD(0.0)
-    fit(echo(kind=Hidden, run_eagerly=True, optimizer=optimizer), range(8), MetricsCallback())
+    model = echo(kind=Hidden, run_eagerly=True, optimizer=optimizer)
+    fit(model, range(8), MetricsCallback(every_n_steps=2))
     (warning,) = warnings_()
-    assert "self.optimizer" in warning
+    assert "counted batches so far" in warning

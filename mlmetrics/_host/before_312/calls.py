@@ -39,7 +39,9 @@ class _Mark:
             self.tell(self.exception())
 
     def is_under_way(self) -> bool:
-        return any(id(frame) == self._frame for frame in frames.stack(self._thread))
+        # Someone may hold the locals of a frame that is gone, and a new frame may have its id.
+        alike = (frame for frame in frames.stack(self._thread) if id(frame) == self._frame)
+        return any(each.f_code is self._code and each.f_locals.get(_KEY) is self for each in alike)
 
     def tell(self, error: BaseException | None) -> None:
         listeners, self.listeners = self.listeners, {}
@@ -63,7 +65,8 @@ _freed_elsewhere: list[_Mark] = []
 
 
 def watch(frame: FrameType, on_end: OnEnd) -> Callable[[], None]:
-    mark = _marks[id(frame)] = frame.f_locals.get(_KEY) or _Mark(frame)
+    mark = frame.f_locals.get(_KEY) or _Mark(frame)
+    _marks[id(mark)] = mark
     frame.f_locals[_KEY], token, reference = mark, object(), weakref.ref(mark)
     mark.listeners[token] = on_end
 

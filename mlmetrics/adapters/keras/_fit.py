@@ -268,6 +268,8 @@ class Fit:
         expected = self._length or self._previous_batches
         ran_out = self._in_batch or not self._model.stop_training
         complete = self._batches > 0 and (ran_out or self._batches == expected)
+        self._optimizers.end_epoch()
+        self.tracker.step = self._skipped + self._optimizers.updates
         others = self._pick(self._means.others) if self._means else {}
         self.tracker.end_epoch(per_class(others), complete=complete)
 

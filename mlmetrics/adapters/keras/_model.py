@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +19,8 @@ _VARIABLE = getattr(keras, "Variable", ())  # Keras 2 has none
 _OPTIMIZERS = ("Optimizer", "_BaseOptimizer", "OptimizerV2")
 _MAX_READ = 1_000_000  # numbers in one variable
 # Until its first update, a step that accumulates gradients by hand looks like a GAN's, which never
-# uses the model's optimizer. So that is read after each of the first batches, and then at records.
+# uses the model's optimizer. If its source does not tell, the optimizer is read after each of the
+# first batches, and then at records.
 _WATCHED_BATCHES = 64
 
 
@@ -80,12 +83,13 @@ class Optimizers:
         self._batches = 0
         self._has_recorded = False
         self.used = is_stock(model, "train_step")  # for a custom step, `count` finds out
+        self._is_expected = not self.used and _names_own_optimizer(type(model))
         # Reading a variable at every batch is slow, so count instead where that must agree.
         self._predictable = self.used and self._inner is self.own
 
     @property
     def updates(self) -> int:
-        if self.used:
+        if self.used or self._is_expected:
             return self._applied // self.batches_per_step
         return self._at_start // self.batches_per_step + self._batches
 
@@ -99,9 +103,13 @@ class Optimizers:
         self._batches += batches
         if self._predictable and single:
             self._applied += 1
-        elif self.used or self._batches - batches < _WATCHED_BATCHES:
+        elif self.used or self._is_expected or self._batches - batches < _WATCHED_BATCHES:
             sync()
             self._catch_up()
+
+    def end_epoch(self) -> None:
+        """After a whole epoch without an update, the step counts batches."""
+        self._is_expected = False
 
     def rates(self) -> dict[str, float]:
         if not self.used:
@@ -146,6 +154,19 @@ class Optimizers:
         counter = getattr(optimizer, "_iterations", None)
         counter = getattr(optimizer, "iterations", 0) if counter is None else counter
         return int(read(counter))
+
+
+def _names_own_optimizer(kind: type) -> bool:
+    """Whether `self.optimizer` is in the source of `train_step`, or of a method that it calls."""
+    names, pending = {"train_step"}, ["train_step"]
+    while pending:
+        method: Any = getattr(kind, name := pending.pop(), None)
+        with suppress(OSError, TypeError):  # It has no source, or is no method.
+            if method is not getattr(keras.Model, name, None):
+                found = set(re.findall(r"\bself\.(\w+)", inspect.getsource(method)))
+                pending += found - names
+                names |= found
+    return "optimizer" in names
 
 
 def _is_optimizer(value: object) -> bool:

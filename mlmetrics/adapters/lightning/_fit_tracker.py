@@ -45,7 +45,7 @@ class FitTracker:
         self._evaluation: LoggedValues | None = None
         self._at_last_batch = self._is_midway = False
         # Lightning resumes a validation with only as many batches as were left of it.
-        self._may_be_cut = bool(trainer.training and trainer.ckpt_path)
+        self._may_be_cut = bool(trainer.training)
         self._pass_batches = 0
         self.has_all_batches = False  # of the open pass, whose closing hooks are being called
 
@@ -125,7 +125,9 @@ class FitTracker:
 
     def _is_cut_by_resume(self) -> bool:
         may_be_cut, self._may_be_cut = self._may_be_cut, False
-        return may_be_cut and self._pass_batches < sum(self._trainer.num_val_batches) < math.inf
+        if not (may_be_cut and self._trainer.ckpt_path):
+            return False
+        return bool(self._pass_batches < sum(self._trainer.num_val_batches) < math.inf)
 
     def _listen(self, scope: str) -> LoggedValues:
         return LoggedValues(self._trainer, self._callback, self.tracker, scope, self._stop_if_due)
