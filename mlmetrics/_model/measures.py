@@ -18,6 +18,7 @@ _TIMING = re.compile(
 )
 _PROGRESS = re.compile(
     r"(^|[/_])(epoch|step|lr|learning_rate|hp_metric|total_flos)$|(^|/)(learning_rate|lr)[/-]"
+    r"|(^|/)(weights|gradients|parameters)/.+/(mean|std|min|max|norm|nonfinite)$"  # of `watch=`
 )
 
 # Spellings that splitting at capitals and punctuation would take apart.

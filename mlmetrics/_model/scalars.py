@@ -61,6 +61,14 @@ def to_value(value: Any) -> float:
     return converted
 
 
+def not_as_text(value: Any) -> Any:
+    """For a framework's mapping, where a string is no sample: `log()` then warns of it."""
+    try:
+        return to_value(value) if isinstance(value, str) else value
+    except Unusable as problem:
+        return problem
+
+
 def to_step(step: Any) -> int:
     number = _number(step, "step")
     try:

@@ -59,6 +59,8 @@ class Loop(Picklable):
         **options: Unpack[AdapterOptions],
     ) -> None:
         super().__init__(**options)
+        if self._options["watch"] is True:
+            raise TypeError("A Loop is not shown the model, so give it that: watch=model.")
         # None in a subclass that learns of steps from an optimizer.
         self._batches_per_step: int | None = whole(batches_per_step, "batches_per_step", 1)
         self._accumulated = 0

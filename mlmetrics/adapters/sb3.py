@@ -10,7 +10,9 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+import mlmetrics
 from mlmetrics._host.interrupts import suppress
+from mlmetrics._model.scalars import not_as_text
 from mlmetrics._util.log import needs
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.picklable import Picklable
@@ -50,7 +52,8 @@ class MetricsCallback(Picklable, BaseCallback):
 
     def _on_training_start(self) -> None:
         model, outputs = self.model, self.model.logger.output_formats
-        tracker = EpochTracker(**self._options)
+        watch = model.policy if self._options.get("watch") is True else self._options.get("watch")
+        tracker = EpochTracker(**{**self._options, "watch": watch})
         tracker.start(model.num_timesteps, model=model, within="learn")
         tracker.begin_epoch()
         self._training = _Writer(tracker, model)
@@ -94,11 +97,11 @@ class _Writer(KVWriter):
                 self._steps[key] = model.num_timesteps
                 if isinstance(value, HParam):
                     tracker.describe(params=value.hparam_dict)
-                elif isinstance(value, Figure | Image | Video):
+                elif isinstance(value, Video):
                     tracker.warn(f"{key!r} is not recorded, as it is not a number.")
                 elif key != "time/total_timesteps":
                     scope, name = _spelling(key)
-                    scopes.setdefault(scope, {})[name] = value
+                    scopes.setdefault(scope, {})[name] = _loggable(value)
             named = (tracker.named(each, scope=scope).items() for scope, each in scopes.items())
             tracker.log_named({name: value for items in named for name, value in items})
 
@@ -112,6 +115,12 @@ class _Writer(KVWriter):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()  # A copy of the model has an output that the logger passes over.
+
+
+def _loggable(value: Any) -> Any:
+    if isinstance(value, Image):
+        return mlmetrics.media.Image(value.image, layout=value.dataformats)
+    return mlmetrics.media.Image(value.figure) if isinstance(value, Figure) else not_as_text(value)
 
 
 def _spelling(key: Any) -> tuple[str, Any]:

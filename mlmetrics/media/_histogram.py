@@ -131,6 +131,16 @@ class Histogram(Media[Distribution]):
         return partial(of_array, array.copy("K").ravel("K"), bins)
 
 
+class HistogramWithNorm(Histogram):
+    """One whose values' Euclidean norm is logged with its moments."""
+
+    @property
+    def norm(self) -> float:
+        if self.nonfinite:
+            return math.nan
+        return math.sqrt(self.count) * math.hypot(self.mean, self.std) if self.count else 0.0
+
+
 def of_bins(given_counts: Any, given_edges: Any) -> Distribution:
     """The moments take each value to be in the middle of its bin."""
     if len(given_counts) > MAX_BINS:

@@ -13,7 +13,7 @@ from mlmetrics._model.scalars import OverLimit, Unusable, to_name, to_step
 from mlmetrics._model.values import as_number
 from mlmetrics._util.format import count
 from mlmetrics._util.log import logger, short_repr
-from mlmetrics.media._histogram import Histogram
+from mlmetrics.media._histogram import Histogram, HistogramWithNorm
 from mlmetrics.media._image import Image
 from mlmetrics.media._store import Files, Job, Queue
 from mlmetrics.media._text import Text
@@ -107,7 +107,7 @@ class Recorder:
             )
         # A stop rule must see the same points at the same step on every rank.
         is_watched = kind == "histogram" and any(
-            self._writer.is_watched(f"{name}/{key}") for key in (*_MOMENTS, "nonfinite")
+            self._writer.is_watched(f"{name}/{key}") for key in (*_MOMENTS, "norm", "nonfinite")
         )
         if not (self._records or is_watched):
             return
@@ -143,6 +143,8 @@ class Recorder:
     def _log_moments(self, name: str, item: Media[Any], step: int, now: float) -> None:
         if isinstance(item, Histogram):
             values = {key: getattr(item, key) for key in _MOMENTS if item.count}
+            if isinstance(item, HistogramWithNorm):
+                values["norm"] = item.norm
             if item.nonfinite or f"{name}/nonfinite" in self._writer.known:
                 values["nonfinite"] = item.nonfinite
             named = ((f"{name}/{key}", float(value)) for key, value in values.items())

@@ -22,6 +22,7 @@ class AdapterOptions(TypedDict, total=False):
     functions: Mapping[str, Callable[[], object]] | None
     skip_after_step: int | None
     describe: bool
+    watch: Any
 
 
 def checked_options(options: AdapterOptions) -> AdapterOptions:
@@ -47,6 +48,7 @@ def checked_options(options: AdapterOptions) -> AdapterOptions:
         functions=checked_mapping("functions", options.get("functions"), callable, "functions"),
         skip_after_step=step_count(options.get("skip_after_step"), "skip_after_step", 0),
         describe=describe,
+        watch=None if options.get("watch") is False else options.get("watch"),
     )
 
 

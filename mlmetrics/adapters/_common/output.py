@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlmetrics import Run
-from mlmetrics._model.scalars import Unusable, to_value
+from mlmetrics._model.scalars import Unusable, not_as_text, to_value
 from mlmetrics._util.log import WarnOnce, guard
 from mlmetrics.adapters._common import core
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
@@ -62,7 +62,10 @@ class Output:
     def reject(self, scope: str, metric: str, value: Any) -> None:
         """Have the run warn, or raise, about a value or a name that cannot be used."""
         usable = isinstance(metric, str) and metric
-        self.write({self._prefix + scope + metric if usable else metric: value}, may_replace=True)
+        self.write(
+            {self._prefix + scope + metric if usable else metric: not_as_text(value)},
+            may_replace=True,
+        )
 
     def warn(self, message: str, key: str | None = None) -> None:
         if not (self.run and self.run.rank):  # Rank 0 says the same.

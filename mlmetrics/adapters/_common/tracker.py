@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Unpack
 
 from mlmetrics._model.names import PHASES
+from mlmetrics.adapters._common import core
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.means import Batches, Sums
 from mlmetrics.adapters._common.picklable import attributes_in, versioned
@@ -21,6 +22,9 @@ from mlmetrics.adapters._common.reduction.base import Reduction
 from mlmetrics.adapters._common.reduction.channel import Channel, join
 from mlmetrics.adapters._common.reduction.lockstep import Lockstep
 from mlmetrics.adapters._common.timeline import Restart
+
+if TYPE_CHECKING:
+    from mlmetrics.media._watch import Watch
 
 
 class EpochTracker(Recorder):
@@ -59,6 +63,7 @@ class EpochTracker(Recorder):
         self._totals = Sums()  # since the epoch began
         self._advanced = self._recorded = 0  # the steps of the previous batch and record
         self._since = self._paused = 0.0  # the previous record's time, moved on by each pause
+        self._watch: Watch | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings and the position, but not a training under way."""
@@ -133,6 +138,9 @@ class EpochTracker(Recorder):
         elif training:
             relation = self._begin_training(step or 0, model, restart, within, state)
             earlier_tokens = self._value_before("tokens_seen")
+            if (watched := self.options["watch"]) is not None and core.records(self.run):
+                with self.guard:
+                    self._begin_watching(model if watched is True else watched)
         else:
             self._begin_evaluation(step, model, state, weights)
         if run.world_size > 1 and is_alone:
@@ -188,6 +196,9 @@ class EpochTracker(Recorder):
         self.step = step
         if step == previous:
             return
+        if self._watch:
+            with self.guard:
+                self._watch.advance(self.run_step)
         # Crossing a multiple counts, as a framework may take several steps at once.
         reduction, every = self._reduction, self._every
         offset = self._output.training.offset if reduction.knows_offset else 0
@@ -254,6 +265,20 @@ class EpochTracker(Recorder):
             with self.guard:
                 self._reduction.agree_before_epoch()
         return self._reduction.should_stop(self.run)
+
+    def _begin_watching(self, model: object) -> None:
+        from mlmetrics.media._watch import Watch
+
+        def log(name: str, histogram: object, step: int) -> None:
+            output = self._output
+            output.write(self.named({name: histogram}), step=step - output.training.offset)
+
+        def close() -> None:
+            self._watch, is_over = None, core.has_ended(self.run) or core.is_ending_badly(self.run)
+            watch.close(None if is_over else self.run_step)
+
+        self._watch = watch = Watch(model, log, self.warn, self.run_step)
+        self.at_close(close)
 
     def _join_ranks(self, step: int | None, training: bool) -> Channel | None:
         if not (group := torch_distributed()) or group.get_world_size() == 1:

@@ -45,6 +45,8 @@ class Fit:
     ) -> None:
         self._synced, self._validation_set = synced, validation_set
         self._model = model = synced()
+        if options.get("watch") is True:
+            options = {**options, "watch": self._sync}
         self.tracker = EpochTracker(rates=self._rates, collect=self._collect, **options)
         self._length: int | None = params.get("steps")
         self._epochs: int | None = params.get("epochs")
@@ -226,7 +228,9 @@ class Fit:
             return self._synced()  # which fills them from the last step that Keras has seen
         if not self._shown:
             self._shown = True
-            weights = bool(self.tracker.options["functions"])
+            weights = (
+                bool(self.tracker.options["functions"]) or self.tracker.options["watch"] is not None
+            )
             show_jax_state(self._model, self._state, weights=weights)
         return self._model
 

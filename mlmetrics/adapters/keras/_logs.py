@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlmetrics._model.names import PHASES
-from mlmetrics._model.scalars import flatten_values
+from mlmetrics._model.scalars import flatten_values, not_as_text
 from mlmetrics.adapters._common.means import per_class, to_float
 from mlmetrics.adapters._common.tracker import EpochTracker
 
@@ -42,7 +42,7 @@ class EpochLogs:
         values, self._of_batches = {**self._of_batches, **logs}, {}
         added = {key: v for key, v in values.items() if key not in own and key not in _RECORDED}
         flat = dict(flatten_values(per_class(added)))
-        named = {self.name_of(key, {**logs, **flat}): value for key, value in flat.items()}
+        named = {self.name_of(key, {**logs, **flat}): not_as_text(v) for key, v in flat.items()}
         for key in own.keys() & logs.keys():
             before, after = to_float(own[key]), to_float(logs[key])
             if before is not None and after is not None and _differ(before, after):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlmetrics._host.patches import MethodPatch
-from mlmetrics._model.scalars import flatten_values
+from mlmetrics._model.scalars import flatten_values, not_as_text
 from mlmetrics.adapters._common.means import per_class, to_float
 from mlmetrics.adapters._common.names import EVALUATION_WORDS
 from mlmetrics.adapters._common.tracker import EpochTracker
@@ -145,5 +145,5 @@ class DirectValues:
                 seen = self._tracker.step, repr(number := to_float(value))
                 if name not in ("epoch", "step") and self._latest.get(name) != seen:
                     self._latest[name] = seen
-                    values[name] = value if number is None else number
+                    values[name] = not_as_text(value) if number is None else number
             self._tracker.log(values)

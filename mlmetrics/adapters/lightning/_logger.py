@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +13,7 @@ from typing_extensions import Unpack
 import mlmetrics
 from mlmetrics._host.patches import MethodPatch
 from mlmetrics._model.description import CHECKS
-from mlmetrics._model.scalars import flatten_values
+from mlmetrics._model.scalars import flatten_values, not_as_text
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._callback import (
@@ -82,14 +83,47 @@ class MetricsLogger(Launched, Logger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         # While a Trainer trains or evaluates, the callback listens to this method.
         if not isinstance(vars(self).get("log_metrics"), MethodPatch):
-            named = EpochTracker(**self._options).named(dict(flatten_values(metrics)))
-            self._run().log_many(named, step)
+            self._log({name: not_as_text(each) for name, each in flatten_values(metrics)}, step)
+
+    def log_image(self, key: str, images: Any, step: int | None = None, **each: Any) -> None:
+        """Record a list of images. As with WandbLogger, `caption` has one for each of them."""
+        captions = chain(each.get("caption") or (), repeat(None))
+        shown = [
+            image
+            if isinstance(image, mlmetrics.media.Image)
+            else mlmetrics.media.Image(image, caption=text)
+            for image, text in zip(images, captions, strict=False)
+        ]
+        self._log({key: shown}, step)
+
+    def log_table(
+        self,
+        key: str,
+        columns: Any = None,
+        data: Any = None,
+        dataframe: Any = None,
+        step: int | None = None,
+    ) -> None:
+        """Record the rows `data` under the names `columns`, or a data frame."""
+        rows = data if dataframe is None else dataframe
+        self._log({key: mlmetrics.media.Table(rows, columns=columns)}, step)
+
+    def log_text(self, key: str, *args: Any, text: str | None = None, **more: Any) -> None:
+        """Record a string, as in `log_text(key, text, step)`, or a table as WandbLogger does."""
+        if args and isinstance(args[0], str):
+            text, args = args[0], args[1:]
+        if text is None:
+            return self.log_table(key, *args, **more)
+        self._log({key: mlmetrics.media.Text(text)}, args[0] if args else more.get("step"))
 
     def finalize(self, status: str) -> None:
         # The callback knows of an exception, unless it came first or in a spawned process.
         if not self._attached and (call := locals_of("_interrupt")):
             fail_run(self._options, call["trainer"], call["exception"])
         self._attached = False
+
+    def _log(self, values: Mapping[str, Any], step: int | None) -> None:
+        self._run().log_many(EpochTracker(**self._options).named(values), step)
 
     def _run(self) -> mlmetrics.Run:
         """A run that has finished stays until there is another: its folder is still asked for."""
