@@ -104,7 +104,7 @@ def test_the_run_has_the_config_name_notes_tags_and_group(both):
 
 
 def test_what_is_not_recorded_warns_once(both):
-    for text in ("wandb.Image", "wandb.Table", "wandb.Artifact", "'phase'", "after reaching step"):
+    for text in ("wandb.Artifact", "'phase'", "after reaching step"):
         assert both[2].stderr.count(text) == 1, text
     assert "example" not in both[2].stderr
 

@@ -20,6 +20,7 @@ from mlmetrics._util.checks import one_of
 from mlmetrics._util.env import env, parse_bool
 from mlmetrics.compat.wandb import _modules, _start, _unsupported, _values, errors
 from mlmetrics.compat.wandb._alerts import AlertLevel
+from mlmetrics.compat.wandb._media import Histogram, Image, Table
 from mlmetrics.compat.wandb._modules import Api
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._run import Identity, Run
@@ -33,8 +34,11 @@ __all__ = [
     "CommError",
     "Config",
     "Error",
+    "Histogram",
+    "Image",
     "Run",
     "Settings",
+    "Table",
     "UsageError",
     "alert",
     "config",
@@ -46,6 +50,8 @@ __all__ = [
     "login",
     "run",
     "summary",
+    "unwatch",
+    "watch",
 ]
 
 # The current run, and its config and summary.
@@ -180,6 +186,17 @@ def attach(attach_id: str) -> Run:
 def log(data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
     """Add values to the current run. See `Run.log`."""
     _current("log").log(data, step, commit)
+
+
+def watch(*args: Any, **kwargs: Any) -> None:
+    """Record a PyTorch model's gradients or parameters as histograms. See `Run.watch`."""
+    _current("watch").watch(*args, **kwargs)
+
+
+def unwatch(models: Any = None) -> None:
+    """End the watch of these models, or of all."""
+    if run is not None:
+        run.unwatch(models)
 
 
 def define_metric(name: str, *args: Any, **kwargs: Any) -> Metric:

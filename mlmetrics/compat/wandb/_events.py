@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from mlmetrics._formats.tensorboard import media
 from mlmetrics._formats.tensorboard.framing import Window
 from mlmetrics._formats.tensorboard.scan import Block, Scanner
-from mlmetrics._formats.tensorboard.storage import is_event_file, is_url
+from mlmetrics._formats.tensorboard.storage import DiskStorage, is_event_file, is_url
 from mlmetrics._host import event_writers
 from mlmetrics._host.interrupts import suppress
 from mlmetrics._model.names import PHASES
@@ -22,6 +23,7 @@ from mlmetrics._util.threads import Worker, wait_until
 from mlmetrics.compat.wandb._history import Rows
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._shared import SharedFile
+from mlmetrics.media._stored import readable
 
 _INTERVAL = 1.0
 # How long the end of a run waits for the writers to flush, and for their files to be read.
@@ -88,6 +90,7 @@ class EventFiles:
                     for block in scanner.blocks(window, file.offset):
                         file.offset = block.end
                         self._record(block, file.prefix)
+                        self._record_media(block, file)
 
     def _tick(self) -> float | None:
         ending = self._ending
@@ -107,6 +110,13 @@ class EventFiles:
                 self._rows.add_events(to_name(prefix + tag), points)
             except Unusable as problem:
                 self._once.warn(problem.cause, f"The tag {tag!r} is not recorded: {problem}.")
+
+    def _record_media(self, block: Block, file: _File) -> None:
+        for record in block.media:
+            name = file.prefix + record.value.tag.removesuffix("/text_summary")
+            for entry, value in readable(media.entries(DiskStorage(), file.path, name, record)):
+                if run := self._recorder.run:
+                    run.log(name, value, entry.step)
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:

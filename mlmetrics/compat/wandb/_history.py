@@ -18,6 +18,7 @@ from mlmetrics._model import Objective
 from mlmetrics._model.history import History
 from mlmetrics._model.scalars import Unusable, to_step, to_value
 from mlmetrics._util.log import WarnOnce
+from mlmetrics.compat.wandb._media import as_media, take_media
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._shared import SharedFile
 from mlmetrics.compat.wandb._summary import Definitions, Metric, Summary
@@ -73,6 +74,7 @@ class Rows:
             raise TypeError("wandb.log() takes a dictionary whose keys are strings")
         # Now, since a tensor may change before its row is committed.
         values = {key: self._convert(key, value) for key, value in data.items()}
+        media = take_media(values)
         try:
             step = None if step is None else to_step(step)
         except Unusable as problem:
@@ -80,7 +82,7 @@ class Rows:
             return
         with self._in_turn() as position:
             if step is not None and step < position.step:
-                self._log_behind(values, step)
+                self._log_behind(values, media, step)
                 return
             is_later = step is not None and step > position.step
             writer = f"{os.getpid()} {self._start}"
@@ -88,12 +90,18 @@ class Rows:
                 self._commit()
             position.step, position.writer = position.step if step is None else step, writer
             _merge(position.row, values)
+            self._record_media(media, position.step, position.row)
             if commit or (commit is None and step is None):
                 self._commit()
                 position.step += 1
             elif commit is None and not (self._recorder.own or self._position_file.is_shared):
                 self._commit()  # No owner would do it, and a worker may be ended without notice.
             self._reached = position.step
+
+    def add_media(self, media: Mapping[str, Any]) -> None:
+        """Record media at the open row's step."""
+        with self._in_turn() as position:
+            self._record_media(media, position.step, position.row)
 
     def define(self, metric: Metric, *, overwrite: bool) -> Metric:
         with self._in_turn() as position:
@@ -108,11 +116,12 @@ class Rows:
     def set_summary(self, values: Mapping[str, Any]) -> None:
         """Record values that are set by hand, without adding to the curve of a logged metric."""
         converted = {str(key): self._convert(str(key), value) for key, value in values.items()}
+        media = take_media(converted)
         self.summary()
         with self._in_turn() as position:
             logged = {*self._summary.totals, *dict(_numbers(position.row))}
             named = {f"summary/{n}" if n in logged else n: v for n, v in _numbers(converted)}
-            if named and (run := self._recorder.run):
+            if (named := named | media) and (run := self._recorder.run):
                 run.log_many(named, position.step if position.row else max(position.step - 1, 0))
 
     def add_events(self, name: str, points: History) -> None:
@@ -180,7 +189,7 @@ class Rows:
             finally:
                 self._position_file.write(vars(self._position))
 
-    def _log_behind(self, values: dict[str, Any], step: int) -> None:
+    def _log_behind(self, values: dict[str, Any], media: Mapping[str, Any], step: int) -> None:
         if step < self._reached and self._drops_earlier_steps and self._recorder.own:
             self._once.warn(
                 "back",
@@ -192,6 +201,7 @@ class Rows:
             row: dict[str, Any] = {}
             _merge(row, values)
             self._record(row, step)
+            self._record_media(media, step, row)
 
     def _commit(self) -> None:
         row, self._position.row = self._position.row, {}
@@ -213,6 +223,15 @@ class Rows:
         if by_step and (run := self._recorder.run):
             for each, part in by_step.items():
                 run.log_many(part, each)
+
+    def _record_media(self, media: Mapping[str, Any], step: int, row: Mapping[str, Any]) -> None:
+        """At once, since a row that processes share holds only numbers and text."""
+        if media and (run := self._recorder.run):
+            axes = {**self._position.axes, **dict(_numbers(row))}
+            for name, value in media.items():
+                defined = self._metrics.of(name)
+                own = axes.get(defined.step_metric or "", step) if defined else step
+                run.log(name, value, own if float(own).is_integer() else step)
 
     def _apply_step_metrics(
         self, values: dict[str, float], steps: dict[str, int], step: int
@@ -263,10 +282,12 @@ class Rows:
             run.describe(objective=objective, default=True)
 
     def _convert(self, name: str, value: Any, parents: tuple[int, ...] = ()) -> Any:
-        """Plain numbers, within any dictionaries. Text stays, for the summary."""
+        """Plain numbers and media, within any dictionaries. Text stays, for the summary."""
         if isinstance(value, Mapping) and id(value) not in parents and len(parents) < _DEEPEST:
             parents += (id(value),)
             return {str(k): self._convert(f"{name}.{k}", v, parents) for k, v in value.items()}
+        if (media := as_media(value)) is not None:
+            return media
         is_media = isinstance(value, Placeholder) or (
             isinstance(value, list) and value and isinstance(value[0], Placeholder)
         )

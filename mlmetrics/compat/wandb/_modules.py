@@ -8,6 +8,7 @@ from typing import Any
 
 from mlmetrics.compat.wandb import errors
 from mlmetrics.compat.wandb._alerts import AlertLevel
+from mlmetrics.compat.wandb._media import Histogram, Image, Table
 from mlmetrics.compat.wandb._run import Run
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import Placeholder
@@ -34,9 +35,9 @@ def _stand_ins(*names: str) -> dict[str, Any]:
     return {name: Placeholder(name) for name in names}
 
 
-_MEDIA = _stand_ins(
-    *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Histogram", "Html", "Image", "ImageMask"),
-    *("JoinedTable", "Media", "Molecule", "Object3D", "Plotly", "Table", "Video", "WBValue"),
+_MEDIA = {"Histogram": Histogram, "Image": Image, "Table": Table} | _stand_ins(
+    *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Html", "ImageMask"),
+    *("JoinedTable", "Media", "Molecule", "Object3D", "Plotly", "Video", "WBValue"),
 )
 _PLOTS = (
     *("CustomChart", "bar", "confusion_matrix", "histogram", "line", "line_series"),

@@ -16,6 +16,7 @@ from mlmetrics._util import cipher
 from mlmetrics._util.log import guard
 from mlmetrics.compat.wandb._alerts import AlertLevel, Alerts
 from mlmetrics.compat.wandb._history import Rows
+from mlmetrics.compat.wandb._media import Watcher
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Placeholder
@@ -180,6 +181,35 @@ class Run:
         if self._finished:
             raise UsageError(f"run {self.id!r} has finished; start another with wandb.init()")
         self._rows.log(data, step, commit)
+
+    def watch(
+        self,
+        models: Any,
+        criterion: Any = None,
+        log: str | None = "gradients",
+        log_freq: int = 1000,
+        idx: int | None = None,
+        log_graph: bool = False,
+    ) -> None:
+        """Record "gradients", "parameters" or "all" of PyTorch models, every `log_freq` updates."""
+        self.unwatch(models)
+        for model in models if isinstance(models, list | tuple) else [models]:
+            number = len(self._watchers) if idx is None else idx
+            prefix = f"graph_{number}" if number else ""
+            self._watchers.append(Watcher(model, log, log_freq, prefix, self._rows.add_media))
+        self._recorder.before_end(self.unwatch)
+
+    def unwatch(self, models: Any = None) -> None:
+        """End the watch of these models, or of all."""
+        given = models if isinstance(models, list | tuple) else [models]
+        for watcher in list(self._watchers):
+            if models is None or any(watcher.model is model for model in given):
+                watcher.remove()
+                self._watchers.remove(watcher)
+
+    @cached_property
+    def _watchers(self) -> list[Watcher]:
+        return []
 
     def define_metric(
         self,

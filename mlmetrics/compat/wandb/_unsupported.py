@@ -12,24 +12,24 @@ warnings = WarnOnce()
 
 # By the names that the module and a run have for them.
 UNSUPPORTED = {
-    *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Histogram", "Html", "Image", "ImageMask"),
+    *("Audio", "BoundingBoxes2D", "Classes", "Graph", "Html", "ImageMask"),
     *("Molecule", "Object3D", "Plotly", "Video", "box3d", "sklearn", "visualize"),
-    *("EvalTable", "JoinedTable", "Table", "plot_table"),
+    *("EvalTable", "JoinedTable", "plot_table"),
     *("Artifact", "ArtifactTTL", "finish_artifact", "link_artifact", "log_artifact"),
     *("upsert_artifact", "use_artifact", "link_model", "log_model", "use_model"),
-    *("log_code", "restore", "save", "write_logs", "watch", "unwatch", "gym"),
+    *("log_code", "restore", "save", "write_logs", "gym"),
     *("display", "mark_preempting", "pin_config_keys", "status", "to_html"),
 }
 
 
 class Placeholder:
-    """Stands for media, a table, an artifact or a function for them. Any use of it succeeds."""
+    """Stands for a video, a plot, an artifact or a function for them. Any use of it succeeds."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Placeholder:
-        message = f"wandb.{self._name} does nothing: mlmetrics records only numbers and params."
+        message = f"wandb.{self._name} does nothing: mlmetrics does not record that."
         warnings.warn(self._name, message)
         return Placeholder(self._name)
 
