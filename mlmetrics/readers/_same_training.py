@@ -67,6 +67,9 @@ def completed(view: RunView, other: RunView) -> RunView:
     if added:
         loader = view.loader._replace(load=partial(_from_both, view, other, added.keys()))
         view = replace(view, metrics=Metrics({**view.metrics, **added}), loader=loader)
+    if other.media_count > view.media_count:
+        loader = view.loader._replace(load_media=other.loader.load_media)
+        view = replace(view, media=other.media, media_count=other.media_count, loader=loader)
     if other.total_steps and not view.total_steps:
         is_short = other.incomplete and (step_of(view) or 0) < other.total_steps
         view = replace(view, total_steps=other.total_steps, incomplete=is_short)

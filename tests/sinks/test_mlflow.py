@@ -13,6 +13,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics._net.mlflow import Address
+from mlmetrics.media import Histogram, Image, Table
 from mlmetrics.sinks import Batch, _registry
 from tests.support import ROOT, need, pairs, require, run_script, until
 from tests.support.cli import cli
@@ -398,3 +399,34 @@ def test_a_store_that_has_been_replaced_gets_the_whole_run_again(monkeypatch):
     (experiment,) = (each for each in Path("store").glob("[0-9]*") if each.name != "0")
     shutil.rmtree(experiment)
     assert "Sent 1 point " in cli("export", ".mlmetrics", "--to", "mlflow=store").err
+
+
+def test_images_text_and_tables_arrive_as_artifacts_once(server, job, warnings_):
+    image = Image([[0.0, 1.0]], caption="two pixels")
+    with mlmetrics.init(job, "a", sinks=[server.sink]) as run:
+        table = Table([["a", 0.5, image], ["b", math.nan, image]], columns=["word", "loss", "x"])
+        run.log({"val/image": image, "../sample": "ünï", "rows": table, "h": Histogram([1, 3])}, 7)
+    assert ["cannot hold histograms' buckets" in text for text in warnings_()] == [True]
+    cli("export", ".mlmetrics", "--again", "--to", server.sink)
+    found = server.only_run(job)
+    assert found.data.metrics["h/mean"] == 2 and found.data.tags["mlflow.loggedImages"] == "True"
+    Path("got").mkdir()
+    root = Path(server.client.download_artifacts(found.info.run_id, "", "got"))
+    (picture,), (text,) = root.glob("images/val~image+step+7+*.png"), root.glob("text/*/*")
+    assert (picture.read_bytes(), text.read_text("utf-8")) == (image.data, "ünï")
+    assert [path.read_text() for path in root.glob("captions/*/*")] == ["two pixels"]
+    (listed,) = json.loads(found.data.tags["mlflow.loggedArtifacts"])
+    stored = json.loads((root / listed["path"]).read_text())
+    assert stored["columns"] == ["word", "loss", "x"]
+    assert [row[:2] for row in stored["data"]] == [["a", 0.5], ["b", None]]
+    assert (root / stored["data"][1][2]["filepath"]).read_bytes() == image.data
+
+
+def test_a_store_of_artifacts_that_refuses_does_not_hold_up_the_metrics(server, job, warnings_):
+    Path("file").touch()
+    server.client.create_experiment(job, str(Path("file/below").absolute()))
+    with mlmetrics.init(job, "a", sinks=[server.sink]) as run:
+        run.log({"loss": 1.0, "sample": "text"}, 1)
+    found = server.only_run(job)
+    assert (found.info.status, server.history(found, "loss")) == ("FINISHED", [(1, 1)])
+    assert sum("cannot store media" in text for text in warnings_()) == 1
