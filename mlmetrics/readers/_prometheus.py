@@ -15,7 +15,7 @@ from mlmetrics._formats.prometheus import by_attempt, query, schema, snapshot
 from mlmetrics._formats.prometheus import newest as newest_attempt
 from mlmetrics._formats.prometheus.pages import TIMEOUT, RunPoints
 from mlmetrics._formats.prometheus.ranking import Ranker
-from mlmetrics._formats.prometheus.snapshot import OTLP, OWN_JOB, VIA, Origin, Snapshot
+from mlmetrics._formats.prometheus.snapshot import JOB_LABELS, OTLP, VIA, Origin, Snapshot
 from mlmetrics._model import Objective, RunInfo, Summary, heartbeat_ceased
 from mlmetrics._model.attempts import CLOCK_SKEW, Totals
 from mlmetrics._model.history import History
@@ -51,8 +51,9 @@ class _Copy(NamedTuple):
     @classmethod
     def of(cls, labels: Mapping[str, str], is_attempt: bool) -> _Copy:
         shared = frozenset(item for item in labels.items() if item[0] != "__name__")
-        job = labels.get(OWN_JOB) or labels.get("job", "")
-        return cls(job, labels.get("run", ""), Origin.of(labels), shared, is_attempt)
+        origin = Origin.of(labels)
+        job = labels.get(origin.job_label, "")
+        return cls(job, labels.get("run", ""), origin, shared, is_attempt)
 
     def of_whole_run(self) -> _Copy:
         labels = frozenset(item for item in self.labels if item[0] != "attempt")
@@ -141,7 +142,8 @@ class PrometheusReader(Reader):
             if any(copy.is_written for copy in listed):
                 written |= self._last(times, is_attempt)
             if listed.keys() - written.keys():
-                for labels, seconds in self._api.instant(f"timestamp({beats[0]})", timeout=TIMEOUT):
+                stamps = " or ".join(f"timestamp({each})" for each in beats)
+                for labels, seconds in self._api.instant(stamps, timeout=TIMEOUT):
                     if not (copy := _Copy.of(labels, is_attempt)).is_written:
                         scraped_now[copy] = seconds * 1000
         found, due = {}, {}
@@ -149,8 +151,6 @@ class PrometheusReader(Reader):
             version, known = self._known.get(copy, (None, None))
             if known and version == written.get(copy, heartbeat):
                 found[copy] = known
-            elif "exported_job" in dict(copy.labels):
-                self._once.warn("honor", _RENAMED.format(self.location, copy.job))
             elif at := written.get(copy) or scraped_now.get(copy) or self._search(copy, heartbeat):
                 due[copy] = round(at)
         for group in _groups(due):
@@ -326,7 +326,7 @@ def _up_to(history: History, summary: Summary) -> History:
 
 def _wanted(job: str | None, *more: str) -> list[list[str]]:
     """The matchers of each way in which a run's series may name its job."""
-    labels = ("job",) if job is None else ("job", OWN_JOB)
+    labels = ("job",) if job is None else JOB_LABELS
     return [[*query.equal(**{label: job}), *more] for label in labels]
 
 
@@ -400,10 +400,6 @@ def _now() -> int:
     return int(time.time() * 1000)
 
 
-_RENAMED = (
-    "{} has renamed the job of the runs that it scrapes to {!r}, so they are left out. Set "
-    "honor_labels: true in that scrape configuration."
-)
 _SHORTER = "{} limits the length of a query, so only the runs of the last {} days are shown."
 _NOT_WHOLE = (
     "{} lacks some series of run {!r}, so metrics, params or labels may be missing. The run's "

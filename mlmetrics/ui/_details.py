@@ -101,6 +101,7 @@ def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
         "labels": _pairs(run.labels),
         "provenance": _pairs(run.provenance or {}),
         "attempts": run.attempts,
+        "parent": run.parent,
         "metrics": [_metric(run, name, objective) for name in metric_names([run])],
     }
 

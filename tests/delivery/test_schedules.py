@@ -169,4 +169,6 @@ def test_a_store_gives_the_exact_run_or_says_that_it_cannot(store, seed, monkeyp
     schedule = Schedule(store, seed)
     for _ in schedule.play():
         verdict = judge(schedule, mlmetrics.read(store.url).run("r", schedule.job))
+    if store.kind == "pushgateway":  # It slows down with each group that it holds.
+        assert main(["clean", store.url, "--job", schedule.job]) == 0
     print(f"schedule: {store.kind} {schedule.resume} {verdict}")

@@ -357,11 +357,13 @@ def test_a_run_that_was_last_scraped_days_ago_is_found(prometheus, job):
     assert_same_state(mlmetrics.read(prometheus.url).run(run.run_id), local)
 
 
-def test_a_scrape_without_honor_labels_is_explained(tmp_path, gateway, warnings_):
+def test_a_scrape_without_honor_labels_is_read_all_the_same(tmp_path, gateway, warnings_):
     with ExitStack() as stack:
         config = scraping(gateway.address, honor=False)
         server = stack.enter_context(Prometheus(tmp_path / "server", config=config))
         run = stack.enter_context(mlmetrics.Run(pushgateway=gateway.url))
         scraped(server, run, "running")
-        assert mlmetrics.read(server.url).runs() == []
-    assert "honor_labels: true" in warnings_()[0]
+        for job in None, run.job:
+            [view] = mlmetrics.read(server.url).runs(job)
+            assert (view.job, view.run_id, view.labels) == (run.job, run.run_id, {})
+    assert not warnings_()

@@ -19,6 +19,8 @@ from mlmetrics._model.stored import StoredAttempt, as_one_attempt
 VIA, OTLP = "remote-write", "otlp"
 # Holds the run's job where OTLP's variables have given the label `job` another value.
 OWN_JOB = "mlmetrics_job"
+# The labels that may hold it, the surest first. A scrape without `honor_labels` makes the second.
+JOB_LABELS = OWN_JOB, "exported_job", "job"
 
 HISTORY_VALUE = "mlmetrics_history_value"
 HISTORY_STEP = "mlmetrics_history_step"
@@ -49,15 +51,14 @@ class Origin(NamedTuple):
     """
 
     via: str = VIA
-    is_renamed: bool = False
+    job_label: str = "job"
 
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> Origin:
-        return cls(labels.get("via", ""), OWN_JOB in labels)
+        return cls(labels.get("via", ""), next(filter(labels.get, JOB_LABELS), "job"))
 
     def of_state(self, job: str) -> dict[str, str]:
-        named = {OWN_JOB: job} if self.is_renamed else {"job": job, OWN_JOB: ""}
-        return {**named, "via": self.via}
+        return {OWN_JOB: "", self.job_label: job, "via": self.via}
 
     def of_points(self, job: str) -> dict[str, str]:
         return {**self.of_state(job), "via": OTLP if self.via == OTLP else ""}

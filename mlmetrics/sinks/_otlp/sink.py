@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from mlmetrics import _pickles
 from mlmetrics._formats import otlp
 from mlmetrics._formats.prometheus import query
-from mlmetrics._formats.prometheus.snapshot import OTLP, Origin
+from mlmetrics._formats.prometheus.snapshot import OTLP, OWN_JOB, Origin
 from mlmetrics._net.endpoint import Http, merged, variables_of
 from mlmetrics.sinks._base import BaseSink, Finding
 from mlmetrics.sinks._otlp.client import OtlpClient, headers, is_page, packed
@@ -46,7 +46,7 @@ class Otlp(SeriesWriter):
             given, url=given.url + path, http=merged(settings.http, given.http)
         )
         self.spec += path + self._slash
-        self._origin = Origin(OTLP, is_renamed=settings.names_the_service)
+        self._origin = Origin(OTLP, OWN_JOB if settings.names_the_service else "job")
         if query.read_url(self._endpoint.url):  # A collector cannot be asked what it has.
             self._destination = self._with_tenant()
         self.open(None)  # A user's sink may wrap this one, and never open it.

@@ -176,6 +176,7 @@ interface RunDetail {
   params: [string, string][];
   labels: [string, string][];
   provenance: [string, string][];
+  parent: { job: string; run_id: string; step: number } | null;
   attempts: {
     number: number;
     start: number;

@@ -14,7 +14,7 @@ import { MediaList } from "./view-media.js";
  * @param {RunDetail} detail
  * @param {Table} table
  */
-function heading({ row, note }, table) {
+function heading({ row, note, parent }, table) {
   const best = table.rows.find((other) => other.key !== row.key && parts.isRanked(other));
   const link = { class: "button", "data-key": "diff" };
   /** @type {[string, import("./dom.js").Child][]} */
@@ -25,6 +25,7 @@ function heading({ row, note }, table) {
     ["duration", duration(row.duration)],
     ["step", parts.progress(row)],
   ];
+  if (parent) facts.push(["branch of", `${parent.run_id}, from step ${number(parent.step)}`]);
   const isBad = parts.hasFailed(row);
   return [
     h(
