@@ -194,7 +194,7 @@ class JournalState:
             for name in sorted(due, key=lambda name: (files.attempt_of(name), len(name), name)):
                 file = self.files.setdefault(name, FileProgress(name, files.attempt_of(name) or 0))
                 if sizes[name] > file.offset:
-                    self._read_new(file, sizes[name] if name in self._local else None)
+                    self._read_new(file, sizes[name])
             if self.attempts.own and self.attempts.ending().exiting and self.directory:
                 self._take_exit_status(files.exit_status(self.directory))
 
@@ -222,7 +222,8 @@ class JournalState:
                 return Descriptor(self.directory / name, os.O_RDONLY).read
         return lambda offset, size: b""
 
-    def _read_new(self, file: FileProgress, stop: int | None) -> None:
+    def _read_new(self, file: FileProgress, size: int) -> None:
+        stop = size if file.name in self._local else None
         read = self._opened(file.name)
         if file.offset == 0:
             version = format.version_of(read(0, format.SIZE)) or 0
@@ -252,6 +253,8 @@ class JournalState:
                 writer.folded = block.end
                 # Less than a block, so that what comes meanwhile needs no second one.
                 writer.fold_size = bytes_for(len(file.names)) * 3 // 4
+            if file.offset >= size:  # Or it would follow a busy writer for as long as that logs.
+                break
 
     def _fold(self, file: FileProgress, block: Block) -> int:
         """Add the block's points to its attempt's digests. Returns how many they are."""

@@ -17,7 +17,7 @@ import pytest
 
 import mlmetrics
 from mlmetrics._core.layouts import ROW_WIDTH
-from mlmetrics._journal import format, rows
+from mlmetrics._journal import format, rows, state
 from mlmetrics.sinks import BaseSink
 from mlmetrics.stop import Target
 from tests.support import pairs, run_script, start_script, wait_for
@@ -284,6 +284,28 @@ def test_a_signal_handler_and_a_child_process_log_rows():
     assert len(found) == 150 and pairs(found["child/49"]) == [(7, 7)]
     assert pairs(found["main/49"]) == [(step, step) for step in range(1, 5001)]
     assert sorted(pairs(found["handler/49"])) == [(step, step) for step in range(1, ticks)]
+
+
+def test_a_reader_does_not_chase_a_writer_that_is_quicker(monkeypatch):
+    def fold_slowly(*arguments):
+        blocks.append(None)
+        assert len(blocks) < 50
+        for _ in range(500):
+            run.log(dict.fromkeys(NAMES, 0.5), 1)
+        return digests_in(*arguments)
+
+    blocks, digests_in, main = [], state.digests_in, threading.current_thread()
+    with mlmetrics.Run("job", "r") as run:
+        run.flush()
+        run.log(dict.fromkeys(NAMES, 0.5), 0)
+        monkeypatch.setattr(
+            state,
+            "digests_in",
+            lambda *given: (fold_slowly if threading.current_thread() is main else digests_in)(
+                *given
+            ),
+        )
+        assert mlmetrics.read().run("r").metrics["layer0"].count >= 1
 
 
 def test_a_reader_of_a_live_run_sees_only_whole_rows(warnings_):
