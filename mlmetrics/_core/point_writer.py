@@ -431,7 +431,8 @@ class PointWriter:
             from mlmetrics.media._recorder import Recorder
 
             folder = None if isinstance(self.output, NullOutput | RecentOutput) else self.folder
-            self._media = Recorder(self, folder, at_once=isinstance(self.output, Appender))
+            new = Recorder(self, folder, at_once=isinstance(self.output, Appender))
+            self._media = self._media or new  # Another thread may have been quicker.
         with guard("logging media"):
             return self._media.log(name, value, step, problem, self._measure)
         return problem

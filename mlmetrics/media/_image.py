@@ -102,7 +102,7 @@ class Image(Media[bytes]):
     def _snapshot(self, source: Any, layout: object, value_range: Any) -> Callable[[], bytes]:
         if isinstance(source, str | os.PathLike):
             source = _read(source)
-        elif hasattr(figure := getattr(source, "figure", source), "savefig"):
+        elif figure := _figure_of(source):
             figure.savefig(drawn := io.BytesIO(), format="png", pil_kwargs={"compress_level": 1})
             source = drawn.getvalue()
         if isinstance(source, bytes | bytearray):
@@ -154,6 +154,12 @@ def _pillow() -> Any:
         raise Unusable("Pillow", message, ModuleNotFoundError) from None
     module.preinit()  # The background thread then imports nothing.
     return module
+
+
+def _figure_of(source: Any) -> Any:
+    """A figure, pyplot itself, or the figure of axes."""
+    found = (source, getattr(source, "figure", None))
+    return next((each for each in found if hasattr(each, "savefig")), None)
 
 
 def _check_size(size: int, limit: int, unit: str) -> None:

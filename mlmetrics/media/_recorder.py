@@ -47,7 +47,8 @@ class Recorder:
 
     def __init__(self, writer: Writer, folder: str | None, *, at_once: bool) -> None:
         self._writer, self._records, self._at_once = writer, folder is not None, at_once
-        self._files, self._queue = Files(Path(folder) if folder else None), Queue()
+        self._files = Files(Path(folder) if folder else None)
+        self._queue = Queue(self._files.is_stalled)
         self._kinds: dict[str, str] = {}
         self._steps: dict[str, int] = {}
         self._earlier = writer.media_steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import threading
@@ -21,7 +22,7 @@ from mlmetrics.media._value import MAX_BYTES
 MAX_RUN_BYTES, MAX_RUN_FILES = 100 << 30, 1_000_000
 MAX_WAITING_BYTES = 128 << 20
 _ITEM = 8 << 10  # What an item counts for at least, which also limits their number.
-_STALLED_SECONDS = 10.0  # One item takes longer only if the disk hangs.
+_STALLED_SECONDS = 10.0  # One file takes longer only if the disk hangs.
 
 
 class Files:
@@ -30,10 +31,21 @@ class Files:
     def __init__(self, run: Path | None) -> None:
         self._run = run
         self._used: list[int] | None = None  # files and bytes
+        self._writing_since = math.inf
         self.full: Unusable | None = None
+
+    def is_stalled(self) -> bool:
+        return time.monotonic() - self._writing_since > _STALLED_SECONDS
 
     def add(self, kind: str, content: bytes) -> str:
         """The name of the file that has this content. Raises Unusable."""
+        self._writing_since = time.monotonic()
+        try:
+            return self._add(kind, content)
+        finally:
+            self._writing_since = math.inf
+
+    def _add(self, kind: str, content: bytes) -> str:
         if len(content) > MAX_BYTES:
             raise Unusable(
                 "size", f"it takes {len(content):,} bytes, and the limit is {MAX_BYTES:,}"
@@ -69,12 +81,13 @@ class Job:
 class Queue:
     """Does jobs in their order. It takes no lock, so a signal handler may use it anywhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_stalled: Callable[[], bool]) -> None:
+        self._is_stalled = is_stalled
         self._jobs: deque[Job] = deque()
         self._queued = 0
         self._closing = False
         self._process, self._thread = os.getpid(), 0
-        self._busy_since = math.inf
+        self._added = itertools.count()
         self._worker = Worker("media", self._tick)
 
     def add(self, work: Callable[[], None], weight: int) -> Job:
@@ -88,7 +101,8 @@ class Queue:
         job = Job(work, weight, self._queued)
         self._queued += weight
         self._jobs.append(job)
-        self._worker.start()
+        if not next(self._added):  # Of several threads, only one gets here.
+            self._worker.start()
         self._worker.wake()
         return job
 
@@ -117,8 +131,7 @@ class Queue:
 
         def is_over() -> bool:
             self._worker.run_inline()
-            is_stalled = time.monotonic() - self._busy_since > _STALLED_SECONDS
-            return job.work is None or is_stalled or self._worker.done
+            return job.work is None or self._is_stalled() or self._worker.done
 
         wait_until(is_over, deadline)
         return job.work is None
@@ -126,11 +139,10 @@ class Queue:
     def _tick(self) -> float | None:
         self._thread = threading.get_ident()
         while self._jobs and not self._closing:
-            job, self._busy_since = self._jobs[0], time.monotonic()
+            job = self._jobs[0]
             with guard("storing media"):
                 if job.work:
                     job.work()
-            self._busy_since = math.inf
             self._jobs.popleft().work = None
         self._thread = 0
         return None if self._closing else 60.0

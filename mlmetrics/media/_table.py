@@ -148,6 +148,8 @@ def _plain_column(column: Any) -> Sequence[Any]:
 
 
 def _plain_cell(cell: Any) -> Any:
+    if hasattr(cell, "getpixel"):  # of PIL
+        cell = Image(cell)
     if hasattr(cell, "shape"):
         cell = _as_list(cell)
     if isinstance(cell, Media) and (problem := problem_of(cell)):

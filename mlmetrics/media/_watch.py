@@ -168,12 +168,13 @@ def _named(model: Any) -> Iterator[tuple[str, Any]]:
             yield ".".join([*layers, _SPELLINGS.get(own, own)]), variable
     elif isinstance(model, Mapping | list | tuple):
         for key, part in model.items() if isinstance(model, Mapping) else enumerate(model):
-            yield from ((f"{key}.{name}".rstrip("."), each) for name, each in _named(part))
+            for name, each in () if part is None else _named(part):
+                yield f"{key}.{name}" if name else str(key), each
     elif hasattr(model, "shape"):
         yield "", model
     elif callable(model):
         yield from _named(model())
-    elif model is not None:
+    else:
         kind = type(model).__name__
         raise TypeError(f"it takes a PyTorch or Keras model, or a mapping of arrays, not a {kind}")
 

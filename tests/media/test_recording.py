@@ -6,6 +6,7 @@ import pickle
 import shutil
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -282,3 +283,9 @@ def test_show_lists_media_and_prints_the_latest_text():
     ]
     assert "sample at step 2\n  line 2\n" in shown and "line 1" not in shown and "\x1b" not in shown
     assert shown.count("  more") == 18 and cli("show", "-m", "sample").out.count("  more") == 30
+
+
+def test_threads_may_log_at_once():
+    with mlmetrics.init("job", "r") as run, ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda step: run.log("image", picture(step), step), range(64)))
+    assert sorted(shades()) == [(step, step) for step in range(64)]
