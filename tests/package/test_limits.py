@@ -8,6 +8,9 @@ from tests.support import ROOT
 CONSTANTS = """
     _model:MAX_NAMES _model:MAX_NAME_LENGTH _model:MAX_STEP _model.scalars:_MAX_ENTRIES
     _model.scalars:_MAX_DEPTH _model.description:MAX_NOTE_LENGTH _journal.journal:_MAX_MESSAGE
+    _model:MAX_NAMES media._store:MAX_RUN_FILES media._store:MAX_RUN_BYTES media._value:MAX_BYTES
+    media._image:MAX_PIXELS media._image:MAX_CAPTION media._text:MAX_LENGTH media._table:MAX_CELLS
+    media._histogram:MAX_BINS media._watch:MAX_TENSORS
     _model:MAX_PARAMS _core.param_notes:_MAX_DEFAULT_PARAMS _model.params:MAX_SIZE
     _model.params:MAX_SIZE/_model.params:_ITEM _model.params:_MAX_TOTAL_SIZE
     _formats.prometheus.schema:LONGEST_LABEL _formats.prometheus.schema:_LABEL_BYTES
@@ -32,7 +35,7 @@ def constant(name):
 def stated(cell):
     number, _, unit = cell.strip().replace(",", "").partition(" ")
     base, _, power = number.partition("^")
-    return int(base) ** int(power or 1) * {"KiB": 2**10, "MiB": 2**20}.get(unit, 1)
+    return int(base) ** int(power or 1) * {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}.get(unit, 1)
 
 
 def test_the_table_equals_the_constants():
