@@ -114,6 +114,8 @@ def upgrade_adapter(state: dict[str, Any]) -> dict[str, Any]:
     elif binding := state.get("binding"):  # an EpochTracker
         new["_position"] = binding.step, state["epoch"], round(state["_tokens"])
     if "_timer" in new:  # a LoggingMetricHook
+        if getattr(new["_formatter"], "__module__", "").startswith("mlmetrics."):
+            new["_formatter"] = None  # the default
         timer = new.pop("_timer")
         new["_period"] = timer and (vars(timer)["_every_secs"], vars(timer)["_every_steps"])
     return new | {"_options": {"describe": True, **vars(options)}}

@@ -1,5 +1,6 @@
 """One softmax regression on the digits, and the metrics that it must give, worked out in numpy."""
 
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -93,3 +94,8 @@ def assert_matches(view, expected):
     for name in speeds:
         assert steps(view, name) == steps(view, "learning_rate")
         assert view.metrics[name].min > 0
+
+
+def caught(kind):
+    """The error types of a run whose framework let `kind` through to a handler, and had no hook."""
+    return {kind} if sys.version_info >= (3, 12) else {kind, "Exception"}

@@ -10,7 +10,7 @@ import mlmetrics
 from mlmetrics.analysis import compare
 from mlmetrics.stop import Plateau, Target
 from mlmetrics.testing import capture
-from tests.adapters.digits import steps
+from tests.adapters.digits import caught, steps
 from tests.adapters.test_boosting import LightGBM, XGBoost, lightgbm, xgboost
 from tests.support import pairs, require
 
@@ -72,7 +72,7 @@ def test_a_sweep_without_init_gives_a_run_for_each_training_and_fails_the_one_th
             library.train(9, [callback, other])
     found = [(view.params["eta"], view.state, view.total_steps) for view in runs()]
     assert found == [(0.1, "finished", 9), (0.2, "failed", 9), (0.3, "finished", 9)]
-    assert (runs()[1].error.type, runs()[1].error.step) == ("ZeroDivisionError", 3)
+    assert runs()[1].error.type in caught("ZeroDivisionError") and runs()[1].error.step == 3
     assert [steps(view, "val/logloss") for view in runs()] == [[1, 2, 3]] * 3
 
 
@@ -82,7 +82,7 @@ def test_an_error_of_xgboosts_own_fails_the_run(task, params):
     library.params |= params
     with mlmetrics.init(), pytest.raises(xgboost.core.XGBoostError):
         library.train(2, [library.callback()])
-    assert (runs()[0].state, runs()[0].error.type) == ("failed", "XGBoostError")
+    assert runs()[0].state == "failed" and runs()[0].error.type in caught("XGBoostError")
 
 
 @pytest.mark.parametrize("good_rounds", [0, 2])
@@ -91,7 +91,7 @@ def test_an_error_in_a_metric_of_lightgbms_fails_the_run(task, good_rounds):
     options = {"valid_sets": [library.val], "feval": lambda *_: ("own", left.pop(), True)}
     with mlmetrics.init(), pytest.raises(IndexError):
         lightgbm.train(library.params, library.data, 5, callbacks=[library.callback()], **options)
-    assert (runs()[0].state, runs()[0].error.type) == ("failed", "IndexError")
+    assert runs()[0].state == "failed" and runs()[0].error.type in caught("IndexError")
 
 
 def test_the_users_params_win_and_describing_can_be_turned_off(library):

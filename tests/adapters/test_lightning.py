@@ -1,8 +1,12 @@
+import contextlib
 import copy
+import gc
+import itertools
 import json
 import pickle
 import signal
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -459,3 +463,55 @@ def test_a_trainer_without_the_private_results_gives_its_loss_and_a_warning(warn
     assert pairs(view.history("train/batch_loss")) == [(1, 3)]
     (warning,) = warnings_()
     assert "self.log" in warning
+
+
+class Dying(Digits):
+    """Raises once, when `hook` has been called so many times."""
+
+    def __init__(self, task, hook, calls, error=RuntimeError):
+        super().__init__(task)
+        counter = itertools.count(1)
+
+        def count(*_):
+            if next(counter) == calls:
+                raise error
+
+        setattr(self, hook, count)
+
+
+@pytest.mark.parametrize(
+    ("hook", "calls", "lacking"),
+    [("on_validation_batch_start", 2, "val/loss"), ("on_train_batch_start", 5, "train/loss")],
+)
+def test_a_pass_that_a_resume_cuts_short_has_no_mean(small, hook, calls, lacking):
+    saver = lightning.pytorch.callbacks.OnExceptionCheckpoint(".", "last")
+    with pytest.raises(RuntimeError), mlmetrics.init("job", "r"):
+        fit(small, Dying(small, hook, calls), [MetricsCallback(), saver], enable_checkpointing=True)
+    with mlmetrics.init("job", "r"):
+        fit(small, resume="last.ckpt")
+    view = mlmetrics.read().run("r")
+    assert (len(view.history(lacking)), values(view, "epoch")) == (1, [1, 2])
+
+
+@pytest.mark.parametrize("in_module", [False, True])
+def test_a_validation_that_prunes_its_trial_is_recorded(small, in_module):
+    class TrialPruned(Exception):
+        pass
+
+    def prune(*_):
+        raise TrialPruned
+
+    pruner = lightning.pytorch.callbacks.LambdaCallback(on_validation_end=prune)
+    module = Dying(small, "on_validation_epoch_end", int(in_module), TrialPruned)
+    with capture() as view, pytest.raises(TrialPruned):
+        fit(small, module, [pruner, MetricsCallback()], num_sanity_val_steps=0)
+    assert_has(view, {"val/loss": reference(small)["val/loss"][:1]})
+
+
+def test_a_model_is_freed_after_an_error_though_its_run_stays_open(small):
+    module = Dying(small, "on_train_batch_start", 3)
+    with contextlib.suppress(RuntimeError):
+        fit(small, module)
+    reference, module = weakref.ref(module), None
+    gc.collect()
+    assert reference() is None

@@ -192,3 +192,13 @@ def test_a_callback_pickled_by_the_last_release_keeps_its_settings(small):
     with capture() as view:
         trainer(small, [load_old("transformers")], max_steps=4).train()
     assert steps(view, "old/train/batch_loss") == [2, 4]
+
+
+def test_the_summary_of_training_is_not_taken_for_validation(small):
+    with capture() as view:
+        trained = trainer(small, [MetricsCallback()])
+        summary = trained.train().metrics
+        summary["train_samples"] = 362
+        trained.evaluate()
+        trained.log(summary)
+    assert not [name for name in view.metrics if name.startswith("val/train")]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import mlmetrics
 from tests.support import need, run_script
 
@@ -18,3 +20,21 @@ def test_a_process_group_beats_the_rank_that_its_members_inherited():
     """
     run_script(script, env={"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"})
     assert [view.metrics["rank"].last for view in mlmetrics.read().runs()] == [0]
+
+
+def test_the_hosts_of_a_jax_program_are_ranks_before_any_backend_starts():
+    need("jax")
+    script = """
+        import jax, mlmetrics
+        from mlmetrics.adapters.loop import Loop
+        from mlmetrics.stop import Budget
+        # As jax.distributed.initialize() leaves it. Its service would listen on every address.
+        state = jax._src.distributed.global_state
+        state.process_id, state.num_processes = 1, 2
+        run, loop = mlmetrics.init(stop=[Budget(steps=2)]), Loop()
+        list(loop.train(range(5)))
+        assert (run.rank, run.world_size, loop.step) == (1, 2, 2)
+        assert not jax._src.xla_bridge.backends_are_initialized()
+    """
+    assert run_script(script).stderr == ""
+    assert not Path(".mlmetrics").exists()

@@ -3,11 +3,13 @@
 import copy
 import pickle
 import pickletools
+from pathlib import Path
 
 import pytest
 
 import mlmetrics
 from mlmetrics import sinks
+from mlmetrics.testing import capture
 from tests.support import ROOT, need, pairs, run_script
 
 PICKLE = ROOT / "tests/fixtures/pickles-0.1.0/core.pickle"
@@ -117,3 +119,34 @@ def test_a_pickled_sink_delivers_and_holds_no_credential_of_the_environment(gate
         mlmetrics.log("m", 1)
     assert mlmetrics.read(gateway.url).run("r").metrics["m"].last == 1
     assert copy.deepcopy(Tagged(gateway.url, "mine")).tag == "mine"
+
+
+ADAPTERS = {
+    **dict.fromkeys(["loop", "tracker"], "mlmetrics"),
+    **dict.fromkeys(["lightning", "lightning_logger"], "lightning"),
+    **dict.fromkeys(["logging_hook", "metrics_hook"], "tensorflow"),
+    **{name: name for name in ("keras", "lightgbm", "transformers", "xgboost")},
+    "sb3": "stable_baselines3",
+    "torch_loop": "torch",
+}
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_an_adapter_of_the_second_release_keeps_its_options_and_starts_nothing(name):
+    need(ADAPTERS[name])
+    adapter = copy.deepcopy(load(name))
+    assert adapter.__getstate__()["attributes"]["_options"]["prefix"] == "old/"
+    assert not Path(".mlmetrics").exists()
+
+
+def test_a_loop_and_a_tracker_of_the_second_release_go_on_from_their_step():
+    loop, tracker = load("loop"), load("tracker")
+    first = loop.step
+    with capture() as view:
+        for loss in loop.train([1.0, 3.0]):
+            loop.log(loss=loss, n=1)
+    assert first > 0 and pairs(view.history("old/train/loss")) == [(first + 2, 2)]
+    with capture() as view:
+        tracker.start(7)
+        tracker.log({"m": 1})
+    assert pairs(view.history("old/m")) == [(7, 1)]

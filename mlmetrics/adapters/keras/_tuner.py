@@ -30,8 +30,28 @@ def tuner_trial(parent: Run | None) -> TunerTrial | None:
             known.end()
         if id(tuner) not in _open:
             _open[id(tuner)] = TunerTrial(parent, tuner, trial)
+        if not isinstance(tuner.on_trial_end, MethodPatch):
+            _follow_search(parent, tuner)
         return _open[id(tuner)]
     return None
+
+
+def _follow_search(parent: Run | None, tuner: Any) -> None:
+    def end_trial(_: None, trial: Any) -> None:
+        with guard("ending a KerasTuner trial"):
+            # One whose model could not be built has never reached the callback.
+            (_open.get(id(tuner)) or TunerTrial(parent, tuner, trial)).end()
+
+    def end_search(*_: object) -> None:
+        for patch in patches:
+            patch.remove()
+        if known := _open.get(id(tuner)):
+            known.end()
+
+    patches = [
+        MethodPatch(tuner, "on_trial_end", end_trial, on_error=end_search, compiled=False),
+        MethodPatch(tuner, "on_search_end", end_search, compiled=False),
+    ]
 
 
 class TunerTrial:
@@ -50,9 +70,6 @@ class TunerTrial:
             name=f"trial-{trial.trial_id}",
             labels={"trial": trial.trial_id},
         )
-        self._patch = MethodPatch(
-            tuner, "on_trial_end", self.end, on_error=self.end, compiled=False
-        )
 
     def saw_epoch(self, logs: Mapping[str, Any], name_of: Callable[..., str]) -> None:
         key = self._objective.name
@@ -65,9 +82,8 @@ class TunerTrial:
         if (value := to_float(logs[key])) is not None and not math.isnan(value):
             self._curve.append(value)
 
-    def end(self, *_: object) -> None:
-        self._patch.remove()
-        del _open[id(self._tuner)]
+    def end(self) -> None:
+        _open.pop(id(self._tuner), None)
         error = None
         with guard("ending a KerasTuner trial"):
             # `fit` may have drawn more of them.
