@@ -32,7 +32,8 @@ class MetricsCallback(Launched, Callback):
     docs/guide/metrics.md describes the options that all adapters share.
     """
 
-    _UNDER_WAY = ("_training", "_fitted")
+    # Lightning gives every callback the module's two logging methods.
+    _UNDER_WAY = ("_training", "_fitted", "log", "log_dict")
     _training: FitTracker | None
     _fitted: EpochTracker | None = None  # kept for a checkpoint that is saved after `fit`
     # With manual optimization, Lightning's step also counts the updates of further optimizers.
