@@ -343,3 +343,11 @@ def test_resume_from_goes_back_to_a_step_unless_metrics_have_steps_of_their_own(
         with pytest.raises(wandb.UsageError, match=cause):
             wandb.init(resume_from=moment)
     assert history("a") == [(0, 5), (1, 4), (2, 3)]
+
+
+def test_a_list_of_numbers_is_a_metric_for_each(warnings_):
+    with wandb.init(id="a") as run:
+        run.log({"f1": [0.5, 0.25], "long": [0] * 1001})
+        assert run.summary["f1"] == [0.5, 0.25]
+    assert (history("a", "f1/0"), history("a", "f1/1")) == ([(0, 0.5)], [(0, 0.25)])
+    assert ["'long' is not recorded" in text for text in warnings_()] == [True]

@@ -12,8 +12,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
+from numbers import Real
 from typing import Any
 
+from mlmetrics._formats.tables.table import MAX_LIST
 from mlmetrics._model import Objective
 from mlmetrics._model.history import History
 from mlmetrics._model.scalars import Unusable, to_step, to_value
@@ -288,6 +290,9 @@ class Rows:
             return {str(k): self._convert(f"{name}.{k}", v, parents) for k, v in value.items()}
         if (media := as_media(value)) is not None:
             return media
+        is_short = isinstance(value, list | tuple) and 0 < len(value) <= MAX_LIST
+        if is_short and all(isinstance(each, Real) for each in value):
+            return [self._convert(name, each) for each in value]
         is_media = isinstance(value, Placeholder) or (
             isinstance(value, list) and value and isinstance(value[0], Placeholder)
         )
@@ -306,6 +311,8 @@ def _numbers(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, fl
     for key, value in row.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield from _numbers({str(n): each for n, each in enumerate(value)}, f"{prefix}{key}/")
         elif isinstance(value, int | float):
             yield prefix + key, value
 

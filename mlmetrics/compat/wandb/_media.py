@@ -126,7 +126,7 @@ def take_media(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in list(values.items()):
         if isinstance(value, dict):
             taken.update(take_media(value, f"{prefix}{key}."))
-        elif isinstance(value, Media | list | tuple):
+        elif as_media(value) is not None:
             taken[prefix + key] = values.pop(key)
     return taken
 
