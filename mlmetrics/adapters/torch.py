@@ -105,7 +105,7 @@ class Loop(loop.Loop):
         return model if parameters else self
 
     def _describe(self) -> None:
-        if self.step == 0:  # later, a schedule may have changed the settings
+        if self._tracker.is_first_step(self.step):
             optimizers = [(name, updates.optimizer) for name, updates in self._updates]
             self._tracker.describe(params=optimizer_params(optimizers))
 

@@ -337,3 +337,18 @@ def test_a_copy_made_in_mid_training_counts_the_steps_of_its_own_optimizer():
         copied, its_optimizer = pickle.loads(pickle.dumps((loop, optimizer)))
     train(copied, its_optimizer, batches=3)
     assert (loop.step, copied.step) == (2, 5)
+
+
+def test_a_branch_has_the_params_of_its_own_optimizer():
+    state = None
+    for run_id, rate, total in ("base", 0.1, 2), ("cool", 0.01, 4):
+        optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), rate)
+        with mlmetrics.init("lm", run_id):
+            loop = Loop(optimizer)
+            if state:
+                loop.load_state_dict(state)
+            for _ in loop.steps(total):
+                optimizer.step()
+            state = loop.state_dict()
+    view = mlmetrics.read().run("cool")
+    assert (view.parent.step, view.params["optimizer.learning_rate"]) == (2, 0.01)

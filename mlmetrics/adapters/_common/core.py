@@ -135,6 +135,11 @@ def recover(run: Run) -> None:
         live_of(run).outcome.recover()
 
 
+def fork_step(run: Run) -> int:
+    """The step at which a branch has left its parent, or 0."""
+    return live_of(run).writer.fork_step
+
+
 def parse_state(state: object) -> saved_state.SavedState:
     """What `Run.state_dict()` gave. Raises ValueError."""
     return saved_state.parse(state)

@@ -172,6 +172,13 @@ class Recorder:
         """After `start`: give this framework's own names of metrics their common ones."""
         self._output.names.aliases.update(spellings)
 
+    def is_first_step(self, step: int) -> bool:
+        """Whether a training that begins at `step` is fresh: at 0, or at its branch's fork.
+
+        Later, a schedule may have changed the optimizer's settings, so they are no params.
+        """
+        return step in (0, core.fork_step(self.run) - self._output.training.offset)
+
     def describe(self, **fields: Any) -> None:
         """Give the run what the framework knows of it, as defaults. See `Run.describe`."""
         if fields.get("total_steps") and isinstance(fields["total_steps"], int):

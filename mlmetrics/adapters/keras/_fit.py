@@ -166,7 +166,8 @@ class Fit:
             tracker.describe(total_steps=step + steps or None)
         # A later fit makes only part of the curve.
         if tracker.options["describe"] and not (follows and tracker.run_step):
-            params = fit_params(model, optimizers.named(), self._epochs, fresh=not step)
+            is_fresh = tracker.is_first_step(step)
+            params = fit_params(model, optimizers.named(), self._epochs, fresh=is_fresh)
             tracker.describe(name=chosen_name(model), params=params | refit_params())
 
     def _add_last_callback(self) -> None:

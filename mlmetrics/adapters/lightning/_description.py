@@ -28,7 +28,7 @@ def describe(tracker: EpochTracker, trainer: Any, module: Any) -> None:
         params["batch_size"] = size
     if (seed := os.environ.get("PL_GLOBAL_SEED", "")).isdecimal():  # from seed_everything
         params["seed"] = int(seed)
-    if not trainer.global_step:  # later, a schedule may have changed the settings
+    if tracker.is_first_step(trainer.global_step):
         params |= optimizer_params([(None, each) for each in trainer.optimizers])
     total = trainer.estimated_stepping_batches
     tracker.describe(total_steps=int(total) if 0 < total < math.inf else None, params=params)

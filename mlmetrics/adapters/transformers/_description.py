@@ -33,7 +33,7 @@ def describe(tracker: EpochTracker, args: Any, state: Any, model: Any, trainer: 
     params = _arguments(args) | _model(model)
     if args.auto_find_batch_size:
         params["per_device_train_batch_size"] = state.train_batch_size // max(args.n_gpu, 1)
-    if trainer and not state.global_step:  # later, a schedule may have changed the settings
+    if trainer and tracker.is_first_step(state.global_step):
         params |= optimizer_params([(None, trainer.optimizer)])
     tracker.describe(
         name=None if args.run_name == args.output_dir else args.run_name or None,
