@@ -60,11 +60,17 @@ def metric_names(runs: Iterable[RunView]) -> list[str]:
     return sorted({name for run in runs for name in run.metrics}, key=interest)
 
 
+def is_moment(run: RunView, name: str) -> bool:
+    """Whether the metric, such as `weights/std`, is a figure of one of the run's histograms."""
+    return bool(run.media) and run.media.get(name.rpartition("/")[0]) == "histogram"
+
+
 def headline(runs: Sequence[RunView], most: int) -> list[str]:
     """The few metrics to show unasked: the objective first, and late one that most runs lack."""
     runs_with = Counter(name for run in runs for name in run.metrics)
     names = sorted(runs_with, key=interest)
-    names = [name for name in names if not is_bookkeeping(name)] or names
+    moments = {name for run in runs if run.media for name in run.metrics if is_moment(run, name)}
+    names = [name for name in names if not (is_bookkeeping(name) or name in moments)] or names
     commonest = max((runs_with[name] for name in names), default=0)
     names.sort(key=lambda name: runs_with[name] * 4 < commonest)
     first = [run.objective[0] for run in runs if run.objective]

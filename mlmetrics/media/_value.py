@@ -23,12 +23,12 @@ class Media(Generic[Content]):
     _problem: Unusable | None = None
     # About how many bytes the snapshot holds.
     _weight = 0
-    _make: Callable[[], Content]
+    _produce: Callable[[], Content]
 
     def _take_snapshot(self, take: Callable[[], Callable[[], Content]]) -> None:
         """`take` copies the user's data, and returns the function that does the rest."""
         try:
-            self._make = take()
+            self._produce = take()
         except Unusable as problem:
             self._problem = problem.with_traceback(None)
         except Exception as error:
@@ -40,8 +40,8 @@ class Media(Generic[Content]):
     def _content(self) -> Content:
         if problem := self._problem:
             raise problem.error(f"This {type(self).__name__} is unusable: {problem}.")
-        made = self._make()
-        self._make = Ready(made)  # This frees the snapshot.
+        made = self._produce()
+        self._produce = Ready(made)  # This frees the snapshot.
         return made
 
     def _encoded(self) -> bytes:
@@ -65,7 +65,7 @@ class Media(Generic[Content]):
         if "problem" in state:
             self._problem = Unusable(*state["problem"])
         else:
-            self._make, self._weight = Ready(self._decode(state["encoded"])), len(state["encoded"])
+            self._produce, self._weight = Ready(self._decode(state["encoded"])), len(state["encoded"])
 
     @staticmethod
     def _decode(stored: bytes) -> Content:
@@ -122,4 +122,4 @@ def weight_of(value: Media[Any]) -> int:
 
 def is_ready(value: Media[Any]) -> bool:
     """Whether its slow work is done."""
-    return isinstance(value._make, Ready)
+    return isinstance(value._produce, Ready)

@@ -276,8 +276,10 @@ def test_show_lists_media_and_prints_the_latest_text():
     with mlmetrics.init("job", "r"):
         for step in (1, 2):
             logged = {"image": picture(1), "sample": f"line {step}\n\x1b[2J" + "\nmore" * 30}
-            mlmetrics.log(logged, step)
+            mlmetrics.log({**logged, "h": Histogram([1, 3])}, step)
     shown = cli("show").out
+    assert "mean 2, std 1" in shown and "h/mean" not in shown
+    assert "h/mean" in cli("show", "-m", "h/*").out
     assert [line.split()[:4] for line in shown.splitlines() if line.startswith("image")] == [
         ["image", "image", "2", "2"]
     ]

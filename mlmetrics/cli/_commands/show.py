@@ -23,7 +23,7 @@ from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import mode_of
 from mlmetrics._model.ranking import extreme
 from mlmetrics.analysis import divergence, progress
-from mlmetrics.analysis._overview import metric_names
+from mlmetrics.analysis._overview import is_moment, metric_names
 from mlmetrics.cli import _options
 from mlmetrics.cli._render import format, media, runs_data
 from mlmetrics.cli._render.attempts import attempts_table
@@ -57,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
         shown = replace(view, metrics={name: view.metrics[name] for name in names})
         print_json(runs_data.entry(view, shown))
         return 0
+    if not args.metric:  # The rows of the histograms have these.
+        names = [name for name in names if not is_moment(view, name)]
     try:
         parts, lack = chunks(view, names), ""
     except NoHistory as error:
