@@ -65,7 +65,10 @@ class Media(Generic[Content]):
         if "problem" in state:
             self._problem = Unusable(*state["problem"])
         else:
-            self._produce, self._weight = Ready(self._decode(state["encoded"])), len(state["encoded"])
+            self._produce, self._weight = (
+                Ready(self._decode(state["encoded"])),
+                len(state["encoded"]),
+            )
 
     @staticmethod
     def _decode(stored: bytes) -> Content:

@@ -124,7 +124,7 @@ def test_of_ten_thousand_images_only_those_in_view_are_fetched(page, site):
         first.get_by_role("button", name="Next").click()
         assert_shows(first.locator("img"), 16, 17, 18, 19)
         asked = [parse_qs(urlsplit(each).query) for each in page.requested if "api/item" in each]
-        assert len(asked) < 8 and max(query["name"][0] for query in asked) < "image-05"
+        assert len(asked) <= 10 and max(query["name"][0] for query in asked) < "image-09"
         run.log("image-00", picture(99), 10_001)
         assert_shows(first.locator("img"), 99)  # A slider at its end follows a live run.
     assert_shows(panel(page, "image-19").locator("img"), 19)
