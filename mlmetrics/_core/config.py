@@ -34,6 +34,7 @@ from mlmetrics._util.env import (
     users_path,
 )
 from mlmetrics._util.log import logger, short_repr
+from mlmetrics.alerts._detectors import checked_detectors
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class Settings:
     implicit: bool = False  # Whether `log()` or an adapter started the run, and not the user.
     given_rank: Any = None
     system: bool = False
-    alerts: Any = None  # The detectors, as given.
+    alerts: Any = ()  # The detectors.
     resume_step: int | None = None
     fork_from: Parent | None = None  # Its job is empty if only an id was given.
     sinks: Any = ()  # As given, like `pushgateway`; the environment may add more.
@@ -159,9 +160,11 @@ def resolve(
         implicit=lenient,
         given_rank=rank,
         system=parse_bool(system or False, "system"),
-        alerts=setting("MLMETRICS_ALERTS", parse_bool, True) if alerts is None else alerts,
         resume_step=None if resume_step is None else _step(resume_step, "resume_step"),
         fork_from=None if fork_from is None else _parent(fork_from),
+        alerts=checked_detectors(
+            setting("MLMETRICS_ALERTS", parse_bool, True) if alerts is None else alerts
+        ),
         sinks=tuple(sinks) if isinstance(sinks, Iterator) else sinks,
         pushgateway=pushgateway,
     )

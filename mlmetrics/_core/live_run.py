@@ -7,7 +7,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from mlmetrics._core.backend import Backend, Stats
@@ -49,7 +49,7 @@ class LiveRun:
         self.has_trials = False  # Whether other runs have taken its rules.
         self._on_finish: Callable[[], None] | None = None
         self._once = WarnOnce()
-        self.outcome = Outcome(self._append, self._step_reached)
+        self.outcome = Outcome(self._append, self._step_reached, self._report_failure)
         self.attach(Backend(settings.address_without_journal()), PointWriter(NullOutput()))
 
     def attach(self, backend: Backend, writer: PointWriter) -> None:
@@ -88,7 +88,9 @@ class LiveRun:
         """Its alerts and timed blocks."""
         from mlmetrics.alerts._run_health import RunHealth
 
-        return RunHealth(self._append_anywhere, lambda: self._step_reached(None))
+        detectors = self.settings.alerts if self.backend.is_owner else ()
+        step = partial(self._step_reached, None)
+        return RunHealth(self._append_anywhere, step, self._rank, detectors)
 
     def timed(self, name: str) -> AbstractContextManager[None]:
         """A child process runs beside the training, unless it does the training."""
@@ -117,6 +119,8 @@ class LiveRun:
     ) -> None:
         """See `Run.drive`."""
         self.writer.clock, self._on_finish = clock, on_finish
+        if self.outcome.state is None:
+            self.health.follow(clock, begins=training)
         if clock and training and self.outcome.state is None:
             with guard("resuming a run"):
                 self.resumption.resume_at(to_step(clock()))
@@ -193,7 +197,9 @@ class LiveRun:
             self.writer.wait(self._give_up_at)
             if self.outcome.failure is HIDDEN_EXIT:
                 self.backend.note_hidden_exit()
-            self.outcome.decide(state, failure)
+            if of_rank := self.health.failure_of_ranks(self.outcome.failure):
+                self.outcome.record(of_rank)
+            self.outcome.decide("failed" if of_rank else state, failure)
             self._close_writer()
         self.backend.close(self.outcome.state or "finished", deadline)
 
@@ -246,6 +252,12 @@ class LiveRun:
 
     def _append(self, records: bytes) -> None:
         self.writer.append(records)
+
+    def _rank(self) -> int | None:
+        return self.settings.group.rank if self.backend.is_owner else None
+
+    def _report_failure(self, failure: Failure | None) -> None:
+        self.health.report(failure)
 
     def _append_anywhere(self, records: bytes) -> None:
         if self.writer.append(records):

@@ -28,9 +28,6 @@ def checked_run(params: Any = None, rules: object = (), **options: Any) -> LiveR
     if params is not None and as_mapping(params) is None:
         kind = type(params).__name__
         raise TypeError(f"params must be a mapping or a config object, not a {kind}")
-    from mlmetrics.alerts._detectors import checked_detectors
-
-    settings = replace(settings, alerts=checked_detectors(settings.alerts))
     parent = settings.fork_from
     if parent and parent.run_id == settings.run_id and parent.job in ("", settings.job):
         raise ValueError("fork_from names this run itself; to go back to a step, give resume_step=")
@@ -85,10 +82,11 @@ def open_run(run: LiveRun, params: Any = None) -> LiveRun:
             run.resumption.begin(params)
             hosts.follow(run)
             if recording:
-                run.health.watch(recording.journal, settings.alerts, settings.interval)
+                run.health.watch(recording.journal, settings.interval)
+            run.health.join_ranks()
         finally:  # Also after a failure, which the threads must record.
-            if recording:
-                lifecycle.register(run, signals=settings.signals)
+            if recording or settings.group.rank:  # which must tell rank 0 if the program fails
+                lifecycle.register(run, signals=settings.signals and bool(recording))
             backend.start(partial(_record_sample, run.writer))
     except BaseException as error:
         run.finish(None, 0, failure_of(error))

@@ -17,13 +17,16 @@ class Outcome:
     """A run's failure, stop reason and final state.
 
     `append` writes records to the journal. `step` gives the step that the run has reached, and
-    is told that of a failure which is already known.
+    is told that of a failure which is already known. `on_change` is told of the failure.
     """
 
     def __init__(
-        self, append: Callable[[bytes], object], step: Callable[[int | None], int | None]
+        self,
+        append: Callable[[bytes], object],
+        step: Callable[[int | None], int | None],
+        on_change: Callable[[Failure | None], None],
     ) -> None:
-        self._append, self._step = append, step
+        self._append, self._step, self._on_change = append, step, on_change
         self.state: str | None = None  # until the run ends
         self.failure: Failure | None = None  # how the run ends, unless it trains again
         self.stop_reason: str | None = None
@@ -115,6 +118,7 @@ class Outcome:
         self._append(pack_error(error))
 
     def _relay(self) -> None:
+        self._on_change(self.failure)
         if self.is_relayed:
             self._note_error()
             self._append(pack_note("outcome", state=self._state_so_far()))

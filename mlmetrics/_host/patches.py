@@ -10,8 +10,8 @@ from typing import Any
 class MethodPatch:
     """A wrapper that calls `listen(result, *arguments)` after the method, until `remove()`.
 
-    If the method raises, it calls `on_error(error)` instead. Code that PyTorch never compiles is
-    not `compiled`, and needs no PyTorch.
+    If the method raises, it calls `on_error(error)` instead. `before()` comes ahead of the method.
+    Code that PyTorch never compiles is not `compiled`, and needs no PyTorch.
     """
 
     def __init__(
@@ -20,13 +20,14 @@ class MethodPatch:
         name: str,
         listen: Callable[..., None] = lambda *_, **__: None,
         *,
+        before: Callable[[], None] | None = None,
         on_error: Callable[[BaseException], None] | None = None,
         compiled: bool = True,
     ) -> None:
         self._owner, self._name, self._method = owner, name, getattr(owner, name)
         self._shadowed = name in vars(owner)
         self._listen: Callable[..., None] | None = listen
-        self._on_error, self._call = on_error, self._call_and_listen
+        self._before, self._on_error, self._call = before, on_error, self._call_and_listen
         if compiled:
             import torch
 
@@ -53,6 +54,8 @@ class MethodPatch:
         return partial, (self._method,)  # A copy of the owner gets the plain method.
 
     def _call_and_listen(self, *arguments: Any, **options: Any) -> Any:
+        if self._listen and self._before:
+            self._before()
         try:
             result = self._method(*arguments, **options)
         except BaseException as error:

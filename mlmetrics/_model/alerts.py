@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 KINDS = ("spike", "diverged", "stall", "slowdown", "straggler", "user")
 LEVELS = ("info", "warning", "error")
-REST = ""  # The name of a span in which no progress was due, as between two trainings.
+# Names of spans that `timed()` cannot give: an adapter's steps, less their wait for data, and a
+# time in which no progress was due, as between two trainings.
+STEPS, REST = "\tsteps", "\trest"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class Span(NamedTuple):
     start: float
     end: float
     seconds: float
-    blocks: int = 1  # that it stands for
+    blocks: int = 1  # or steps, that it stands for
 
     def within(self, start: float, end: float) -> float:
         """Its seconds between these times, taken to be spread evenly."""

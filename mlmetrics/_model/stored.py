@@ -133,6 +133,8 @@ def whole_run(stored: Sequence[StoredAttempt], totals: Totals, *, has_history: b
     given["attempts"] = tuple(replace(each, in_journal=None) for each in totals.attempts)
     if len(stored) == 1:  # Its own times hold what the facts of a whole run cannot.
         given.update(start_time=runs[0].start_time, end_time=runs[0].end_time)
+    alerts = {(each.kind, each.time): each for run in runs for each in run.alerts}
+    given["alerts"] = tuple(sorted(alerts.values(), key=lambda each: each.time))
     for key in _INHERITED:
         given[key] = next((value for run in runs[::-1] if (value := getattr(run, key))), None)
     return replace(

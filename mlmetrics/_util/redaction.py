@@ -89,6 +89,7 @@ _ISSUED = re.compile(
     r"|((?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/)|(?<=\.office\.com/webhookb2/)"
     r"|(?<=/bot/v2/hook/)|(?<=hooks\.zapier\.com/hooks/))[^\s\"']+"
     r"|(?<=api\.telegram\.org/bot)[\w:-]+"
+    r"|(?<=notify=)[A-Za-z][\w+]{0,30}://(?!\*\*\*)[^\s\"']+"  # the sink, unless it hides its URL
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY( BLOCK)?-----((?!-----END )[\s\S])*(-----END [A-Z ]+-+)?"
 )
 # A password may have a bare slash in it, but digits and then a slash are a port and a path.

@@ -335,11 +335,13 @@ class Loop(Picklable):
         self._start(training=True)
         self._in_outer_loop = True
         self._expect(total)
-        if batches is None:
+        if is_counter := batches is None:
             batches = iter(partial(getattr, self._tracker, "step"), None)
         with ForLoop(self._training_was_left):
             if self.step < total:
-                yield from self._train(batches, total - self.step, by_steps=True)
+                yield from self._train(
+                    batches, total - self.step, by_steps=True, is_counter=is_counter
+                )
         if self.step < total and not self._tracker.should_stop():
             self._tracker.warn(
                 f"The batches ran out at step {self.step} of {total}. A generator can be read only "
@@ -348,7 +350,12 @@ class Loop(Picklable):
         self._close()
 
     def _train(
-        self, batches: Iterable[T], steps: int | None, *, by_steps: bool = False
+        self,
+        batches: Iterable[T],
+        steps: int | None,
+        *,
+        by_steps: bool = False,
+        is_counter: bool = False,
     ) -> Generator[T, None, None]:
         self._close_passes(0)
         self._start(training=True)
@@ -369,7 +376,12 @@ class Loop(Picklable):
                 tracker.warn_if_stopped()
             return self._close_passes(0)
         with ForLoop(partial(self._pass_was_left, current)):
+            timer = tracker.timer
+            # A loop that only counts gets its data unseen, within the step.
+            if sees_data := not (is_counter or isinstance(batches, range)):
+                timer.begin_fetch()
             for batch in self._cycle.over(batches) if steps else batches:
+                timer.end_fetch()
                 self._enter(current, batch)
                 yield batch
                 if current.closed:
@@ -385,6 +397,8 @@ class Loop(Picklable):
                     self._warn_if_no_step_since(first)
                 if self._tracker.should_stop() and current.batches != length:
                     return self._close_passes(0)
+                if sees_data:
+                    timer.begin_fetch()
             current.complete = current.batches > 0 or self._is_one_of_several()
             if not (current.complete or by_steps):
                 tracker.warn(

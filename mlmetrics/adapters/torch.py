@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +15,7 @@ from mlmetrics.adapters import loop
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.torch_rates import learning_rates, optimizer_params
 from mlmetrics.adapters._common.versions import warn_if_old
+from mlmetrics.alerts._gradients import time_gradients
 
 with needs("torch", "torch", __name__):
     import torch
@@ -76,6 +78,7 @@ class Loop(loop.Loop):
                 weakref.finalize(self, remove)
 
     def _stepped(self, index: int, is_new: bool) -> None:
+        self._tracker.timer.end_wait()
         if index == 0 and is_new:
             self._tracker.step += 1
         # Read now: by the time of the record, a scheduler has set the next step's rates.
@@ -105,6 +108,9 @@ class Loop(loop.Loop):
         return model if parameters else self
 
     def _describe(self) -> None:
+        if (tracker := self._tracker).run.world_size > 1:
+            groups = (g for _, each in self._updates[:1] for g in each.optimizer.param_groups)
+            tracker.at_close(time_gradients(tracker.timer, chain(*map(_parameters, groups))))
         if self._tracker.is_first_step(self.step):
             optimizers = [(name, updates.optimizer) for name, updates in self._updates]
             self._tracker.describe(params=optimizer_params(optimizers))

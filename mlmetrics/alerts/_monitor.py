@@ -57,7 +57,7 @@ class Monitor:
         found = self._judge_values(points or {})
         if self._new_points.skips_names and self._is_overdue(now):
             times.append(last_logged(self._state.info()) or 0.0)
-        was_busy, self._was_busy = self._was_busy, bool(activity.blocks)
+        was_busy, self._was_busy = self._was_busy, activity.is_busy
         if points is None and watcher.stalls:
             watcher.stalls.skip_to(now)
         found += watcher.feed_times(points or {}, times, lambda start, end: was_busy)
@@ -86,11 +86,12 @@ class Monitor:
         return self._watcher.feed_values(judged)
 
     def _is_overdue(self, now: float) -> bool:
-        stalls, is_busy = self._watcher.stalls, bool(self._activity.blocks)
+        stalls, is_busy = self._watcher.stalls, self._activity.is_busy
         return bool(stalls and stalls.last and now - stalls.last > stalls.limit(is_busy=is_busy))
 
     def _begin_stall(self, stalls: StallSearch, now: float) -> None:
-        step = self._watcher.step if self._activity.step is None else self._activity.step
+        clock = self._activity.clock
+        step = int(clock()) if clock else self._watcher.step
         if stalls.last is None or not self._has_work_left(step):
             return stalls.restart()
         stack = without_secrets(thread_stacks(without="mlmetrics-")[:_MAX_STACKS])

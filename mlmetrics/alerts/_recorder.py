@@ -20,7 +20,9 @@ _logger.addFilter(make_inert)
 _MAX_MESSAGE = 1_000
 _REPEAT_AFTER, _MOST_A_MINUTE = 60.0, 100  # of the user's own
 _LEVEL_OF = {"warn": "warning", "critical": "error", **{level: level for level in LEVELS}}
-_SPAN_GAP = 0.05  # Spans of one name that come faster are written as one.
+# Spans of one name that come within this share of the time so far are written as one. A process
+# that is killed loses no more than that.
+_SPAN_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.04, 10.0
 
 
 class Recorder:
@@ -31,6 +33,7 @@ class Recorder:
         self._said: dict[str, float] = {}
         self._unwritten: dict[str, Span] = {}
         self._written_at: dict[str, float] = {}
+        self._began = time.time()
         self.once = WarnOnce()
 
     def record(self, alert: Alert, *, goes_on: bool = False) -> None:
@@ -60,13 +63,14 @@ class Recorder:
         self.record(Alert(kind="user", message=text, step=step, time=time.time(), level=level))
 
     def add_span(self, span: Span) -> None:
+        gap = min(max(_SPAN_SHARE * (span.end - self._began), _SHORTEST_GAP), _LONGEST_GAP)
         if earlier := self._unwritten.pop(span.name, None):
-            if span.start - earlier.end > _SPAN_GAP:
+            if span.start - earlier.end > gap:
                 self.append(pack_span(earlier))
             else:
                 sums = earlier.seconds + span.seconds, earlier.blocks + span.blocks
                 span = Span(span.name, earlier.start, span.end, *sums)
-        if 0 <= span.end - self._written_at.get(span.name, -math.inf) < _SPAN_GAP:
+        if 0 <= span.end - self._written_at.get(span.name, -math.inf) < gap:
             self._unwritten[span.name] = span
         else:
             self._written_at[span.name] = span.end

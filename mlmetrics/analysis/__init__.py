@@ -13,6 +13,7 @@ from mlmetrics.analysis._outcome import Divergence, divergence
 from mlmetrics.analysis._progress import Progress, progress
 from mlmetrics.analysis._results import Estimate, Group
 from mlmetrics.analysis._summary import summarize, time_to_accuracy
+from mlmetrics.analysis._time_spent import TimeSpent, time_spent
 
 __all__ = [
     "Change",
@@ -31,6 +32,7 @@ __all__ = [
     "Progress",
     "Ranking",
     "RunDiff",
+    "TimeSpent",
     "chart",
     "check",
     "compare",
@@ -40,5 +42,6 @@ __all__ = [
     "importance",
     "progress",
     "summarize",
+    "time_spent",
     "time_to_accuracy",
 ]

@@ -57,7 +57,8 @@ def timing_alerts(
     view: RunView, periods: Sequence[Period], detectors: Sequence[Detector]
 ) -> list[Alert]:
     """Stalls, slowdowns and stragglers. The time between attempts is none of these."""
-    edges = [edge for span in view.spans for edge in (span.start, span.end)]
+    # What `timed()` or an adapter measured is progress too.
+    edges = [edge for span in view.spans if span.name != REST for edge in (span.start, span.end)]
 
     def was_busy(start: float, end: float) -> bool:
         return 2 * sum(span.within(start, end) for span in view.spans) > end - start
@@ -101,7 +102,7 @@ def periods_of(view: RunView) -> list[Period]:
     periods, since = [], -math.inf
     for attempt, following in pairwise(view.attempts):
         own, since = _between(points, since, following.start), following.start
-        was_cut_short = getattr(attempt, "state", None) not in ("finished", "stopped")
+        was_cut_short = attempt.state not in ("finished", "stopped")
         periods.append(Period(attempt.start, min(attempt.end, since), was_cut_short, own))
     start, own = (
         (since, _between(points, since, math.inf)) if periods else (view.start_time, points)

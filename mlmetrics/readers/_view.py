@@ -320,7 +320,9 @@ def view_of(
     given = _fields_of(run)
     if alive is None:
         alive = not heartbeat_ceased(run, time.time())
-    if run.state == "running" and not alive:
+    if run.state == "running" and not alive and run.error:  # killed once a rank had failed
+        given.update(state="failed", end_time=run.liveness.heartbeat)
+    elif run.state == "running" and not alive:
         given["state"] = "lost"
     if (attempts := run.attempts) and attempts[-1].state != given["state"]:
         given["attempts"] = (*attempts[:-1], replace(attempts[-1], state=given["state"]))

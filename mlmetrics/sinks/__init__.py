@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlmetrics.sinks._kubeflow.katib import Katib, KatibFile
     from mlmetrics.sinks._kubeflow.katib_push import KatibPush
     from mlmetrics.sinks._kubeflow.trainjob import TrainJob
+    from mlmetrics.sinks._notify import Notify
     from mlmetrics.sinks._otlp.sink import Otlp
     from mlmetrics.sinks._prometheus.pushgateway import Pushgateway
     from mlmetrics.sinks._prometheus.remote_write import RemoteWrite
@@ -21,6 +22,7 @@ else:
             "Katib": "._kubeflow.katib",
             "KatibFile": "._kubeflow.katib",
             "KatibPush": "._kubeflow.katib_push",
+            "Notify": "._notify",
             "Otlp": "._otlp.sink",
             "Pushgateway": "._prometheus.pushgateway",
             "RemoteWrite": "._prometheus.remote_write",
@@ -36,6 +38,7 @@ __all__ = [
     "Katib",
     "KatibFile",
     "KatibPush",
+    "Notify",
     "Otlp",
     "Pushgateway",
     "Rejected",

@@ -29,6 +29,7 @@ KINDS = {
     "graphite": ("_graphite", "Graphite"),
     "jsonl": ("_jsonl", "Jsonl"),
     "tensorboard": ("_tensorboard", "TensorBoard"),
+    "notify": ("_notify", "Notify"),
     "console": ("_console", "Console"),
 }
 

@@ -10,7 +10,9 @@ import time
 import pytest
 
 import mlmetrics
+from mlmetrics.adapters.loop import Loop
 from mlmetrics.alerts import Slowdown, Spike, Stall
+from mlmetrics.analysis import health
 from tests.support import run_script, start_script, until
 
 
@@ -180,3 +182,24 @@ def test_wandbs_alert_is_the_users_own_and_waits_by_title():
         run.alert(title="Done", text="")
     told = [(alert.kind, alert.message, alert.level) for alert in view().alerts]
     assert told == [("user", "Low accuracy: 0.1", "warning"), ("user", "Done", "info")]
+
+
+@pytest.mark.parametrize("by_steps", [True, False])
+def test_a_loop_shows_a_spike_of_one_step_at_its_true_step_and_height(by_steps):
+    noise = random.Random(0)
+    with mlmetrics.init("j", "r"):
+        loop = Loop(every_n_steps=50)
+        for _ in loop.steps(400) if by_steps else loop.train(range(400)):
+            loop.log(loss=90.0 if loop.step == 333 else noise.gauss(2, 0.05), grad_norm=1.0)
+    assert [(each.kind, each.step, each.value) for each in view().alerts] == [("spike", 333, 90)]
+
+
+def test_a_second_model_in_the_run_begins_with_no_spike_and_the_pause_is_no_stall():
+    with mlmetrics.init("j", "r", alerts=[Spike(), Stall(seconds=0.3)]):
+        for prefix in "ab":
+            loop = Loop(every_n_steps=1)
+            for _ in loop.epochs(1):
+                for step in loop.train(range(1, 200)):
+                    loop.log(loss=1 + 50 / step)
+            time.sleep(0.5 * (prefix == "a"))
+    assert found() == [] and list(health(view())) == []

@@ -153,12 +153,20 @@ def test_a_failure_reaches_the_webhook_of_the_runs_team(gateway, webhook, tmp_pa
     }
 
 
-@pytest.mark.parametrize("title", sorted(PANELS.keys() - {"States"}))
+@pytest.mark.parametrize("title", sorted(PANELS.keys() - {"States", "Alerts"}))
 def test_each_query_of_a_panel_shows_each_run_once(prometheus, title):
     for target in PANELS[title]["targets"]:
         runs = sorted(series["metric"]["run"] for series in ask(prometheus, target))
         due = ["pushed", "served"] if "remaining" in target["expr"] else sorted(STATES)
         assert runs == due, target["expr"]
+
+
+def test_a_runs_alert_reaches_the_dashboard_and_readers_once(prometheus):
+    assert by_run(prometheus, "Alerts", "kind") == [("both", "diverged")]
+    [marks] = ask(prometheus, {**DASHBOARD["annotations"]["list"][0], "range": True})
+    [alert] = mlmetrics.read(prometheus.url).run("both").alerts
+    assert (alert.kind, alert.step, alert.metric) == ("diverged", 20, "val/loss")
+    assert float(marks["values"][0][1]) == pytest.approx(1000 * alert.time, abs=1)
 
 
 def test_progress_and_time_left_reach_the_dashboard_and_readers(prometheus):

@@ -113,3 +113,29 @@ spec:
           annotations:
             summary: "Run {{ $labels.run }} of {{ $labels.job }} has failed."
             description: '{{ or $labels.error "It recorded no error. See its output." }}'
+        - alert: TrainingRunAlert
+          expr: |
+            max by (job, run, kind, level, message) (
+              topk by (job, run, kind) (1, last_over_time(mlmetrics_alert_time_seconds[1h]))
+            )
+            * on (job, run) group_left (team, namespace) run:mlmetrics_labels:group
+            and on (job, run, kind, level) (
+              last_over_time(mlmetrics_alert_time_seconds{kind!~"stall|diverged", level!="info"}[1h])
+              > time() - 3600
+              or (
+                last_over_time(mlmetrics_alert_time_seconds{kind="diverged"}[1h]) > time() - 3600
+                and on (job, run, kind) last_over_time(mlmetrics_alert_value[1h])
+              )
+              or (
+                mlmetrics_alert_time_seconds{kind="stall"}
+                and on (job, run) mlmetrics_run_stalled == 1
+                and on (job, run) run:mlmetrics_running:min == 1
+                unless on (job, run) run:mlmetrics_lost_seconds:max
+              )
+            )
+          labels:
+            severity: warning
+            message: ""
+          annotations:
+            summary: "Run {{ $labels.run }} of {{ $labels.job }} has raised an alert: {{ $labels.kind }}."
+            description: "{{ $labels.message }}"

@@ -424,3 +424,45 @@ tests:
             exp_annotations:
               summary: Run r of j has failed.
               description: It recorded no error. See its output.
+
+  - name: a run's own alerts fire with the latest message, a spike for an hour and a stall while it lasts
+    interval: 1m
+    input_series:
+      - series: 'mlmetrics_run_state{job="j",run="r",state="running"}'
+        values: 1x90
+      - series: 'mlmetrics_run_heartbeat_time_seconds{job="j",run="r"}'
+        values: 0+60x90
+      - series: 'mlmetrics_run_heartbeat_interval_seconds{job="j",run="r"}'
+        values: 15x90
+      - series: 'mlmetrics_alert_time_seconds{job="j",run="r",kind="spike",level="warning",message="first"}'
+        values: _x2 100x2 stale
+      - series: 'mlmetrics_alert_time_seconds{job="j",run="r",kind="spike",level="warning",message="second"}'
+        values: _x5 290x85
+      - series: 'mlmetrics_alert_time_seconds{job="j",run="r",kind="user",level="info",message="fine"}'
+        values: _x5 290x85
+      - series: 'mlmetrics_alert_time_seconds{job="j",run="r",kind="diverged",level="error",message="NaN"}'
+        values: _x5 290x85
+      - series: 'mlmetrics_alert_time_seconds{job="j",run="r",kind="stall",level="warning",message="hung"}'
+        values: _x5 200x85
+      - series: 'mlmetrics_run_stalled{job="j",run="r"}'
+        values: _x5 1x10 0x74
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TrainingRunAlert
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, kind: spike, level: warning}
+            exp_annotations:
+              summary: "Run r of j has raised an alert: spike."
+              description: second
+          - exp_labels: {severity: warning, job: j, run: r, kind: stall, level: warning}
+            exp_annotations:
+              summary: "Run r of j has raised an alert: stall."
+              description: hung
+      - eval_time: 30m
+        alertname: TrainingRunAlert
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, run: r, kind: spike, level: warning}
+            exp_annotations:
+              summary: "Run r of j has raised an alert: spike."
+              description: second
+      - {eval_time: 70m, alertname: TrainingRunAlert, exp_alerts: []}

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._formats import description
+from mlmetrics._formats.prometheus import alerts
 from mlmetrics._model import (
     RESERVED_LABELS,
     STATES,
@@ -96,6 +97,7 @@ HELP = {
     _IDLE: "The time between the run's attempts, if there is any.",
     RANK: "The global rank of the process that records the run.",
     ATTEMPT: "What is fixed of an attempt; of an earlier one, also how it ended.",
+    **alerts.HELP,
 }
 OF_THE_RUN = [family for family in HELP if family not in _SUMMARY]
 
@@ -153,6 +155,8 @@ def run_samples(run: RunInfo) -> Iterator[Sample]:
         # A copy for alerts. The name is not reserved, so a run's own label keeps it.
         about.setdefault("error", str(described["error"]))
     yield Sample(INFO, {"schema": VERSION, **{k: _cut(v) for k, v in about.items()}}, 1)
+    for family, labels, value in alerts.encode(run):
+        yield Sample(family, {key: _cut(text) for key, text in labels.items()}, value)
     for key, value in run.params.items():
         yield Sample(PARAM, {"param": key, "value": _param_text(value)}, 1)
 
@@ -200,7 +204,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
     params: dict[str, Any] = {}
     about: dict[str, str] = {}
     described: dict[str, Any] = {}
-    state, of_attempts = None, []
+    state, of_attempts, of_alerts = None, [], []
     for family, labels, value in samples:
         if family in _SUMMARY:
             field, kind, _ = _SUMMARY[family]
@@ -211,6 +215,8 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
             params[labels["param"]] = json.loads(labels["value"])
         elif family == ATTEMPT:
             of_attempts.append(Sample(family, labels, value))
+        elif family in alerts.HELP:
+            of_alerts.append((family, labels, value))
         elif family == INFO:
             about = dict(labels)
         elif family == DESCRIPTION:
@@ -238,6 +244,7 @@ def decode(job: str, run_id: str, samples: Iterable[Sample]) -> RunInfo | None:
         liveness=Liveness(heartbeat, single.get(HEARTBEAT_INTERVAL, 0.0)),
         seconds_left=single[REMAINING] if single.get(REMAINING, -1) >= 0 else None,
         **description.decode(described, run_id),
+        **alerts.decode(of_alerts),
     )
 
 

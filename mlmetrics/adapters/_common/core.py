@@ -18,6 +18,7 @@ from mlmetrics._model import Summary
 from mlmetrics._model.history import History
 from mlmetrics._process.failure import Failure
 from mlmetrics._util.log import guard
+from mlmetrics.alerts._steps import StepTimer
 
 T = TypeVar("T")
 
@@ -32,6 +33,10 @@ def held_by(run: Run, make: Callable[[Run], T]) -> T:
         live.timelines = live.timelines or new  # Another thread may have been quicker.
     found: T = live.timelines
     return found
+
+
+def step_timer(run: Run | None) -> StepTimer:
+    return StepTimer(live_of(run).health if run else None)
 
 
 def at_end(run: Run, function: Callable[[], object]) -> None:

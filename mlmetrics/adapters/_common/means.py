@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model.devices import read_together
 from mlmetrics._model.scalars import QUICK, Unusable, is_being_captured, to_value
 from mlmetrics.adapters._common.output import Output
+from mlmetrics.alerts._steps import StepFacts
 
 # Bounds the device memory that a long pass or a rare record can hold.
 _MAX_HELD = 4096
@@ -85,8 +86,11 @@ class Batches:
 
     def __init__(self, scope: str, output: Output) -> None:
         self.scope = scope
+        # Each step's own value is kept too, of the metrics that `is_watched` picks.
+        self.is_watched: Callable[[str], bool] | None = None
+        self.step, self.facts = 0, StepFacts()
         self._output = output
-        self._held: list[tuple[str, Any, Any]] = []
+        self._held: list[tuple[str, Any, Any, int]] = []
         self._counts: list[Any] = []
         self._tokens: list[Any] = []
         self._sums = Sums()
@@ -110,8 +114,10 @@ class Batches:
                 self._output.reject(self.scope, metric, value)
             elif is_usual and type(kept) is float:
                 self._sums.add(metric, kept * weight, weight)
+                if self.is_watched and self.is_watched(metric):
+                    self.facts.add(metric, self.step, kept, weight)
             else:
-                self._held.append((metric, kept, weight))
+                self._held.append((metric, kept, weight, self.step))
         if len(self._held) >= _MAX_HELD:
             self._read()
 
@@ -162,14 +168,14 @@ class Batches:
         if not (held or counts or tokens):
             return
         self._held, self._counts, self._tokens = [], [], []
-        numbers = _floats([*counts, *tokens, *(part for row in held for part in row[1:])])
+        numbers = _floats([*counts, *tokens, *(part for row in held for part in row[1:3])])
         first, rest = len(counts), len(counts) + len(tokens)
         for count in numbers[:first]:
             if count and 0.0 < count < math.inf:
                 self._sums.samples += count
         if tokens:
             self._add_tokens(numbers[first:rest])
-        for index, (metric, kept, _) in enumerate(held):
+        for index, (metric, kept, _, step) in enumerate(held):
             value, weight = numbers[rest + 2 * index], numbers[rest + 2 * index + 1]
             if value is None:
                 self._output.reject(self.scope, metric, kept)
@@ -180,6 +186,8 @@ class Batches:
                 )
             elif weight:  # a batch that is all padding has the mean NaN, and counts for nothing
                 self._sums.add(metric, value * weight, weight)
+                if self.is_watched and self.is_watched(metric):
+                    self.facts.add(metric, step, value, weight)
 
 
 def _floats(held: list[Any]) -> list[float | None]:

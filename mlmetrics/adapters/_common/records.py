@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from mlmetrics.adapters._common.means import Sums
 from mlmetrics.adapters._common.output import Output
+from mlmetrics.alerts._steps import StepFacts, StepTimer
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,10 +30,12 @@ class Record:
     by_steps: bool = False
     is_last: bool = False  # of its epoch, which may go on for longer on other ranks
     own_tokens: float = 0.0  # this rank's part of `sums.tokens`
+    facts: StepFacts = field(default_factory=StepFacts)
 
     def merge(self, other: Record) -> None:
         """Add a higher rank's record. Of what cannot be added up, the lower rank's counts."""
         self.sums.merge(other.sums)
+        self.facts.merge(other.facts)
         self.step = max(self.step, other.step)
         self.complete &= other.complete
         self.own_tokens += other.own_tokens
@@ -43,8 +46,8 @@ class Record:
 class RecordWriter:
     """Writes one training's records. On several ranks that can be after the next has begun."""
 
-    def __init__(self, output: Output, earlier_tokens: float = 0.0) -> None:
-        self.output = output
+    def __init__(self, output: Output, timer: StepTimer, earlier_tokens: float = 0.0) -> None:
+        self.output, self._timer = output, timer
         self.tokens = 0.0  # of all ranks, in the records that were written
         self.unwritten_tokens = 0.0  # of this rank, in the others
         self.earlier_tokens = earlier_tokens  # of the run's earlier trainings
@@ -57,7 +60,11 @@ class RecordWriter:
             values = named(means, "train/batch_")
             if record.by_steps:
                 values |= named(means, "train/")
-            values |= named(self._progress(record) | record.unscoped, "")
+            values |= named(self._progress(record) | record.facts.metrics() | record.unscoped, "")
+            if not self.output.is_skipped(record.step):
+                scope = "train/" if record.by_steps else "train/batch_"
+                for name, totals in named(record.facts.values, scope).items():
+                    self._timer.show(name, totals, self.output.training.offset)
         else:
             values = named(means | record.in_scope, record.scope) | named(record.unscoped, "")
         self.output.write(values, step=record.step)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Unpack
@@ -13,6 +14,7 @@ from mlmetrics._model.names import PHASES
 from mlmetrics.adapters._common import core
 from mlmetrics.adapters._common.adapter_options import AdapterOptions
 from mlmetrics.adapters._common.means import Batches, Sums
+from mlmetrics.adapters._common.names import Names
 from mlmetrics.adapters._common.picklable import attributes_in, versioned
 from mlmetrics.adapters._common.ranks import torch_distributed
 from mlmetrics.adapters._common.recorder import Recorder
@@ -22,6 +24,7 @@ from mlmetrics.adapters._common.reduction.base import Reduction
 from mlmetrics.adapters._common.reduction.channel import Channel, join
 from mlmetrics.adapters._common.reduction.lockstep import Lockstep
 from mlmetrics.adapters._common.timeline import Restart
+from mlmetrics.alerts._steps import StepFacts, StepTimer
 
 if TYPE_CHECKING:
     from mlmetrics.media._watch import Watch
@@ -41,6 +44,8 @@ class EpochTracker(Recorder):
         step: Optimizer updates completed, by the framework's count.
         epoch: Epochs completed. Set it before `start` when resuming.
         in_epoch: Whether an epoch has begun and not ended.
+        timer: After `start`, takes what only the adapter sees: `begin_fetch()` and `end_fetch()`
+            around the wait for a batch, and `exclude()` after a pause such as a checkpoint.
     """
 
     __module__ = "mlmetrics.adapters"
@@ -55,7 +60,8 @@ class EpochTracker(Recorder):
         super().__init__(options)
         self._every, self._seconds = self.options["every_n_steps"], self.options["every_n_secs"]
         self._rates, self._collect = rates, collect
-        self._reduction = Reduction(RecordWriter(self._output))
+        self.timer = core.step_timer(None)
+        self._reduction = Reduction(RecordWriter(self._output, self.timer))
         self._by_steps = self._is_midway = False
         self._train = Batches("train/", self._output)
         self._pass: Batches | None = None
@@ -147,7 +153,12 @@ class EpochTracker(Recorder):
             self.warn(
                 f"The metrics are those of one rank out of {run.world_size}. {advice}".strip()
             )
+        self.timer.close()
+        self.timer = core.step_timer(self.run)
         self._reduce_by(gather, channel, earlier_tokens)
+        if not self._collect:  # which adds many steps at once
+            self._train.is_watched = cache(partial(_is_watched, self.timer, self._output.names))
+        self._train.step = self.step + 1
         self._advanced = self._recorded = self.step
         self._since = self._paused = time.perf_counter()
         if training:  # only now, when the rules no longer judge superseded points
@@ -166,7 +177,10 @@ class EpochTracker(Recorder):
         self._drive()
         self._by_steps, self.in_epoch, self._pass = by_steps, True, None
         self._totals, self._is_midway = Sums(), midway
+        self.timer.end_evaluation()
+        self.timer.begin_wait()
         is_even = self._reduction.begin_epoch(self.step, length)
+        self.timer.end_wait()
         self._catch_up()
         self._resume()
         return is_even
@@ -175,6 +189,8 @@ class EpochTracker(Recorder):
         """Add one batch's means to the open pass, or else to the epoch. `weight` is its size."""
         with self.guard:
             (self._pass or self._train).add(values, weight)
+            if self._pass:
+                self.timer.note_progress()
 
     def count_samples(self, samples: Any) -> None:
         """Count samples that `advance` was not given towards `perf/samples_per_second`."""
@@ -193,7 +209,8 @@ class EpochTracker(Recorder):
         elif samples is not None:
             self.count_samples(samples)
         previous, self._advanced = self._advanced, step
-        self.step = step
+        self.step, self._train.step = step, step + 1
+        self.timer.end_batch(step - previous)
         if step == previous:
             return
         if self._watch:
@@ -207,7 +224,10 @@ class EpochTracker(Recorder):
             due = time.perf_counter() - self._since >= self._seconds
         if due or reduction.is_shared:
             with self.guard:
-                if reduction.end_step(step, due):
+                self.timer.begin_wait()
+                due = reduction.end_step(step, due)
+                self.timer.end_wait()
+                if due:
                     self._take()
                     self._record()
 
@@ -222,6 +242,7 @@ class EpochTracker(Recorder):
             if self.step != self._recorded or (self._window.means() and not complete):
                 self._record(is_last=True)
             self._advanced = self.step
+            self.timer.pause()
             record = Record(kind="epoch", step=self.step, sums=Sums(), complete=False)
             if complete and not self._by_steps:
                 record.complete, record.unscoped = True, {"epoch": self._count_epoch()}
@@ -235,6 +256,7 @@ class EpochTracker(Recorder):
         """Begin a "val" or "test" pass, over the data set `name`. It may lie inside an epoch."""
         phase = PHASES.get(phase, phase)
         self._pause()
+        self.timer.begin_evaluation()
         self._pass = Batches(f"{phase}/{name}/" if name else f"{phase}/", self._output)
         with self.guard:
             self._reduction.begin_pass(self._pass.scope)
@@ -253,6 +275,7 @@ class EpochTracker(Recorder):
                 self._reduction.add(record)
             elif complete:
                 self.log(sums.means() | record.in_scope, scope=batches.scope)
+        self.timer.end_evaluation()
         if self.in_epoch:
             self._resume()
 
@@ -291,7 +314,7 @@ class EpochTracker(Recorder):
     def _reduce_by(self, gather: Any, channel: Channel | None, earlier_tokens: float) -> None:
         tokens, run, has_timer = self.tokens, self.run, bool(self._seconds)
         self._reduction.close(is_abrupt=True)
-        writer = RecordWriter(copy.copy(self._output), earlier_tokens)
+        writer = RecordWriter(copy.copy(self._output), self.timer, earlier_tokens)
         if channel:
             self._reduction = AnyRanks(writer, run, channel, has_timer)
         else:
@@ -307,6 +330,7 @@ class EpochTracker(Recorder):
             self.in_epoch = False
         self.end_epoch(complete=False)
         with self.guard:
+            self.timer.close()
             self._reduction.close(is_abrupt=is_abrupt)
             self._catch_up()
 
@@ -314,6 +338,7 @@ class EpochTracker(Recorder):
         """A rank that had fewer batches goes on from the step of those that had more."""
         if self._reduction.furthest_step > self.step:
             self.step = self._advanced = self._recorded = self._reduction.furthest_step
+            self._train.step = self.step + 1
 
     def _take(self) -> None:
         if self._collect:
@@ -332,13 +357,23 @@ class EpochTracker(Recorder):
         self._reduction.writer.unwritten_tokens += sums.tokens
         if record.steps > 0 and not self._output.is_skipped(self.step):
             record.unscoped = {**self._rates(), **self.call_functions()}
+        record.facts, self._train.facts = self._train.facts, StepFacts()
+        record.facts.ranks = self.timer.take(self.run.rank, record.steps)
+        self.timer.begin_wait()
         self._reduction.add(record)
+        self.timer.end_wait()
 
     def _pause(self) -> None:
         """Validation and the time between epochs are not part of the speed of training."""
         self._paused = self._paused or time.perf_counter()
+        self.timer.pause()
 
     def _resume(self) -> None:
+        self.timer.resume()
         if self._paused:
             self._since += time.perf_counter() - self._paused
             self._paused = 0.0
+
+
+def _is_watched(timer: StepTimer, names: Names, metric: str) -> bool:
+    return any(timer.judges(names.preview(scope, metric)) for scope in ("train/batch_", "train/"))

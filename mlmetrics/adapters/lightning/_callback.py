@@ -73,6 +73,7 @@ class MetricsCallback(Launched, Callback):
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
         if fit := self._training:
+            fit.tracker.timer.end_wait()
             with fit.tracker.guard:
                 index = next((i for i, o in enumerate(trainer.optimizers) if o is optimizer), 0)
                 self._further += index > 0

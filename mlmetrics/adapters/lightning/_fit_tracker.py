@@ -12,6 +12,7 @@ from mlmetrics.adapters._common.gloo import connect
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.lightning._description import describe, monitored
 from mlmetrics.adapters.lightning._logged_values import DirectValues, LoggedValues
+from mlmetrics.adapters.lightning._timing import time_fit
 
 
 class FitTracker:
@@ -40,6 +41,7 @@ class FitTracker:
             with self.tracker.guard:
                 describe(self.tracker, trainer, module)
                 self._monitored = monitored(trainer)
+                time_fit(self.tracker, trainer, module)
         self._direct = DirectValues(trainer, self.tracker)
         self.train_values = self._listen("train/") if trainer.training else None
         self._evaluation: LoggedValues | None = None

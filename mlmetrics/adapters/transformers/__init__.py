@@ -91,6 +91,10 @@ class MetricsCallback(Picklable, TrainerCallback):
             if self._trial:
                 self._trial.after_training(self, training.trainer)
 
+    def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._training:
+            self._training.tracker.timer.exclude()
+
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._record(args, state, given.get("model"), given.get("logs") or {}, None)
         self._stop_if_due(control)

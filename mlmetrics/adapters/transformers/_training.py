@@ -15,6 +15,7 @@ from mlmetrics.adapters._common.torch_rates import learning_rates
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters.transformers import _checkpoints
 from mlmetrics.adapters.transformers._description import describe
+from mlmetrics.alerts._gradients import time_gradients
 
 
 class Training:
@@ -52,6 +53,25 @@ class Training:
         save = partial(_checkpoints.save, tracker, trainer)
         for patch in (step, MethodPatch(trainer, "save_model", save, compiled=False)):
             tracker.at_close(patch.remove)
+        with tracker.guard:
+            self._time_steps(model, args.world_size)
+
+    def _time_steps(self, model: Any, world_size: int) -> None:
+        tracker, timer = self.tracker, self.tracker.timer
+        # Counting the batches' items may wait for the other ranks, which is no wait for data.
+        hooks = {"get_batch_samples": timer.begin_fetch, "_get_num_items_in_batch": timer.end_fetch}
+        for name, before in hooks.items():
+            if hasattr(self.trainer, name):
+                patch = MethodPatch(
+                    self.trainer,
+                    name,
+                    lambda *_, **__: timer.end_fetch(),
+                    before=before,
+                    compiled=False,
+                )
+                tracker.at_close(patch.remove)
+        if world_size > 1:
+            tracker.at_close(time_gradients(timer, model.parameters()))
 
     def on_error(self, function: Callable[[BaseException], None]) -> None:
         """Close as soon as an exception ends training, on any Python, and tell `function`."""
@@ -85,6 +105,7 @@ class Training:
         self.tracker.advance(state.global_step, samples or None)
 
     def _after_batch(self, loss: Any, model: Any, inputs: Any, *_: Any, **__: Any) -> None:
+        self.tracker.timer.end_wait()
         with self.tracker.guard:
             self._losses.append(loss.detach().float())
             self._samples += batch_size(inputs) or 0
