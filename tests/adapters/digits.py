@@ -83,10 +83,14 @@ def values(view, name):
     return [point.value for point in view.history(name)]
 
 
+# Only some frameworks show these timings. tests/alerts checks them there.
+WHERE_SEEN = {"perf/data_wait_fraction", "perf/slowest_rank", "perf/slowest_rank_ratio"}
+
+
 def assert_matches(view, expected):
     """The same names and steps, and values within 1e-4. Of `perf/`, only that it is there."""
     speeds = {"perf/steps_per_second", "perf/samples_per_second"}
-    assert set(view.metrics) == set(expected) | speeds
+    assert set(view.metrics) - WHERE_SEEN == set(expected) | speeds
     for name, points in expected.items():
         assert pairs(view.history(name)) == [
             (step, pytest.approx(value, rel=1e-4)) for step, value in points

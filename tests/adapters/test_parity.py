@@ -92,7 +92,8 @@ def test_every_adapter_takes_the_common_options(framework):
         )
     names = "train/loss train/top1 train/batch_loss train/batch_top1 objective val/top1 epoch "
     names += "learning_rate memory perf/steps_per_second perf/samples_per_second"
-    assert set(view.metrics) == {f"student/{name}" for name in names.split()}
+    own = set(view.metrics) - {"student/perf/data_wait_fraction"}
+    assert own == {f"student/{name}" for name in names.split()}
     assert steps(view, "student/memory") == steps(view, "student/train/batch_loss")
     assert steps(view, "student/memory") == [20, 40, 45, 60]
     assert values(view, "student/memory") == [0, 1, 2, 3]

@@ -187,6 +187,7 @@ def test_the_adapter_gives_the_metrics_of_loop(steps):
         points = {
             name: [step if name.startswith("perf/") else (step, v) for step, v in pairs(history)]
             for name, history in view.histories().items()
+            if name != "perf/data_wait_fraction"  # which the example's trainer does not show
         }
         results.append((view.state, points))
     assert results[0] == results[1]

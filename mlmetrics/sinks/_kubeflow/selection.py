@@ -18,7 +18,9 @@ from mlmetrics.sinks._picklable import PicklableSink
 from mlmetrics.sinks._text import rfc3339
 
 # What is logged every few steps or seconds. An adapter's prefix may stand before its names.
-_FREQUENT = re.compile(r"^system/|train/batch_|perf/(steps|samples)_per_second$")
+_FREQUENT = re.compile(
+    r"^system/|train/batch_|perf/((steps|samples)_per_second|data_wait_fraction|slowest_rank.*)$"
+)
 _RATE = re.compile(r"(.*)learning_rate(/.*)?")
 
 # The time, name and value of a report, as Katib takes them.
