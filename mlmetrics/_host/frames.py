@@ -55,6 +55,7 @@ def thread_stacks(*, without: str) -> str:
     current, parts = sys._current_frames(), []
     for thread in sorted(threading.enumerate(), key=lambda t: t is not threading.main_thread()):
         if (frame := current.get(thread.ident or 0)) and not thread.name.startswith(without):
-            calls = "".join(traceback.format_stack(frame, limit=40))
+            lines = traceback.format_stack(frame)
+            calls = "".join([line for line in lines if "<frozen importlib" not in line][-40:])
             parts.append(f"Thread {thread.name} (most recent call last):\n{calls}")
     return "\n".join(parts).rstrip()

@@ -44,7 +44,9 @@ def seconds_left(run: RunInfo, first: Mark | None = None) -> float | None:
     Without `first`, it is what a sender has worked out, or else at the pace since the attempt
     began, which includes the time to start up.
     """
-    if run.state != "running" or not run.total_steps or (last := last_mark(run)) is None:
+    if run.state != "running" or run.stalled or not run.total_steps:
+        return None
+    if (last := last_mark(run)) is None:
         return None
     if last[0] > run.total_steps:  # Nothing then says when it will end.
         return None

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from mlmetrics._model.alerts import is_progress
 from mlmetrics._model.objective import NoObjective, check_logged, objective_of
 from mlmetrics._model.outcome import is_complete, may_lead, outcome_of
 from mlmetrics._model.ranking import Ranking
@@ -84,6 +85,8 @@ def chart(
     names = [metrics] if isinstance(metrics, str) else list(metrics or headline(views, 1))
     if not (views and names):
         raise LookupError("there is no run that has logged a metric")
+    if x == "step" and not any(map(is_progress, names)):
+        x = "time"  # Samples go on while the step stands still, and a resume takes steps back.
     for name in names if x in AXES else (*names, x):
         check_logged(views, name)
     views = [view for view in views if not view.metrics.keys().isdisjoint(names)]

@@ -89,12 +89,12 @@ def timing_alerts(
     return found
 
 
-def periods_of(view: RunView) -> list[Period]:
-    """The run's attempts, with the metrics that show its progress."""
+def periods_of(view: RunView, most: int = _MOST_TIMED) -> list[Period]:
+    """The run's attempts, with the `most` metrics that best show its progress."""
     names = sorted(filter(is_progress, view.metrics), key=lambda n: -view.metrics[n].count)
     held_out = [name for name in names if is_held_out(name)]
-    wanted = {*names[:_MOST_TIMED], *held_out[:_MOST_TIMED], RANK, RATIO}
-    histories = view.loader.load(None if len(names) <= _MOST_TIMED else wanted, True)
+    wanted = {*names[:most], *held_out[:most], RANK, RATIO}
+    histories = view.loader.load(wanted.intersection(names), True) if most else {}
     points = {n: _series(h) for n, h in histories.items() if h and is_progress(n)}
     last = max((max(each.times) for each in points.values()), default=view.start_time)
     end = time.time() if is_live(view) else max(view.end_time or view.liveness.heartbeat, last)

@@ -23,6 +23,7 @@ from mlmetrics.readers import RunView
 PARTS = ("training", "data", "evaluation", "startup", "redone", "stalled", "down", "other")
 # Without an adapter, an interval is a pause if it is this many times the usual, and no blink.
 _PAUSE, _SHORTEST_PAUSE = 3.0, 0.25
+_MOST_METRICS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ def time_spent(view: RunView) -> TimeSpent:
     """
     if not isinstance(view, RunView):
         raise TypeError(f"time_spent() takes one run, as from reader.run(), not {short_repr(view)}")
-    periods = periods_of(view)
+    periods = periods_of(view, 0 if _is_all_measured(view) else _MOST_METRICS)
     stalls, parts = _stalls(view, periods), dict.fromkeys(PARTS, 0.0)
     for period, attempt in zip_longest(periods, view.attempts):
         spans = [s for s in view.spans if s.name != REST and period.start <= s.start <= period.end]
@@ -61,6 +62,13 @@ def time_spent(view: RunView) -> TimeSpent:
     parts["down"] += sum(max(b.start - a.end, 0.0) for a, b in pairwise(periods))
     total = sum(parts.values())
     return TimeSpent(total=total, parts=parts, goodput=parts["training"] / total if total else 0.0)
+
+
+def _is_all_measured(view: RunView) -> bool:
+    """Whether an adapter has timed every attempt that trained, so that no points are needed."""
+    starts = [span.start for span in view.spans if span.name == STEPS]
+    trained = (attempt for attempt in view.attempts if attempt.last_step is not None)
+    return bool(starts) and all(any(a.start <= each <= a.end for each in starts) for a in trained)
 
 
 def _stalls(view: RunView, periods: Sequence[Period]) -> list[Span]:
@@ -73,8 +81,9 @@ def _stalls(view: RunView, periods: Sequence[Period]) -> list[Span]:
     for alert in found:
         for period in (each for each in periods if each.start <= alert.time <= each.end):
             end = alert.time + (alert.value or 0.0)
-            last = max((each.times[-1] for each in period.points.values()), default=0.0)
-            if period.was_cut_short and last < end and "went on" not in alert.message:
+            seen = [each.times[-1] for each in period.points.values()]
+            seen += (span.start for span in view.spans if span.start <= period.end)
+            if period.was_cut_short and max(seen, default=0.0) < (alert.time + end) / 2:
                 end = period.end  # The process could not record how long it went on.
             spans.append(Span("stalled", alert.time, end, end - alert.time))
     return spans

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from mlmetrics import stop
 from mlmetrics._model import Metrics, Parent, RunError
+from mlmetrics._model.alerts import Alert
 from mlmetrics._model.limits import TEST_TRAIN_RATIO
 from mlmetrics._model.loader import Histories, HistoryLoader
 from mlmetrics._model.measures import words
@@ -81,6 +82,8 @@ def _withheld(run: RunView, defining: Collection[str]) -> Iterator[tuple[str, st
         "provenance": sorted((run.provenance or {}).items()),
         "notes": run.note,
         "errors' messages": run.error and run.error.message,
+        "your alerts' texts": any(alert.kind == "user" for alert in run.alerts),
+        "stacks": any(alert.stack for alert in run.alerts),
         "stop reasons": run.stop_reason != _stop_reason(run) and run.stop_reason,
     }
     yield from ((kind, "", value) for kind, value in whole.items() if value)
@@ -125,6 +128,13 @@ def _is_setup(name: str, kind: str) -> bool:
 
 def _is(kind: re.Pattern[str], name: str) -> bool:
     return bool(kind.search(" ".join(words(name))))
+
+
+def _without_own_text(alert: Alert) -> Alert:
+    """A stack has paths and lines of code. A metric's name may have had its host taken out."""
+    message = alert.message.replace(alert.metric, "A metric") if alert.metric else alert.message
+    text = "The run's own code raised an alert." if alert.kind == "user" else message
+    return replace(alert, message=text, stack=None, metric=None)
 
 
 def _stop_reason(run: RunView) -> str | None:
@@ -189,6 +199,8 @@ class _Filter:
             "attempts": [replace(a, error=_without_message(a.error)) for a in run.attempts],
             "parent": run.parent
             and Parent(*map(self._identifier, astuple(run.parent)[:2]), run.parent.step),
+            "alerts": tuple(map(_without_own_text, run.alerts)),
+            "spans": run.spans,
             "stop_reason": _stop_reason(run),
             "provenance": {"left out": f"set {self._number('setup', setup)}"} if setup else None,
         }

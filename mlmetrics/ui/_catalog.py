@@ -31,7 +31,7 @@ def version_of(run: RunView) -> str:
     """Changes when anything that is shown of the run does."""
     points = [(summary.count, summary.timestamp) for summary in run.metrics.values()]
     about = run.state, run.start_time, run.name, run.note, run.objective, run.total_steps, run.error
-    texts = map(repr, (run.params, run.labels, run.provenance, run.stop_reason))
+    texts = map(repr, (run.params, run.labels, run.provenance, run.stop_reason, run.alerts))
     return digest((key_of(run), run.media_count, *points, *about, *texts))
 
 

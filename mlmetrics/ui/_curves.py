@@ -13,6 +13,7 @@ from operator import le
 from mlmetrics._model import training_time
 from mlmetrics._util.plain import plain
 from mlmetrics._util.redaction import without_secrets
+from mlmetrics.analysis._attention import marked_alerts
 from mlmetrics.analysis._bands import mean_and_band
 from mlmetrics.analysis._branches import ancestors, before_fork, continued
 from mlmetrics.analysis._chart import averaged
@@ -52,6 +53,7 @@ class Line:
     raw: Curve | None = None
     band: Sequence[Curve] | None = None
     resumes: Sequence[float] = ()
+    alerts: Sequence[tuple[float, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ class Curves:
     def _line(self, run: RunView, style: Style, with_raw: bool) -> Line:
         curve, resumes = self._thinned(run, style), self._resumes(run, style)
         raw = self._thinned(run, replace(style, smooth=0.0)) if style.smooth and with_raw else None
-        return Line(runs=[key_of(run)], curve=curve, raw=raw, resumes=resumes)
+        return Line(
+            runs=[key_of(run)], curve=curve, raw=raw, resumes=resumes, alerts=_alerts(run, style)
+        )
 
     def _from_root(self, line: Line, run: RunView, known: Sequence[RunView], style: Style) -> Line:
         """A branch's line begins with its parent's curve, up to the fork."""
@@ -218,6 +222,7 @@ class Curves:
             "raw": line.raw and self._points(line.raw),
             "band": line.band and list(map(self._points, line.band)),
             "resumes": line.resumes,
+            "alerts": line.alerts,
         }
 
     def _points(self, curve: Curve) -> dict[str, object]:
@@ -227,6 +232,18 @@ class Curves:
         if self._digits:
             xs, ys = ([_rounded(each, self._digits) for each in column] for column in (xs, ys))
         return {"x": xs, "y": [None if math.isnan(y) else y for y in ys], "exact": exact}
+
+
+def _alerts(run: RunView, style: Style) -> list[tuple[float, str]]:
+    """Each one's place on the x axis, and its message."""
+    alerts = marked_alerts(run)
+    places: Sequence[float] = [alert.step or 0 for alert in alerts]
+    if style.x == "time":
+        places = [training_time(run, run.start_time, alert.time) for alert in alerts]
+    elif style.x != "step" and alerts:
+        along = run.history(style.x).by_step()
+        places = interpolated(Curve(along.steps, along.values), places)
+    return [(x, alert.message) for x, alert in zip(places, alerts, strict=True) if math.isfinite(x)]
 
 
 def _rounded(value: float, digits: int) -> float:

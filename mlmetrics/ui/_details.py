@@ -12,6 +12,7 @@ from mlmetrics._model.ranking import Ranking
 from mlmetrics._util import format
 from mlmetrics._util.checks import one_of
 from mlmetrics.analysis import Change, Comparison, Group, compare, diff
+from mlmetrics.analysis._attention import time_spent_if_quick
 from mlmetrics.analysis._importance import assess
 from mlmetrics.analysis._overview import interest, metric_names
 from mlmetrics.analysis._paper import FORMATS, runs_that_count
@@ -93,6 +94,7 @@ def run_page(scope: Scope, key: str) -> Answer:
 def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
     """With a `scope`, the run is judged as the others in it are."""
     objective = scope.standings.ranking if scope else None
+    spent = time_spent_if_quick(run) if scope else None
     return {
         "row": row_in(scope, run) if scope else row(run, ""),
         "media": list(run.media.items()),
@@ -102,6 +104,8 @@ def run_detail(run: RunView, scope: Scope | None = None) -> Answer:
         "provenance": _pairs(run.provenance or {}),
         "attempts": run.attempts,
         "parent": run.parent,
+        "alerts": run.alerts,
+        "time_spent": spent and {**vars(spent), "parts": spent.largest_first()},
         "metrics": [_metric(run, name, objective) for name in metric_names([run])],
     }
 

@@ -59,6 +59,7 @@ def of_run(run: RunView) -> str:
         _text(f" of job {run.job}: {row.outcome}", bold=row.label),
         *map(_text, filter(None, (row.reason, run.note))),
         _table(("metric", "last", "step", "best", "at step"), metrics),
+        _table(("alert", "step", ""), [(a.kind, a.step, a.message) for a in run.alerts]),
         _table(("param", "value"), detail["params"]),
         _table(("media", "kind"), detail["media"]),
         show_media(run, megabytes=2).html if run.media else "",

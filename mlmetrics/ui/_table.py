@@ -17,6 +17,7 @@ from mlmetrics._model.outcome import is_live, may_lead, outcome_of, step_of
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import differing_params, param_key
 from mlmetrics._util import format
+from mlmetrics.analysis._attention import attention, tally
 from mlmetrics.analysis._grouping import Grouping, group_runs
 from mlmetrics.analysis._legend import param_labels
 from mlmetrics.analysis._outcome import divergence
@@ -54,6 +55,9 @@ class Row:
     state: str
     outcome: str
     reason: str | None
+    alerts: str
+    attention: Mapping[str, Any] | None
+    last_seen: float
     eligible: bool
     live: bool
     step: int | None
@@ -169,13 +173,16 @@ def row(
     run: RunView, version: str, metric: str | None = None, *, load: bool = True, **cells: Any
 ) -> Row:
     latest = max((summary.timestamp for summary in run.metrics.values()), default=run.start_time)
-    label = run.name or short_id(run.run_id)
+    label, urgent = run.name or short_id(run.run_id), attention(run)
     return Row(
         key=key_of(run),
         id=run.run_id,
         job=run.job,
         state=run.state,
         outcome=run.outcome,
+        alerts=tally(run),
+        attention=urgent and {"text": urgent.alert.message, "until": urgent.until},
+        last_seen=run.end_time or run.liveness.heartbeat,
         eligible=may_lead(run, metric),
         live=is_live(run),
         repeats=repeats(run),

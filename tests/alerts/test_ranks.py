@@ -16,13 +16,16 @@ FRAMEWORKS = ("loop", "lightning", "transformers")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
+def torchrun(ranks):
+    addresses = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"
+    return sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *addresses
+
+
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
     need("torch", "lightning", "transformers")
     directory = tmp_path_factory.mktemp("ranks")
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
-    command += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command += [Path(__file__).with_name("three_ranks.py"), *FRAMEWORKS]
+    command = [*torchrun(3), Path(__file__).with_name("three_ranks.py"), *FRAMEWORKS]
     options = {"cwd": directory, "env": os.environ | LOOPBACK, "text": True, "timeout": 500}
     done = subprocess.run(command, capture_output=True, **options)
     assert "MemoryError: no room" in done.stderr, done.stderr[-5000:]

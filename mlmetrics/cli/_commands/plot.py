@@ -122,7 +122,7 @@ def run(args: argparse.Namespace) -> int:
         print_json([_entry(line, averaged) for p in drawn.panels for line in p.lines])
         return 0
     drawn = replace(drawn, panels=tuple(_limited(panel, args.ylim) for panel in drawn.panels))
-    drawn = _in_time_units(drawn) if args.x == "time" else drawn
+    drawn = _in_time_units(drawn) if drawn.x == "time" else drawn
     if args.output is not None:
         image.save(args.output, drawn)
         note(f"Wrote {args.output}.")

@@ -1,4 +1,4 @@
-"""Show one run: its state, each metric's last and best value and curve, its media and its params.
+"""Show one run: its state, metrics and their curves, media, alerts, time spent and params.
 
 In a curve, ! marks NaN or an infinity.
 
@@ -21,11 +21,12 @@ from mlmetrics._model.attempts import Unknown
 from mlmetrics._model.measures import is_bookkeeping
 from mlmetrics._model.names import chosen
 from mlmetrics._model.objective import mode_of
+from mlmetrics._model.progress import last_logged
 from mlmetrics._model.ranking import extreme
 from mlmetrics.analysis import divergence, progress
 from mlmetrics.analysis._overview import is_moment, metric_names
 from mlmetrics.cli import _options
-from mlmetrics.cli._render import format, media, runs_data
+from mlmetrics.cli._render import format, health, media, runs_data
 from mlmetrics.cli._render.attempts import attempts_table
 from mlmetrics.cli._render.output import note, print_json, safe
 from mlmetrics.cli._render.sparklines import sparklines
@@ -69,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
         list(_heading(terminal, view)),
         _metrics(terminal, view, names, parts, args) if names else nothing,
         *media.sections(terminal, view, logged, whole=bool(args.metric)),
+        health.alerts_table(terminal, view),
+        health.time_table(terminal, view),
         attempts_table(terminal, view),
         _pairs(terminal, "params", view.params),
         _pairs(terminal, "labels", view.labels),
@@ -94,7 +97,9 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     if view.objective:
         yield f"Objective: {format.EXTREMES[view.objective[1]]} {safe(view.objective[0])}"
     if (done := progress(view)) and view.state != "finished":
-        left = "" if done.seconds_left is None else f", {format.duration(done.seconds_left)} left"
+        seconds, silent = done.seconds_left, time.time() - (last_logged(view) or 0)
+        is_overdue = seconds is None or silent > max(2 * seconds, 10)
+        left = "" if is_overdue else f", {format.duration(seconds or 0)} left"
         yield f"Progress: step {done.step} of {done.total_steps}{left}"
     if view.stop_reason:
         yield f"Stop reason: {safe(view.stop_reason)}"
@@ -112,8 +117,7 @@ def _heading(terminal: Terminal, view: RunView) -> Iterator[str]:
     facts = [f"Started {started} ({format.duration(now - view.start_time)} ago)"]
     if view.end_time is not None:
         facts.append(f"ended {format.duration(view.end_time - view.start_time)} later")
-    elif view.metrics:
-        latest = max(summary.timestamp for summary in view.metrics.values())
+    elif latest := last_logged(view):
         facts.append(f"last logged {format.duration(now - latest)} ago")
     if len(view.attempts) > 1:
         facts.append(format.count(len(view.attempts), "attempt"))

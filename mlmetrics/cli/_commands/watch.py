@@ -144,7 +144,11 @@ class _Watch:
             limits = limits_without_spikes(
                 [scaled[n] for n in drawn], log=self._args.log, mode=mode
             )
-            panel = Panel(title, [Line(i, "", scaled[n]) for i, n in enumerate(drawn)], limits)
+            panel = Panel(
+                title,
+                [Line(i, "", scaled[n], runs=(rows[n],)) for i, n in enumerate(drawn)],
+                limits,
+            )
             size = terminal.columns or 80, int(min(height - len(lines) - 1, 30))
             lines += ["", *chart.chart(terminal, panel, size, x_name="step", log=self._args.log)]
         return lines
@@ -187,7 +191,10 @@ def _print_changes(watch: _Watch, args: argparse.Namespace) -> None:
 
 def _fingerprint(views: Sequence[RunView]) -> list[object]:
     return [
-        (v.job, v.run_id, v.state, repr(v.params), [(s.count, s.step) for s in v.metrics.values()])
+        (
+            (v.job, v.run_id, v.state, v.stalled, [a.time for a in v.alerts], repr(v.params)),
+            [(s.count, s.step) for s in v.metrics.values()],
+        )
         for v in views
     ]
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
+from mlmetrics.analysis._attention import marked_alerts
 from mlmetrics.analysis._curves import Curve, Line, Panel
 from mlmetrics.cli._render import format
 from mlmetrics.cli._render.output import safe
-from mlmetrics.cli._render.terminal import BOLD, DIM, RED, Terminal, width
+from mlmetrics.cli._render.terminal import BOLD, DIM, RED, YELLOW, Terminal, width
 
 # Red is left for values that are not finite.
 _COLOURS = ("36", "33", "35", "32", "34", "38;5;208", "38;5;141", "38;5;218", "38;5;137", "39")
@@ -46,20 +47,27 @@ def chart(
         canvas.draw(_path(line.curve, x_scale, y_scale, log), *_pen(terminal, line))
     gaps = {x_scale.position(x) // (2 if dots else 1) for curve in curves for x in curve.gaps()}
 
+    runs = [line.runs[0] for line in panel.lines if len(line.runs) == 1 and x_name == "step"]
+    steps = [alert.step or 0 for run in runs for alert in marked_alerts(run)]
+    marks = {x_scale.position(step) // (2 if dots else 1): "^" for step in steps}
+
     side, tick, corner, rule = "│┤└─" if terminal.unicode else "|++-"
     title = terminal.paint(safe(panel.metric), BOLD) + (" (log scale)" if log else "")
     if gaps:
         title += (
             f"  {terminal.paint('x', RED)} marks NaN{', 0 or less,' if log else ''} or infinity"
         )
+    if marks:
+        title += f"  {terminal.paint('^', YELLOW)} marks an alert"
     if cut_off := off_the_axis(panel):
         title += f"  {cut_off}"
     lines = [terminal.fit(title)]
     for row in range(rows):
         axis = f"{labels.get(row, ''):>{margin - 1}} {tick if row in labels else side}"
         lines.append((terminal.paint(axis, DIM) + canvas.row(row, columns)).rstrip())
-    base = "".join("x" if column in gaps else rule for column in range(columns))
-    painted = terminal.paint("x", RED).join(terminal.paint(p, DIM) for p in base.split("x"))
+    base = ("x" if column in gaps else marks.get(column, rule) for column in range(columns))
+    styles = {"x": RED, "^": YELLOW, rule: DIM}
+    painted = "".join(terminal.paint("".join(same), styles[mark]) for mark, same in groupby(base))
     lines.append(" " * margin + terminal.paint(corner, DIM) + painted)
     lines.append(" " * (margin + 1) + terminal.paint(_x_labels(x_scale, columns, x_name), DIM))
     return lines

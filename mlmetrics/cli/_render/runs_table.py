@@ -27,10 +27,10 @@ from mlmetrics.analysis._overview import (
     telling_params,
 )
 from mlmetrics.cli import _options, _select
-from mlmetrics.cli._render import format
+from mlmetrics.cli._render import format, health
 from mlmetrics.cli._render.output import safe
 from mlmetrics.cli._render.table import Cell, Column, table
-from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, Terminal, width
+from mlmetrics.cli._render.terminal import BOLD, DIM, GREEN, RED, YELLOW, Terminal, width
 from mlmetrics.readers import RunView
 from mlmetrics.readers._curves import added
 
@@ -153,6 +153,7 @@ class RunsTable:
         front = [Column("", marks)] if marks else []
         lines, left_out = table(terminal, [*front, *self._columns(rows), *extra])
         lines += (terminal.fit(terminal.paint(safe(text), RED)) for text in self._errors)
+        lines += (terminal.fit(terminal.paint(safe(text), YELLOW)) for text in self._urgent)
         lines += (terminal.paint(safe(text), DIM) for text in self._notes)
         if self.ranking and self.leader:
             lines.append(self._leader_line(terminal, self.ranking, self.leader))
@@ -163,7 +164,11 @@ class RunsTable:
 
     @property
     def note_rows(self) -> int:
-        return len(self._errors) + len(self._notes)
+        return len(self._errors) + len(self._urgent) + len(self._notes)
+
+    @cached_property
+    def _urgent(self) -> list[str]:
+        return health.urgent_lines(self.views)
 
     @cached_property
     def _errors(self) -> list[str]:
@@ -215,6 +220,7 @@ class RunsTable:
             yield Column("job", [Cell(view.job) for view in rows], rank=2, least=10)
         outcomes = (self.whole(view).outcome for view in rows)
         yield Column("state", [Cell(each, format.STATE_STYLES[each]) for each in outcomes])
+        yield from health.alerts_column(rows)
         steps = [_NOTHING if s is None else Cell(str(s)) for s in map(step_of, rows)]
         yield Column("at step" if self.at else "step", steps, right=True, rank=2)
         yield from _progress_columns([self.whole(view) for view in rows])

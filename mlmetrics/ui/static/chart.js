@@ -122,8 +122,9 @@ export class Chart {
     if (!this.#visible) return;
     const [start, stop] = this.#zoom().x?.map(String) ?? [];
     const run = [...wanted.looks.keys()].sort();
+    const x = this.#axis() === "step" ? "" : this.#axis();
     this.panel.forEach(([, name], index) => {
-      this.questions[index].update({ ...wanted.query, name, run, start, stop }, wanted.version);
+      this.questions[index].update({ ...wanted.query, x, name, run, start, stop }, wanted.version);
     });
     this.#showTools();
     this.#draw();
@@ -264,6 +265,7 @@ export class Chart {
       this.#lines.some(({ limits }) => limits?.some((end) => end !== null)) && "spikes cut off",
       lines.some((line) => line.y.includes(null)) && "✕ NaN or inf",
       lines.some((line) => line.resumes.length) && "▲ resumed",
+      lines.some((line) => line.alerts.length) && "▼ alert",
     ];
     fill(
       this.#footer,
@@ -273,7 +275,9 @@ export class Chart {
   }
 
   #axis() {
-    return String(this.#wanted?.query?.x ?? "") || "step";
+    // System samples go on while the step stands still.
+    const usual = this.title.startsWith("system/") ? "time" : "step";
+    return String(this.#wanted?.query?.x ?? "") || usual;
   }
 
   #width() {

@@ -7,6 +7,7 @@ import { swatch } from "./parts.js";
 const MOST_ROWS = 12;
 // A point that is so many pixels from its neighbours is a spike.
 const SPIKE = 12;
+const ALERT_REACH = 8;
 
 /**
  * @typedef {object} Place
@@ -101,11 +102,16 @@ export class Tooltip {
           h("td", { class: "muted" }, about),
         );
       });
+    const alerts = drawn
+      .flatMap(({ line }) => line.alerts)
+      .filter(([where]) => Math.abs(pixel(where) - pixel(x)) <= ALERT_REACH);
+    const messages = [...new Set(alerts.map(([, message]) => message))].slice(0, 3);
     fill(
       this.element,
       h("strong", {}, `${axis} ${text(at)}${smoothed ? ", smoothed" : ""}`),
       h("table", {}, h("tbody", {}, rows)),
       found.length > MOST_ROWS && h("span", { class: "muted" }, `${found.length - MOST_ROWS} more`),
+      messages.map((message) => h("p", { class: "alert" }, message)),
     );
     this.element.hidden = false;
     const box = this.rule.parentElement?.getBoundingClientRect() ?? new DOMRect();

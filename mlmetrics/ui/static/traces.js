@@ -115,11 +115,13 @@ export function traces(line, look, axes) {
   const gaps = line.x.filter(
     (_, i) => line.y[i] === null && (line.y[i - 1] !== null || line.y[i + 1] !== null),
   );
+  const alerts = line.alerts.map(([at]) => at);
   /** @type {[number[], (number | null)[], object, string][]} */
   const marks = [
     [alone.map((i) => x[i]), alone.map((i) => y[i]), { size: 7 }, "y"],
     [gaps, gaps.map(() => 1), { symbol: "x", size: 8 }, "y2"],
     [line.resumes, line.resumes.map(() => 0), { symbol: "triangle-up", size: 10 }, "y2"],
+    [alerts, alerts.map(() => 1), { symbol: "triangle-down", size: 10 }, "y2"],
   ];
   for (const [places, heights, shape, yaxis] of marks.filter(([at]) => at.length)) {
     const marker = { color: look.colour, ...shape };

@@ -21,6 +21,12 @@ interface Row {
   /** `view.outcome`, and why it is that. */
   outcome: string;
   reason: string | null;
+  /** Its alerts, counted by kind. */
+  alerts: string;
+  /** The alert that needs attention, up to a time or for as long as it lasts. */
+  attention: { text: string; until: number | null } | null;
+  /** Its end, or its last sign of life. */
+  last_seen: number;
   /** Whether its outcome lets it lead. */
   eligible: boolean;
   /** Whether it surely goes on. A log that was written a moment ago may have ended. */
@@ -94,6 +100,8 @@ interface Line extends Points {
   /** Its edges have the line's `x`. */
   band: [Points, Points] | null;
   resumes: number[];
+  /** Each alert's place on the x axis, and its message. */
+  alerts: [number, string][];
 }
 
 interface Curves {
@@ -177,6 +185,15 @@ interface RunDetail {
   labels: [string, string][];
   provenance: [string, string][];
   parent: { job: string; run_id: string; step: number } | null;
+  alerts: {
+    kind: string;
+    level: string;
+    message: string;
+    step: number | null;
+    time: number;
+    stack: string | null;
+  }[];
+  time_spent: { total: number; goodput: number; parts: [string, number][] } | null;
   attempts: {
     number: number;
     start: number;

@@ -4,6 +4,7 @@ import { alone } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { count, number, reading } from "./format.js";
 import { Charts, historyNotice } from "./grid.js";
+import { needsAttention } from "./health.js";
 import * as parts from "./parts.js";
 import { direction, ranking } from "./ranking.js";
 import * as selection from "./selection.js";
@@ -168,6 +169,7 @@ function running({ objective }, row) {
 /** @returns {View} */
 export function overview() {
   const best = h("section", { class: "card answer", "aria-label": "Best configuration" });
+  const urgent = h("section", { class: "card attention", "aria-label": "Needs attention" });
   const leaders = h("section", { class: "card", "aria-label": "Leaders" });
   const [lists, legend, heading] = [h("div", { class: "contents" }), h("div"), h("h2")];
   const notice = historyNotice();
@@ -188,6 +190,7 @@ export function overview() {
     element: h(
       "div",
       { class: "overview" },
+      urgent,
       best,
       curves,
       h("div", { class: "stack" }, leaders, lists),
@@ -195,6 +198,7 @@ export function overview() {
     update(latest) {
       table = latest;
       question.update({ ...state.scope(), ...state.pick("tasks", "baseline") }, table.version);
+      fill(urgent, needsAttention(table));
       showComparison();
       const [looks, chosen] = [selection.looks(table), selection.rows(table)];
       const shown = chosen.length < table.rows.length ? `${chosen.length} of ` : "";
@@ -208,7 +212,9 @@ export function overview() {
       const logged = chosen.filter((row) => row.values[0] !== null);
       fill(legend, parts.legend(logged.flatMap((row) => looks.get(row.key) ?? [])));
       const newest = table.rows.toSorted((a, b) => b.started - a.started);
-      const failed = newest.filter(parts.hasFailed);
+      const failed = newest.filter(
+        (row) => parts.hasFailed(row) && !(row.live && row.outcome === "stalled"),
+      );
       const live = newest.filter((row) => row.state === "running");
       fill(
         lists,

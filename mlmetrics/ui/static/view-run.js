@@ -4,6 +4,7 @@ import { Controls } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { date, duration, number, reading, shortened } from "./format.js";
 import { Grid } from "./grid.js";
+import { alertsCard, timeCard } from "./health.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
 import { Question } from "./source.js";
@@ -108,6 +109,8 @@ export function run() {
     fill(top, heading(detail, table));
     fill(
       cards,
+      alertsCard(detail.alerts),
+      timeCard(detail.time_spent),
       names.length > 0 &&
         parts.card(
           "Metrics",

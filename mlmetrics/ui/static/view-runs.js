@@ -2,6 +2,7 @@
 
 import { fill, h, save } from "./dom.js";
 import * as format from "./format.js";
+import { alertsBadge } from "./health.js";
 import * as parts from "./parts.js";
 import * as selection from "./selection.js";
 import { ask } from "./source.js";
@@ -55,6 +56,10 @@ function columns(table) {
   }));
   /** @type {Column[]} */
   const job = [{ key: "job", title: "job", value: (row) => row.job }];
+  /** @type {Column[]} */
+  const alerts = [
+    { key: "alerts", title: "alerts", value: (row) => row.alerts || null, cell: alertsBadge },
+  ];
   const status = (/** @type {Row} */ row) => OUTCOMES.indexOf(row.outcome);
   return [
     {
@@ -70,6 +75,7 @@ function columns(table) {
     { key: "step", title: "step", value: (row) => row.step, cell: parts.progress, kind: "number" },
     ...params,
     ...metrics.slice(1),
+    ...(table.rows.some((row) => row.alerts) ? alerts : []),
     {
       key: "duration",
       title: "duration",
