@@ -38,6 +38,7 @@ class WandbRun:
         self._step_metrics: dict[str, str] = {}
         self._set_by_hand: dict[str, float] = {}
         self._step, self._time = -1, 0.0
+        self._syncs_tensorboard = False
 
     def read(self, path: Path) -> int | None:
         """Add a file, after those of earlier attempts. Gives the offset of any damage."""
@@ -80,6 +81,8 @@ class WandbRun:
                 item.key: json.loads(item.value_json) for item in record.summary.update if item.key
             }
             self._set_by_hand.update(self._numbers(given))
+        elif kind == "tbrecord":
+            self._syncs_tensorboard = True
         elif kind == "exit":
             self.fields["state"] = "failed" if record.exit.exit_code else "finished"
 
@@ -103,12 +106,24 @@ class WandbRun:
         if 0 < (time := float(row.get("_timestamp", 0))) < 1e10:
             self._time = time
         values = dict(self._numbers(row))
+        event_steps = self._event_steps(values)
         for name, value in values.items():
             if name in self.histories or len(self.histories) < MAX_NAMES:
-                step = self._step_of(name, values)
+                folders = (folder for folder in event_steps if name.startswith(folder))
+                folder = max(folders, key=len, default=None)
+                step = self._step_of(name, values) if folder is None else event_steps[folder]
                 extend_columns(self.histories[name], [step], [value], [self._time])
             else:
                 self.left_out[name] = None
+
+    def _event_steps(self, values: dict[str, float]) -> dict[str, int]:
+        """Takes out the steps of a row that came from event files, by their folders' prefixes."""
+        names = [name for name in values if f"/{name}".endswith("/global_step")]
+        return {
+            name.removesuffix("global_step"): int(values.pop(name))
+            for name in names
+            if self._syncs_tensorboard and abs(values[name]) < MAX_STEP
+        }
 
     def _step_of(self, name: str, values: Mapping[str, float]) -> int:
         """The latest value of the metric's `step_metric` if that is whole, else the row's step."""

@@ -31,14 +31,14 @@ def contradict(first: RunView, second: RunView) -> bool:
     )
 
 
-def is_recorded_by(view: RunView, journal: RunView) -> bool:
+def is_recorded_by(view: RunView, other: RunView) -> bool:
     """Whether both have one curve of a loss or a score, under any name, from the same time."""
-    if view.start_time > last_time(journal) + _LAG or last_time(view) < journal.start_time - _LAG:
+    if view.start_time > last_time(other) + _LAG or last_time(view) < other.start_time - _LAG:
         return False
     return any(
         all(map(_is_float32_of, _ends(ours), _ends(theirs)))
-        for name, ours in journal.metrics.items()
-        if ours.min != ours.max and mode_of(name, [journal])
+        for name, ours in other.metrics.items()
+        if ours.min != ours.max and mode_of(name, [other])
         for theirs in view.metrics.values()
     )
 

@@ -1,8 +1,8 @@
 """Which of the sources in a folder are of one training, and which of those is the best.
 
 Sources of different kinds are of one training if they have the same job and id, if they have the
-same folder, or if one lies above the other and has no other run below it. A log is also of a
-journal's training if the same script wrote the same curve to both.
+same folder, or if one lies above the other and has no other run below it. A log is also of the
+training in a journal or a wandb file, if the same script wrote the same curve to both.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ class Training:
     home: PurePosixPath | None
     names: Names = ("", "")
     folders: tuple[PurePosixPath, ...] = ()
-    # Those of a script that ran in a folder above it, and so may have recorded this run too.
-    journals: tuple[Found, ...] = ()
+    # The journals and wandb files of scripts that ran in a folder above, and may have this run.
+    recorders: tuple[Found, ...] = ()
 
     @property
     def first(self) -> Found:
@@ -43,7 +43,7 @@ class Training:
     def best(self) -> tuple[Found, RunView] | None:
         """The source of the best kind that has points, unless a table has more of the same.
 
-        Its view has what only the others have, too. None for no run, or a journal's run.
+        Its view has what only the others have, too. None for no run, or for another's copy.
         """
         read: list[tuple[Found, RunView]] = []
         for found in sorted(self.sources, key=lambda found: found.kind):
@@ -54,7 +54,8 @@ class Training:
         if not read:
             return None
         best = reduce(completed, (view for _, view in read))
-        if any(each.view and is_recorded_by(best, each.view) for each in self.journals):
+        better = (each.view for each in self.recorders if each.kind < self.first.kind)
+        if any(view and is_recorded_by(best, view) for view in better):
             return None
         return read[0][0], best
 
@@ -66,10 +67,10 @@ def trainings(root: PurePosixPath, sources: list[Found], taken: Iterable[Names])
         training.names = training.first.names or names_at(root, training.home or root)
     found = _nested(root, _without_copies(found, taken))
     found = [training for training in found if training.first.kind is not Kind.JOURNAL]
-    used, journals = set(taken), _by_working_directory(sources)
+    used, recorders = set(taken), _by_working_directory(sources)
     for training in found:
         first, above = training.first, training.home.parents if training.home else ()
-        training.journals = tuple(each for folder in above for each in journals.get(folder, ()))
+        training.recorders = tuple(each for folder in above for each in recorders.get(folder, ()))
         job, run_id = first.names or names_at(root, training.home or root)
         where = names_at(root, PurePosixPath(first.origin or first.home or root))[1]
         choices = run_id, f"{where}/{run_id}" if first.names else where
@@ -90,12 +91,13 @@ def names_at(root: PurePosixPath, home: PurePosixPath) -> Names:
 
 
 def _by_working_directory(sources: list[Found]) -> dict[PurePosixPath, list[Found]]:
-    """The journals that are in the default directory, by the folder that holds it."""
-    journals = defaultdict(list)
+    """The journals and wandb files that are in their default places, by the script's folder."""
+    places = {Kind.JOURNAL: f"{DEFAULT_DIR}/*/*", Kind.TRACKER: "wandb/*/*"}
+    recorders = defaultdict(list)
     for found in sources:
-        if found.kind is Kind.JOURNAL and found.home and found.home.match(f"{DEFAULT_DIR}/*/*"):
-            journals[found.home.parents[2]].append(found)
-    return journals
+        if found.kind in places and found.home and found.home.match(places[found.kind]):
+            recorders[found.home.parents[2]].append(found)
+    return recorders
 
 
 def _by_folder(root: PurePosixPath, sources: list[Found]) -> Iterator[Training]:

@@ -171,3 +171,9 @@ def test_a_log_that_ends_before_its_total_neither_wins_nor_passes(with_events, m
     assert [reader.run(name).outcome for name in ("whole", "crashed")] == ["finished", "incomplete"]
     assert reader.best("loss", "min", by="last").run_id == "whole"
     assert not check(reader.run("crashed"), require="loss<1000")
+
+
+def test_what_a_script_printed_is_no_log(warnings_):
+    table("run/metrics.csv")
+    save("run/out.txt", "| time/ | |\n|  total_timesteps | 4000 |\n| train/ | |\n|  loss | 1 |\n")
+    assert ids("run") == ["run"] and not warnings_()

@@ -27,13 +27,21 @@ SCRIPT = """
     run = wandb.init(project="toy", id="two")
     run.log({"loss": -1.0})
     run.finish(exit_code=1)
+
+    os.mkdir("../synced"), os.chdir("../synced"), wandb.teardown()
+    from tensorboardX import SummaryWriter
+
+    with wandb.init(project="toy", id="synced", sync_tensorboard=True):
+        with SummaryWriter("runs/today") as writer:
+            for step in (512, 1024):
+                writer.add_scalar("losses/value_loss", 300 / step, step)
 """
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    need("wandb")
-    home = tmp_path_factory.mktemp("script")
+    need("wandb", "tensorboardX")
+    (home := tmp_path_factory.mktemp("scripts") / "plain").mkdir()
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
         run_script(SCRIPT)
@@ -70,3 +78,9 @@ def test_damage_costs_only_its_block(folder, warnings_):
     loss = only_run("run-one.wandb").metrics["loss"]
     assert loss.step == 3998 and 1500 < loss.count < 2000
     assert any("is damaged at byte" in text for text in warnings_())
+
+
+def test_a_run_that_syncs_tensorboard_is_listed_once_with_the_events_steps(folder):
+    view = only_run(folder.parent.with_name("synced"))
+    assert (view.run_id, list(view.metrics)) == ("synced", ["losses/value_loss"])
+    assert list(view.history("losses/value_loss").steps) == [512, 1024]

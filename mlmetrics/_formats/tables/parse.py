@@ -297,6 +297,9 @@ def _is_header(row: list[str]) -> bool:
     keys = {key_of(cell) for cell in row}
     if len(keys - {""}) < 2 and not has_index(row):
         return False
+    # A name beside its value, as in the tables that Stable-Baselines3 prints.
+    if len(keys - {""}) == 2 and any(re.fullmatch(r"\d[\d.e+]*", key) for key in keys):
+        return False
     is_of_runs = any(table <= keys for table in RUN_TABLES)
     return is_of_runs or has_index(row) or not keys.isdisjoint(STEP_COLUMNS)
 

@@ -214,7 +214,7 @@ def _items(cell: object) -> list[tuple[str, float]] | None:
         if cell.count("[") > 1:
             return list(_nested_items(json.loads(cell), ""))
         if cell.endswith("]") and "_" not in cell:
-            texts = cell[1:-1].replace(",", " ").split()
+            texts = re.findall(r"""[^\s,"']+""", cell[1:-1])
             return [(f"/{index}", float(text)) for index, text in enumerate(texts)]
     return None
 
