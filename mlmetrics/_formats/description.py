@@ -64,9 +64,17 @@ def decode(fields: Mapping[str, Any], stored_id: str = "") -> dict[str, Any]:
     }
 
 
+def to_json(run: RunInfo) -> str:
+    """With the labels, for a store that has no other place for them."""
+    labels = {"labels": dict(run.labels)} if run.labels else {}
+    return json.dumps({**encode(run), **labels}, ensure_ascii=False)
+
+
 def from_json(text: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError, AttributeError):
-        return decode(json.loads(text))
+        fields = json.loads(text)
+        labels = {name: str(value) for name, value in fields.get("labels", {}).items()}
+        return {**decode(fields), "labels": labels}
     return {}
 
 

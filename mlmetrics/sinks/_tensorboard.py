@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import socket
@@ -61,7 +60,7 @@ class TensorBoard(BaseSink):
 
     def send(self, batch: Batch, timeout: float) -> None:
         run = batch.run
-        described = json.dumps(description.encode(run), ensure_ascii=False)
+        described = description.to_json(run)
         checksum = [] if described == "{}" else [crc32(described.encode(errors="replace"))]
         ending = [run.state, run.end_time, *checksum] if run.state in ENDED else None
         if (

@@ -111,7 +111,7 @@ def test_a_run_whose_earlier_attempt_is_lost_stays_partial(store):
 
 def test_it_comes_back_from_event_files():
     fail(begin("job", "tensorboard=board"))
-    assert described(mlmetrics.read("board/job/a").run("a")) == {**EXPECTED, "labels": {}}
+    assert described(mlmetrics.read("board/job/a").run("a")) == EXPECTED
     mlmetrics.read().annotate("a", name="renamed")
     record("b", name="another")
     for _ in range(2):
