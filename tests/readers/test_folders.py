@@ -59,9 +59,12 @@ def test_the_sources_of_one_training_are_one_run(events, log, warnings_):
 
 
 def test_a_table_with_more_points_is_read_in_place_of_event_files():
-    write("run", curve("loss", [1, 2]))
+    with require("tensorboardX").SummaryWriter("run") as writer:
+        writer.add_scalar("loss", 1, 1)
+        writer.add_text("sample", "a cat", 1)
     table("run/metrics.csv", [1, 2, 3])
-    assert only_run("run").metrics["loss"].step == 3
+    view = only_run("run")
+    assert view.metrics["loss"].step == 3 and view.media_history("sample")[0].value.text == "a cat"
 
 
 def test_a_metric_that_only_a_lesser_source_has_is_kept_and_a_renamed_copy_is_not():
