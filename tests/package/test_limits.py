@@ -19,6 +19,7 @@ CONSTANTS = """
     _util.protobuf:MAX_FIELDS _formats.tensorboard.scan:MAX_OVERLAP
     _formats.tensorboard.framing:SMALL_RECORD
     _formats.tables.parse:MAX_BYTES _formats.tables.parse:MAX_CELLS _model:MAX_NAMES
+    _formats.tables.table:MAX_LIST
     _formats.tables.dialect:MAX_RUNS _formats.tables.parse:MAX_LINE
     _formats.tables.parse:MAX_BAD_LINES
     _formats.tables.params:MAX_BYTES _formats.tables.params:MAX_VALUES

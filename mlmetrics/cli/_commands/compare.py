@@ -7,7 +7,7 @@ examples:
   mlmetrics compare --job sweep
   mlmetrics compare -m test/accuracy --at val/loss
   mlmetrics compare --over fold --where 'lr<0.1'
-  mlmetrics compare logs --each --stat iqm --group-by algorithm
+  mlmetrics compare logs --stat iqm --group-by algorithm
   mlmetrics compare --tasks dataset --baseline method=baseline --format latex > table.tex
 """
 

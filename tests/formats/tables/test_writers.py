@@ -101,4 +101,6 @@ def test_dvclive(monkeypatch, warnings_):
         [("train/loss", [(1, 2.0), (2, float("nan"))]), ("val/accuracy", [(1, 0.5), (2, 0.5)])]
     )
     assert curves("sweep/a/plots/metrics/eval/acc.tsv") == {"eval/acc": [(0, 0.5), (1, 0.5)]}
-    assert not warnings_()
+    assert {text.partition(".tsv ")[2] for text in warnings_()} == {
+        "has columns that are left out, as no metrics: 'phase'."
+    }
