@@ -84,7 +84,8 @@ class Column(Generic[_Value]):
         return default if row is None else self.data[row]
 
     def values(self) -> Iterable[_Value]:
-        return iter(self.data)
+        values: Iterable[_Value] = self.data
+        return iter(values)
 
     def items(self) -> Iterator[tuple[int, _Value]]:
         return zip(self.lines, self.data, strict=True)
@@ -100,7 +101,8 @@ class Column(Generic[_Value]):
         return len(self.lines)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.lines)
+        lines: Iterable[int] = self.lines
+        return iter(lines)
 
     def __contains__(self, line: int) -> bool:
         return self._row(line) is not None
