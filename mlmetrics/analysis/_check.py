@@ -141,7 +141,7 @@ def _run_to_check(views: Sequence[RunView], run: RunView | None, golden: RunView
         raise TypeError(f"same_as is a run, as reader.run() gives, not {short_repr(golden)}")
     if not (asked := [run] if run else views):
         raise LookupError("there is no run to check")
-    if golden and not (asked := trials([golden, *asked])[len(trials(golden)) :]):
+    if golden and not (asked := trials([golden, *asked])[len(trials([golden])) :]):
         raise LookupError(f"there is no run to check but the golden run, {golden.run_id!r}")
     return asked[-1]
 
