@@ -375,7 +375,7 @@ def test_a_trackers_state_carries_its_own_run_to_an_empty_disk_and_no_other(warn
     [same], [other] = views("r"), views("other")
     loss = same.metrics["train/loss"]
     assert (loss.min, loss.min_step, loss.count, curve(same)) == (0.1, 2, 4, [(4, 2)])
-    # The other run is partial too, since it begins beyond step 0. But it took nothing over.
+    # The other run is a branch, which takes nothing over.
     assert (same.partial, other.partial, other.metrics["train/loss"].count) == (True, False, 1)
     assert other.parent.run_id == same.run_id
     assert [w for w in warnings_() if "'r'" in w] == []
