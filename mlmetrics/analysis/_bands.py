@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby, islice
-from operator import itemgetter, lt
+from operator import itemgetter, le, lt
 from typing import Any
 
 from mlmetrics._model.columns import numpy_for
@@ -19,6 +19,7 @@ BANDS = {
     "ci": "95% confidence interval",
     "range": "least to most",
 }
+_BLOCK = 1 << 14
 
 
 def mean_and_band(curves: Sequence[Curve], band: str = "sd") -> list[Curve]:
@@ -66,32 +67,47 @@ def _in_python(
 def _in_numpy(
     numpy: Any, curves: Sequence[Curve], start: float, stop: float, factor: float | None
 ) -> list[Sequence[float]]:
-    """One curve at a time, so that memory does not grow with the number of runs squared."""
-    xs = numpy.unique(numpy.concatenate([curve.xs for curve in curves]))
-    xs = xs[(start <= xs) & (xs <= stop)]
+    """A block of one curve at a time, so that little memory is needed beside the result."""
+    sources = [(numpy.asarray(curve.xs), numpy.asarray(curve.ys)) for curve in curves]
+    xs = sources[0][0]
+    if not all(numpy.array_equal(xs, own) for own, _ in sources):
+        xs = numpy.unique(numpy.concatenate([own for own, _ in sources]))
+    xs = xs[xs.searchsorted(start) : xs.searchsorted(stop, "right")]
+    xs = numpy.asarray(shared := array("q" if xs.dtype.kind == "i" else "d", xs.tobytes()))
+    columns = [array("d", [0.0]) * len(xs) for _ in range(3)]
 
-    def values(curve: Curve) -> Any:
-        return numpy.interp(xs, curve.xs, curve.ys)
+    def values(block: Any) -> Iterator[Any]:
+        for own, ys in sources:
+            near = slice(max(own.searchsorted(block[0]) - 1, 0), own.searchsorted(block[-1]) + 1)
+            yield numpy.interp(block, own[near], ys[near])
 
-    with numpy.errstate(all="ignore"):
-        means = reduce(numpy.add, map(values, curves)) / len(curves)
-        if factor is None:
-            edges = [reduce(end, map(values, curves)) for end in (numpy.minimum, numpy.maximum)]
-        else:
-            half = factor * reduce(numpy.hypot, (values(curve) - means for curve in curves))
-            edges = [means - half, means + half]
-    edges = [numpy.where(numpy.isfinite(means), edge, math.nan) for edge in edges]
-    columns = (array("d", column.tobytes()) for column in (means, *edges))
-    return [array("q" if xs.dtype.kind == "i" else "d", xs.tobytes()), *columns]
+    for first in range(0, len(xs), _BLOCK):
+        block = xs[first : first + _BLOCK]
+        with numpy.errstate(all="ignore"):
+            means = reduce(numpy.add, values(block)) / len(curves)
+            if factor is None:
+                edges = [reduce(end, values(block)) for end in (numpy.minimum, numpy.maximum)]
+            else:
+                half = factor * reduce(numpy.hypot, (ys - means for ys in values(block)))
+                edges = [means - half, means + half]
+        edges = [numpy.where(numpy.isfinite(means), edge, math.nan) for edge in edges]
+        for column, part in zip(columns, (means, *edges), strict=True):
+            numpy.asarray(column)[first : first + _BLOCK] = part
+    return [shared, *columns]
 
 
 def _as_function(curve: Curve) -> Curve:
     """Sorted by x, with one value for each: the mean of those that it had."""
     if all(map(lt, curve.xs, islice(curve.xs, 1, None))):
         return curve
-    ordered = sorted(zip(curve.xs, curve.ys, strict=True), key=itemgetter(0))
-    means = {x: _mean([y for _, y in same]) for x, same in groupby(ordered, itemgetter(0))}
-    return Curve(list(means), list(means.values()))
+    points: Iterable[tuple[float, float]] = zip(curve.xs, curve.ys, strict=True)
+    if not all(map(le, curve.xs, islice(curve.xs, 1, None))):
+        points = sorted(points, key=itemgetter(0))
+    xs, ys = array(getattr(curve.xs, "typecode", "d")), array("d")
+    for x, same in groupby(points, itemgetter(0)):
+        xs.append(x)
+        ys.append(_mean([y for _, y in same]))
+    return Curve(xs, ys)
 
 
 def _mean(values: Sequence[float]) -> float:

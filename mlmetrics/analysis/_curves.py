@@ -118,8 +118,8 @@ def _along(run: RunView, history: History, x: str) -> Curve:
         return Curve(history.steps, history.values)
     start, times = run.start_time, history.timestamps
     if len(run.attempts) > 1:
-        return Curve([training_time(run, start, time) for time in times], history.values)
-    return Curve([time - start if time > start else 0.0 for time in times], history.values)
+        return Curve(array("d", (training_time(run, start, t) for t in times)), history.values)
+    return Curve(array("d", (t - start if t > start else 0.0 for t in times)), history.values)
 
 
 def interpolated(curve: Curve, wanted: Iterable[float]) -> list[float]:

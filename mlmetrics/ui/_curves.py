@@ -40,7 +40,7 @@ from mlmetrics.ui._table import ranking_of
 SLICES = 500
 MOST_RUNS = 100
 # Whole curves are kept up to this many points, so that a zoom need not read and smooth again.
-_KEPT_POINTS = 25_000_000
+_KEPT_POINTS, _KEPT_WITHOUT_ZOOM = 25_000_000, 400_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +80,11 @@ class Style:
 class Curves:
     """Answers with lines, and keeps what makes the next answer quick. Thread-safe."""
 
-    def __init__(self, slices: int = SLICES, digits: int | None = None) -> None:
+    def __init__(
+        self, slices: int = SLICES, digits: int | None = None, *, zooms: bool = True
+    ) -> None:
         self._slices, self._digits = slices, digits
+        self._fewest_kept, self._most_kept = (2, _KEPT_POINTS) if zooms else (0, _KEPT_WITHOUT_ZOOM)
         self._live = LiveCurves(slices)
         # The least recently used first.
         self._whole: dict[Hashable, tuple[Hashable, list[Curve]]] = {}
@@ -164,7 +167,7 @@ class Curves:
             self._take(key)  # Another thread may have made it too.
             self._whole[key] = version, curves
             self._kept_points += _cost(curves)
-            while len(self._whole) > 2 and self._kept_points > _KEPT_POINTS:
+            while len(self._whole) > self._fewest_kept and self._kept_points > self._most_kept:
                 self._take(next(iter(self._whole)))
         return curves
 
@@ -260,7 +263,7 @@ def _version(run: RunView, style: Style) -> Hashable:
 
 def _cost(curves: Sequence[Curve]) -> int:
     """An entry costs something however short its curves are."""
-    return max(sum(len(curve.xs) for curve in curves), 10_000)
+    return max(sum(len(curve.xs) for curve in curves), 1000)
 
 
 def _has(run: RunView, style: Style) -> bool:

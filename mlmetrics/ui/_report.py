@@ -50,7 +50,7 @@ def report(reader: Reader, runs: Sequence[RunView], defaults: Query, *, whole: b
     runs = runs if whole else anonymous(runs, reader, defaults.all("over"))
     snapshot = Snapshot(runs, locations if whole else [])
     contents = _Contents.of(snapshot, defaults)
-    answers = Answers(Curves(contents.slices(), _DIGITS), menus=False)
+    answers = Answers(Curves(contents.slices(), _DIGITS, zooms=False), menus=False)
     stored, keys = [], list(map(key_of, contents.runs))
     for name, question in contents.questions():
         # The page takes a smoothed line's raw one from the answer without smoothing.

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import pytest
 
-from mlmetrics.analysis import chart
+from mlmetrics.analysis import Curve, _bands, chart
 from tests.support import need, require
 from tests.support.views import seeds, view
 
@@ -172,3 +172,18 @@ def test_runs_of_one_value_share_a_colour_and_many_numbers_are_put_in_ranges():
     assert result.ordered and result.panels[0].lines[5].label == "lr=4 to 7"
     with pytest.raises(ValueError, match="differ in seed"):
         chart(seeds([1, 2], "loss"), over="seed", color_by="seed")
+
+
+def test_a_long_mean_is_the_same_in_blocks_as_point_by_point(monkeypatch):
+    require("numpy")
+    noise = random.Random(0)
+    curves = [
+        Curve(xs, [noise.random() for _ in xs])
+        for xs in (range(0, 4000, 3), range(5, 4100, 7), [x // 2 for x in range(7000)])
+    ]
+    monkeypatch.setattr(_bands, "_BLOCK", 100)
+    quick = _bands.mean_and_band(curves)
+    monkeypatch.setattr(_bands, "numpy_for", lambda points: None)
+    for found, wanted in zip(quick, _bands.mean_and_band(curves), strict=True):
+        assert list(found.xs) == list(wanted.xs) == list(range(5, 3500))
+        assert list(found.ys) == pytest.approx(list(wanted.ys))
