@@ -39,6 +39,8 @@ class Activity:
         self.each_step: deque[tuple[str, Sequence[int], Sequence[float], float]] = deque(
             maxlen=1000
         )
+        # A step that an adapter has reached, and the seconds of training since the one before.
+        self.paces: deque[tuple[int, float]] = deque(maxlen=10_000)
         self.blocks: dict[int, Block] = {}  # the innermost of each thread
         self._ended: Counter[str] = Counter()
         self.beginnings: deque[float] = deque(maxlen=1000)  # of an adapter's trainings

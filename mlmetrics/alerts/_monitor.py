@@ -55,6 +55,7 @@ class Monitor:
             watcher.beginnings = beginnings
             watcher.restart()
         found = self._judge_values(points or {})
+        found += watcher.feed_paces(list(_drained(activity.paces)), now)
         if self._new_points.skips_names and self._is_overdue(now):
             times.append(last_logged(self._state.info()) or 0.0)
         was_busy, self._was_busy = self._was_busy, activity.is_busy

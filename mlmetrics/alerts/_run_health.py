@@ -71,6 +71,7 @@ class RunHealth:
             self._trainer = threading.get_ident()
             if activity.beginnings:
                 self.recorder.add_span(Span(REST, now, now, 0.0))
+            activity.paces.clear()  # Another training may have another speed.
             activity.beginnings.append(now)
 
     def join_ranks(self) -> None:

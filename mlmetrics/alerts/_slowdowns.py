@@ -15,7 +15,7 @@ from mlmetrics._model.alerts import Alert
 from mlmetrics._util.format import number
 
 _STRETCHES = 6  # slow ones in a row make a slowdown, and half as many show the usual pace
-_LEAST_INTERVALS = 4
+_LEAST_INTERVALS = 2
 _SHORTEST, _LONGEST, _SHARE_OF_RUN = 30.0, 600.0, 0.1
 _MOST_KEPT = 500
 

@@ -103,6 +103,7 @@ class StepTimer:
         self._sees_data = False
         self._ready: float | None = None  # when this rank's gradients were
         self._total = self._all_data = self._waited = 0.0  # since the previous record
+        self._unpaced = 0.0  # the seconds that the slowdown detector has yet to be given
         self._spans_begun = 0
         self._first: tuple[Span, float] | None = None  # until the second step shows the pace
         self._evaluation: Block | None = None
@@ -209,7 +210,11 @@ class StepTimer:
         self._data, self._steps = 0.0, 0
         # The user's own timed("data") is a wait for data too, and has its own span.
         self._sees_data |= timed_data > self._timed_data
-        self._total += seconds + timed_data - self._timed_data
+        self._total += (whole := seconds + timed_data - self._timed_data)
+        self._unpaced += whole
+        if steps > 0 and (clock := self._activity.clock):
+            self._activity.paces.append((clock(), self._unpaced))
+            self._unpaced = 0.0
         self._all_data += data + timed_data - self._timed_data
         end = time.time() - (perf_counter() - now)
         span = Span(STEPS, end - length, end, seconds, steps)

@@ -6,7 +6,8 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress, pairwise
+from dataclasses import replace
+from itertools import accumulate, chain, compress, pairwise
 from operator import attrgetter, gt
 from typing import NamedTuple, TypeVar
 
@@ -64,6 +65,7 @@ class Watcher:
         slowdown, straggler = _first(self._detectors, Slowdown), _first(self._detectors, Straggler)
         self._slowdowns = slowdown and SlowdownSearch(slowdown.factor, slowdown.seconds)
         self._stragglers = straggler and StragglerSearch(straggler.factor)
+        self._trained: float | None = None  # seconds, if an adapter measures them
         self.leader: str | None = None  # the metric that shows the steps
         self.step: int | None = None
         if self.stalls:
@@ -106,7 +108,7 @@ class Watcher:
                 row = bisect_right(leading.times, start)
                 step = leading.steps[row - 1] if row else self.step
                 found.append(stall_alert(step, start, end - start, has_ended=True))
-        if self._slowdowns:
+        if self._slowdowns and self._trained is None:
             found += self._slowdowns.feed(leading.steps, leading.times, sorted(evaluated))
         if self._stragglers and RANK in points and RATIO in points:
             ranks = dict(zip(points[RANK].steps, points[RANK].values, strict=True))
@@ -115,6 +117,18 @@ class Watcher:
             found += self._stragglers.feed((int(ranks[p.step]), p) for p in known)
         self.step = leading.steps[-1] if leading.steps else self.step
         return found
+
+    def feed_paces(self, paces: Sequence[tuple[int, float]], now: float) -> list[Alert]:
+        """Slowdowns, by an adapter's steps and their seconds, which are finer than its points."""
+        if not (self._slowdowns and paces):
+            return []
+        if self._trained is None:
+            self._slowdowns.skip()
+        steps, seconds = zip(*paces, strict=True)
+        trained = list(accumulate(seconds, initial=self._trained or 0.0))[1:]
+        self._trained = last = trained[-1]
+        found = self._slowdowns.feed(steps, trained, ())
+        return [replace(alert, time=now - (last - alert.time)) for alert in found]
 
     def judges(self, name: str) -> bool:
         """Whether the values of this metric are looked at."""
@@ -131,7 +145,7 @@ class Watcher:
         most = max(names, key=counts.__getitem__, default=None)
         if most and (self.leader is None or counts[most] > 1.5 * counts[self.leader]):
             self.leader = most
-            if self._slowdowns:
+            if self._slowdowns and self._trained is None:
                 self._slowdowns.skip()
         return points.get(self.leader or "", Series((), (), ()))
 

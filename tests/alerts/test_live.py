@@ -139,6 +139,14 @@ def test_a_lasting_slowdown_is_found_once():
     assert kind == "slowdown" and 130 <= step <= 170
 
 
+def test_a_loop_shows_a_slowdown_between_its_records():
+    with mlmetrics.init("j", "r", alerts=[Slowdown(factor=3, seconds=0.3)]):
+        for step in Loop(every_n_steps=1000).steps(230):
+            time.sleep(0.003 if step < 200 else 0.05)
+    [(kind, step)] = found()
+    assert kind == "slowdown" and 170 <= step <= 210
+
+
 def test_the_users_alert_has_the_step_and_no_secret_and_is_not_repeated(warnings_):
     with mlmetrics.init("j", "r", alerts=()):
         mlmetrics.log("loss", 1.0, 12)

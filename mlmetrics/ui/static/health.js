@@ -43,6 +43,20 @@ export function needsAttention({ rows }) {
   );
 }
 
+/** The stalls whose stacks are shown, by their times, so that a live update does not close them. */
+const opened = new Set();
+
+/**
+ * @param {number} time
+ * @param {string} stack
+ */
+function stacks(time, stack) {
+  const ontoggle = (/** @type {{target: HTMLDetailsElement}} */ { target }) =>
+    target.open ? opened.add(time) : opened.delete(time);
+  const summary = h("summary", { class: "muted" }, "Where each thread was");
+  return h("details", { open: opened.has(time), ontoggle }, summary, h("pre", {}, stack));
+}
+
 /** @param {RunDetail["alerts"]} alerts */
 export function alertsCard(alerts) {
   const rows = alerts
@@ -51,7 +65,7 @@ export function alertsCard(alerts) {
       h("span", { class: `state alert ${level}` }, kind),
       number(step),
       h("span", { class: "when" }, date(time)),
-      h("div", {}, message, stack && h("pre", { class: "scroll", tabindex: 0 }, stack)),
+      h("div", {}, message, stack && stacks(time, stack)),
     ]);
   const card = parts.card("Alerts", parts.simpleTable(["kind", ">step", "began", ""], rows));
   card.classList.add("alerts");
