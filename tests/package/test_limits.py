@@ -8,6 +8,8 @@ from tests.support import ROOT
 CONSTANTS = """
     _model:MAX_NAMES _model:MAX_NAME_LENGTH _model:MAX_STEP _model.scalars:_MAX_ENTRIES
     _model.scalars:_MAX_DEPTH _model.description:MAX_NOTE_LENGTH _journal.journal:_MAX_MESSAGE
+    alerts._recorder:_MAX_MESSAGE alerts._recorder:_MOST_A_MINUTE _journal.health:_MOST_OF_A_KIND
+    alerts._run_health:_MOST_NAMES alerts._new_points:_FLOOD
     _model:MAX_NAMES media._store:MAX_RUN_FILES media._store:MAX_RUN_BYTES media._value:MAX_BYTES
     media._image:MAX_PIXELS media._image:MAX_CAPTION media._text:MAX_LENGTH media._table:MAX_CELLS
     media._histogram:MAX_BINS media._watch:MAX_TENSORS
