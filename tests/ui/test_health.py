@@ -35,6 +35,7 @@ def test_a_hung_run_leads_the_overview_until_it_goes_on(page, tmp_path):
         memory = page.locator('[data-metric="system/memory_bytes"]')
         memory.scroll_into_view_if_needed()
         expect(memory.locator(".axis")).to_have_text("training time")
+        page.goto("about:blank")
     cli("report", str(tmp_path), "-o", "report.html")
     page.goto(Path("report.html").resolve().as_uri())
     page.locator("a.run").first.click()
