@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
-from tests.support import missing, run_script
+from tests.support import ROOT, missing, run_script
 
 
 def mounted(options, then="true"):
@@ -67,6 +67,23 @@ def test_a_failing_disk_is_one_warning_and_sinks_get_everything(gateway, options
         1,
         50_000,
     )
+
+
+def test_rows_outlive_a_disk_that_fills_up():
+    script = """
+        import json, mlmetrics
+        from tests.support.faults import Memory
+
+        with mlmetrics.Run("job", "r", dir="disk/runs", sinks=[sink := Memory()]):
+            for step in range(1000):
+                mlmetrics.log({f"m{n}": float(step) for n in range(100)}, step)
+        stored = set(map(len, mlmetrics.read("disk/runs").run("r").histories().values()))
+        print(json.dumps([len(sink.points), sink.batches[-1].run.metrics["m99"].count, *stored]))
+    """
+    prefix = mounted("-t tmpfs -o size=300k")
+    result = run_script(script, prefix=prefix, env={"PYTHONPATH": str(ROOT)})
+    delivered, counted, stored = json.loads(result.stdout)
+    assert (delivered, counted) == (100_000, 1000) and 0 < stored < 1000
 
 
 def test_without_a_disk_memory_is_bounded_and_what_a_dead_sink_missed_is_counted():
