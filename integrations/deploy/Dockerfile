@@ -1,6 +1,6 @@
 # Build from the repository's root:
-#   docker build -f integrations/deploy/Dockerfile -t mlmetrics:0.1.0 .
-#   docker build -f integrations/deploy/Dockerfile -t mlmetrics-digits:0.1.0 --target digits .
+#   docker build -f integrations/deploy/Dockerfile -t mlmetrics:0.3.0 .
+#   docker build -f integrations/deploy/Dockerfile -t mlmetrics-digits:0.3.0 --target digits .
 
 FROM python:3.11-slim AS wheel
 WORKDIR /src

@@ -17,7 +17,7 @@ spec:
       kind: Custom
       customCollector:
         name: mlmetrics-collector
-        image: mlmetrics:0.1.0
+        image: mlmetrics:0.3.0
         resources:
           requests: {cpu: 50m, memory: 64Mi}
           limits: {memory: 512Mi}
@@ -69,7 +69,7 @@ spec:
               seccompProfile: {type: RuntimeDefault}
             containers:
               - name: training
-                image: mlmetrics-digits:0.1.0  # from ../Dockerfile
+                image: mlmetrics-digits:0.3.0  # from ../Dockerfile
                 command: [python, train.py, "--learning-rate=${trialParameters.learningRate}"]
                 args: [--epoch-seconds=10]
                 env:

@@ -23,7 +23,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: clean
-              image: mlmetrics:0.1.0
+              image: mlmetrics:0.3.0
               command:
                 - mlmetrics
                 - clean

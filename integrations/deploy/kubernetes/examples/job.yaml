@@ -25,7 +25,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: training
-          image: mlmetrics-digits:0.1.0  # from ../../Dockerfile
+          image: mlmetrics-digits:0.3.0  # from ../../Dockerfile
           command: [python, train.py]
           args: [--epoch-seconds=10]
           env:

@@ -29,7 +29,7 @@ spec:
                     seccompProfile: {type: RuntimeDefault}
                   containers:
                     - name: node
-                      image: mlmetrics-digits:0.1.0  # from ../../Dockerfile
+                      image: mlmetrics-digits:0.3.0  # from ../../Dockerfile
                       env:
                         # The JobSet has the TrainJob's name, and outlasts its Jobs and pods.
                         - name: TRAINJOB
