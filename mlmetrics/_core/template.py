@@ -18,6 +18,7 @@ from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._process import channel, lifecycle
 from mlmetrics._util.log import WarnOnce, short_repr
 
+_TOPIC = "template"
 _once = WarnOnce()
 
 
@@ -35,9 +36,8 @@ def template_of(run: LiveRun) -> Template:
     run.has_trials = True
     if isinstance(run.backend, ParentBackend):
         run.fallback_writer()  # Its file shows the parent that the rules were used elsewhere.
-        parts: Template | None = (
-            None if run.backend.is_forked else channel.ask(run.backend.target()[:3])
-        )
+        wanted = run.backend.target()[:3]
+        parts: Template | None = None if run.backend.is_forked else channel.ask(_TOPIC, wanted)
         if parts:
             return replace(parts, rules=_each_loaded(parts.rules), sinks=_each_loaded(parts.sinks))
     settings = run.settings
@@ -67,9 +67,9 @@ def _serve_open_runs() -> None:
     for run in runs:
         run.may_delegate = True
     if runs:
-        channel.start(_answer)
+        channel.offer(_TOPIC, _answer)
     else:
-        channel.stop()
+        channel.withdraw(_TOPIC)
 
 
 def _open_runs() -> list[LiveRun]:

@@ -1,6 +1,7 @@
-"""A local socket on which a process answers its children, for what must not be written to disk.
+"""A local socket between related processes, for what must not be written to disk.
 
-Both ends prove that they have multiprocessing's authentication key, as only one process tree does.
+Both ends prove that they have one key. Between a process and its children that is
+multiprocessing's authentication key, which only one process tree has.
 """
 
 from __future__ import annotations
@@ -21,53 +22,81 @@ from mlmetrics._util.log import guard
 _FAULTS = OSError, EOFError, multiprocessing.AuthenticationError
 _ANSWER_SECONDS = 60.0
 
-_serving: list[tuple[connection.Listener, threading.Thread]] = []
+Answer = Callable[[Any], object]
 
 
-def start(answer: Callable[[Any], object]) -> None:
-    if _serving:
-        return
-    with suppress(OSError, RuntimeError):  # Python starts no thread at shutdown.
-        listener = connection.Listener(_address(children.own_name()), backlog=128)
-        thread = _thread(_accept, listener, answer)
-        _serving.append((listener, thread))
-        thread.start()
+class Server:
+    """Answers each `request` on a thread. Raises OSError, or at shutdown RuntimeError."""
 
+    def __init__(self, name: str, key: bytes, answer: Answer) -> None:
+        self._key, self._answer, self._is_open = key, answer, True
+        self.listener = connection.Listener(_address(name), backlog=128)
+        self._thread = _start(self._accept)
 
-def stop() -> None:
-    if _serving:
-        listener, thread = _serving.pop()
+    def close(self) -> None:
+        self._is_open = False
         with suppress(OSError, RuntimeError):
-            connection.Client(listener.address).close()  # ends the wait in `accept`
-            thread.join(1)
-        listener.close()
+            connection.Client(self.listener.address).close()  # ends the wait in `accept`
+            self._thread.join(1)
+        self.listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError, RuntimeError):
+            while (caller := self.listener.accept()) and self._is_open:
+                _start(self._reply, caller)  # so that a silent caller holds nobody up
+
+    def _reply(self, caller: Any) -> None:
+        with guard("answering a child process"), suppress(*_FAULTS), caller:
+            connection.deliver_challenge(caller, self._key)
+            connection.answer_challenge(caller, self._key)
+            caller.send(self._answer(caller.recv()))
 
 
-def ask(question: object) -> Any:
-    """The answer of the nearest ancestor that has one, or None."""
-    for name in children.ancestors_names():
-        with suppress(*_FAULTS), connection.Client(_address(name), authkey=_key()) as parent:
-            parent.send(question)
-            if parent.poll(_ANSWER_SECONDS) and (answer := parent.recv()) is not None:
-                return answer
+def request(name: str, key: bytes, question: object) -> Any:
+    """The server's answer, or None if it gives none."""
+    with suppress(*_FAULTS), connection.Client(_address(name), authkey=key) as server:
+        server.send(question)
+        if server.poll(_ANSWER_SECONDS):
+            return server.recv()
     return None
 
 
-def _accept(listener: connection.Listener, answer: Callable[[Any], object]) -> None:
-    with suppress(OSError, RuntimeError):
-        while (child := listener.accept()) and _serving and _serving[0][0] is listener:
-            _thread(_reply, child, answer).start()  # so that a silent caller holds nobody up
+_for_children: list[Server] = []
+_answers: dict[str, Answer] = {}
 
 
-def _reply(child: Any, answer: Callable[[Any], object]) -> None:
-    with guard("answering a child process"), suppress(*_FAULTS), child:
-        connection.deliver_challenge(child, _key())
-        connection.answer_challenge(child, _key())
-        child.send(answer(child.recv()))
+def offer(topic: str, answer: Answer) -> None:
+    """Answer what children `ask` about `topic`, until it is withdrawn."""
+    _answers[topic] = answer
+    if not _for_children:
+        with suppress(OSError, RuntimeError):
+            _for_children.append(Server(children.own_name(), _tree_key(), _answer))
 
 
-def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
-    return threading.Thread(target=target, args=arguments, name="mlmetrics-children", daemon=True)
+def withdraw(topic: str) -> None:
+    _answers.pop(topic, None)
+    if _for_children and not _answers:
+        _for_children.pop().close()
+
+
+def ask(topic: str, question: object = None) -> Any:
+    """The answer of this process, or else of the nearest ancestor that has one, or None."""
+    found = _answer((topic, question))
+    for name in children.ancestors_names() if found is None else ():
+        if (found := request(name, _tree_key(), (topic, question))) is not None:
+            break
+    return found
+
+
+def _answer(asked: tuple[str, object]) -> object:
+    topic, question = asked
+    return answer(question) if (answer := _answers.get(topic)) else None
+
+
+def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, name="mlmetrics-children", daemon=True)
+    thread.start()
+    return thread
 
 
 def _address(name: str) -> str:
@@ -76,13 +105,14 @@ def _address(name: str) -> str:
     return (prefixes.get(sys.platform) or tempfile.gettempdir() + os.sep) + name + ".socket"
 
 
-def _key() -> bytes:
+def _tree_key() -> bytes:
     return bytes(multiprocessing.current_process().authkey)
 
 
 def _after_fork() -> None:
-    if _serving:
-        _serving.pop()[0].close()
+    _answers.clear()
+    if _for_children:
+        _for_children.pop().listener.close()
 
 
 forks.register("channel", in_child=_after_fork)

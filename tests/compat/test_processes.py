@@ -35,12 +35,13 @@ def test_rows_of_concurrent_children_each_get_a_step_of_their_own(method):
         from mlmetrics.compat import wandb
 
         def work(run, worker):
+            assert run.config.api_key == "hunter2"
             for i in range(50):
                 run.log({{"n": run.config.scale * worker + i}})
             run.finish()  # Only the parent ends the run.
 
         if __name__ == "__main__":
-            run = wandb.init(id="a", config={{"scale": 100}})
+            run = wandb.init(id="a", config={{"scale": 100, "api_key": "hunter2"}})
             run.log({{"open": 1}}, commit=False)
             context = multiprocessing.get_context({method!r})
             workers = [context.Process(target=work, args=(run, n)) for n in (1, 2, 3)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mlmetrics._util import cipher
+from mlmetrics._process import channel
 from mlmetrics._util.log import guard
 from mlmetrics.compat.wandb._alerts import AlertLevel, Alerts
 from mlmetrics.compat.wandb._history import Rows
@@ -20,7 +21,7 @@ from mlmetrics.compat.wandb._media import Watcher
 from mlmetrics.compat.wandb._recorder import Recorder
 from mlmetrics.compat.wandb._summary import Metric
 from mlmetrics.compat.wandb._unsupported import UNSUPPORTED, Placeholder
-from mlmetrics.compat.wandb._values import Config, Settings, nested
+from mlmetrics.compat.wandb._values import Config, Settings, entries_without_secrets, nested
 from mlmetrics.compat.wandb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -83,7 +84,8 @@ class Run:
     def _attach(self, recorder: Recorder, identity: Identity) -> None:
         self._recorder, self._identity = recorder, identity
         self._finished = self._has_ended = False  # by the script's call; in any way
-        self._on_finish, self._config_key = None, cipher.new_key()
+        self._on_finish, self._topic = None, f"wandb config {os.urandom(16).hex()}"
+        self._saved_config: dict[str, Any] = {}
         self._events: EventFiles | None = None
         self.project, self.id, self.entity = identity.project, identity.id, identity.entity
         self.group, self.job_type = identity.group, identity.job_type
@@ -108,10 +110,11 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        values = self._recorder.shared.load(self._config_key)
-        if values is None:
+        if (answer := channel.ask(self._topic)) is not None:
+            values = json.loads(answer)
+        else:  # The run has ended, or is no ancestor's. Its secrets are then redacted.
             view = self._recorder.view()
-            values = nested(view.params) if view else {}
+            values = (nested(view.params) if view else {}) | self._saved_config
         return Config(lambda: values, self._log_params)
 
     @property
@@ -277,17 +280,23 @@ class Run:
         return Placeholder(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The config may hold secrets, so it does not go into what may be a saved model.
-        with suppress(ValueError):  # It may contain itself.
-            self._recorder.shared.store(self.config.as_dict(), self._config_key)
+        # This may become a saved model, so a child process asks for the config's secrets.
+        config = self._saved_config
+        if self._recorder.own or self.disabled:
+            with suppress(ValueError):  # It may contain itself.
+                whole = json.dumps(self.config.as_dict(), default=str, skipkeys=True)
+                config = entries_without_secrets(json.loads(whole))
+                if config != json.loads(whole) and not self._has_ended:
+                    channel.offer(self._topic, lambda _: whole)
         journal = self._recorder.directory and str(self._recorder.directory)
-        return {"version": 1, "journal": journal, "key": self._config_key, **asdict(self._identity)}
+        own = {"journal": journal, "topic": self._topic, "config": config}
+        return {"version": 1, **own, **asdict(self._identity)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = {name: state[name] for name in Identity.__dataclass_fields__}
         identity = Identity(**{**fields, "tags": tuple(state["tags"])})
         self._attach(Recorder(state["journal"] and Path(state["journal"])), identity)
-        self._config_key = state["key"]
+        self._topic, self._saved_config = state["topic"], state["config"]
 
     def __copy__(self) -> Self:
         return self
@@ -330,3 +339,4 @@ class Run:
                 self._events.end()
             self._rows.end()
         self._recorder.shared.remove()
+        channel.withdraw(self._topic)

@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 from mlmetrics._host.interrupts import suppress
-from mlmetrics._util import cipher
 from mlmetrics._util.files import Descriptor, try_lock, unlock
 from mlmetrics._util.threads import wait_until
 
@@ -59,19 +58,6 @@ class SharedFolder:
             if self._path and self.exists():
                 return Descriptor(self._path / name, os.O_RDWR | os.O_CREAT)
         return None
-
-    def store(self, value: Any, key: str) -> None:
-        """Keep a JSON value that may hold secrets, for the processes that know `key`."""
-        file = SharedFile(self, _digest(key))
-        with file.locked():
-            file.write(cipher.encrypt(_as_json(value), key).hex())
-
-    def load(self, key: str) -> Any:
-        """What `store` was given, or None."""
-        file = SharedFile(self, _digest(key))
-        with file.locked():
-            content = file.read_if_changed()
-        return json.loads(cipher.decrypt(bytes.fromhex(content), key)) if content else None
 
 
 class SharedFile:

@@ -8,9 +8,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from mlmetrics._model.params import as_mapping
+from mlmetrics._model.params import as_mapping, flatten
 from mlmetrics._util.env import env
 from mlmetrics._util.log import logger
+from mlmetrics._util.redaction import REDACTED
 from mlmetrics.compat.wandb._unsupported import warnings
 from mlmetrics.compat.wandb.errors import ConfigError, Error
 
@@ -135,6 +136,17 @@ def initial(given: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], 
             logger.warning("wandb.config has no defaults from %s.", error)
     chosen = to_dict(settings.sweep_param_path or env("WANDB_SWEEP_PARAM_PATH"))
     return _merged({**config, **given}, chosen), list(chosen)
+
+
+def entries_without_secrets(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries that are stored as params whole, with nothing redacted."""
+
+    def is_plain(key: str, value: Any) -> bool:
+        refused: list[str] = []
+        stored = repr(list(flatten({key: value}, lambda name, _: refused.append(name))))
+        return not refused and REDACTED.rstrip("]") not in stored
+
+    return {key: value for key, value in config.items() if is_plain(key, value)}
 
 
 def nested(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,10 +21,11 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from mlmetrics import compat
-from mlmetrics._process import supervisor
+from mlmetrics._process.supervisor import Supervisor
 from mlmetrics.cli._commands.run import child
 from mlmetrics.cli._errors import UsageError
 from mlmetrics.cli._render.output import note
@@ -53,15 +54,15 @@ def run(args: argparse.Namespace) -> int:
     if args.wandb:
         folders = str(Path(compat.__file__).with_name("_path")), environment.get("PYTHONPATH")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    with tempfile.TemporaryDirectory(prefix="mlmetrics-run-", ignore_cleanup_errors=True) as folder:
-        variables = supervisor.variables(folder)
+    temporary = tempfile.TemporaryDirectory(prefix="mlmetrics-run-", ignore_cleanup_errors=True)
+    with temporary as folder, closing(Supervisor(folder)) as supervisor:
         try:
-            ended = child.run(command, environment | variables)
+            ended = child.run(command, environment | supervisor.variables)
         except OSError as error:
             advice = f"; try: python {command[0]}" if command[0].endswith(".py") else ""
             note(f"mlmetrics run: cannot run {command[0]!r}: {error.strerror}{advice}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        if left := list(supervisor.reported(variables)):
+        if left := list(supervisor.open_runs()):
             from mlmetrics.cli._commands.run.ending import end_runs
 
             end_runs(left, ended)
