@@ -31,10 +31,12 @@ def fields(data: Bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The key of each field, and the range of its content, which is not read."""
     left = MAX_FIELDS
     while at < end:
-        field, at = read_varint(data, at, end)
+        # Nearly every key and most sizes are one byte, which is not worth a call.
+        field, at = (byte, at + 1) if (byte := data[at]) < 0x80 else read_varint(data, at, end)
         kind = field & 7
         if kind == SIZED:
-            size, at = read_varint(data, at, end)
+            is_short = at < end and (byte := data[at]) < 0x80
+            size, at = (byte, at + 1) if is_short else read_varint(data, at, end)
         elif kind == VARINT:
             size = read_varint(data, at, end)[1] - at
         elif kind in (FIXED64, FIXED32):
@@ -54,6 +56,8 @@ def spans(data: Bytes, at: int, end: int) -> dict[int, tuple[int, int]]:
 
 def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The number, and the offset after it."""
+    if at < end and (byte := data[at]) < 0x80:
+        return byte, at + 1
     number = shift = 0
     while at < end and shift < 70:
         byte = data[at]

@@ -52,8 +52,10 @@ class MetricsCallback(Picklable, BaseCallback):
 
     def _on_training_start(self) -> None:
         model, outputs = self.model, self.model.logger.output_formats
-        watch = model.policy if self._options.get("watch") is True else self._options.get("watch")
-        tracker = EpochTracker(**{**self._options, "watch": watch})
+        options = self._options.copy()
+        if options.get("watch") is True:
+            options["watch"] = model.policy
+        tracker = EpochTracker(**options)
         tracker.start(model.num_timesteps, model=model, within="learn")
         tracker.begin_epoch()
         self._training = _Writer(tracker, model)

@@ -6,6 +6,7 @@ import math
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -75,11 +76,11 @@ def of_array(array: Any, bins: int) -> Distribution:
     low, high = min(float(each[1]) for each in extents), max(float(each[2]) for each in extents)
     edges, scale, found = even_edges(low, high, bins), _scale(low, high), []
     for part, own in zip(parts(array), sizes, strict=True):
-        finite = xp.isfinite(part)
-        scaled = xp.where(finite, part / scale, 0.0)
+        masked = partial(xp.where, xp.isfinite(part)) if own < part.shape[0] else _unmasked
+        scaled = masked(part / scale, 0.0)
         center = xp.sum(scaled) / max(own, 1)
-        squares = xp.sum(xp.where(finite, scaled - center, 0.0) ** 2)
-        found.append((below(xp.where(finite, part, math.inf), edges[1:-1]), center, squares))
+        squares = xp.sum(masked(scaled - center, 0.0) ** 2)
+        found.append((below(masked(part, math.inf), edges[1:-1]), center, squares))
     totals = [0, *numpy().sum([on_host(each[0]) for each in found], 0, "i8").tolist(), count]
     centers = [(own, float(each[1])) for own, each in zip(sizes, found, strict=True)]
     mean = math.fsum(own * center for own, center in centers) / count
@@ -87,6 +88,10 @@ def of_array(array: Any, bins: int) -> Distribution:
     std = math.sqrt((math.fsum(float(each[2]) for each in found) + between) / count)
     counts = [upper - lower for lower, upper in pairwise(totals)]
     return Distribution(edges, counts, low, high, mean * scale, std * scale, size - count)
+
+
+def _unmasked(part: Any, other: float) -> Any:
+    return part
 
 
 def _scale(low: float, high: float) -> float:

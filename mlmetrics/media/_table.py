@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -104,7 +105,7 @@ def _columns_of(data: Any, wanted: Iterable[Any] | None) -> tuple[Sequence[Any],
         message = f"Table takes rows, columns or a data frame, not a {type(data).__name__}"
         raise Unusable("type", message, TypeError)
     if len(shape := getattr(data, "shape", ())) == 2:
-        _check_size(shape[0] * shape[1])
+        _check_size(math.prod(shape))
         data = _as_list(data)
     rows = list(islice(data, MAX_CELLS + 1))
     if rows and all(isinstance(row, Mapping) for row in rows):

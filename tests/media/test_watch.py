@@ -220,3 +220,40 @@ def test_the_example(monkeypatch, warnings_):
     errors = [row[1] for row in tables[-1].value.rows]
     assert errors == sorted(errors, reverse=True) and errors[-1] > view.metrics["val/loss"].last
     assert view.media["gradients/encoder.1.weight"] == "histogram"
+
+
+def test_transformers_gives_the_histograms_that_pytorch_does():
+    transformers = require("transformers")
+    from mlmetrics.adapters.transformers import MetricsCallback
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = linear().fc
+
+        def forward(self, x, labels):
+            return {"loss": torch.nn.functional.mse_loss(self.fc(x), labels)}
+
+    class InOrder(transformers.Trainer):
+        def get_train_dataloader(self):
+            return [{"x": x, "labels": y} for x, y in batches()]
+
+    plain = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0}
+    quiet = {"use_cpu": True, "report_to": [], "save_strategy": "no", "disable_tqdm": True}
+    args = transformers.TrainingArguments("out", learning_rate=0.1, max_steps=24, **plain, **quiet)
+    with mlmetrics.init("job", "r"):
+        InOrder(Model(), args, callbacks=[MetricsCallback(watch=True)]).train()
+    assert_same(mlmetrics.read().run("r"), train("torch")[0])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_gradients_are_without_a_grad_scalers_factor(fused):
+    model, scaler = linear(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, fused=fused)
+    with mlmetrics.init("job", "r"):
+        for x, y in Loop(optimizer, watch=model).steps(24, batches()):
+            optimizer.zero_grad()
+            scaler.scale(torch.nn.functional.mse_loss(model(x), y)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert_same(mlmetrics.read().run("r"), train("torch")[0])

@@ -41,6 +41,11 @@ def record_size(header: bytes) -> int | None:
     return HEADER + length + FOOTER if length <= _LONGEST and header == _header(length) else None
 
 
+def has_checksum(record: bytes) -> bool:
+    """As `Window.is_intact`, for a whole record that is in memory."""
+    return crc.masked(crc.extend(0, record[HEADER:-FOOTER])) == record[-FOOTER:]
+
+
 class Window:
     """The first `size` bytes of a file, indexed like bytes, of which one chunk is held."""
 

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice, starmap
 
 from mlmetrics._formats.tensorboard import encode, schema
-from mlmetrics._formats.tensorboard.framing import Window
+from mlmetrics._formats.tensorboard.framing import has_checksum
 from mlmetrics._formats.tensorboard.scan import MediaRecord
 from mlmetrics._formats.tensorboard.storage import Storage
 from mlmetrics._formats.tensorboard.tensors import shape_of
@@ -85,8 +85,7 @@ def _read(storage: Storage, path: str, record: MediaRecord, part: int) -> bytes:
         raise Damaged(f"it takes {record.size:,} bytes, and the limit is {MAX_BYTES:,}")
     with storage.open(path) as read:
         data = read(record.at, record.size)
-    window = Window(lambda at, size: data[at : at + size], len(data))
-    if len(data) < record.size or not window.is_intact(0, len(data)):
+    if len(data) < record.size or not has_checksum(data):
         raise Damaged("its event file has changed")
     try:
         return _content(data, record, part)

@@ -16,6 +16,7 @@ from mlmetrics._formats.tensorboard.framing import (
     HEADER,
     SMALL_RECORD,
     Window,
+    has_checksum,
     record_size,
 )
 from mlmetrics._formats.tensorboard.purges import Purge
@@ -152,7 +153,7 @@ class Scanner:
             return None
         # An image or a graph may be large, and is then read through and not kept.
         record = window[at : at + size] if size <= CHUNK else None
-        if not window.is_intact(at, size):
+        if not (window.is_intact(at, size) if record is None else has_checksum(record)):
             if size > SMALL_RECORD:
                 self._failed = {start: end for start, end in self._failed.items() if end > at}
                 self._failed[at] = at + size
@@ -173,7 +174,7 @@ class Scanner:
                 if value.tag and parts > 0:
                     placed = MediaValue(value.tag, kind, *span, parts, value.caption)
                     block.media.append(MediaRecord(placed, event.step, event.time, at, size))
-        if learn and record and (template := Template.of(record, event)):
+        if learn and record and event.plain and (template := Template.of(record, event)):
             self._learn(template, size)
         return size
 

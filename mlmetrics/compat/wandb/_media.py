@@ -69,7 +69,7 @@ class Table:
         *_: Any,
         **__: Any,
     ) -> None:
-        given = next((each for each in (dataframe, data, rows) if each is not None), ())
+        given: Any = next((each for each in (dataframe, data, rows) if each is not None), ())
         if hasattr(given, "iloc"):
             columns, given = given.columns, given.itertuples(index=False, name=None)
         self.columns = list(["Input", "Output", "Expected"] if columns is None else columns)
