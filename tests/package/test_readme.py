@@ -1,15 +1,15 @@
-"""The README's fragments, each in a small real training. test_docs.py runs its whole script."""
+"""The README's fragments, each in a small real training."""
 
 import re
 
 import pytest
 
 import mlmetrics
-from tests.support import ROOT, require
-from tests.support.pages import assert_prints, blocks
+from tests.support import ROOT, need, require
+from tests.support.pages import blocks
 
 README = ROOT / "README.md"
-THREE_LINES, LOOP = blocks(README, "py")
+LOOP = "for _ in loop.epochs(2):\n for x, y in loop.train(batches): loop.log(loss=train_step(x, y))"
 ROW = r"^\| \[(.+?)\]\S+ \| `(.+?)` \| `(.+?)`"
 ROWS = {name: code for name, *code in re.findall(ROW, README.read_text(), re.M)}
 
@@ -17,25 +17,13 @@ np = require("numpy")
 X, Y = np.eye(8, 2, dtype="float32"), np.ones((8, 1), "float32")
 
 
-def test_the_three_lines_give_the_table():
-    require("sklearn")
-    from sklearn.datasets import load_digits
-    from sklearn.metrics import log_loss
-    from sklearn.model_selection import train_test_split
-    from sklearn.neural_network import MLPClassifier
-
-    images, labels = load_digits(return_X_y=True)
-    x, val_x, y, val_y = train_test_split(images / 16, labels, random_state=0)
-    *before, in_the_loop = THREE_LINES.splitlines()
-    for lr in (0.001, 0.01, 0.2):
-        names, model = {"lr": lr}, MLPClassifier(64, learning_rate_init=lr, random_state=0)
-        exec("\n".join(before), names)
-        for epoch in range(1, 21):
-            model.partial_fit(x, y, classes=range(10))
-            loss, accuracy = log_loss(val_y, model.predict_proba(val_x)), model.score(val_x, val_y)
-            exec(in_the_loop, names, {"loss": loss, "accuracy": accuracy, "epoch": epoch})
-    mlmetrics.finish()
-    assert_prints(*blocks(README, "console"))
+def test_two_frameworks_give_the_numbers_shown(capsys):
+    need("keras", "torch")
+    exec(*blocks(README, "py"), {})
+    printed, (shown,) = capsys.readouterr().out, blocks(README, "text")
+    assert printed == shown
+    keras, pytorch = (line.partition(" ")[2] for line in printed.splitlines())
+    assert keras == pytorch
 
 
 def pytorch(use):
@@ -133,11 +121,6 @@ def sb3(use):
     use(model=ppo("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, device="cpu"), steps=64)
 
 
-def wandb(use):
-    with use() as run:
-        run.log({"loss": 0.5})
-
-
 TRAININGS = {
     "PyTorch": (pytorch, "train/loss"),
     "JAX, numpy": (jax, "train/loss"),
@@ -150,7 +133,6 @@ TRAININGS = {
     "LightGBM": (lightgbm, "val/mse"),
     "scikit-learn": (sklearn, "val/score"),
     "Stable-Baselines3": (sb3, "train/loss"),
-    "A wandb script": (wandb, "loss"),
 }
 
 
