@@ -218,9 +218,11 @@ def _with_resume_steps(facts: list[AttemptFacts]) -> list[AttemptFacts]:
         return facts
     found: list[AttemptFacts] = []
     extents: dict[str, _Extent] = {}
+    beginnings = _beginnings(facts)
     for each in facts:
         if each.resume_step is None and not each.is_cumulative:
-            each = replace(each, resume_step=_retrains_after(each, extents))
+            shown = each if each.metrics else replace(each, metrics=beginnings.get(each.id))
+            each = replace(each, resume_step=_retrains_after(shown, extents))
         found.append(each)
         if (step := each.resume_step) is not None:
             kept = ((name, e) for name, e in extents.items() if e.first <= step)
@@ -231,6 +233,21 @@ def _with_resume_steps(facts: list[AttemptFacts]) -> list[AttemptFacts]:
                 old = extents.get(name) or _Extent(new.bottom, new.top, new.pace)
                 pace = new.pace if new.points > 1 else old.pace
                 extents[name] = _Extent(min(old.first, new.bottom), max(old.top, new.top), pace)
+    return found
+
+
+def _beginnings(facts: Sequence[AttemptFacts]) -> dict[int, Mapping[str, Digest]]:
+    """By the id of the attempt that began a chain of checkpoints, digests that begin as it did.
+
+    They stand in for its own, if it never reached the store.
+    """
+    first_of: dict[int, int] = {}
+    found: dict[int, Mapping[str, Digest]] = {}
+    for each in facts:
+        if each.loaded_from is not None:
+            first = first_of[each.id] = first_of.get(each.loaded_from, each.loaded_from)
+            if each.base and first not in found:
+                found[first] = each.base.metrics
     return found
 
 

@@ -22,6 +22,8 @@ from tests.support.remote import ago
 from tests.support.servers import free_port
 
 EVERY = {"loss": 1, "val/loss": 5}
+# In 84, a checkpoint comes from an attempt that started over and never reached the store.
+SEEDS = range(int(os.environ.get("PREEMPTION_SCHEDULES", 0))) or (0, 1, 3, 84)
 
 
 @dataclass
@@ -163,7 +165,7 @@ def judge(schedule, view):
     return "undetectable"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PREEMPTION_SCHEDULES", 4))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_store_gives_the_exact_run_or_says_that_it_cannot(store, seed, monkeypatch):
     monkeypatch.setenv("MLMETRICS_INTERVAL", "600")
     schedule = Schedule(store, seed)

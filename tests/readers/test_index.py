@@ -44,6 +44,7 @@ def reader():
 
 def described(view):
     fields = {each.name: getattr(view, each.name) for each in dataclasses.fields(RunInfo)}
+    del fields["totals"]  # Only an export needs it, and that reads the journal.
     fields["metrics"] = {name: dataclasses.asdict(each) for name, each in view.metrics.items()}
     return repr((fields, view.histories(), view.histories(superseded=True)))
 
