@@ -169,7 +169,7 @@ def alert(message: str, *, level: str = "warning") -> None:
 
     `level` is "info", "warning" or "error". The same message again within a minute is dropped.
     """
-    current.get_or_start().health.alert(message, level)
+    current.get_or_start().alert(message, level)
 
 
 @contextmanager

@@ -164,7 +164,7 @@ class Run:
 
     def alert(self, message: str, *, level: str = "warning") -> None:
         """Record an alert of your own. See `mlmetrics.alert`."""
-        self._live.health.alert(message, level)
+        self._live.alert(message, level)
 
     def timed(self, name: str) -> AbstractContextManager[None]:
         """Count a block's time under `name`. See `mlmetrics.timed`."""

@@ -90,7 +90,10 @@ class LiveRun:
 
         detectors = self.settings.alerts if self.backend.is_owner else ()
         step = partial(self._step_reached, None)
-        return RunHealth(self._append_anywhere, step, self._rank, detectors)
+        return RunHealth(self._append, step, self._rank, detectors)
+
+    def alert(self, message: str, level: str) -> None:
+        self.health.alert(message, level, self._append_anywhere)
 
     def timed(self, name: str) -> AbstractContextManager[None]:
         """A child process runs beside the training, unless it does the training."""

@@ -37,7 +37,7 @@ class Activity:
         self.clock: Callable[[], int] | None = None  # an adapter's step, between its records
         # A metric's name, the steps and values that its next point is the mean of, and the time.
         self.each_step: deque[tuple[str, Sequence[int], Sequence[float], float]] = deque(
-            maxlen=1000
+            maxlen=100_000
         )
         # A step that an adapter has reached, and the seconds of training since the one before.
         self.paces: deque[tuple[int, float]] = deque(maxlen=10_000)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from mlmetrics._util.checks import finite
 from mlmetrics._util.log import short_repr
@@ -82,7 +83,7 @@ def checked_detectors(given: object) -> tuple[Detector, ...]:
     if given is False:
         return ()
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    found = tuple(given) if is_several else (given,)  # type: ignore[arg-type]
+    found: tuple[Any, ...] = tuple(given) if is_several else (given,)  # type: ignore[arg-type]
     for each in found:
         if not isinstance(each, Spike | Stall | Slowdown | Straggler):
             raise TypeError(

@@ -34,8 +34,11 @@ def is_consequence(failure: Failure) -> bool:
 class OtherRanks:
     """One run's link with its other ranks. On rank 0, a thread gives `on_failure` what it hears."""
 
-    def __init__(self, store: Any, rank: int, on_failure: Callable[[Failure | None], None]) -> None:
-        self._store, self._rank, self._on_failure = store, rank, on_failure
+    def __init__(self, rank: int, on_failure: Callable[[Failure | None], None]) -> None:
+        self._rank, self._on_failure = rank, on_failure
+        # Held only after a failure, when a `finally` may destroy the group. Otherwise it would keep
+        # its server alive, with old keys that confuse the program's next group.
+        self._held_store: Any = None
         # torchrun's store outlasts the workers that it restarts.
         self._key = f"mlmetrics/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/failures"
         self._sent: Failure | None = None
@@ -50,23 +53,18 @@ class OtherRanks:
     @classmethod
     def join(cls, rank: int, on_failure: Callable[[Failure | None], None]) -> OtherRanks | None:
         """None without a process group that has a store, or for a run that takes another rank."""
-        distributed: Any = sys.modules.get("torch.distributed")
-        with suppress(AttributeError, RuntimeError, ValueError):
-            if (
-                distributed.is_initialized()
-                and distributed.get_world_size() > 1
-                and distributed.get_rank() == rank
-            ):
-                store = distributed.distributed_c10d._get_default_store()
-                return cls(store, rank, on_failure)
-        return None
+        return None if _store_of(rank) is None else cls(rank, on_failure)
 
     def report(self, failure: Failure | None) -> None:
         """This rank's failure, or None if that has been made good."""
+        store = self._store()
+        self._held_store = store if failure else None
         # A handler of SIGTERM may exit with any status, and a pre-emption is no failure.
         if failure and (failure.state != "failed" or failure.type == "SystemExit"):
             failure = None
-        if not self._rank or failure == self._sent or (failure and is_consequence(failure)):
+        if not self._rank or store is None or failure == self._sent:
+            return
+        if failure and is_consequence(failure):
             return
         self._sent = failure
         error = failure and [failure.type, failure.message[:_MAX_MESSAGE]]
@@ -74,7 +72,7 @@ class OtherRanks:
 
         def send() -> None:
             with suppress(RuntimeError, OSError):
-                self._store.append(self._key, line)
+                store.append(self._key, line)
 
         _finish(Worker("ranks", send))
 
@@ -89,17 +87,22 @@ class OtherRanks:
         _finish(self._worker, self._deadline)
         return None if is_explained else self._heard
 
+    def _store(self) -> Any:
+        return _store_of(self._rank) if self._held_store is None else self._held_store
+
     def _tick(self) -> float | None:
-        is_closing = self._is_closing
+        is_closing, store = self._is_closing, self._store()
+        if store is None:
+            return None if is_closing else _POLL
         try:
-            text = self._store.get(self._key) if self._store.check([self._key]) else b""
+            text = store.get(self._key) if store.check([self._key]) else b""
             if (heard := self._first_failure(text)) != self._heard:
                 self._heard = heard
                 self._on_failure(heard)
             if not is_closing or (not heard and time.monotonic() < self._deadline):
                 return 0.02 if is_closing else _POLL
             if text:
-                self._store.delete_key(self._key)
+                store.delete_key(self._key)
         except (RuntimeError, OSError):  # The store has gone with the process that served it.
             pass
         return None
@@ -115,6 +118,16 @@ class OtherRanks:
             others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
             return Failure("failed", kind, f"on rank {rank}{others}: {message}".removesuffix(": "))
         return None
+
+
+def _store_of(rank: int) -> Any:
+    """The store of the process group, if this process has that rank among several."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    with suppress(AttributeError, RuntimeError, ValueError):
+        is_shared = distributed.is_initialized() and distributed.get_world_size() > 1
+        if is_shared and distributed.get_rank() == rank:
+            return distributed.distributed_c10d._get_default_store()
+    return None
 
 
 def _finish(worker: Worker, not_before: float = 0.0) -> None:

@@ -14,6 +14,8 @@ from mlmetrics._util.katib_text import make_inert
 from mlmetrics._util.log import WarnOnce, short_repr
 from mlmetrics._util.redaction import without_secrets
 
+Append = Callable[[bytes], object]
+
 _logger = logging.getLogger("mlmetrics.alerts")
 _logger.addFilter(make_inert)
 
@@ -28,7 +30,7 @@ _SPAN_SHARE, _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.04, 10.0
 class Recorder:
     """`append` writes records to the journal."""
 
-    def __init__(self, append: Callable[[bytes], object]) -> None:
+    def __init__(self, append: Append) -> None:
         self.append = append
         self._said: dict[str, float] = {}
         self._unwritten: dict[str, Span] = {}
@@ -36,14 +38,16 @@ class Recorder:
         self._began = time.time()
         self.once = WarnOnce()
 
-    def record(self, alert: Alert, *, goes_on: bool = False) -> None:
-        self.append(pack_alert(alert, goes_on=goes_on))
+    def record(self, alert: Alert, *, goes_on: bool = False, append: Append | None = None) -> None:
+        (append or self.append)(pack_alert(alert, goes_on=goes_on))
         # An error in the log would say that mlmetrics itself has failed.
         level = logging.INFO if alert.level == "info" else logging.WARNING
         stack = f"\n{alert.stack}" if alert.stack else ""
         _logger.log(level, "Alert: %s%s", printable(alert.message), stack)
 
-    def record_users(self, message: object, level: object, step: int | None) -> None:
+    def record_users(
+        self, message: object, level: object, step: int | None, append: Append
+    ) -> None:
         """See `mlmetrics.alert`."""
         known = _LEVEL_OF.get(level.strip().lower()) if isinstance(level, str) else None
         if known is None:
@@ -60,7 +64,8 @@ class Recorder:
             return self.once.warn("many", f"{problem}. Use log() for what happens at every step.")
         self._said = {**said, text: now}
         level = known or "warning"
-        self.record(Alert(kind="user", message=text, step=step, time=time.time(), level=level))
+        alert = Alert(kind="user", message=text, step=step, time=time.time(), level=level)
+        self.record(alert, append=append)
 
     def add_span(self, span: Span) -> None:
         gap = min(max(_SPAN_SHARE * (span.end - self._began), _SHORTEST_GAP), _LONGEST_GAP)

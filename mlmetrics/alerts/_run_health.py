@@ -17,7 +17,7 @@ from mlmetrics._process.failure import Failure
 from mlmetrics._util.log import guard, short_repr
 from mlmetrics.alerts._activity import Activity, Block
 from mlmetrics.alerts._detectors import Detector, Spike
-from mlmetrics.alerts._recorder import Recorder
+from mlmetrics.alerts._recorder import Append, Recorder
 from mlmetrics.alerts._watch import Watch
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class RunHealth:
 
     def __init__(
         self,
-        append: Callable[[bytes], object],
+        append: Append,
         step: Callable[[], int | None],
         rank: Callable[[], int | None],
         detectors: Sequence[Detector],
@@ -51,6 +51,10 @@ class RunHealth:
     def watch(self, journal: Journal, interval: float) -> None:
         if self._detectors:
             self._watch = Watch(journal, self._detectors, interval, self.activity, self.recorder)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._watch is not None
 
     def judges(self, name: str) -> bool:
         """Whether the detectors look at this metric's values."""
@@ -109,9 +113,10 @@ class RunHealth:
         if watch:
             watch.stop(state)
 
-    def alert(self, message: object, level: object) -> None:
+    def alert(self, message: object, level: object, append: Append) -> None:
+        """`append` also reaches the journal from a child process."""
         with guard("recording an alert"):
-            self.recorder.record_users(message, level, self._step())
+            self.recorder.record_users(message, level, self._step(), append)
 
     @contextmanager
     def timed(self, name: object) -> Iterator[None]:

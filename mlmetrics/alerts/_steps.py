@@ -184,6 +184,8 @@ class StepTimer:
 
     def show(self, name: str, totals: Totals, offset: int) -> None:
         """Have each step's value judged in place of their mean, which is logged as `name`."""
+        if not self._health.is_watched:
+            return
         steps = [step + offset for step in totals.steps]
         values = [total / weight for total, weight in zip(*totals[1:], strict=True)]
         self._activity.each_step.append((name, steps, values, time.time()))

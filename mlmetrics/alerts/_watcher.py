@@ -35,6 +35,9 @@ class Series(NamedTuple):
     values: Sequence[float]
     times: Sequence[float]
 
+    def part(self, start: int, stop: int) -> Series:
+        return Series(self.steps[start:stop], self.values[start:stop], self.times[start:stop])
+
 
 def extend(points: dict[str, Series], name: str, more: Series) -> None:
     if more.steps:
@@ -160,7 +163,7 @@ class Watcher:
         for start, stop in pairwise([*sorted({0, *cuts}), len(steps)]):
             if start in cuts:
                 self._searches.pop(name, None)
-            yield Series(*(column[start:stop] for column in series)) if cuts else series
+            yield series.part(start, stop) if cuts else series
 
     def _search(self, name: str, series: Series) -> Iterator[Alert]:
         role = role_of(name)
@@ -170,7 +173,7 @@ class Watcher:
             if role in (LOSS, HELD_OUT_LOSS) and not all(is_finite) and not self._is_nonfinite:
                 self._is_nonfinite = True
                 yield _nonfinite_alert(name, *(c[is_finite.index(False)] for c in series))
-            series = Series(*(list(compress(column, is_finite)) for column in series))
+            series = Series._make(list(compress(column, is_finite)) for column in series)
         is_named = self._is_named(name)
         by_default = role in _LEAST_RISE and not self._has_rewards
         if name not in self._searches and (is_named or len(self._searches) < _MOST_WATCHED):

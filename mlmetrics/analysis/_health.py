@@ -119,5 +119,5 @@ def _between(points: Mapping[str, Series], start: float, stop: float) -> dict[st
     for name, series in points.items():
         first, last = bisect_left(series.times, start), bisect_left(series.times, stop)
         if first < last:
-            found[name] = Series(*(column[first:last] for column in series))
+            found[name] = series.part(first, last)
     return found

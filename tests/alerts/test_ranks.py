@@ -64,10 +64,10 @@ def test_so_it_does_for_spawned_ranks_that_leave_their_group_first():
             address = f"file://{os.getcwd()}/ranks"
             torch.distributed.init_process_group("gloo", address, rank=rank, world_size=2)
             try:
-                with mlmetrics.init("j", "r"):
-                    for step in Loop().steps(9):
-                        assert (rank, step) != (1, 3), "bad batch"
-                        torch.distributed.barrier()
+                mlmetrics.init("j", "r")
+                for step in Loop().steps(9):
+                    assert (rank, step) != (1, 3), "bad batch"
+                    torch.distributed.barrier()
             finally:
                 torch.distributed.destroy_process_group()
 
