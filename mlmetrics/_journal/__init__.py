@@ -1,1 +1,4 @@
-"""A run's local record, which is also the queue that sinks follow. See docs/journal.md."""
+"""A run's local record, which is also the queue that sinks follow.
+
+See docs/contributing/journal.md.
+"""

@@ -1,1 +1,1 @@
-"""How a run looks to Prometheus. See docs/prometheus.md."""
+"""How a run looks to Prometheus. See docs/operations/prometheus.md."""
