@@ -3,9 +3,13 @@ SETUP = bash tests/setup.sh
 PYTEST = -m pytest -n 2 --dist loadfile
 # The core's tests, less the two that need a framework.
 CORE = $(addprefix tests/,core delivery journal model process testing util readers/test_reader.py \
-	sinks/test_pushgateway.py) --ignore tests/core/test_defer.py --ignore tests/core/test_ranks.py
+	sinks/test_pushgateway.py $(HOST)) --ignore tests/core/test_defer.py --ignore tests/core/test_ranks.py
+HOST = host/test_interrupts.py host/test_programs.py
 # Those that depend on the version of Python.
-PROCESSES = tests/process tests/core/test_concurrency.py
+PROCESSES = $(addprefix tests/,process core/test_concurrency.py $(HOST))
+# The adapters' failures, restarts and searches, which from Python 3.12 are seen in another way.
+FRAMEWORKS = tests/host/test_frameworks.py $(addprefix tests/adapters/test_,$(addsuffix .py,trainings \
+	loop_exits loop_runs keras_scripts boosting_scripts lightning_runs transformers_runs sb3 sklearn optuna keras_tuner))
 # What `make coverage` and `make newest` run.
 TESTS = tests
 BENCH = $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py)))
@@ -25,6 +29,8 @@ test: servers alertmanager chromium full lint docs
 	$(call other,lowest,lowest,3.10,$(CORE))
 	$(call other,py312,minimal,3.12,$(PROCESSES))
 	$(call other,py313,minimal,3.13,$(PROCESSES) tests/core/test_logging.py)
+	@$(SETUP) frameworks
+	if [ -d .venv/frameworks313 ]; then .venv/frameworks313/bin/python $(PYTEST) $(FRAMEWORKS); fi
 
 # In a network namespace that has only loopback. CRDS is a folder of CRDs: see docs/operations/kubernetes.md.
 test-cluster: kubernetes
