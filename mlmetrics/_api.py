@@ -31,13 +31,20 @@ def log(name: Any, value: Any = ..., step: Any = None) -> None:  # type: ignore[
     step plus one. A bad argument warns, once.
 
     `log(values, step)` with a mapping is `log_many(values, step)`.
+
+    A name is any text that is not empty, and a step any integer: steps may repeat or go back. A
+    number is converted to float64 at once, and NaN and infinities are data. Consecutive calls with
+    the same step, within a second of the first, share one timestamp.
     """
     if _entered(current).writer.log(name, value, step):
         current.call("log", name, value, step)
 
 
 def log_many(values: Mapping[str, Any], step: Any = None) -> None:
-    """Record several values as one measurement. Nested mappings flatten with "/"."""
+    """Record several values as one measurement. Nested mappings flatten with "/".
+
+    A sink gets all of the values or none.
+    """
     if _entered(current).writer.log_many(values, step):
         current.call("log_many", values, step)
 
@@ -83,7 +90,8 @@ def init(
         run_id: Default: MLMETRICS_RUN_ID, else KATIB_TRIAL_NAME, else a new id.
         params: Hyper-parameters, as for `log_params()`.
         labels: Prometheus labels of the run, such as `{"team": "vision"}`, in addition to
-            MLMETRICS_LABELS.
+            MLMETRICS_LABELS. These names are taken: job, run, instance, metric, state, schema,
+            stop_reason, param, value, via and attempt.
         name: A name to show for the run. It need not be unique. Default: MLMETRICS_NAME.
         objective: The metric that the run is judged by, and "min" or "max", as in
             `("val/loss", "min")`. Default: MLMETRICS_OBJECTIVE.
@@ -144,13 +152,20 @@ def current_run() -> Run:
 
 
 def flush(timeout: float | None = None) -> bool:
-    """Send now. True once every sink has all that was logged so far."""
+    """Send now. True once every sink has all that was logged so far.
+
+    `timeout` defaults to MLMETRICS_EXIT_TIMEOUT.
+    """
     run = current.owned()
     return run.flush(timeout) if run else True
 
 
 def finish(state: str | None = None, *, timeout: float | None = None) -> bool:
-    """End the current run, as exit would. True if every sink has all of it."""
+    """End the current run, as exit would. True if every sink has all of it.
+
+    `timeout` defaults to MLMETRICS_EXIT_TIMEOUT. Without `state`, a call in `finally` or `except`
+    while an error is raised fails the run. A later `log()` starts a new run.
+    """
     if not (run := current.owned(of_block=False)):
         return True
     from mlmetrics._core.handle import handle_of

@@ -26,6 +26,9 @@ def capture() -> Iterator[RunView]:
 
     Runs that the block starts go to no sink and are finished with it. If there are several, the
     view merges their points and params, and has the identity and state of the last.
+
+    It applies to the whole process, so do not use it from two threads at once. A spawned child that
+    calls `init()` is not captured.
     """
     with tempfile.TemporaryDirectory(prefix="mlmetrics-") as scratch, current.hidden():
         root = Path(scratch)

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """One training run. Takes the arguments of `init()`, but is current only in a `with` block."""
+    """One training run. Takes the arguments of `init()`, but is current only in a `with` block.
+
+    A pickled run loads as a handle, which logs to the same journal but cannot flush or finish.
+    """
 
     __module__ = "mlmetrics"  # A pickle names only public classes.
 

@@ -42,6 +42,16 @@ class Loop(loop.Loop):
 
     Several optimizers go in a list, or in a dict that names them. The first one counts the steps.
     With none, each batch is a step. The wrappers of Accelerate, Fabric and DeepSpeed will do too.
+
+    `Loop({"g": g, "d": d})` records `learning_rate` and `learning_rate/d`. An update that
+    `GradScaler` skips is no step, except with a `fused=True` optimizer, which skips on the device.
+
+    Ranks send their sums through the process group's key-value store and go on. They meet at each
+    step only if there are stop rules or `every_n_secs`. If some rank does not run the training
+    loop, a rule only warns. When training ends, rank 0 waits up to 3 seconds for a rank that may
+    have no loop, and about 30 for one that is still in a pass. An epoch or a pass that a rank began
+    and never ended has no mean. `distributed=False` records rank 0's values alone, and refuses stop
+    rules.
     """
 
     def __init__(

@@ -27,6 +27,8 @@ class Spike(Detector):
 
     It watches the training loss and the gradient norm, or else `metric`, a name or a glob. The
     first 40 points only show the noise. A loss must also rise by a fifth, and a norm must double.
+
+    In a run that logs a reward, losses jump by design, and raise no spike.
     """
 
     __module__ = "mlmetrics.alerts"

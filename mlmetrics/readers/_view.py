@@ -70,6 +70,13 @@ class RunView(RunInfo):
     """A run as it was when it was read. Ask the reader again to see a live run's progress.
 
     Pickling a view loads its histories and stores them with it, in place of the source.
+
+    `metrics` has a `Summary` for each metric, and `media` the kind of each name that has media.
+    `end_time` is None while the run is running or lost. `earlier_params` has the former values of
+    params that a resume changed. Each of `attempts` has its `number`, `start`, `end`,
+    `resume_step`, `last_step`, `state` and `error`; there are none where the source does not keep
+    them. `parent` is the `job`, `run_id` and `step` from which a branch goes on. `partial` says
+    that the source lacks points that count.
     """
 
     loader: HistoryLoader = field(
@@ -155,6 +162,9 @@ class RunView(RunInfo):
         """At most `5 * buckets` points that draw the same picture as the steps `start` to `stop`.
 
         Each part of the range keeps its first, last, least, greatest and first non-finite point.
+
+        A range of up to `4 * buckets` points is given whole. A journal is read in bounded memory,
+        except for a metric that several processes logged in one attempt.
         """
         for step, source in ((start, "start"), (stop, "stop")):
             if step is not None:

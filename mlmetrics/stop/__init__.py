@@ -202,6 +202,8 @@ class MedianStop(_BuiltinRule):
     The runs are read in the background, every 5 seconds or less often if that is slow. `init()`
     waits for the first reading, for up to 1 second from a server or 10 from a directory, and so
     does an adapter when it resumes a run. While the source is down, the last reading is used.
+
+    Under Hydra's `--multirun` it sees the whole sweep, also with `hydra.job.chdir`.
     """
 
     _memory = ("_seen", "_best")

@@ -34,6 +34,25 @@ class MetricsCallback(Picklable, keras.callbacks.Callback):
     Validation in `fit` gives `val/<m>`. `evaluate` gives `test/<m>`, or `val/<m>` with
     `phase="val"`. `name` names the set for both. docs/guide/metrics.md describes the options that
     all adapters share.
+
+    The step goes on after a recompile. A model whose own optimizer is unused, such as a GAN, counts
+    batches. `evaluate` knows the step of the weights by a checksum. Unknown weights are recorded at
+    the last step, as `val/evaluated/<m>` if `val/<m>` has another value there.
+
+    Batch values come from the growth of each `keras.metrics.Mean`. Keras sums in float32, which
+    hides single batches after about 8,000 of them, or after a NaN. From then on the callback scales
+    the sums down before each batch and restores them after it. That costs some time, and other
+    callbacks see the same values as without it. Where it cannot be done, as on several replicas, a
+    warning says that batch values are approximate.
+
+    A `train_step` or `test_step` of your own may return the results of metrics in `model.metrics`,
+    which are treated as above. Any other value counts as that batch's, and batches weigh the same.
+    In long epochs, a step that reads a running mean sees one that is up to 1% closer to the batch's
+    value.
+
+    If another callback calls `evaluate` in mid-epoch, Keras resets its sums, and the batches since
+    the last record are lost. In Keras 2, the evaluation's batches also enter the next record. Keras
+    3.2 on TensorFlow hides an epoch's last batches if they do not fill `steps_per_execution`.
     """
 
     _UNDER_WAY = ("_training", "_evaluation", "on_test_batch_end", "_model", "model")

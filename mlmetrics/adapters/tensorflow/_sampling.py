@@ -22,6 +22,9 @@ class LoggingMetricHook(Hook):
     summaries. `every_n_iter`, `every_n_secs` and `at_end` are `LoggingTensorHook`'s. `name` is a
     prefix. `formatter(tag, value)` gives one part of the line for TensorFlow's logger.
     docs/guide/metrics.md describes the other options.
+
+    If a sample is due at a `session.run` that does not have the tensors' batch, it waits for the
+    next one. `at_end` samples only tensors that need no batch.
     """
 
     def __init__(

@@ -4,6 +4,18 @@ A metric on the x axis is interpolated between its steps, and points outside of 
 With --color-by, more than ten numbers are put into six ranges. --json prints the points that would
 be drawn: job, run_id, label, metric, x and y; a mean has runs, low and high.
 
+Each metric has a panel, up to 24. A long curve is cut into 1,200 slices, and each keeps its first,
+last, least and greatest point, so a spike of one step is drawn. NaN and infinities break the line,
+and are marked on the x axis.
+
+The y axis leaves outliers off if they would take up more than three quarters of its height, or half
+with --log. Outliers are the extreme 2% of a curve's points, and a loss that has grown to 20 times
+both its start and the other runs' values. The title says how far they go.
+
+With --over, a line is the mean of a configuration's runs that ended well. Runs that log at
+different steps are interpolated. A mean ends where its shortest run does, since beyond that it
+would show only the runs that lasted.
+
 examples:
   mlmetrics plot
   mlmetrics plot --job sweep -m 'val/*' --top 5

@@ -1,5 +1,11 @@
 """List runs, with the params that differ and the metrics that matter.
 
+Each job has a table, oldest run first, with up to four metrics, the objective first. A metric shows
+its best value, or its last if nothing says which way is better. * marks the best run. The trend is
+`improving` if the first metric's best value lies in the last tenth of the steps. For a running run
+with total_steps, `done` and `left` give its progress, at the pace since this attempt's first point.
+--json and --csv hold every metric and param, unless -m or -p narrows them.
+
 examples:
   mlmetrics runs
   mlmetrics runs --job sweep --sort val/accuracy

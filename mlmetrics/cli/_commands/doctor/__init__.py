@@ -3,6 +3,11 @@
 Run it in the environment that training runs in. It stores nothing, here or on a
 server, and shows no credentials. The exit status is 1 if it finds a problem.
 
+A sink is tried with a request such as a write of no series, which the server may log. That finds a
+dead server, refused credentials, TLS faults, a wrong path or port, another kind of server, and a
+file that cannot be written. --prometheus asks whether that server has series of any run, whether it
+scrapes a Pushgateway, and whether that scrape lacks `honor_labels: true`.
+
 examples:
   mlmetrics doctor
   mlmetrics doctor --to pushgateway=localhost:9091 --prometheus localhost:9090
