@@ -28,6 +28,8 @@ class MetricsTracker(tracking.GeneralTracker):
 
     It uses the run of your own `init()`, unless there are `init_arguments`. Otherwise it starts
     one, whose job is the project of `init_trackers`, and finishes it at `end_training`.
+
+    `end_training` in a `finally` block after an exception finishes the run as `failed`.
     """
 
     name = "mlmetrics"

@@ -45,6 +45,8 @@ def trial_run(
 
     A thread that the block starts logs to its run. With several trials open at once, Python does
     not tell which has started the thread, so call `run.log()` there.
+
+    An error of the study's storage gives a warning, and pruning goes on.
     """
     if not hasattr(trial, "suggest_float"):
         raise TypeError(f"trial must be an Optuna trial, not a {type(trial).__name__}")

@@ -36,6 +36,11 @@ class MetricsCallback(Picklable, BaseCallback):
 
     docs/guide/metrics.md describes the options that all adapters share. Here `every_n_steps` is
     1,000 by default, and times only `perf/steps_per_second` and `functions`.
+
+    That speed includes the time of updates and evaluations. The steps of a further `learn` of the
+    same model go on, even with `reset_num_timesteps=True`, but one from 0 after an exception
+    supersedes the first try. A loaded model goes on from its checkpoint, given the same run id and
+    `reset_num_timesteps=False`.
     """
 
     _UNDER_WAY = ("_training", "model", "locals", "globals", "parent")  # Each learn() sets them.

@@ -30,6 +30,15 @@ class MetricsCallback(Launched, Callback):
 
     `on_step`, `on_epoch`, `sync_dist` and the Trainer's `logger` make no difference to a mean.
     docs/guide/metrics.md describes the options that all adapters share.
+
+    The hook that logs gives the prefix, and the same word in the name is dropped unless the result
+    is taken: `val_loss` and `loss/val` are both `val/loss`. A validation is recorded even if a
+    pruner raises at its end. `validate` and `test` with `ckpt_path=` record at the checkpoint's
+    step, and otherwise at the run's last.
+
+    The params are those of `save_hyperparameters()`, the Trainer's limits and precision, the batch
+    size, the seed and the optimizer's settings. The objective is what `ModelCheckpoint`, or else
+    `EarlyStopping`, monitors.
     """
 
     # Lightning gives every callback the module's two logging methods.

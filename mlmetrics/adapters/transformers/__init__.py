@@ -37,6 +37,13 @@ class MetricsCallback(Picklable, TrainerCallback):
 
     `evaluate` gives `val/<m>` and `predict` gives `test/<m>`. docs/guide/metrics.md describes the
     options that all adapters share.
+
+    The params are the usual training arguments and any other that is not at its default, the
+    model's config as `model.<key>`, and a PEFT config as `peft.<key>`. `run_name` is the run's
+    name, and `metric_for_best_model` its objective.
+
+    Weights from `load_best_model_at_end`, or from one of the run's checkpoints, are evaluated at
+    that checkpoint's step. A retry by `auto_find_batch_size` supersedes the try before it.
     """
 
     _UNDER_WAY = ("_training", "_logs", "_trial")
