@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from mlmetrics._host import calls, frames
 
@@ -34,3 +35,13 @@ def watch(on_error: Callable[[BaseException], None]) -> None:
 def is_status_hidden() -> bool:
     """At exit: whether an exception that `watch` could not report may have ended the program."""
     return sys.version_info < (3, 12) and exits.report_at_exit()
+
+
+def keep_keyboard_interrupt() -> None:
+    """At exit, after an uncaught KeyboardInterrupt: make sure that Python still dies of SIGINT.
+
+    It remembers only how the last source text that it ran has ended. Importing a module that
+    defines a named tuple runs one, and the status would then be 1.
+    """
+    with suppress(KeyboardInterrupt):
+        exec("raise KeyboardInterrupt")

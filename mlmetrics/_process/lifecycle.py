@@ -53,10 +53,13 @@ class _ProgramEnd:
             return None
         if self._reported:
             return self._reported[-1]
-        uncaught = getattr(sys, "last_value", None)
-        if uncaught is not None and id(uncaught) != self._stale:
+        if (uncaught := self.uncaught()) is not None:
             return failure_of(uncaught)
         return HIDDEN_EXIT if is_hidden else None
+
+    def uncaught(self) -> BaseException | None:
+        error = getattr(sys, "last_value", None)
+        return None if hasattr(sys, "ps1") or id(error) == self._stale else error
 
 
 _open: list[OpenRun] = []
@@ -130,6 +133,8 @@ def _finish_all(state: str | None, failure: Failure | None = None) -> None:
 
 def _at_exit() -> None:
     _finish_all(None, _program_end.failure() if _program_end else None)
+    if _program_end and type(_program_end.uncaught()) is KeyboardInterrupt:
+        program.keep_keyboard_interrupt()
 
 
 def _tell_of_sigterm() -> None:
