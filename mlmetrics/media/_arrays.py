@@ -35,6 +35,12 @@ def plain_tensor(array: Any) -> Any:
             "its array is being traced; return it from the compiled function and log it outside"
         )
         raise Unusable("traced", message, TypeError)
+    if library_of(array) == "jax" and not array.is_fully_addressable:
+        # Computing with it on one process alone would wait for the others for good.
+        if array.is_fully_replicated:
+            return array.addressable_data(0)
+        message = "its array is sharded; call process_allgather() on every process, and pass that"
+        raise Unusable("sharded", message, TypeError)
     if library_of(array) != "torch":
         return array
     if hasattr(array, "full_tensor"):

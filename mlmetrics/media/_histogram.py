@@ -29,8 +29,8 @@ class Histogram(Media[Distribution]):
     number of NaNs and infinities as `<name>/nonfinite`, from the first time that there are any.
 
     Args:
-        values: Any framework's array, of any shape, or a sequence of numbers. A tensor on an
-            accelerator is reduced there.
+        values: Any framework's array, of any shape, or a sequence of numbers or arrays. One
+            tensor on an accelerator is reduced there.
         bins: How many bins of equal width span the finite values.
         counts: The number in each bin. The moments are then estimated from the bins.
         edges: The bounds of the bins, rising. There is one more of these than of `counts`.
@@ -114,6 +114,8 @@ class Histogram(Media[Distribution]):
             raise Unusable("arguments", "Histogram takes values, or counts= and edges=", TypeError)
         if type(bins) is not int or not 0 < bins <= MAX_BINS:
             raise Unusable("bins", f"bins must be 1 to {MAX_BINS:,}, not {short_repr(bins)}")
+        if not hasattr(values, "shape") and _is_several(values):
+            values = _joined(list(values))
         if not hasattr(values, "shape"):
             floats = list(_flat(values))
             if len(floats) < _FEWEST_COPIED or not sys.modules.get("numpy"):
@@ -171,10 +173,24 @@ def _is_counts_and_edges(values: Any) -> bool:
     return len(first) == 1 and second == (first[0] + 1,)
 
 
+def _is_several(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes | dict)
+
+
+def _joined(parts: list[Any]) -> Any:
+    """One array, if all are arrays, such as a model's parameters."""
+    are_arrays = parts and all(hasattr(each, "shape") for each in parts)
+    return _arrays.numpy().concatenate(list(map(_raveled, parts))) if are_arrays else parts
+
+
+def _raveled(array: Any) -> Any:
+    return _arrays.on_host(_arrays.plain_tensor(array)).ravel()
+
+
 def _flat(values: Any) -> Iterator[float]:
     if hasattr(values, "shape"):
-        yield from map(float, _arrays.on_host(_arrays.plain_tensor(values)).ravel().tolist())
-    elif isinstance(values, Iterable) and not isinstance(values, str | bytes | dict):
+        yield from map(float, _raveled(values).tolist())
+    elif _is_several(values):
         for each in values:
             yield from (each,) if type(each) is float else _flat(each)
     else:

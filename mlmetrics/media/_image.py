@@ -124,7 +124,8 @@ class Image(Media[bytes]):
             if len(value_range) != 2 or not 0 < value_range[1] - value_range[0] < math.inf:
                 raise Unusable("range", "value_range must be the values of black and white, rising")
         if isinstance(source, list | tuple) and not any(type(row) is list for row in source):
-            source = [_arrays.on_host(_arrays.plain_tensor(each)) for each in source]
+            usual = (_in_usual_mode(s) if isinstance(s, _pillow().Image) else s for s in source)
+            source = [_arrays.on_host(_arrays.plain_tensor(each)) for each in usual]
             if len({each.shape for each in source}) > 1:
                 raise Unusable("shape", "its images differ in size; log a list of Image instead")
             if source and given is None and source[0].ndim > 1:
@@ -186,7 +187,7 @@ def _opened(data: bytes | bytearray) -> Any:
 
 
 def _in_usual_mode(image: Any) -> Any:
-    if image.mode in ("L", "RGB", "RGBA") or image.mode[0] == "I":
+    if image.mode in ("L", "RGB", "RGBA") or image.mode[0] in "FI":
         return image
     has_alpha = image.mode[-1] in "Aa" or "transparency" in image.info
     return image.convert("L" if image.mode == "1" else "RGBA" if has_alpha else "RGB")

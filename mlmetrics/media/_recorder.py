@@ -28,6 +28,7 @@ class Writer(Protocol):
     """What this needs of a run's writer."""
 
     known: set[str]
+    fork_step: int
     media_steps: Mapping[str, int]
 
     def note(self, kind: str, /, **fields: object) -> bool | None: ...
@@ -61,10 +62,10 @@ class Recorder:
         """Returns why it is not logged, if it is not. `problem` is why it is not as a number."""
         try:
             name = to_name(name)
-            items = self._items(name, value, problem)
             if self._earlier is not self._writer.media_steps:  # The run has resumed.
                 self._earlier, self._steps = self._writer.media_steps, {}
-            last = self._steps.get(name, self._earlier.get(name, 0))
+            items = self._items(name, value, problem)
+            last = self._steps.get(name, self._earlier.get(name, self._writer.fork_step))
             step = to_step(last + 1 if step is None else step)
             now, faults = time_of(step), []
             self._steps[name] = step
@@ -90,7 +91,8 @@ class Recorder:
         if isinstance(value, str):
             # A number that was formatted, or a word in place of one, is a mistake and no sample.
             is_number = len(value) < 100 and as_number(value) is not None
-            if name not in self._kinds and (is_number or name in self._writer.known):
+            is_new = name not in self._kinds and name not in self._earlier
+            if is_new and (is_number or name in self._writer.known):
                 raise problem
             return [Text(value)]
         items = list(value) if isinstance(value, list | tuple) else [value]
@@ -118,7 +120,7 @@ class Recorder:
             work = partial(self._store, name, item, step, now)
         else:
             work = partial(self._store_with_moments, name, item, step, now)
-        if is_quick and not self._is_behind(name) and len(encoded(item)) <= INLINE_BYTES:
+        if is_quick and not self._is_behind(name) and len(_content_of(item)) <= INLINE_BYTES:
             return work()
         if self._files.full:
             raise self._files.full
@@ -156,14 +158,18 @@ class Recorder:
     def _store(self, name: str, item: Media[Any], step: int, now: float) -> None:
         if not self._records:
             return
-        try:
-            content = encoded(item)
-        except (OSError, ValueError, MemoryError) as error:
-            pass_on_interrupt(error)
-            raise Unusable("encoding", f"it cannot be encoded ({error})") from None
+        content = _content_of(item)
         fields = {"caption": item.caption} if isinstance(item, Image) and item.caption else {}
         if len(content) <= INLINE_BYTES and not isinstance(item, Image):
             fields["content"] = content.decode()
         else:  # The file comes first, so that no reader meets a note without it.
             fields["file"] = self._files.add(item.media_kind, content)
         self._writer.note("media", name=name, kind=item.media_kind, step=step, time=now, **fields)
+
+
+def _content_of(item: Media[Any]) -> bytes:
+    try:
+        return encoded(item)
+    except (OSError, ValueError, MemoryError) as error:
+        pass_on_interrupt(error)
+        raise Unusable("encoding", f"it cannot be encoded ({error})") from None

@@ -291,3 +291,18 @@ def test_threads_may_log_at_once():
     with mlmetrics.init("job", "r") as run, ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda step: run.log("image", picture(step), step), range(64)))
     assert sorted(shades()) == [(step, step) for step in range(64)]
+
+
+def test_a_branchs_steps_count_on_from_the_fork():
+    with mlmetrics.init("job", "base"):
+        mlmetrics.log("loss", 1.0, 20)
+    with mlmetrics.init("job", "r", fork_from=("base", 20)):
+        mlmetrics.log({"loss": 1.0, "sample": "text"})
+    assert read("sample")[0].step == mlmetrics.read().run("r").metrics["loss"].step == 21
+
+
+def test_a_name_of_text_still_takes_a_numeral_after_a_resume(warnings_):
+    for text in ("seven", "7"):
+        with mlmetrics.init("job", "r"):
+            mlmetrics.log("answer", text)
+    assert [point.value.text for point in read("answer")] == ["seven", "7"] and not warnings_()

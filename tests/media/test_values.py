@@ -3,14 +3,17 @@
 import io
 import math
 import pickle
+import sys
 from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import mlmetrics
 from mlmetrics.media import Histogram, Image, Table, Text, _arrays, _reduce
+from mlmetrics.media._value import weight_of
 from mlmetrics.testing import capture
 from tests.support import require, run_script
 
@@ -193,6 +196,7 @@ REFUSED = [
     (lambda: Table({"a": 1}), r"pass [row]"),
     (lambda: Table(HUGE), "5,000,000 cells"),
     (lambda: Table([[Image(np.zeros(3))]]), "in a cell"),
+    (lambda: Table([[10**5000]]), "cannot be encoded"),
 ]
 
 
@@ -223,3 +227,29 @@ def test_only_images_need_an_extra():
     PIL.fromarray(RGB).save("a.png")
     done = run_script(script)
     assert done.stdout == "file h t\n" and "pip install 'mlmetrics-sdk[media]'" in done.stderr
+
+
+def test_several_arrays_are_joined_and_reduced_later():
+    parts = [RANDOM.normal(1, size=shape).astype("f") for shape in ((200, 100), (7,), ())]
+    histogram = Histogram(iter(parts))
+    # As Python floats they would take eight times the memory, and many times as long.
+    assert weight_of(histogram) == sum(part.nbytes for part in parts)
+    assert_describes(histogram, np.concatenate([part.ravel() for part in parts]))
+
+
+def test_a_batch_of_pil_images_keeps_their_colours():
+    for mode in ("P", "CMYK"):
+        red = PIL.new("RGB", (5, 6), "red").convert(mode)
+        assert Image([red, red]).to_numpy()[0, 0].tolist() == [255, 0, 0]
+
+
+@pytest.mark.parametrize("is_replicated", [False, True])
+def test_an_array_of_several_jax_processes_needs_no_other_process(is_replicated, monkeypatch):
+    class Array:
+        shape, is_fully_addressable, is_fully_replicated = (3,), False, is_replicated
+
+        def addressable_data(self, index):
+            return np.arange(3)
+
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(Array=Array))
+    assert ("3 values" if is_replicated else "process_allgather") in repr(Histogram(Array()))
