@@ -93,7 +93,7 @@ class Notification:
 
 def news_of(run: RunInfo, told: Collection[str]) -> Notification | None:
     """What the keys in `told` do not cover, if anything."""
-    alerts = {f"{a.kind} {a.time:.6f} {a.metric or ''}": a for a in run.alerts}
+    alerts = {f"{a.kind} {a.time:.6f} {a.step} {a.metric or ''}": a for a in run.alerts}
     end = f"{run.state} {current_attempt(run).start:.3f}"
     before = run.attempts[-2] if len(run.attempts) > 1 else None
     # Of an attempt on another disk, it is not known what was told.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -21,6 +23,8 @@ from mlmetrics.sinks._picklable import PicklableSink
 _BURST, _SECONDS_A_MESSAGE = 5, 60.0
 _URL = re.compile(r"([a-z][a-z0-9+]{0,30})://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _APPRISE_TYPES = {"info": "info", "warning": "warning", "error": "failure"}
+
+_is_using_url = ContextVar("is_using_url", default=False)
 
 
 class Notify(PicklableSink):
@@ -78,6 +82,24 @@ class Notify(PicklableSink):
         return cls(target or "")
 
 
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    gives_a_reason = record.name == "apprise" and record.levelno >= logging.WARNING
+    return gives_a_reason or not _is_using_url.get()
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """These libraries log whole URLs. The records of the program's own requests still pass."""
+    for name in ("urllib3.connection", "urllib3.connectionpool", "apprise"):
+        logging.getLogger(name).addFilter(_is_safe_to_log)
+    token = _is_using_url.set(True)
+    try:
+        yield
+    finally:
+        _is_using_url.reset(token)
+
+
+@_unlogged()
 def _post(server: Endpoint, path: str, news: Notification, timeout: float) -> None:
     from mlmetrics._net.http import Client, HttpError
 
@@ -94,6 +116,7 @@ def _post(server: Endpoint, path: str, news: Notification, timeout: float) -> No
         raise RetryLater(problem, error.retry_after) from None
 
 
+@_unlogged()
 def _service(url: str) -> Any:
     service = optional("apprise", "'mlmetrics-sdk[notify]'", "This kind of notify URL").Apprise()
     if not service.add(url):
@@ -101,6 +124,7 @@ def _service(url: str) -> Any:
     return service
 
 
+@_unlogged()
 def _through_apprise(url: str, news: Notification, timeout: float) -> None:
     kind = _APPRISE_TYPES[news.level]
     if not _service(url).notify(news.body(), news.title(), notify_type=kind, body_format="text"):

@@ -1,7 +1,9 @@
 """The notify sink, against a webhook on loopback."""
 
 import json
+import logging
 import pickle
+import random
 import subprocess
 import sys
 import threading
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import mlmetrics
+from mlmetrics.adapters.loop import Loop
 from mlmetrics.cli import main
 from tests.support import need, run_script, until
 
@@ -156,3 +159,22 @@ def test_other_urls_go_through_apprise(hook):
     with pytest.raises(ValueError, match="Apprise does not accept") as refusal:
         mlmetrics.init(sinks=["notify=nosuch://s3cr3t"])
     assert "s3cr3t" not in str(refusal.value)
+
+
+def test_two_spikes_of_one_record_are_both_told(hook):
+    noise = random.Random(0)
+    with mlmetrics.init("j", "r", sinks=[hook.sink]):
+        loop = Loop(every_n_steps=200)
+        for _ in loop.steps(400):
+            loop.log(loss=90.0 if loop.step in (250, 333) else noise.gauss(2, 0.05))
+    assert [alert["step"] for each in hook.got for alert in each["alerts"]] == [250, 333]
+
+
+@pytest.mark.parametrize("scheme", ["http", "json"])
+def test_no_librarys_debug_log_has_the_url(hook, scheme, caplog):
+    need("apprise")
+    caplog.set_level(logging.DEBUG)
+    with mlmetrics.init("j", "r", sinks=[f"notify={scheme}://{hook.address}/s3cr3t"]):
+        pass
+    logging.getLogger("urllib3.connectionpool").debug("the program's own")
+    assert hook.got and "s3cr3t" not in caplog.text and "the program's own" in caplog.text
