@@ -17,7 +17,7 @@ class Block:
     def __init__(self, name: str, thread: int, outer: Block | None) -> None:
         self.name, self.thread, self.outer, self.inner = name, thread, outer, 0.0
         self.start, self.counter = time.time(), time.perf_counter()
-        self.is_open = True
+        self.is_open, self.has_steps = True, False
 
     def and_outer(self) -> Iterator[Block]:
         """Those that are open. Generators and coroutines can end blocks out of order."""
@@ -50,7 +50,8 @@ class Activity:
     @property
     def is_busy(self) -> bool:
         """Whether a block is open of which it is not yet known how long it may take."""
-        return any(self._ended[each.name] < _KNOWN_AFTER for each in list(self.blocks.values()))
+        pauses = (each for each in list(self.blocks.values()) if not each.has_steps)
+        return any(self._ended[each.name] < _KNOWN_AFTER for each in pauses)
 
     def note_progress(self) -> None:
         if (now := time.time()) - self._noted > _NOTED_EVERY:
@@ -71,6 +72,12 @@ class Activity:
         else:
             self.blocks.pop(block.thread, None)
         return was_open
+
+    def note_steps(self, since: float) -> None:
+        """Steps that began at `since`, by `perf_counter`, have ended."""
+        innermost = self.blocks.get(threading.get_ident())
+        for block in innermost.and_outer() if innermost else ():
+            block.has_steps |= block.counter <= since
 
     def before_stall(self, start: float, seconds: float) -> float:
         """Of so many seconds from `start` until now, those that the present stall has not taken."""

@@ -40,11 +40,12 @@ class Spike(Detector):
 
 
 class Stall(Detector):
-    """No progress for `seconds`. Progress is a logged point, or a step that an adapter sees.
+    """No progress for `seconds`. Progress is anything logged, or a step that an adapter sees.
 
     Without `seconds` the limit is learnt: three times the run's longest usual pause, and at least
     as long as it has trained, within 30 seconds to five minutes. Inside `timed()` or an adapter's
-    evaluation, it is at least half an hour.
+    evaluation, it is at least half an hour. Start-up is never a stall: `seconds` counts from the
+    first progress, and a limit is learnt from the first ten.
     """
 
     __module__ = "mlmetrics.alerts"

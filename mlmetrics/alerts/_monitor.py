@@ -51,6 +51,9 @@ class Monitor:
         if points is None:
             watcher.skip()
             times.append(now)
+        # Media may be stored some time after a training's end, so they end no rest.
+        if self._new_points.has_new_media() and not activity.rests_since:
+            times.append(now)
         if (beginnings := tuple(activity.beginnings)) != watcher.beginnings:
             watcher.beginnings = beginnings
             watcher.restart()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from mlmetrics._journal.histories import JournalHistories
+from mlmetrics._journal.items import Tally
 from mlmetrics._journal.journal import Journal
 from mlmetrics._model.alerts import is_progress
 from mlmetrics.alerts._roles import is_held_out
@@ -23,7 +24,7 @@ class NewPoints:
     def __init__(self, journal: Journal, first: int, judges: Callable[[str], bool]) -> None:
         self._state, self._first_attempt, self._judges = journal.state, first, judges
         self._read: JournalHistories | None = None
-        self._points = 0
+        self._points = self._media = 0
         self._names_seen: dict[str, int] = {}  # by file
         self._judged: set[str] = set()
         self._held_out: set[str] = set()
@@ -50,6 +51,14 @@ class NewPoints:
                 for name, history in chunk.items():
                     extend(points, name, Series(history.steps, history.values, history.timestamps))
         return points
+
+    def has_new_media(self) -> bool:
+        """Whether this attempt has logged media since the previous call."""
+        with self._state.lock:
+            latest = [Tally._make(rows[-1]) for rows in self._state.description.media.values()]
+        count = sum(each.items for each in latest if each.attempt >= self._first_attempt)
+        before, self._media = self._media, count
+        return count > before
 
     def _choose(self, name: str) -> None:
         if self._judges(name):

@@ -138,7 +138,8 @@ class RunHealth:
 
     def end_block(self, block: Block, *, counts: bool = True) -> None:
         activity, seconds = self.activity, time.perf_counter() - block.counter
-        if not (activity.close(block) and counts):
+        # A block around an adapter's steps would count their time a second time.
+        if not (activity.close(block) and counts) or block.has_steps:
             return
         if block.outer:
             block.outer.inner += seconds

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from operator import add
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -29,12 +28,8 @@ class RankTimes(NamedTuple):
     data: float | None  # None if the adapter cannot see it
 
 
-class Totals(NamedTuple):
-    """For each step, a metric's weighted total and its weight."""
-
-    steps: list[int]
-    totals: list[float]
-    weights: list[float]
+# For each step, a metric's weighted total and its weight.
+Totals = dict[int, tuple[float, float]]
 
 
 @dataclass(slots=True)
@@ -45,23 +40,19 @@ class StepFacts:
     values: dict[str, Totals] = field(default_factory=dict)
 
     def add(self, metric: str, step: int, value: float, weight: float) -> None:
-        known = self.values.get(metric) or self.values.setdefault(metric, Totals([], [], []))
-        steps, totals, weights = known
-        if steps and steps[-1] == step:
-            totals[-1] += value * weight
-            weights[-1] += weight
-        elif len(steps) < _MOST_STEPS:
-            steps.append(step)
-            totals.append(value * weight)
-            weights.append(weight)
+        known = self.values.get(metric) or self.values.setdefault(metric, {})
+        if earlier := known.get(step):
+            known[step] = earlier[0] + value * weight, earlier[1] + weight
+        elif len(known) < _MOST_STEPS:
+            known[step] = value * weight, weight
 
     def merge(self, other: StepFacts) -> None:
         self.ranks += other.ranks
         for metric, theirs in other.values.items():
-            own = self.values.setdefault(metric, theirs)
-            if own is not theirs and own.steps == theirs.steps:  # unless a rank ran out of batches
-                own.totals[:] = map(add, own.totals, theirs.totals)
-                own.weights[:] = map(add, own.weights, theirs.weights)
+            own = self.values.setdefault(metric, {})
+            for step, (total, weight) in theirs.items():
+                earlier = own.get(step, (0.0, 0.0))
+                own[step] = earlier[0] + total, earlier[1] + weight
 
     def metrics(self) -> dict[str, float]:
         """The slowest rank, how much slower it is than the median of the others, and its data."""
@@ -89,7 +80,7 @@ class StepFacts:
 class StepTimer:
     """Times one tracker's steps, on the host's clock, so it never waits for a device.
 
-    The clock runs within an epoch, but not in an evaluation or a `timed()` block.
+    The clock runs within an epoch, but not in an evaluation or a step's `timed()` block.
     """
 
     def __init__(self, health: RunHealth | None = None) -> None:
@@ -186,8 +177,8 @@ class StepTimer:
         """Have each step's value judged in place of their mean, which is logged as `name`."""
         if not self._health.is_watched:
             return
-        steps = [step + offset for step in totals.steps]
-        values = [total / weight for total, weight in zip(*totals[1:], strict=True)]
+        steps = [step + offset for step in totals]
+        values = [total / weight for total, weight in totals.values()]
         self._activity.each_step.append((name, steps, values, time.time()))
 
     def close(self) -> None:
@@ -210,6 +201,8 @@ class StepTimer:
         )
         data, steps, timed_data = min(self._data, seconds), self._steps, health.timed_data
         self._data, self._steps = 0.0, 0
+        if steps > 0:
+            self._activity.note_steps(now - length)
         # The user's own timed("data") is a wait for data too, and has its own span.
         self._sees_data |= timed_data > self._timed_data
         self._total += (whole := seconds + timed_data - self._timed_data)

@@ -26,6 +26,7 @@ _D = TypeVar("_D")
 
 _LEAST_RISE = {LOSS: 0.2, NORM: 1.0}
 _MOST_WATCHED = 16  # metrics, as each adds its chance of a false alarm
+_LASTING_NONFINITE = 10  # points in a row, for any such alert after the first
 
 
 class Series(NamedTuple):
@@ -59,7 +60,7 @@ class Watcher:
         self._searches: dict[str, SpikeSearch] = {}
         self._last_points: dict[str, tuple[int, float]] = {}  # the step and the time
         self._recent: deque[Alert] = deque(maxlen=100)
-        self._is_nonfinite = False
+        self._nonfinite = _NonfiniteSearch()
         self.beginnings: Sequence[float] = ()  # the times at which another training began
         self.restart()
 
@@ -167,12 +168,11 @@ class Watcher:
 
     def _search(self, name: str, series: Series) -> Iterator[Alert]:
         role = role_of(name)
+        # Mixed precision makes a gradient norm infinite now and then, by design.
+        if role in (LOSS, HELD_OUT_LOSS):
+            yield from self._nonfinite.feed(name, series)
         if not math.isfinite(sum(series.values)):
             is_finite = list(map(math.isfinite, series.values))
-            # Mixed precision makes a gradient norm infinite now and then, by design.
-            if role in (LOSS, HELD_OUT_LOSS) and not all(is_finite) and not self._is_nonfinite:
-                self._is_nonfinite = True
-                yield _nonfinite_alert(name, *(c[is_finite.index(False)] for c in series))
             series = Series._make(list(compress(column, is_finite)) for column in series)
         is_named = self._is_named(name)
         by_default = role in _LEAST_RISE and not self._has_rewards
@@ -198,6 +198,29 @@ class Watcher:
                 return False
         self._recent.append(alert)
         return True
+
+
+class _NonfiniteSearch:
+    """Finds a run's first loss that is not finite and, after a recovery, one that stays so."""
+
+    def __init__(self) -> None:
+        self._streaks: dict[str, list[Point]] = {}
+        self._reported: str | None = None  # a loss that has not been finite since its alert
+        self._needed = 1
+
+    def feed(self, name: str, series: Series) -> Iterator[Alert]:
+        rows = zip(
+            *(series.part(0, 1) if math.isfinite(sum(series.values)) else series), strict=True
+        )
+        for point in map(Point._make, rows):
+            if math.isfinite(point.value):
+                self._streaks.pop(name, None)
+                self._reported = None if self._reported == name else self._reported
+            elif self._reported is None:
+                (streak := self._streaks.setdefault(name, [])).append(point)
+                if len(streak) == self._needed:
+                    self._streaks, self._reported, self._needed = {}, name, _LASTING_NONFINITE
+                    yield _nonfinite_alert(name, *streak[0])
 
 
 def by_time(alerts: Iterable[Alert]) -> list[Alert]:

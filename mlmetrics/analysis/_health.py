@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from mlmetrics._model.alerts import REST, Alert, is_progress
@@ -19,6 +19,7 @@ from mlmetrics.alerts._stalls import stall_alert
 from mlmetrics.alerts._stragglers import RANK, RATIO
 from mlmetrics.alerts._watcher import Series, Watcher, by_time
 from mlmetrics.readers import RunView
+from mlmetrics.readers._view import media_entries
 
 # The times of a wide run's other metrics would add little but memory.
 _MOST_TIMED = 50
@@ -57,8 +58,9 @@ def timing_alerts(
     view: RunView, periods: Sequence[Period], detectors: Sequence[Detector]
 ) -> list[Alert]:
     """Stalls, slowdowns and stragglers. The time between attempts is none of these."""
-    # What `timed()` or an adapter measured is progress too.
+    # What `timed()` or an adapter measured is progress too, and so are media.
     edges = [edge for span in view.spans if span.name != REST for edge in (span.start, span.end)]
+    edges += (entry.timestamp for entry in (media_entries(view) if view.media else ()))
 
     def was_busy(start: float, end: float) -> bool:
         return 2 * sum(span.within(start, end) for span in view.spans) > end - start
@@ -69,12 +71,13 @@ def timing_alerts(
         return any(span.start < start + seconds / 2 < span.end for span in rests)
 
     def search(watcher: Watcher) -> list[Alert]:
-        found = []
+        found: list[Alert] = []
         for period in periods:
             watcher.restart()
             last = max((max(each.times) for each in period.points.values()), default=0.0)
             own = [edge for edge in edges if period.start <= edge <= max(period.end, last)]
-            found += watcher.feed_times(period.points, own, was_busy)
+            alerts = watcher.feed_times(period.points, own, was_busy)
+            found += (a for a in alerts if a.kind != "stall" or _goes_on(period, a.time))
             stalls, step = watcher.stalls, watcher.step
             has_work = period.was_cut_short and (step or 0) < (view.total_steps or math.inf)
             if stalls and stalls.last and has_work and period.end - stalls.last > stalls.limit():
@@ -108,6 +111,17 @@ def periods_of(view: RunView, most: int = _MOST_TIMED) -> list[Period]:
         (since, _between(points, since, math.inf)) if periods else (view.start_time, points)
     )
     return [*periods, Period(start, max(end, start), is_live(view) or has_failed, own)]
+
+
+def _goes_on(period: Period, time: float) -> bool:
+    """False if only a test or another training follows. Few logs say where a training ended."""
+    names = [name for name in period.points if not is_held_out(name)] or period.points
+    for steps, _, times in map(period.points.__getitem__, names):
+        row = bisect_right(times, time)
+        later = (step for step in islice(steps, row, None) if step != steps[row - 1])
+        if row and next(later, -math.inf) > steps[row - 1]:
+            return True
+    return False
 
 
 def _series(history: History) -> Series:

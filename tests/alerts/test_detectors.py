@@ -1,5 +1,7 @@
 """`analysis.health` on simulated runs. tests/benchmarks/alerts.py has the rates."""
 
+import time
+
 import pytest
 
 import mlmetrics
@@ -83,3 +85,31 @@ def test_event_files_give_the_alerts_that_the_run_recorded():
             mlmetrics.log("train/loss", value, step)
     [view], recorded = mlmetrics.read("logs").runs(), mlmetrics.read().run("r").alerts
     assert found(view) == [(each.kind, each.step) for each in recorded] == [("spike", 200)]
+
+
+@pytest.mark.parametrize(
+    "later", [{"accuracy": [100]}, {"loss": range(1, 50)}], ids=["a test", "another training"]
+)
+def test_a_pause_after_which_training_does_not_go_on_is_no_stall(later):
+    points = {"loss": [(step, 1.0, curves.START + step) for step in range(1, 101)]}
+    for name, steps in later.items():
+        points.setdefault(name, []).extend((s, 1.0, curves.START + 1000 + s) for s in steps)
+    assert found(mlmetrics.RunView.from_points("j", "r", points)) == []
+
+
+def test_a_stall_is_found_in_a_later_phase_with_other_metrics():
+    points = {
+        "loss": [(step, 1.0, curves.START + step) for step in range(1, 101)],
+        "tuning/loss": [(s, 1.0, curves.START + s + 1000 * (s > 110)) for s in range(101, 121)],
+    }
+    assert [kind for kind, _ in found(mlmetrics.RunView.from_points("j", "r", points))] == ["stall"]
+
+
+def test_media_between_two_points_are_progress():
+    with mlmetrics.init("j", "r", alerts=()):
+        mlmetrics.log("loss", 1.0, 1)
+        for _ in range(25):
+            time.sleep(0.05)
+            mlmetrics.log("sample", "text")
+        mlmetrics.log("loss", 1.0, 2)
+    assert found(mlmetrics.read().run("r"), alerts=[Stall(seconds=1.2)]) == []

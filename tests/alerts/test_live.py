@@ -211,3 +211,27 @@ def test_a_second_model_in_the_run_begins_with_no_spike_and_the_pause_is_no_stal
                     loop.log(loss=1 + 50 / step)
             time.sleep(0.5 * (prefix == "a"))
     assert found() == [] and list(health(view())) == []
+
+
+def test_one_nan_does_not_hide_a_later_divergence():
+    with mlmetrics.init("j", "r"):
+        train(dict.fromkeys([10, 50, 51, *range(200, 301)], math.nan))
+    assert found() == [("diverged", 10), ("diverged", 200)]
+    assert [(alert.kind, alert.step) for alert in health(view())] == found()
+
+
+def test_media_are_progress():
+    with mlmetrics.init("j", "r", alerts=[Stall(seconds=0.2)]):
+        mlmetrics.log("loss", 1.0, 1)
+        hang_until_noticed()
+        until(lambda: mlmetrics.log("sample", "text") or view().outcome == "running")
+
+
+def test_a_block_around_the_steps_does_not_put_off_a_stall(monkeypatch):
+    monkeypatch.setattr("mlmetrics.alerts._stalls._SHORTEST", 0.1)
+    with mlmetrics.init("j", "r"), mlmetrics.timed("phase"):
+        for step in Loop().steps(100):
+            time.sleep(0.06)
+            if step == 15:
+                hang_until_noticed()
+                break

@@ -152,3 +152,14 @@ def test_a_loop_records_its_share_of_waiting_only_where_it_sees_the_data():
                 loop.log(loss=1.0)
     assert mlmetrics.read().run("seen").metrics["perf/data_wait_fraction"].last > 0.7
     assert "perf/data_wait_fraction" not in mlmetrics.read().run("unseen").metrics
+
+
+def test_steps_inside_a_block_are_training():
+    with mlmetrics.init("j", "r"), mlmetrics.timed("phase"):
+        time.sleep(0.1)
+        for _ in Loop().steps(10):
+            time.sleep(0.06)
+            with mlmetrics.timed("checkpoint"):
+                time.sleep(0.01)
+    parts = time_spent(mlmetrics.read().run("r")).parts
+    assert parts["training"] >= 0.59 and parts["checkpoint"] >= 0.09 and "phase" not in parts
