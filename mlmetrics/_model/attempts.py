@@ -220,8 +220,8 @@ def _with_resume_steps(facts: list[AttemptFacts]) -> list[AttemptFacts]:
     extents: dict[str, _Extent] = {}
     beginnings = _beginnings(facts)
     for each in facts:
+        shown = each if each.metrics else replace(each, metrics=beginnings.get(each.id))
         if each.resume_step is None and not each.is_cumulative:
-            shown = each if each.metrics else replace(each, metrics=beginnings.get(each.id))
             each = replace(each, resume_step=_retrains_after(shown, extents))
         found.append(each)
         if (step := each.resume_step) is not None:
@@ -229,7 +229,7 @@ def _with_resume_steps(facts: list[AttemptFacts]) -> list[AttemptFacts]:
             extents = {name: e._replace(top=min(e.top, step)) for name, e in kept}
         if each is not facts[-1]:
             loaded = each.base.metrics if each.base and each.base.is_loaded else {}
-            for name, new in chain(loaded.items(), (each.metrics or {}).items()):
+            for name, new in chain(loaded.items(), (shown.metrics or {}).items()):
                 old = extents.get(name) or _Extent(new.bottom, new.top, new.pace)
                 pace = new.pace if new.points > 1 else old.pace
                 extents[name] = _Extent(min(old.first, new.bottom), max(old.top, new.top), pace)
