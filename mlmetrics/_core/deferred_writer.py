@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from mlmetrics._core.point_writer import Observers, PointWriter, RecordOutput
-from mlmetrics._host.interrupts import suppress
+from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._model.devices import Pending, Transfer, start_reading
 from mlmetrics._model.scalars import Unusable, to_step, to_value
 from mlmetrics._util.log import guard, logger, short_repr
@@ -213,5 +213,6 @@ def _result(transfer: Transfer) -> Sequence[float] | Unusable:
     try:
         return transfer.read()
     except Exception as error:
+        pass_on_interrupt(error)
         reason = str(error).strip().partition("\n")[0][:200]
         return Unusable("value unreadable", f"its device gave no number ({reason})")

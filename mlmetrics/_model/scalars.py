@@ -55,7 +55,8 @@ def to_value(value: Any) -> float:
     number = _number(value, "value")
     try:
         converted = float(number)
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError) as error:
+        pass_on_interrupt(error)
         raise Unusable("value range", "the value does not fit a float") from None
     remember_conversion(type(value))
     return converted
@@ -73,7 +74,8 @@ def to_step(step: Any) -> int:
     number = _number(step, "step")
     try:
         whole = int(number)
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError) as error:
+        pass_on_interrupt(error)
         whole = None
     if whole is None or whole != number or isinstance(number, bool):
         raise Unusable(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import mlmetrics
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model.measures import mode_from_name
 from mlmetrics._util.log import WarnOnce, needs, short_repr, without_credentials
 from mlmetrics.adapters._common.trials import expect_folds
@@ -119,6 +120,7 @@ def _surviving_storage_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        pass_on_interrupt(error)
         _once.warn(
             type(error).__name__,
             f"Optuna has raised {without_credentials(short_repr(error, 200))}. The trial goes on, "

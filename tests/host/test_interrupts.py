@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import itertools
 import os
 import signal
@@ -72,12 +73,14 @@ def swallowed_at(call):
     while True:
         place = None
         try:
+            gc.disable()  # Python ignores what the collector's callbacks raise.
             sys.setprofile(profile)
             call()
         except Everything:
             continue
         finally:
             sys.setprofile(None)
+            gc.enable()
         if place is None:
             assert len(seen) > 1
             return sorted(set(lost))

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from mlmetrics._host.interrupts import pass_on_interrupt
+
 _SAMPLE = (str, bytes, int, float, dict)
 
 
@@ -39,7 +41,8 @@ def batch_size(batch: Any, depth: int = 3) -> int | None:
 def _length(array: Any) -> int | None:
     try:
         return int(array.shape[0])
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        pass_on_interrupt(error)
         graphs = getattr(array, "num_graphs", None)  # PyTorch Geometric
         return graphs if isinstance(graphs, int) else None
 

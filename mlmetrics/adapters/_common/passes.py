@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
+from mlmetrics._host.interrupts import pass_on_interrupt
+
 T = TypeVar("T")
 
 
@@ -80,5 +82,6 @@ class Cycle:
 def length_of(batches: object) -> int | None:
     try:
         return len(batches) if isinstance(batches, Sized) else None
-    except (TypeError, NotImplementedError):  # a DataLoader over an IterableDataset
+    except (TypeError, NotImplementedError) as error:  # a DataLoader over an IterableDataset
+        pass_on_interrupt(error)
         return None

@@ -13,6 +13,7 @@ from typing import Any
 
 import keras
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics._model.names import ALIASES
 from mlmetrics.adapters._common.means import to_float
 from mlmetrics.adapters.keras._model import is_stock, on_torch_ranks, read
@@ -160,7 +161,8 @@ def _results(model: Any) -> Iterator[tuple[str, Any, Any]]:
     for name, metric in _named(model):
         try:
             result = metric.result()
-        except (TypeError, ValueError, AttributeError):  # never updated, so not built
+        except (TypeError, ValueError, AttributeError) as error:  # never updated, so not built
+            pass_on_interrupt(error)
             continue
         for key, value in (result if isinstance(result, dict) else {name: result}).items():
             yield key, metric, value

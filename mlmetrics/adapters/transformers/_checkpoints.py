@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from mlmetrics._host.interrupts import pass_on_interrupt
 from mlmetrics.adapters._common.tracker import EpochTracker
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
@@ -26,6 +27,7 @@ def save(
                 Path(output_dir).mkdir(parents=True, exist_ok=True)
                 _file(tracker, output_dir).write_text(json.dumps(tracker.state_dict()))
             except OSError as error:
+                pass_on_interrupt(error)
                 tracker.warn(f"The run's state is not in the checkpoint: {error}", key="save")
 
 
@@ -53,6 +55,7 @@ def load(tracker: EpochTracker, checkpoint: Any) -> Any:
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:
+        pass_on_interrupt(error)
         tracker.warn(f"{_file(tracker, checkpoint)} is ignored: {error}")
         return None
 
