@@ -54,6 +54,7 @@ class LogdirSnapshot:
     mappings: Mapping[TagKey, TagMapping]
     # For each directory that has Keras's epochs.
     clocks: Mapping[str, EpochClock]
+    run_steps: RunSteps
     # Directories whose steps cannot be told until their validation file has been flushed.
     unready: Collection[str]
     # The name of each tag of media that is selected.
@@ -84,7 +85,7 @@ class LogdirSnapshot:
 
     def step_before(self, file: FileSnapshot, purge: Purge) -> int:
         """The last step that a marker does not withdraw, as the run counts steps."""
-        return _run_step(self.mappings, self.clocks, file.folder, purge.step - 1, purge.time)
+        return self.run_steps(file.folder, purge.step - 1, purge.time)
 
     def count(self, file: FileSnapshot) -> int:
         return sum(n for tag, n in file.tags.items() if (file.folder, tag) in self.mappings)
@@ -101,18 +102,23 @@ class LogdirSnapshot:
         return found
 
 
-def _run_step(
-    mappings: Mapping[TagKey, TagMapping],
-    clocks: Mapping[str, EpochClock],
-    folder: str,
-    step: int,
-    time: float,
-) -> int:
-    """A step of the folder's events at that time, as the run counts steps."""
-    step = max(step, -(2**63))
-    point, clock = History([Point(step, 0, time)]), clocks.get(folder)
-    own = (mapping for (where, _), mapping in mappings.items() if where == folder)
-    return max((_stepped(point, mapping, clock)[0].step for mapping in own), default=step)
+class RunSteps:
+    """Gives a step of a folder's events, at a time, as the run counts steps."""
+
+    def __init__(
+        self, mappings: Mapping[TagKey, TagMapping], clocks: Mapping[str, EpochClock]
+    ) -> None:
+        self._clocks = clocks
+        # For each folder, one mapping for each way of counting steps.
+        self._ways: dict[str, dict[Steps, TagMapping]] = {}
+        for (folder, _), mapping in mappings.items():
+            self._ways.setdefault(folder, {})[mapping.steps] = mapping
+
+    def __call__(self, folder: str, step: int, time: float) -> int:
+        step = max(step, -(2**63))
+        point, clock = History([Point(step, 0, time)]), self._clocks.get(folder)
+        ways = self._ways.get(folder, {}).values()
+        return max((_stepped(point, mapping, clock)[0].step for mapping in ways), default=step)
 
 
 def _stepped(history: History, mapping: TagMapping, clock: EpochClock | None) -> History:
@@ -174,11 +180,11 @@ class Logdir:
             snapshots = tuple(file.snapshot() for file in files)
             names, kinds = self._media_of(snapshots)
             run = self._info(files, clocks, now if running else None)
-            attempts = attempts_in(files, partial(_run_step, self._naming.selected, clocks))
+            run_steps = RunSteps(self._naming.selected, clocks)
             return LogdirSnapshot(
                 run=replace(
                     run,
-                    attempts=attempts,
+                    attempts=attempts_in(files, run_steps),
                     media=kinds,
                     media_count=sum(len(f.media) for f in files),
                 ),
@@ -187,6 +193,7 @@ class Logdir:
                 storage=self.storage,
                 mappings=self._naming.selected,
                 clocks=clocks,
+                run_steps=run_steps,
                 unready=self._unready(files, clocks) if running else (),
             )
 
