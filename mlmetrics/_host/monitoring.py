@@ -87,7 +87,7 @@ def _returned(code: CodeType, offset: int, value: object) -> None:
 def _unwound(code: CodeType, offset: int, error: BaseException) -> None:
     if _waiting:
         _went_on(sys._getframe(1), error)
-    if listeners := _watched and _watched.pop(id(sys._getframe(1)), None):
+    if _watched and (listeners := _watched.pop(id(sys._getframe(1)), None)):
         _tell(listeners, error)
 
 

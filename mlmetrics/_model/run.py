@@ -129,7 +129,8 @@ def _to_plain(value: Any) -> Any:
 def _from_plain(plain: Mapping[str, Any]) -> dict[str, Any]:
     def attempt(row: dict[str, Any]) -> Attempt:
         error = row["error"] and RunError(**row["error"])
-        return Attempt(**row | {"error": error, "cutoff": Cutoff(*row["cutoff"])})
+        row = {**row, "error": error, "cutoff": Cutoff(*row["cutoff"])}
+        return Attempt(**row)
 
     makers: dict[str, Callable[[Any], Any]] = {
         "metrics": lambda rows: Metrics({name: Summary(**row) for name, row in rows.items()}),

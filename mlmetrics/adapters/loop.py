@@ -217,7 +217,8 @@ class Loop(Picklable):
 
     def _of_pass(self, current: PassState, metrics: Mapping[str, Any]) -> dict[str, Any]:
         """The metrics of the open pass, less its scope. Those of another phase are recorded now."""
-        own, others = {}, {}
+        own: dict[str, Any] = {}
+        others: dict[str, Any] = {}
         for name, value in metrics.items():
             word, _, metric = name.partition("/") if isinstance(name, str) else ("", "", "")
             if not (metric and word in PHASES):
@@ -236,7 +237,7 @@ class Loop(Picklable):
         self._open: list[PassState] = []  # a training pass, an evaluation, or one inside the other
         self._cycle = Cycle()
         self._has_started = False
-        self._cut_epoch_length: int | None = None  # if the checkpoint is from within an epoch
+        self._cut_epoch_length = None  # if the checkpoint is from within an epoch
         self._in_outer_loop = False  # of `epochs()` or `steps()`, which ends the training
         self._epochs_left: int | None = None
         self._total = 0  # the steps that the run has been told to expect

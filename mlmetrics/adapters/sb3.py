@@ -52,7 +52,7 @@ class MetricsCallback(Picklable, BaseCallback):
         super().__init__(**options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.locals, self.globals, self.parent = {}, {}, None
+        self.__dict__.update(locals={}, globals={}, parent=None)
         super().__setstate__(state)
 
     def _on_training_start(self) -> None:

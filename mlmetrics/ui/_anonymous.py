@@ -8,7 +8,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, astuple, fields, replace
+from dataclasses import MISSING, fields, replace
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
@@ -197,8 +197,8 @@ class _Filter:
             "labels": self._labels(run.labels),
             "error": _without_message(run.error),
             "attempts": [replace(a, error=_without_message(a.error)) for a in run.attempts],
-            "parent": run.parent
-            and Parent(*map(self._identifier, astuple(run.parent)[:2]), run.parent.step),
+            "parent": (parent := run.parent)
+            and Parent(self._identifier(parent.job), self._identifier(parent.run_id), parent.step),
             "alerts": tuple(map(_without_own_text, run.alerts)),
             "spans": run.spans,
             "stop_reason": _stop_reason(run),

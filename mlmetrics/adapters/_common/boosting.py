@@ -47,7 +47,8 @@ class BoostingCallback(Picklable):
     @property
     def _thread(self) -> dict[str, Any]:
         """Holds this thread's training."""
-        return vars(vars(self).setdefault("_training", threading.local()))
+        local: threading.local = vars(self).setdefault("_training", threading.local())
+        return vars(local)
 
 
 class Rounds:

@@ -23,10 +23,12 @@ from mlmetrics.adapters._common.trials import Trial
 class Recorder:
     """Records values as they are given. `EpochTracker` adds batches, epochs and passes."""
 
+    step = 0  # the optimizer updates that this training has completed
+    in_epoch = False
+
     def __init__(self, options: AdapterOptions) -> None:
         self.options = checked_options(options)
-        self.step = self.epoch = 0
-        self.in_epoch = False
+        self.epoch = 0
         self._given, self._prefix = self.options["run"], self.options["prefix"] or ""
         self._output = Output(self.options)
         self.guard = self._output.guard

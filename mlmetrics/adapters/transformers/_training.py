@@ -26,7 +26,8 @@ class Training:
         self, options: AdapterOptions, args: Any, state: Any, model: Any, call: Mapping[str, Any]
     ) -> None:
         """`call` holds the locals of `Trainer.train`, if it is among the callers."""
-        self.trainer = trainer = call.get("self")
+        trainer = call.get("self")
+        self.trainer: Any = trainer
         self._rates: dict[str, Any] = {}
         self._losses: list[Any] = []
         self._samples = 0
