@@ -267,7 +267,7 @@ def test_trainer_is_sent_its_token_and_no_status(gateway, monkeypatch):
 def test_a_crowded_gateway_gets_the_advice_to_move_to_remote_write(tmp_path, monkeypatch, flags):
     monkeypatch.setattr("mlmetrics.sinks._prometheus.gateway_load.MOST_SERIES", 1000)
     with Gateway(tmp_path / "gateway", *flags) as server:
-        for names in (100, 30):
+        for names in (50, 15):
             fine(f"pushgateway={server.url}")
             with mlmetrics.Run(pushgateway=server.url) as run:
                 run.log_many({f"m{number}": 1 for number in range(names)})

@@ -47,7 +47,7 @@ def in_force(settings: config.Settings, faults: dict[str, str]) -> list[Setting]
 
 
 def _of_a_run(settings: config.Settings, *, named: bool = False) -> dict[str, str]:
-    switches = ("signals", "strict", "defer", "disabled", "all_ranks", "provenance")
+    switches = ("signals", "strict", "defer", "disabled", "all_ranks", "provenance", "alerts")
     return {
         "MLMETRICS_JOB": settings.job if named else "(the script's name)",
         "MLMETRICS_RUN_ID": "(a new id)" if settings.id_source == "generated" else settings.run_id,
