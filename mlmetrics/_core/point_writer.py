@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from mlmetrics.media._recorder import Recorder
 
 Observers = Mapping[str, Callable[[Point], None]]
+_MAX_DEFAULT_PARAMS = MAX_PARAMS // 2
 
 
 class RecordOutput(Protocol):
@@ -459,7 +460,7 @@ class PointWriter:
     def _param_note(self, key: str, value: Any, default: bool) -> bytes:
         # Defaults are counted apart, so that they leave room for the user's own.
         keys = self.default_keys if default else self.param_keys
-        most = MAX_PARAMS // 2 if default else MAX_PARAMS
+        most = _MAX_DEFAULT_PARAMS if default else MAX_PARAMS
         if key not in keys and len(keys) >= most:
             whose = " from frameworks" if default else ""
             raise OverLimit(f"params{whose}", f"a run holds at most {most:,} params{whose}")

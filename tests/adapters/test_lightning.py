@@ -453,6 +453,7 @@ def test_a_trainer_without_the_private_results_gives_its_loss_and_a_warning(warn
     future = SimpleNamespace(world_size=1, training=True, global_step=0, current_epoch=0)
     vars(future).update(is_last_batch=True, accumulate_grad_batches=1, loggers=[])
     vars(future).update(checkpoint_callbacks=[], early_stopping_callbacks=[])
+    vars(future).update(profiler=lightning.pytorch.profilers.PassThroughProfiler(), save_checkpoint=id)
     callback = MetricsCallback(describe=False)
     with capture() as view:
         callback.on_train_start(future, None)
@@ -481,7 +482,8 @@ class Dying(Digits):
 
 @pytest.mark.parametrize(
     ("hook", "calls", "lacking"),
-    [("on_validation_batch_start", 2, "val/loss"), ("on_train_batch_start", 5, "train/loss")],
+    # The sanity check has the first two validation batches.
+    [("on_validation_batch_start", 4, "val/loss"), ("on_train_batch_start", 5, "train/loss")],
 )
 def test_a_pass_that_a_resume_cuts_short_has_no_mean(small, hook, calls, lacking):
     saver = lightning.pytorch.callbacks.OnExceptionCheckpoint(".", "last")

@@ -83,6 +83,9 @@ def test_a_script_sees_and_records_what_it_does_with_wandb(both, name):
         found = {metric: pairs(history) for metric, history in view.histories().items()}
         if name == "quickstart":  # wandb keeps these in the summary alone.
             assert (found.pop("best_acc"), found.pop("summary/acc")) == ([(4, 0.75)], [(4, 0.625)])
+        if name == "media":  # A histogram's moments are metrics here.
+            moments = [found.pop(f"weights/{each}") for each in ("min", "mean", "max", "std")]
+            assert moments == [[(1, 1)], [(1, 2)], [(1, 3)], [(1, pytest.approx((2 / 3) ** 0.5))]]
         assert repr(sorted(found.items())) == repr(sorted(expected.items()))
         [code] = [r.exit.exit_code for r in records(folder, name) if r.HasField("exit")]
         assert view.state == ("failed" if code else "finished")

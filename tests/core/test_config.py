@@ -11,9 +11,9 @@ def test_an_argument_beats_a_variable(monkeypatch):
     for name, value in {"JOB": "env", "RUN_ID": "env", "DIR": "env", "STRICT": "1"}.items():
         monkeypatch.setenv(f"MLMETRICS_{name}", value)
     with mlmetrics.init("arg", "arg", dir="arg", strict=False):
-        mlmetrics.log("m", "text")
+        mlmetrics.log("m", object())
     with mlmetrics.init(), pytest.raises(TypeError):
-        mlmetrics.log("m", "text")
+        mlmetrics.log("m", object())
     for place in ("arg", "env"):
         assert [(v.job, v.run_id) for v in mlmetrics.read(place).runs()] == [(place, place)]
 

@@ -13,7 +13,7 @@ CONSTANTS = """
     _model:MAX_NAMES media._store:MAX_RUN_FILES media._store:MAX_RUN_BYTES media._value:MAX_BYTES
     media._image:MAX_PIXELS media._image:MAX_CAPTION media._text:MAX_LENGTH media._table:MAX_CELLS
     media._histogram:MAX_BINS media._watch:MAX_TENSORS
-    _model:MAX_PARAMS _core.param_notes:_MAX_DEFAULT_PARAMS _model.params:MAX_SIZE
+    _model:MAX_PARAMS _core.point_writer:_MAX_DEFAULT_PARAMS _model.params:MAX_SIZE
     _model.params:MAX_SIZE/_model.params:_ITEM _model.params:_MAX_TOTAL_SIZE
     _formats.prometheus.schema:LONGEST_LABEL _formats.prometheus.schema:_LABEL_BYTES
     _net.http:MAX_ANSWER _util.files:MAX_STORED

@@ -24,13 +24,13 @@ def modules(package):
             yield from modules(importlib.import_module(f"{package.__name__}.{found.name}"))
 
 
-def signature(function):
+def signature(function, internal=()):
     """Without annotations, which may be refined."""
     whole = inspect.signature(function)
     bare = [
         parameter.replace(annotation=parameter.empty)
         for parameter in whole.parameters.values()
-        if parameter.name != "self" and not parameter.name.startswith("_")
+        if parameter.name not in ("self", *internal) and not parameter.name.startswith("_")
     ]
     return str(whole.replace(parameters=bare, return_annotation=whole.empty))
 
@@ -38,13 +38,14 @@ def signature(function):
 def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("mlmetrics")]
     theirs = [base for base in kind.__mro__ if base not in ours]
-    if dataclasses.is_dataclass(kind):
-        yield from (f".{name}" for name in public_fields(kind))
+    fields = set(getattr(kind, "__dataclass_fields__", ()))
+    public = public_fields(kind) if fields else ()
+    yield from (f".{name}" for name in public)
     if "__init__" in {name for base in ours for name in vars(base)} and not kind.__dict__.get(
         "_is_protocol"
     ):
-        yield signature(kind.__init__)
-    for name in sorted({name for base in ours for name in vars(base)}):
+        yield signature(kind.__init__, fields - set(public))
+    for name in sorted({name for base in ours for name in vars(base)} - fields):
         # A framework's hooks are the framework's API.
         if not name.startswith("_") and not any(hasattr(base, name) for base in theirs):
             member = inspect.getattr_static(kind, name)
