@@ -164,7 +164,7 @@ def _configurations(
 ) -> list[_Entry]:
     grouping = group_runs(trials(views), over, group_by)
     configurations = grouping.configurations
-    labels = param_labels([each.params for each in configurations], grouping.by)
+    labels = param_labels([each.params for each in configurations], grouping.named_by)
     entries = []
     for configuration, label in zip(configurations, labels, strict=True):
         label = label or ("the rest" if configurations[1:] else views[0].job)

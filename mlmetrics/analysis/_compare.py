@@ -80,7 +80,7 @@ def compare(
         at=selector,
         stat=stat,
         confidence=confidence,
-        group_by=grouping.by,
+        group_by=grouping.by if group_by else tuple(dict.fromkeys(grouping.named_by + grouping.by)),
         over=grouping.over,
         ignored=grouping.ignored,
         paired=False,

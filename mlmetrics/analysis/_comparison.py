@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 class Comparison(Findings):
     """Configurations, best first, with the `verdict` in a sentence and `notes` on how to read it.
 
-    Of the params that differ, `group_by` define a configuration, `over` vary among its repeats,
-    and `ignored` are the rest. `paired` says whether runs were compared seed by seed or fold by
-    fold. `tasks` are those that the means are over.
+    Of the params that differ, `group_by` define a configuration, and begin with those that name it.
+    `over` vary among its repeats, and `ignored` are the others that do. `paired` says whether runs
+    were compared seed by seed or fold by fold. `tasks` are those that the means are over.
 
     `seeds_needed` is the number of seeds for each configuration, on each task, that would likely
     settle the verdict, up to 1,000. It is None if the verdict is settled, if the runs are repeated

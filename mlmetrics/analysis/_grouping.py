@@ -60,10 +60,11 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Grouping:
-    """Runs by configuration. Of the params that differ, each is in one of the three lists."""
+    """Runs by configuration. A param that differs is in at most one of the lists."""
 
     configurations: tuple[Configuration, ...]
-    # Those that define a configuration, those that its runs repeat it over, and the rest.
+    # Those that define a configuration, those that its runs repeat it over, and the rest,
+    # less any that merely follows from a `by` that was given.
     by: tuple[str, ...]
     over: tuple[str, ...]
     ignored: tuple[str, ...]
@@ -77,6 +78,20 @@ class Grouping:
     def blocks(self) -> tuple[str, ...]:
         """Those of `over` that are not seeds, such as a fold."""
         return tuple(name for name in self.over if not is_seed(name))
+
+    @cached_property
+    def named_by(self) -> tuple[str, ...]:
+        """The fewest of `by` that tell the configurations apart.
+
+        Those that every configuration has come first, so that a method is named by its name, and
+        not by an option that only it has.
+        """
+        held = [each.params for each in self.configurations]
+        columns = {name: [params.get(name, ABSENT) for params in held] for name in self.by}
+        common = [name for name in self.by if all(name in params for params in held)]
+        names = _telling(columns, common, [])
+        names += _telling(columns, [name for name in self.by if name not in common], names)
+        return tuple(names) or self.by
 
     @property
     def task_names(self) -> list[str]:
@@ -127,6 +142,9 @@ def group_runs(
     if group_by is not None:
         chosen = {name: list(map(lookup(name, runs)[1], runs)) for name in group_by}
         repeats = [name for name in repeats if name not in chosen]
+        # What is the same throughout each configuration is neither noise nor set for a task.
+        keys = _rows(chosen.values(), len(runs))
+        columns = {n: column for n, column in columns.items() if not _is_function(column, keys)}
     else:
         others = {name: column for name, column in columns.items() if name not in repeats}
         if len({run.job for run in runs}) > 1:
@@ -165,6 +183,30 @@ def group_runs(
         dict(zip(map(id, runs), task, strict=False)),
         tuple(of_task),
     )
+
+
+def _telling(
+    columns: Mapping[str, _Column], names: Sequence[str], given: Sequence[str]
+) -> list[str]:
+    """Few of `names` that, beside those `given`, tell as many rows apart as all of them do."""
+    keys = {name: list(map(_key, columns[name])) for name in (*given, *names)}
+
+    def told_apart(chosen: Iterable[str]) -> int:
+        return len(set(zip(*(keys[name] for name in (*given, *chosen)), strict=True))) or 1
+
+    def plainness(name: str) -> tuple[bool, bool, int, int]:
+        is_text = all(isinstance(value, str) for value in columns[name] if value is not ABSENT)
+        return name != "job", is_text, -name.count("."), -len(name)
+
+    kept: list[str] = []
+    whole = told_apart(names)
+    while told_apart(kept) < whole:
+        kept.append(max(names, key=lambda name: (told_apart([*kept, name]), plainness(name))))
+    # Later choices may have made an earlier one needless.
+    for name in sorted(kept, key=plainness):
+        if told_apart(rest := [other for other in kept if other != name]) == whole:
+            kept = rest
+    return [name for name in names if name in kept]
 
 
 def _tasks(runs: Sequence[RunView], name: str, others: Collection[str]) -> list[str]:

@@ -26,7 +26,7 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """One configuration in a comparison. Its `params` and `name` tell it from the others.
+    """One configuration in a comparison. Its `name` has the fewest `params` that set it apart.
 
     `runs` are all of its runs, and `values` are those of the `n` that count. `mean` is the
     comparison's `stat`. `contender` is True if it cannot be ruled out as the best. That and the

@@ -46,7 +46,7 @@ class Samples:
     def groups(self, tasks: Sequence[str]) -> list[Group]:
         """Each configuration's counts, and its mean over `tasks`."""
         held = [each.params for each in self.grouping.configurations]
-        names = configuration_names(held, self.grouping.by)
+        names = configuration_names(held, self.grouping.named_by)
         return [
             Group(name=name, params=params, **self._summary(entries, tasks))
             for name, params, entries in zip(names, held, self.entries, strict=True)

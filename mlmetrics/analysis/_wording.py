@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,12 +50,22 @@ def configuration(params: Mapping[str, Any]) -> str:
 def configuration_names(held: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[str]:
     """A name for each configuration that fits no other: `lr=0.01, without dropout`."""
     columns = {name: param_values(held, name) for name in names}
-    keys = {frozenset(params) for params in held}
+    rows = [
+        {name: columns[name][index] for name in names if name in params}
+        for index, params in enumerate(held)
+    ]
+    # For each set of names that a row has: by their values, the names of all rows that have those.
+    fitting: dict[tuple[str, ...], dict[tuple[str | None, ...], set[str]]] = {}
+    for own in {tuple(row) for row in rows}:
+        fitting[own] = defaultdict(set)
+        for row in rows:
+            fitting[own][tuple(map(row.get, own))].update(row)
     found = []
-    for index, params in enumerate(held):
-        parts = [f"{name}={columns[name][index]}" for name in names if name in params]
-        lacked = [n for n in names if any(n in k and k > params.keys() for k in keys)]
-        if lacked := [name for name in lacked if name not in params]:
+    for row in rows:
+        parts = [f"{name}={text}" for name, text in row.items()]
+        # What it lacks is said only where its values alone would also fit another.
+        wider = fitting[tuple(row)][tuple(row.values())]
+        if lacked := [name for name in names if name in wider and name not in row]:
             parts.append(f"{'' if parts else 'the configuration '}without {joined(lacked)}")
         found.append(", ".join(parts) or "the one configuration")
     return found

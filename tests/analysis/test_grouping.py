@@ -160,3 +160,32 @@ def test_a_number_and_its_text_are_one_value_but_two_texts_are_two():
 
     assert sizes(0.001, "1e-3", "0.001", 0.1) == [3, 1]
     assert sizes("3.1", "3.10") == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("held", "names"),
+    [
+        (
+            [
+                {"framework": "keras", "decay": None, "optimizer.use_ema": False},
+                {"framework": "torch", "decay": 0, "optimizer.nesterov": False},
+            ],
+            ["framework=keras", "framework=torch"],
+        ),
+        (
+            [{"method": "erm"}, *({"method": "smooth", "eps": eps} for eps in (1, 2))],
+            ["method=erm", "method=smooth, eps=1", "method=smooth, eps=2"],
+        ),
+        (
+            [{"lr": lr, "width": w, "size": 9 * w} for lr, w in ((1, 1), (1, 2), (2, 1))],
+            ["lr=1, size=9", "lr=1, size=18", "lr=2, size=9"],
+        ),
+        (
+            [{"lr": 1}, {"lr": 1, "p": 1}, {"lr": 2}],
+            ["lr=1, without p", "lr=1, p=1", "lr=2"],
+        ),
+    ],
+)
+def test_a_configuration_is_named_by_the_fewest_params_that_tell_it_apart(held, names):
+    runs = [view({"loss": index}, params) for index, params in enumerate(held)]
+    assert [group.name for group in compare(runs).groups] == names

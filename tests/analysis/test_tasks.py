@@ -117,8 +117,26 @@ def test_params_that_are_set_for_each_task_split_no_method():
 
     result = compare(ablation({"ours": (0.05,) * 3}, extra=extra), **AGAINST)
     assert [group.n for group in result.groups] == [15, 15]
-    assert result.group_by == ("augment", "method")
+    assert result.group_by == ("method", "augment")
     assert noted("classes and lr", result)
+
+
+def options_of_one_method(method, task):
+    return {"classes": ord(task[0]), **{"smooth": {"eps": 0.1}, "drop": {"p": 0.5}}.get(method, {})}
+
+
+def test_a_method_is_named_by_its_name_and_not_by_its_options():
+    runs = ablation({"smooth": (0.05,) * 3, "drop": (0.02,) * 3}, extra=options_of_one_method)
+    result = compare(runs, **AGAINST)
+    assert result.verdict.startswith("method=smooth beats the baseline method=base in mean")
+    assert result.to_markdown().startswith("| method | eps | p ")
+    assert result.groups[0].params == {"method": "smooth", "eps": 0.1}
+
+
+def test_what_follows_from_the_grouping_is_neither_set_for_each_task_nor_noise():
+    runs = ablation({"smooth": (0.05,) * 3, "drop": (0.02,) * 3}, extra=options_of_one_method)
+    assert noted("a configuration: classes.", compare(runs, group_by="method", **AGAINST))
+    assert compare(runs, group_by="method").ignored == ("classes", "task")
 
 
 def test_a_task_may_be_a_job():
