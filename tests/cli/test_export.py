@@ -366,6 +366,7 @@ def test_event_options_reach_the_reader(gateway):
     [
         (".mlmetrics", 2, ""),
         (".mlmetrics --to nowhere", 2, "'nowhere' is not a kind of sink"),
+        (".mlmetrics --to parqet=p", 2, ", or parquet=FILE"),
         (".mlmetrics --to scrape=:9400", 2, "add --follow"),
         (".mlmetrics --to console --run typo", 1, "the runs are 'one'"),
         (".mlmetrics --to console --job typo", 1, "the jobs are 'job'"),

@@ -195,14 +195,22 @@ def _passing(
 
 
 def _sinks(descriptions: list[str], follow: bool) -> list[BaseSink]:
-    try:
-        sinks = {sink.spec: sink for sink in (_registry.make(d, "--to") for d in descriptions)}
-    except ValueError as error:
-        raise UsageError(error) from None
+    sinks = {sink.spec: sink for sink in map(_sink, descriptions)}
     for sink in sinks.values():
         if sink.is_pull and not follow:
             raise UsageError(f"{sink.spec} serves only while the export runs; add --follow")
     return list(sinks.values())
+
+
+def _sink(description: str) -> BaseSink:
+    try:
+        return _registry.make(description, "--to")
+    except ValueError as error:
+        kind = _registry.parse_spec(description)[0]
+        if kind in _registry.KINDS or kind in _registry.plugin_kinds():
+            raise UsageError(error) from None
+        # The error lists the kinds of sink, and only this command also writes Parquet.
+        raise UsageError(f"{error}, or parquet=FILE") from None
 
 
 def _refuse_loop(reader: Reader, sink: BaseSink) -> None:
