@@ -7,6 +7,7 @@ import pytest
 import mlmetrics
 from mlmetrics.cli._render.sparklines import sparkline, sparklines
 from mlmetrics.cli._render.terminal import Terminal
+from mlmetrics.media import Image, Table, Text
 from mlmetrics.readers import History
 from tests.support import require
 from tests.support.cli import cli
@@ -86,3 +87,24 @@ def test_bytes_are_shown_as_sizes():
         run.log_many({"system/memory_bytes": 26_599_424, "system/gpu0/memory_bytes": 12.5 * 2**30})
     for out in (cli("show").out, cli("runs").out):
         assert "25.4 MiB" in out and "12.50 GiB" in out
+
+
+def test_every_text_of_the_last_step_is_shown_or_said_to_be_left_out():
+    with mlmetrics.init("job", "r"):
+        for step in (1, 2):
+            mlmetrics.log({"samples": [Text(f"text {step}{each}") for each in "abc"]}, step)
+    out = cli("show", "-m", "samples").out
+    assert all(f"({n} of 3)\n  text 2{each}" in out for n, each in enumerate("abc", 1))
+    assert "text 1" not in out
+    assert "text 2a\n  ... and 2 more texts, which -m shows" in cli("show").out
+
+
+def test_a_tables_rows_are_shown():
+    image = Image(require("numpy").zeros((2, 2)))
+    rows = [[index, 0.125, "a\x1b[2J", None, image] for index in range(7)]
+    with mlmetrics.init("job", "r"):
+        mlmetrics.log({"worst": Table(rows, columns=list("abcde")), "none": Table([])}, 1)
+    out = cli("show", "-m", "worst").out
+    assert line(out, "  a") == list("abcde")
+    assert line(out, "  6")[:5] == ["6", "0.125", r"a\x1b[2J", "-", "image,"]
+    assert "... and 2 more rows, which -m shows" in cli("show").out
