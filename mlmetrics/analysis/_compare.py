@@ -15,7 +15,7 @@ from mlmetrics.analysis._comparison import Comparison
 from mlmetrics.analysis._grouping import group_runs
 from mlmetrics.analysis._outcome import trials, without_searches
 from mlmetrics.analysis._overview import rankings
-from mlmetrics.analysis._results import Group
+from mlmetrics.analysis._results import Group, difference
 from mlmetrics.analysis._samples import Samples, collect
 from mlmetrics.analysis._wording import joined
 from mlmetrics.readers import RunView
@@ -132,15 +132,21 @@ def _judged(
 
 def _best_first(comparison: Comparison) -> Comparison:
     sign = 1 if comparison.objective.mode == "min" else -1
-    groups = sorted(comparison.groups, key=lambda g: math.inf if g.mean is None else sign * g.mean)
-    return replace(comparison, groups=tuple(groups))
+    best = min(sign * (group.mean or 0) for group in comparison.ranked)
+
+    def behind(group: Group) -> tuple[float, float]:
+        """Those that tie for the lead keep their order, however they were rounded."""
+        mean = math.inf if group.mean is None else sign * group.mean
+        return (1, mean) if difference(mean, best) else (0, 0)
+
+    return replace(comparison, groups=tuple(sorted(comparison.groups, key=behind)))
 
 
 def _with_gaps(groups: list[Group], baseline: int | None) -> list[Group]:
     if baseline is None:
         return groups
     zero = groups[baseline].mean or 0
-    found = [g if g.mean is None else replace(g, gap=g.mean - zero) for g in groups]
+    found = [g if g.mean is None else replace(g, gap=difference(g.mean, zero)) for g in groups]
     found[baseline] = replace(groups[baseline], is_baseline=True)
     return found
 

@@ -37,7 +37,10 @@ class Comparison(Findings):
         return _paper.latex(self)
 
     def to_csv(self) -> str:
-        """A row for each configuration, with every figure unrounded."""
+        """A row for each configuration, with every figure unrounded.
+
+        With tasks, `n` is the number of runs on each, or the least of those numbers.
+        """
         return _paper.csv(self)
 
     def plot(self) -> Figure:

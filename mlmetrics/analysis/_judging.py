@@ -51,7 +51,7 @@ class Judge:
             interval, contender = (mean - half, mean + half), not beaten[row].any()
             judged[index] = replace(judged[index], interval=interval, contender=contender)
             if self._against and index != self._baseline:
-                gap = self._sign * float(self._against[0].gap[row])
+                gap = self._sign * float(self._against[0].gap[row]) or 0.0  # Not -0.0.
                 half = max(float(gaps.margin[row]) for gaps in self._against)
                 judged[index] = replace(
                     judged[index], gap=gap, gap_interval=(gap - half, gap + half)

@@ -15,7 +15,7 @@ from mlmetrics.analysis._folds import Overlap
 from mlmetrics.analysis._grouping import fixed_seeds, is_fold
 from mlmetrics.analysis._results import MOST_SEEDS, Findings, Group
 from mlmetrics.analysis._samples import Samples
-from mlmetrics.analysis._wording import count, joined
+from mlmetrics.analysis._wording import correction, count, joined
 
 # A task dominates if its scale is above that of all others together, and so many times their mean.
 _DOMINANT = 4
@@ -31,6 +31,8 @@ def notes(
     yield from filter(None, _about_groups(comparison, samples, pooled))
     yield from _left_out(comparison)
     yield from _about_units(comparison, samples, overlap)
+    if corrected := correction(comparison):
+        yield corrected
     if comparison.tasks:
         yield from _about_tasks(comparison, samples)
     if (needed := comparison.seeds_needed) is None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mlmetrics._util.format import printable
-from mlmetrics.analysis._results import LEFT_OUT, Findings, Group
-from mlmetrics.analysis._wording import joined, param_values
+from mlmetrics.analysis._results import LEFT_OUT, Findings, Group, difference
+from mlmetrics.analysis._wording import correction, joined, param_values
 from mlmetrics.readers._csv import csv_cell, csv_line
 
 _NOTHING = "-"
@@ -116,7 +116,8 @@ FORMATS = {"markdown": markdown, "latex": latex, "csv": csv}
 
 def _figures(comparison: Findings, group: Group, column: Sequence[Group]) -> dict[str, Any]:
     low, high = group.interval or (None, None)
-    found = {"n": group.n, comparison.stat: group.mean, "sd": group.sd, "low": low, "high": high}
+    found: dict[str, Any] = {"n": min(_counts(group))}
+    found |= {comparison.stat: group.mean, "sd": group.sd, "low": low, "high": high}
     found |= {"best": _is_best(comparison, group, column), "contender": group.contender}
     if comparison.baseline:
         low, high = group.gap_interval or (None, None)
@@ -126,9 +127,9 @@ def _figures(comparison: Findings, group: Group, column: Sequence[Group]) -> dic
 
 def _is_best(comparison: Findings, group: Group, column: Sequence[Group]) -> bool:
     means = [each.mean for each in column if each.mean is not None]
-    return len(means) > 1 and group.mean == (min if comparison.objective.mode == "min" else max)(
-        means
-    )
+    if group.mean is None or len(means) < 2:
+        return False
+    return not difference(group.mean, (min if comparison.objective.mode == "min" else max)(means))
 
 
 def _rows(comparison: Findings, style: _Style) -> list[Sequence[str]]:
@@ -154,8 +155,12 @@ def _columns(comparison: Findings, style: _Style) -> Iterator[list[str]]:
 
 def runs_that_count(group: Group) -> str:
     """With tasks, on each of them: `3`, or `2 to 3`."""
-    counts = [each.n for each in group.tasks.values()] or [group.n]
+    counts = _counts(group)
     return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
+def _counts(group: Group) -> list[int]:
+    return [each.n for each in group.tasks.values()] or [group.n]
 
 
 def _results(comparison: Findings, column: Sequence[Group], style: _Style) -> Iterator[str]:
@@ -206,6 +211,8 @@ def _caption(comparison: Findings, style: _Style) -> str:
         if comparison.ranked[0].contender is not None:
             level = f"{100 * comparison.confidence:g}% confidence"
             parts.append(f"{style.contender_is}: cannot be ruled out as the best at {level}.")
+    if corrected := correction(comparison):
+        parts.append(corrected)
     counts = {r: sum(getattr(group, r) for group in comparison.groups) for r in LEFT_OUT}
     if left_out := [f"{amount} {reason}" for reason, amount in counts.items() if amount]:
         parts.append(f"Runs left out: {joined(left_out, len(LEFT_OUT))}.")

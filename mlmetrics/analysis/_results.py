@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,13 @@ from mlmetrics.readers import RunView
 LEFT_OUT = ("failed", "diverged", "incomplete", "pruned", "running", "missing")
 # The most that `seeds_needed` gives.
 MOST_SEEDS = 1000
+# The share of a value by which a few float32 roundings can move it, as in a mean of batch means.
+ROUNDING = 2**-22
+
+
+def difference(value: float, other: float) -> float:
+    """`value` less `other`, or zero if they agree to float32 rounding."""
+    return 0.0 if math.isclose(value, other, rel_tol=ROUNDING) else value - other
 
 
 @dataclass(frozen=True)

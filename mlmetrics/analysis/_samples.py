@@ -13,7 +13,7 @@ from mlmetrics._model.outcome import is_complete, is_live, may_be_pruned, outcom
 from mlmetrics._model.ranking import Ranking
 from mlmetrics._model.values import as_number, param_key
 from mlmetrics.analysis._grouping import Grouping, fixed_seeds, is_seed
-from mlmetrics.analysis._results import LEFT_OUT, Estimate, Group
+from mlmetrics.analysis._results import LEFT_OUT, Estimate, Group, difference
 from mlmetrics.analysis._wording import configuration_names
 from mlmetrics.readers import RunView
 
@@ -166,6 +166,8 @@ def _estimate(values: Sequence[float], stat: str) -> Estimate:
         center = statistics.mean(sorted(values)[cut:-cut])
     # Not statistics.stdev, which before Python 3.11 overflows on a loss that has exploded.
     spread = math.hypot(*(value - mean for value in values))
+    if not difference(max(values), min(values)):
+        spread = 0.0
     return Estimate(
         len(values), center, spread / math.sqrt(len(values) - 1) if values[1:] else None
     )

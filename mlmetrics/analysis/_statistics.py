@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from mlmetrics.analysis._results import MOST_SEEDS
+from mlmetrics.analysis._results import MOST_SEEDS, ROUNDING
 
 # The chance with which `seeds_needed` settles a verdict, if gaps and noise are as measured.
 _POWER = 0.8
@@ -110,7 +110,8 @@ class Sweep:
         each = _t(self._freedom, tail) * self._nonzero_error
         apart = self._unpaired(each, each)
         paired = self._paired(tail, apart)
-        return Gaps(*(each[..., baseline, :] for each in _where(paired.paired, paired, apart)))
+        gaps = self._without_rounding(_where(paired.paired, paired, apart))
+        return Gaps(*(each[..., baseline, :] for each in gaps))
 
     def between_all(self) -> Gaps:
         """Sample j less sample i, at [i, j]. A gap above its margin rules i out as the best.
@@ -130,16 +131,22 @@ class Sweep:
             is_cheap = np.median(rival_t / np.hypot(own_t, rival_t)) * math.sqrt(2) <= _CHEAP
             with_pairs, without = (np.median(g.margin[..., can], -1) for g in (paired, apart))
             used = used & (is_cheap | (with_pairs < _NARROWER * without))[..., None, None]
-        return _where(used, paired, apart)
+        return self._without_rounding(_where(used, paired, apart))
+
+    def _without_rounding(self, gaps: Gaps) -> Gaps:
+        rounding = ROUNDING * np.abs(self.center)
+        is_real = np.abs(gaps.gap) > np.maximum(rounding[..., None], rounding[..., None, :])
+        return gaps._replace(gap=np.where(is_real, gaps.gap, 0.0))
 
     @cached_property
     def _nonzero_error(self) -> Any:
         """Runs that tie on a metric such as accuracy do not show it to be exact."""
         root = np.sqrt(self._freedom + 1)
         deviation = self._error * root
-        positive = (deviation > 0).sum(-1, keepdims=True)
+        varies = deviation > ROUNDING * np.abs(self.center)
+        positive = varies.sum(-1, keepdims=True)
         median = np.take_along_axis(np.sort(deviation), self._count - 1 - positive // 2, -1)
-        return np.where(deviation > 0, deviation, median) / root
+        return np.where(varies, deviation, np.maximum(deviation, median)) / root
 
     def _unpaired(self, own: Any, rival: Any) -> Gaps:
         """Each side has its own Student's t (Banerjee's rule).
@@ -166,9 +173,10 @@ class Sweep:
                 own = first.parts[..., index, None, :]
                 error = _norm(second.parts - own)
                 alone = np.hypot(_norm(own), _norm(second.parts))
-                error = np.where(
-                    error > 1e-9 * alone, error, 1e-9 * alone if signs_suffice else alone
-                )
+                size = np.maximum(np.abs(second.center), np.abs(first.center[..., index, None]))
+                varies = error > np.maximum(1e-9 * alone, ROUNDING * size)
+                least = 1e-9 * alone if signs_suffice else alone
+                error = np.where(varies, error, np.maximum(error, least))
                 gap = second.center - first.center[..., index, None]
                 margin = _t(min(first.freedom, second.freedom), tail) * error
                 found = Gaps(gap, margin, columns != row, error * math.sqrt(units))
@@ -242,7 +250,8 @@ def _fit(sample: Sample, method: Method) -> _Fit:
         low, high = middle[..., :1], middle[..., -1:]
         # Measured from one of them, equal values have a mean that is exact and no spread.
         center = center + (low[..., 0] + (middle - low).mean(-1)) / len(every)
-        winsorized = np.where(low < high, values.clip(low, high), values) - low
+        varies = high - low > ROUNDING * np.abs(low)
+        winsorized = np.where(varies, values.clip(low, high), values) - low
         count = len(set(own))
         freedoms.append(freedom := _kept(count, method.stat) - 1)
         # Folds share training data, which Nadeau and Bengio's factor allows for.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from mlmetrics._model.identity import distinct_name
 from mlmetrics._model.outcome import is_complete
 from mlmetrics.analysis._extra import INSTALL
-from mlmetrics.analysis._results import Findings, Group
-from mlmetrics.analysis._wording import count, distinct, joined, number
+from mlmetrics.analysis._results import Findings, Group, difference
+from mlmetrics.analysis._wording import correction, count, distinct, joined, number
 from mlmetrics.readers import RunView
 
 
@@ -68,7 +68,7 @@ def _of_leader(comparison: Findings) -> str:
     extreme = "lowest" if comparison.objective.mode == "min" else "highest"
     values = " against ".join(distinct(leader.mean, rest[0].mean))
     leads = f"{leader.name} has the {extreme} {what} ({values}{though})"
-    if leader.mean == rest[0].mean:
+    if not difference(leader.mean, rest[0].mean):
         leads = f"{leader.name} ties for the {extreme} {what} ({number(leader.mean)}{though})"
     if all(group.sd is None for group in comparison.ranked):
         return f"{leads}, but with one seed each the noise is unknown, so this may be luck"
@@ -100,7 +100,8 @@ def _against_baseline(comparison: Findings) -> str:
     details = f"gap {_signed(group.gap or 0)}"
     if group.gap_interval:
         interval = " to ".join(map(_signed, group.gap_interval))
-        details += f", {100 * comparison.confidence:g}% interval {interval}"
+        corrected = "corrected " if correction(comparison) else ""
+        details += f", {corrected}{100 * comparison.confidence:g}% interval {interval}"
     details += _though(group) + _though(baseline, "the baseline's")
     claim = f"{name} {relation} the baseline {baseline.name} in {_what(comparison)} ({details})"
     if group.contender is None and None not in (group.sd, baseline.sd):
@@ -191,7 +192,9 @@ def _partial(comparison: Findings, group: Group, named: Sequence[Group]) -> list
     fewest = min(each.n for each in group.tasks.values() or [group])
     weight = (2 if comparison.stat == "iqm" else 1) / fewest / max(len(group.tasks), 1)
     reach, sign = weight * sum(map(ranking.possible_gain, runs)), 1 if ranking.mode == "max" else -1
-    leads = (sign * ((other.mean or 0) - group.mean) for other in named if other is not group)
+    leads = (
+        sign * difference(other.mean or 0, group.mean) for other in named if other is not group
+    )
     return runs if any(0 <= lead <= reach for lead in leads) else []
 
 
@@ -202,7 +205,7 @@ def _about_tasks(comparison: Findings, group: Group, reference: Group) -> str:
     def gain(own: Group, other: Group) -> float:
         if own.gap is not None:
             return sign * own.gap
-        return sign * ((own.mean or 0) - (other.mean or 0))
+        return sign * difference(own.mean or 0, other.mean or 0)
 
     pairs = {task: (group.tasks[task], reference.tasks[task]) for task in comparison.tasks}
     ahead = [task for task, pair in pairs.items() if gain(*pair) > 0]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlmetrics._model.values import param_key
+from mlmetrics.analysis._results import Findings
 
 
 def count(amount: int, noun: str) -> str:
@@ -19,6 +20,17 @@ def joined(items: Sequence[str], most: int = 5) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def correction(comparison: Findings) -> str:
+    """A sentence if there are several gaps, whose intervals are then wider than their heading."""
+    gaps = sum(group.gap_interval is not None for group in comparison.groups)
+    if gaps < 2:
+        return ""
+    return (
+        f"The gaps' intervals are corrected for {gaps:,} comparisons (Bonferroni), so all hold at "
+        f"once at {100 * comparison.confidence:g}% confidence."
+    )
 
 
 def fate(outcome: str) -> str:

@@ -197,6 +197,48 @@ def test_csv_has_the_figures_unrounded_and_no_formula():
     assert (float(first["gap_low"]), float(first["gap_high"])) == result.groups[0].gap_interval
 
 
+def test_csv_counts_the_runs_on_each_task_as_the_other_formats_do():
+    result = compare(ablation({"ours": (0.05,) * 3}, 3)[1:], **AGAINST)
+    ours, base = csv.DictReader(io.StringIO(result.to_csv()))
+    assert (ours["n"], base["n"], base["n.easy"], base["n.hard"]) == ("3", "2", "2", "3")
+
+
+def test_several_gaps_are_said_to_be_corrected_wherever_they_are_shown():
+    def shown(result):
+        return " ".join(result.notes), result.to_markdown(), result.to_latex(), result._repr_html_()
+
+    several = compare(ablation({"a": (0.05,) * 3, "b": (0.02,) * 3}), **AGAINST)
+    assert all("corrected for 2 comparisons (Bonferroni)" in text for text in shown(several))
+    assert "corrected 95% interval" in several.verdict
+    by_seed = [[statistics.mean(g.values[s::5]) for s in range(5)] for g in several.groups[::2]]
+    wider = stats.ttest_rel(*by_seed).confidence_interval(0.975)
+    assert several.groups[0].gap_interval == pytest.approx(tuple(wider))
+    one = compare(ablation({"a": (0.05,) * 3}), **AGAINST)
+    assert not any("corrected" in text for text in (*shown(one), one.verdict))
+
+
+@pytest.mark.parametrize("count", [1, 3, 8])
+def test_values_that_agree_to_float32_rounding_tie(count):
+    runs = seeds([0.94399999] * count, lr=1) + seeds([0.944] * count, lr=2)
+    result = compare(runs)
+    assert result.verdict.startswith("lr=1 ties for the highest")
+    assert all(group.contender for group in result.groups)
+    assert result.to_markdown().count("**0.944") == 2
+    against = compare(runs, baseline="lr=1")
+    assert against.verdict.startswith("lr=2 ties with the baseline lr=1")
+    assert "more than noise" not in result.verdict + against.verdict
+
+
+@pytest.mark.parametrize("base", [[0.8, 0.88, 0.96], [0.8, 0.8, 0.8]])
+def test_float32_rounding_is_not_taken_for_a_tiny_noise(base):
+    def gap_interval(rounding):
+        ours = [value + 0.008 + rounding * seed for seed, value in enumerate(base)]
+        runs = seeds(ours, lr=1) + seeds(base, lr=2) + seeds([0.1, 0.3, 0.5], lr=3)
+        return compare(runs, baseline="lr=2").groups[0].gap_interval
+
+    assert gap_interval(1e-8) == pytest.approx(gap_interval(0), abs=1e-6)
+
+
 def test_the_command_prints_each_format():
     for each in ablation({"ours": (0.02, 0.03, 0.04)}, 3):
         with mlmetrics.Run("paper", params=each.params) as run:

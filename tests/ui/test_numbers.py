@@ -153,6 +153,7 @@ def test_methods_over_tasks_are_those_of_compare_also_in_a_report(page, site):
 
     def shows_the_result():
         expect(ranking).to_contain_text(result.verdict)
+        expect(ranking).to_contain_text("corrected for 2 comparisons")
         for row, group in zip(cells(ranking), result.groups, strict=True):
             assert row[2:4] == [group.params["method"], "3"]
             shown = [float(n) for n in re.findall(r"[-+]?\d[\d.e-]*", " ".join(row[4:10]))]

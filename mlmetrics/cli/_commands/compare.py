@@ -1,7 +1,8 @@
 """Compare configurations over their seeds, and say whether the winner is more than noise.
 
 Runs that differ only in their seed are one configuration. * marks each that cannot be ruled out
-as the best, and ? each that has a single run, so that its noise is unknown.
+as the best, and ? each that has a single run, so that its noise is unknown. The intervals of
+several gaps to a baseline are corrected for their number (Bonferroni), so all hold at once.
 
 examples:
   mlmetrics compare --job sweep
@@ -202,7 +203,7 @@ def _estimate(estimate: Estimate | None, runs: int) -> Cell:
     if estimate is None:
         return _NOTHING
     spread = "" if estimate.sd is None else f" (sd {_deviation(estimate.sd).text})"
-    fewer = f", n={estimate.n}" if estimate.n < runs else ""
+    fewer = f", {estimate.n} of {runs} runs" if estimate.n < runs else ""
     return Cell(f"{_number(estimate.mean, estimate.sd).text}{spread}{fewer}")
 
 
