@@ -191,8 +191,8 @@ def alert(message: str, *, level: str = "warning") -> None:
 def timed(name: str) -> Iterator[None]:
     """Count a block's time under `name` in `analysis.time_spent`. It also decorates a function.
 
-    The time of a block inside another counts for the inner one only. Without a run, and in a
-    worker process or thread that runs beside the training, nothing is counted.
+    The time of a block inside another counts for the inner one only. Nothing is counted without a
+    run, around an adapter's steps, or in a process or thread that runs beside the training.
     """
     with run.timed(name) if (run := current.existing()) else nullcontext():
         yield

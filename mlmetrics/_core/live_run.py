@@ -48,6 +48,8 @@ class LiveRun:
         self.may_delegate = False  # Whether a child process may train for it.
         self.has_trials = False  # Whether other runs have taken its rules.
         self._on_finish: Callable[[], None] | None = None
+        # The state and failure of the first call that ends it. A later SIGTERM changes neither.
+        self._ended_by: tuple[str | None, Failure] | None = None
         self._once = WarnOnce()
         self.outcome = Outcome(self._append, self._step_reached, self._report_failure)
         self.attach(Backend(settings.address_without_journal()), PointWriter(NullOutput()))
@@ -187,6 +189,9 @@ class LiveRun:
 
     def begin_finish(self, state: str | None, deadline: float, failure: Failure | None) -> None:
         # A signal handler can interrupt this and call it again, so each step is safe to repeat.
+        if failure and not self._ended_by:
+            self._ended_by = state, failure
+        state, failure = self._ended_by or (state, failure)
         on_finish, self._on_finish = self._on_finish, None
         with guard("ending a run"):
             self.outcome.record(failure)

@@ -137,6 +137,12 @@ def _at_exit() -> None:
         program.keep_keyboard_interrupt()
 
 
+def _at_sigterm() -> None:
+    """A launcher also sends it to a rank that is already dying of an exception."""
+    failure = failure_of(_program_end.uncaught()) if _program_end else None
+    _finish_all(None if failure else "terminated", failure)
+
+
 def _tell_of_sigterm() -> None:
     for run in open_runs():
         run.on_sigterm()
@@ -149,6 +155,6 @@ def _after_fork() -> None:
         _open.pop().detach_after_fork()
 
 
-_watch = SigtermWatch(lambda: _finish_all("terminated"), _tell_of_sigterm)
+_watch = SigtermWatch(_at_sigterm, _tell_of_sigterm)
 context.on_exit = _at_exit
 forks.register("open runs", in_child=_after_fork)

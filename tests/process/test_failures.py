@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import signal
 import sys
 from pathlib import Path
 
@@ -140,3 +141,20 @@ def test_an_exception_that_is_no_part_of_a_run_does_not_fail_it():
         mlmetrics.init("job", "inside")
         mlmetrics.finish()
     assert [view.state for view in mlmetrics.read().runs()] == ["finished", "finished"]
+
+
+@pytest.mark.parametrize("block", ["if mlmetrics.init():", "with mlmetrics.init():"])
+def test_a_sigterm_after_the_exception_does_not_hide_it(block):
+    script = f"""
+        import atexit, signal, mlmetrics
+        from mlmetrics._core.handle import live_of
+        {block}
+            # torchrun ends the other ranks when one has died, and they may be failing by then.
+            terminate = lambda: signal.raise_signal(signal.SIGTERM)
+            live_of(mlmetrics.current_run()).on_end.append(terminate)
+            atexit.register(terminate)
+            raise RuntimeError("Connection closed by peer")
+    """
+    run_script(script, status=-signal.SIGTERM)
+    (view,) = mlmetrics.read().runs()
+    assert (view.state, view.error.type) == ("failed", "RuntimeError")
