@@ -74,7 +74,7 @@ def _on_host(pairs: list[tuple[Any, Any]], step: Any) -> tuple[list[tuple[Any, A
 
 def _may_be_media(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else value
-    return isinstance(value, str) or hasattr(type(first), "media_kind")
+    return isinstance(first, str) or hasattr(type(first), "media_kind")
 
 
 class PointWriter:

@@ -12,6 +12,8 @@ from mlmetrics._host.interrupts import pass_on_interrupt, suppress
 from mlmetrics._model import MAX_NAME_LENGTH, MAX_NAMES, MAX_STEP
 from mlmetrics._util.log import short_repr
 
+# By the library that a value is from.
+_ADVICE = dict.fromkeys(("PIL", "matplotlib"), "; wrap it in mlmetrics.media.Image")
 _MAX_DEPTH = 20
 # The entries of one call's mappings, at all levels.
 _MAX_ENTRIES = 2 * MAX_NAMES
@@ -171,11 +173,12 @@ def _number(thing: Any, role: str) -> Any:
         raise Unusable(f"{role} unreadable", message, TypeError) from None
     if isinstance(number, numbers.Real) or type(number).__name__ == "Decimal":
         return number
-    advice = "; use float(), or media.Text" if isinstance(number, str) and role == "value" else ""
+    advice = _ADVICE.get(type(number).__module__.partition(".")[0], "")
+    advice = "; use float(), or media.Text" if isinstance(number, str) else advice
     # The repr of a container can be vast.
     is_simple = number is None or isinstance(number, str | bytes | complex)
     shown = f" {short_repr(number)}" if is_simple else f", a {type(number).__name__},"
-    message = f"the {role}{shown} is not a real number{advice}"
+    message = f"the {role}{shown} is not a real number{advice if role == 'value' else ''}"
     raise Unusable(f"{role} {type(number).__name__}", message, TypeError)
 
 

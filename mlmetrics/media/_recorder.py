@@ -88,14 +88,14 @@ class Recorder:
             logger.warning("The run ends without %s, as there was no time to write them.", what)
 
     def _items(self, name: str, value: Any, problem: Unusable) -> list[Media[Any]]:
-        if isinstance(value, str):
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        if all(isinstance(item, str) for item in items):
             # A number that was formatted, or a word in place of one, is a mistake and no sample.
-            is_number = len(value) < 100 and as_number(value) is not None
+            is_number = all(len(item) < 100 and as_number(item) is not None for item in items)
             is_new = name not in self._kinds and name not in self._earlier
             if is_new and (is_number or name in self._writer.known):
                 raise problem
-            return [Text(value)]
-        items = list(value) if isinstance(value, list | tuple) else [value]
+            return list(map(Text, items))
         if not all(isinstance(item, Media) for item in items):
             raise problem
         return items

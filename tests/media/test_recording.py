@@ -17,7 +17,7 @@ from mlmetrics._core import restart
 from mlmetrics._core.handle import live_of
 from mlmetrics.media import Histogram, Image, Table, Text, _store, _stored
 from mlmetrics.stop import Target
-from tests.support import need, pairs, run_script
+from tests.support import need, pairs, require, run_script
 from tests.support.cli import cli
 
 need("PIL")
@@ -306,3 +306,13 @@ def test_a_name_of_text_still_takes_a_numeral_after_a_resume(warnings_):
         with mlmetrics.init("job", "r"):
             mlmetrics.log("answer", text)
     assert [point.value.text for point in read("answer")] == ["seven", "7"] and not warnings_()
+
+
+def test_a_list_of_strings_is_several_texts_and_a_bare_picture_is_told_its_class(warnings_):
+    with mlmetrics.init("job", "r"):
+        mlmetrics.log({"samples": ["a", "7"], "formatted": ["0.1", "0.2"]}, 1)
+        mlmetrics.log("bare", require("PIL.Image").new("L", (2, 2)))
+    view = mlmetrics.read().run("r")
+    assert [point.value.text for point in view.media_history("samples")] == ["a", "7"]
+    formatted, bare = warnings_()
+    assert view.media == {"samples": "text"} and "formatted" in formatted and "media.Image" in bare
