@@ -56,6 +56,7 @@ def test_a_live_run_keeps_its_table_scrolled_and_its_tooltip_true(page):
         box.evaluate("box => box.scrollTo(0, 200)")
         traces(page, "loss")
         chart(page, "loss").get_by_role("group").press("End")
+        mlmetrics.alert("Its card comes before the table.")
         mlmetrics.log("loss", 0.25, step=2)
         expect(box).to_contain_text("0.2500")
         assert box.evaluate("box => box.scrollTop") == 200

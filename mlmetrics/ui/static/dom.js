@@ -47,20 +47,18 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * The new element's tables are scrolled as far as the old one's were.
- * @param {ChildNode} old
- * @param {Node} fresh
+ * The tables that scroll, each by the label of its card, since cards come and go in a live run.
+ * @param {Element} parent
  */
-function replace(old, fresh) {
-  const boxes = (/** @type {Node} */ node) =>
-    node instanceof Element
-      ? [node, ...node.querySelectorAll(".scroll")].filter((each) => each.matches(".scroll"))
-      : [];
-  const places = boxes(old).map((box) => ({ left: box.scrollLeft, top: box.scrollTop }));
-  old.replaceWith(fresh);
-  boxes(fresh).forEach((box, index) => {
-    if (places[index]?.left || places[index]?.top) box.scrollTo(places[index]);
-  });
+function scrollBoxes(parent) {
+  /** @type {Map<string, Element>} */
+  const boxes = new Map();
+  for (const box of parent.querySelectorAll(".scroll")) {
+    let key = box.closest("[aria-label]")?.getAttribute("aria-label") ?? "";
+    while (boxes.has(key)) key += "+";
+    boxes.set(key, box);
+  }
+  return boxes;
 }
 
 /**
@@ -123,15 +121,22 @@ export function fill(parent, ...children) {
   const focused = document.activeElement;
   const key = parent.contains(focused) && focused?.getAttribute("data-key");
   const old = [...parent.childNodes];
+  const places = new Map(
+    [...scrollBoxes(parent)].map(([at, box]) => [at, { left: box.scrollLeft, top: box.scrollTop }]),
+  );
   const fresh = nodes(children);
   if (fresh.some((node, index) => node.parentNode === parent && node !== old[index])) {
     parent.replaceChildren(...fresh);
   } else {
     fresh.forEach((node, index) => {
       if (!old[index]) parent.append(node);
-      else if (!old[index].isEqualNode(node)) replace(old[index], node);
+      else if (!old[index].isEqualNode(node)) old[index].replaceWith(node);
     });
     for (const node of old.slice(fresh.length)) node.remove();
+  }
+  for (const [at, box] of scrollBoxes(parent)) {
+    const place = places.get(at);
+    if (place?.left || place?.top) box.scrollTo(place);
   }
   if (key && focused !== document.activeElement) {
     const again = parent.querySelector(`[data-key="${CSS.escape(key)}"]`);

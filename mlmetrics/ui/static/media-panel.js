@@ -155,6 +155,8 @@ class Cell {
     const button = (text, to, disabled) => {
       const onclick = () => {
         this.#first = to;
+        // A shorter page would leave the whole cell above the window.
+        if (this.element.getBoundingClientRect().top < 0) this.element.scrollIntoView();
         this.#load();
       };
       return h("button", { type: "button", class: "quiet", disabled, onclick }, text);

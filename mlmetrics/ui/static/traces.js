@@ -157,7 +157,9 @@ function timeTicks([start, stop], width) {
  */
 export function layout(lines, { width, height, log, axis: along, isBytes, x, y }) {
   const axis = { gridcolor: GRID, zeroline: false, showline: false };
-  const ends = lines.flatMap((line) => [Math.min(...line.x), Math.max(...line.x)]);
+  // The axis also takes in the marks, which may lie far from a short line.
+  const places = lines.map((line) => [...line.x, ...line.resumes, ...line.alerts.map(([x]) => x)]);
+  const ends = places.flatMap((each) => [Math.min(...each), Math.max(...each)]);
   const [start, stop] = x ?? [Math.min(...ends), Math.max(...ends)];
   return {
     width,
