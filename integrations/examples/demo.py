@@ -69,6 +69,8 @@ def compare(views):
     print(f"{'metric':26}{'step':>5}", *(f"{name:>12}" for name in FRAMEWORKS), "  difference")
     largest = 0.0
     for name in sorted({name for view in views for name in view.metrics}):
+        if name == "perf/data_wait_fraction":
+            continue  # Keras and sessions do not show their wait for data.
         summaries = [view.metrics.get(name) for view in views]
         if None in summaries or len({(each.step, each.count) for each in summaries}) > 1:
             sys.exit(f"The runs do not all have {name} at the same steps.")
