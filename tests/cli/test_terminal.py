@@ -26,7 +26,7 @@ def wide():
 
 
 def test_a_terminal_gets_colour_but_not_a_pipe_or_one_with_no_color(sweep):
-    assert "\x1b[31mfailed" in shown("runs")
+    assert "\x1b[31mdiverged" in shown("runs")
     assert "\x1b" not in shown("runs", NO_COLOR="1")
     assert "\x1b" not in shown("runs", TERM="dumb")
     assert "\x1b" not in cli("runs").out
@@ -73,5 +73,7 @@ def test_control_characters_never_come_out_raw(command, monkeypatch):
             run.stop(NASTY)
     out, err = cli(*command.split())
     assert "]0;title" in out
+    if "--csv" in command:  # It keeps a value's line breaks.
+        out = out.replace("\r\n", "")
     assert (out + err).replace("\n", "").isprintable()
     assert cli("show", "--run", NASTY, status=1).err.removesuffix("\n").isprintable()

@@ -74,7 +74,8 @@ SCRIPTS = {
             model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
             models.append(weakref.ref(model))
             model.compile("sgd", "mse")
-            callbacks = [keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: trouble())]
+            hook = lambda batch, logs: trouble()
+            callbacks = [keras.callbacks.LambdaCallback(on_train_batch_begin=hook)]
             callbacks.insert(0, MetricsCallback())  # tracked
             history = model.fit(x, y, 8, 2, 0, callbacks).history
             return model.get_weights()[0].tolist(), history

@@ -78,7 +78,8 @@ def test_a_script_that_only_logs_loads_no_feature_and_nothing_heavy():
         import sys, mlmetrics
         mlmetrics.log("m", 1.0)
         mlmetrics.finish()
-        print(*sys.modules)
+        # The stand-ins for the modules that old pickles name have no file.
+        print(*(name for name, module in sys.modules.items() if hasattr(module, "__file__")))
     """
     loaded = [name.split(".") for name in run_script(script).stdout.split()]
     ours = {parts[1] for parts in loaded if parts[0] == "mlmetrics" and parts[1:]}

@@ -17,7 +17,7 @@ def lines(caplog):
 
 
 def test_a_measurement_is_one_line(lines, caplog):
-    with mlmetrics.init("job", "a", sinks=["console"]) as run:
+    with mlmetrics.init("job", "a", sinks=["console"], alerts=()) as run:
         run.log_many({"loss": 1 / 3, "epoch": 12}, step=10)
         run.log("loss", math.nan, step=20)
     assert lines() == ["[a] step 10: loss 0.333333, epoch 12", "[a] step 20: loss nan"]
