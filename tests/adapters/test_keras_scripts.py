@@ -172,7 +172,7 @@ def test_an_error_in_the_data_fails_the_run():
     with mlmetrics.init(), pytest.raises(Exception) as raised:
         echo().fit(batches(), verbose=0, callbacks=[MetricsCallback()])
     (view,) = runs()
-    assert view.state == "failed" and view.error.type in caught(raised.type)
+    assert view.state == "failed" and view.error.type in caught(raised.type.__name__)
 
 
 def test_what_a_callback_adds_to_the_logs_of_batches_is_recorded_once_an_epoch():

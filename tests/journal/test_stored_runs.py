@@ -70,3 +70,18 @@ def test_the_runs_of_the_second_release_keep_their_points_and_descriptions(secon
     assert pairs(changed.history("loss")) == [(1, 0.3), (2, 0.15)]
     assert (changed.name, changed.note, changed.labels) == ("Renamed", "again", {"keep": "yes"})
     assert (changed.params, changed.earlier_params) == ({"lr": 0.2}, {1: {"lr": 0.1}})
+
+
+@pytest.mark.parametrize("left_out", [(), ("run.json",)])
+def test_a_run_of_format_2_reads_whole_and_resumes(left_out, warnings_):
+    ignored = shutil.ignore_patterns(*left_out)
+    shutil.copytree(ROOT / "tests/fixtures/format-2", ".mlmetrics", ignore=ignored)
+    with mlmetrics.init("digits", "wide"):
+        mlmetrics.log("w7", -1.0, 5)
+    view = mlmetrics.read().run("wide")
+    assert pairs(view.history("w7")) == [(1, 7), (2, 14), (3, 0.5), (4, 0.5), (5, -1)]
+    assert len(view.history("w39", superseded=True)) == 5
+    assert [each.state for each in view.attempts] == ["failed", "finished", "finished"]
+    assert [alert.message for alert in view.alerts] == ["Shard 7 is short."]
+    assert [point.value.text for point in view.media_history("sample")] == ["short", "long " * 300]
+    assert view.media_history("weights")[0].value.max == 3 and not warnings_()

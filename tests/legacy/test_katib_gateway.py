@@ -42,10 +42,12 @@ def test_the_sidecar_reports_its_own_trial_and_ends_with_it(manager, gateway):  
 
     view = mlmetrics.read().run("trial-x")
     assert {request.trial_name for request in manager.requests} == {"trial-x"}
-    wanted = {strategy["name"] for strategy in spec["objective"]["metricStrategies"]}
+    objective = spec["objective"]["objectiveMetricName"]
+    wanted = {objective, *spec["objective"]["additionalMetricNames"]}
     assert {row[0] for row in manager.rows} == wanted
     for metric in wanted:
         logged = [point.value for point in view.history(metric.replace("_", "/"))]
         rows = [row for row in manager.rows if row[0] == metric]
         assert rows[-1][1] == logged[-1] and len(set(rows)) == len(rows)
         assert {row[1] for row in rows} <= set(logged)
+        assert metric != objective or min(row[1] for row in rows) == min(logged)
