@@ -20,7 +20,7 @@ _WARM_UP, _WINDOW = 32, 1024  # residuals
 _TAIL_SHARE, _LEAST_IN_TAIL = 0.1, 10
 # A healthy point's chance of passing the threshold falls as the run goes on, so that a long run is
 # hardly likelier to raise a false alarm than a short one.
-_CHANCE, _FIRST_POINTS = 0.002, 1000
+_CHANCE, _FIRST_POINTS = 0.0005, 1000
 # A tail's mean length, over its distance from the median. Normal noise has 0.37.
 _USUAL_SHAPE, _LIGHTEST, _HEAVIEST = 0.42, 0.8, 3.0
 _SHARE_OF_START = 0.02  # A loss near zero jumps by large factors that mean nothing.
