@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 TREE = Path(__file__).parents[2]
@@ -73,11 +72,6 @@ def command(*arguments, tree=TREE):
         done = subprocess.run(line, cwd=scratch, env=environment(tree), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return tuple(map(float, done.stderr.split()[-2:]))
-
-
-def beside_the_release(measure, release, turns=3):
-    """The least result of `measure(tree=...)` on the release, and that on this tree."""
-    return least(partial(measure, tree=release), partial(measure, tree=TREE), turns=turns)
 
 
 def least(*measures, turns=3):

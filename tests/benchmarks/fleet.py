@@ -23,8 +23,12 @@ import requests
 import mlmetrics
 from mlmetrics._delivery.feed import Chunk, Feed
 from mlmetrics._delivery.sender import SinkSender
-from mlmetrics._model import Attempt, Point
-from mlmetrics._model.history import RunningSummary
+from mlmetrics._model import Point
+from mlmetrics._model.attempts import add_up
+from mlmetrics._model.digest import digest_of
+from mlmetrics._model.facts import AttemptFacts
+from mlmetrics._model.history import History
+from mlmetrics._model.run import fields_of_totals
 from mlmetrics.sinks import RemoteWrite
 from tests.benchmarks import report
 from tests.support.servers import Prometheus, VictoriaMetrics
@@ -66,11 +70,11 @@ class SimulatedRun(Feed):
         self.state = replace(state, run_id=run_id, start_time=start)
         self.start, self.period = start, period
         self.names = [f"train/metric_{number}" for number in range(metrics)]
-        self.summaries, self.unsent, self.steps = {}, [], 0
+        self.digests, self.unsent, self.steps = {}, [], 0
         self.longest_wait, self.sends, self.delivered = 0.0, 0, 0
 
     def poll(self):
-        now = time.time()
+        now, new = time.time(), {name: [] for name in self.names}
         while (at := self.start + self.steps * self.period) <= now:
             self.steps += 1
             at = min(at + random.uniform(0, 0.05), now)
@@ -78,11 +82,14 @@ class SimulatedRun(Feed):
             for name, value in zip(self.names, values, strict=True):
                 point = Point(self.steps, value, at)
                 self.unsent.append((name, point))
-                one = RunningSummary(1, point, point, point)
-                if self.summaries.setdefault(name, one) is not one:
-                    self.summaries[name].add(one)
-        metrics = {name: each.summary() for name, each in self.summaries.items()}
-        return replace(self.state, metrics=metrics, attempts=(Attempt(1, self.start, now),))
+                new[name].append(point)
+        for name, points in new.items():
+            if points:
+                old, digest = self.digests.get(name), digest_of(History(points))
+                self.digests[name] = old.then(digest) if old else digest
+        own = {"start": self.start, "end": now, "state": "running", "metrics": dict(self.digests)}
+        totals = add_up([AttemptFacts(id=int(self.start * 1000), **own)])
+        return replace(self.state, totals=totals, **fields_of_totals(totals, has_history=True))
 
     def take(self, max_points):
         points = self.unsent[:max_points]

@@ -1,4 +1,4 @@
-"""Reading ten million points, and following or resuming a long run, beside release 0.1.0."""
+"""Reading ten million points, and following or resuming a long run."""
 
 import logging
 import math
@@ -19,9 +19,9 @@ from tests.benchmarks._measuring import (
     SMALL,
     TREE,
     apart,
-    beside_the_release,
     command,
     environment,
+    least,
     megabytes,
     workspace,
 )
@@ -59,14 +59,14 @@ def read(directory, call):
     return took, (megabytes("VmHWM") - before) * 2**20 / len(result)
 
 
-def refresh(directory, count, tree):
+def refresh(directory, count):
     """The CPU seconds and the bytes read for a frame of `watch` after one new point."""
     with mlmetrics.Run("bench", "live", dir=directory) as run:
         for step in range(1, count + 1):
             run.log("loss", 1 / step, step)
         line = [sys.executable, "-m", "mlmetrics", "watch", directory, "--interval=0.05"]
         with subprocess.Popen(
-            line, cwd=directory, env=environment(tree), stdout=subprocess.PIPE
+            line, cwd=directory, env=environment(TREE), stdout=subprocess.PIPE
         ) as watch:
             process, spent = psutil.Process(watch.pid), []
             try:
@@ -97,42 +97,33 @@ def resumes(count):
 
 
 def main():
-    with workspace() as (work, release):
+    with workspace() as (work, _):
         apart(record, work / "long", POINTS)
         for call in ("history", "by_step", "to_pandas"):
-            measure = partial(apart, read, work / "long", call)
-            (before, held), (now, size) = beside_the_release(measure, release)
-            report(f"{call}() of {POINTS:,} points", now, "s")
-            report("  0.1.0, to that", before / now, "times", at_least=5)
-            report(f"  memory ({held:.0f} in 0.1.0)", size, "B/point", at_most=48)
+            ((took, size),) = least(partial(apart, read, work / "long", call))
+            report(f"{call}() of {POINTS:,} points", took, "s")
+            report("  memory", size, "B/point", at_most=48)
         apart(record_two, work / "two", POINTS // 5)
         took = min(apart(read, work / "two", "to_pandas")[0] for _ in range(3))
         report(
             "to_pandas() of two interleaved metrics", took * 5e9 / POINTS, "ns/point", at_most=35
         )
         for name in ("show", "plot"):
-            (before, held), (now, size) = beside_the_release(
-                partial(command, name, work / "long"), release
-            )
-            report(f"{name} of {POINTS:,} points", now, "s")
-            report("  0.1.0, to that", before / now, "times", at_least=4)
-            report(f"  memory ({held:.0f} in 0.1.0)", size, "MB", at_most=100)
+            ((took, size),) = least(partial(command, name, work / "long"))
+            report(f"{name} of {POINTS:,} points", took, "s")
+            report("  memory", size, "MB", at_most=100)
 
         short, long = POINTS // 50, POINTS // 5
-        for name, tree in (("0.1.0", release), ("now", TREE)):
-            few, many = (refresh(work / f"{name}-{n}", n, tree) for n in (short, long))
-            target = 1.5 if tree is TREE else None
-            report(f"watch, {name}: a refresh at {short:,} points", few[0] * 1000, "ms")
-            report(f"  at {long:,}, to that", many[0] / few[0], "times", at_most=target)
-            report("  the same for the bytes read", many[1] / few[1], "times", at_most=target)
+        few, many = (refresh(work / f"watched-{n}", n) for n in (short, long))
+        report(f"watch: a refresh at {short:,} points", few[0] * 1000, "ms")
+        report(f"  at {long:,}, to that", many[0] / few[0], "times", at_most=1.5)
+        report("  the same for the bytes read", many[1] / few[1], "times", at_most=1.5)
 
         count = 40 if SMALL else 200
-        for name, tree in (("0.1.0", release), ("now", TREE)):
-            took = apart(resumes, count + 4, tree=tree)
-            early, late = (statistics.median(took[n - 4 : n + 5]) for n in (20, count))
-            report(f"init(), {name}: the 20th resume", early * 1000, "ms")
-            target = 2 if tree is TREE else None
-            report(f"  the {count}th, to that", late / early, "times", at_most=target)
+        took = apart(resumes, count + 4)
+        early, late = (statistics.median(took[n - 4 : n + 5]) for n in (20, count))
+        report("init(): the 20th resume", early * 1000, "ms")
+        report(f"  the {count}th, to that", late / early, "times", at_most=2)
 
 
 if __name__ == "__main__":

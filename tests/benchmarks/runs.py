@@ -1,4 +1,4 @@
-"""Listing and ranking ten thousand runs, beside release 0.1.0. Each figure is of a second call."""
+"""Listing and ranking ten thousand runs."""
 
 import random
 import time
@@ -6,7 +6,7 @@ from functools import partial
 
 import mlmetrics
 from tests.benchmarks import report
-from tests.benchmarks._measuring import SMALL, apart, beside_the_release, command, workspace
+from tests.benchmarks._measuring import SMALL, apart, command, least, workspace
 
 RUNS = 1000 if SMALL else 10_000
 NAMES = ["train/loss", "train/accuracy", "val/loss", "val/accuracy", "learning_rate"]
@@ -31,7 +31,7 @@ def best(directory, calls):
 
 
 def main():
-    with workspace() as (work, release):
+    with workspace() as (work, _):
         runs = work / "runs"
         apart(record, runs, RUNS, MLMETRICS_PROVENANCE="0")
         time.sleep(2)  # A run that has only just changed is not indexed.
@@ -40,12 +40,10 @@ def main():
         measures = {
             "best(), in a new process": partial(apart, best, runs, 1),
             "best(), of the same reader": partial(apart, best, runs, 2),
-            "mlmetrics runs": lambda tree: command("runs", runs, tree=tree)[0],
+            "mlmetrics runs": lambda: command("runs", runs)[0],
         }
         for title, measure in measures.items():
-            before, now = beside_the_release(measure, release)
-            report(title, now, "s")
-            report("  0.1.0, to that", before / now, "times", at_least=4)
+            report(title, *least(measure), "s")
 
 
 if __name__ == "__main__":

@@ -135,7 +135,7 @@ def beside_tensorboard(browser, root, runs, points):
         ours = first_curve(browser, served(root / "journals"), OUR_CURVE)
         theirs = first_curve(browser, tensorboard(root / "events"), THEIR_CURVE)
         with opened(browser, served(root / "events"), OUR_CURVE) as (page, first):
-            whole = first + timed(page, list, "document.querySelector('.verdict')")
+            whole = first + timed(page, list, "document.querySelector('.result')")
         again = first_curve(browser, served(root / "events"), OUR_CURVE)
         rounds.append((ours, theirs, first, whole, again))
     ours, theirs, first, whole, again = (sorted(times)[1] for times in zip(*rounds, strict=True))
