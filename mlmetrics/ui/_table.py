@@ -156,7 +156,7 @@ def table(scope: Scope) -> Table:
         unapplied=scope.unapplied,
         elsewhere=list(Counter(run.job for run in hidden if run.state == "running").items()),
         objective=ranking,
-        leader=key_of(order.leader) if order.leader else None,
+        leader=key_of(order.leader) if order.leader and not snapshot.is_partial else None,
         notes=order.notes,
         params=params,
         columns=columns,

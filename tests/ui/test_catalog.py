@@ -20,5 +20,7 @@ def test_the_first_runs_are_shown_while_the_others_are_read():
 
     assert ask("runs")["total"] == 1 and "More follow" in ask("runs")["warnings"][0]
     assert "still being read" in ask("compare")["error"] and "error" in ask("csv")
+    assert ask("runs")["leader"] is None
     catalog.read_on()
+    assert ask("runs")["leader"] == "logs/0"
     assert (ask("runs")["total"], ask("runs")["warnings"]) == (4, []) and "error" not in ask("csv")
