@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlmetrics._model.history import History
-from mlmetrics._model.points import Point, Summary
+from mlmetrics._model.points import Point, Summary, summary_of
 
 # How many of a metric's latest new bests are kept.
 MAX_BESTS = 32
@@ -132,20 +132,7 @@ class Digest(NamedTuple):
         """None if not one point is known."""
         if (last := self.last) is None:
             return None
-        low, high = self.low, self.high
-        # Three times as fast as the constructor of a frozen dataclass, and a run has thousands.
-        summary = object.__new__(Summary)
-        vars(summary).update(
-            last=last.value,
-            step=last.step,
-            timestamp=last.timestamp,
-            count=self.points,
-            min=low and low.value,
-            max=high and high.value,
-            min_step=low and low.step,
-            max_step=high and high.step,
-        )
-        return summary
+        return summary_of(self.points, last, self.low, self.high)
 
     def _fits(self, stride: int) -> bool:
         return self.stride == stride or (self.points == 1 and self.is_counted)

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from mlmetrics import _pickles
 from mlmetrics._model.columns import Columns, extremes, numpy_for, rows_of, taken
-from mlmetrics._model.points import Point, Summary
+from mlmetrics._model.points import Point, Summary, summary_of
 from mlmetrics._util.log import optional
 
 
@@ -180,20 +180,7 @@ class RunningSummary:
             self.high = high
 
     def summary(self) -> Summary:
-        last, low, high = self.last, self.low, self.high
-        # Three times as fast as the constructor of a frozen dataclass, and a run has thousands.
-        summary = object.__new__(Summary)
-        vars(summary).update(
-            last=last.value,
-            step=last.step,
-            timestamp=last.timestamp,
-            count=self.count,
-            min=low and low.value,
-            max=high and high.value,
-            min_step=low and low.step,
-            max_step=high and high.step,
-        )
-        return summary
+        return summary_of(self.count, self.last, self.low, self.high)
 
 
 class Pairs(Sequence[tuple[str, Point]]):

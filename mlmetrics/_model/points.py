@@ -45,6 +45,22 @@ class Summary:
         vars(self).update((key, value) for key, value in state.items() if key != "version")
 
 
+def summary_of(count: int, last: Point, low: Point | None, high: Point | None) -> Summary:
+    # Three times as fast as the constructor of a frozen dataclass, and a run has thousands.
+    summary = object.__new__(Summary)
+    vars(summary).update(
+        last=last.value,
+        step=last.step,
+        timestamp=last.timestamp,
+        count=count,
+        min=low and low.value,
+        max=high and high.value,
+        min_step=low and low.step,
+        max_step=high and high.step,
+    )
+    return summary
+
+
 Point.__module__ = Summary.__module__ = "mlmetrics"  # A pickle names only public classes.
 
 
