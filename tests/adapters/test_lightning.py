@@ -453,7 +453,9 @@ def test_a_trainer_without_the_private_results_gives_its_loss_and_a_warning(warn
     future = SimpleNamespace(world_size=1, training=True, global_step=0, current_epoch=0)
     vars(future).update(is_last_batch=True, accumulate_grad_batches=1, loggers=[])
     vars(future).update(checkpoint_callbacks=[], early_stopping_callbacks=[])
-    vars(future).update(profiler=lightning.pytorch.profilers.PassThroughProfiler(), save_checkpoint=id)
+    vars(future).update(
+        profiler=lightning.pytorch.profilers.PassThroughProfiler(), save_checkpoint=id
+    )
     callback = MetricsCallback(describe=False)
     with capture() as view:
         callback.on_train_start(future, None)

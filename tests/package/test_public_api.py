@@ -4,7 +4,6 @@ To accept an addition: python -m tests.package.test_public_api > tests/public_ap
 """
 
 import argparse
-import dataclasses
 import importlib
 import inspect
 import pkgutil
