@@ -19,8 +19,10 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 
-# A shell's background job ignores SIGINT, and so would every process that the tests start.
+# A background job ignores SIGINT, and nohup SIGHUP. So would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)  # A handler does not outlast exec.
 
 # `make test-cluster` runs these.
 collect_ignore = ["cluster"]
