@@ -15,6 +15,8 @@ TESTS = tests
 BENCH = $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py)))
 # For each target of `make fuzz`.
 FUZZ_SECONDS = 45
+# Containers often set this. Each process that a test starts would then compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cluster quick lint lint-js docs coverage newest hooks bench fuzz servers alertmanager chromium kubernetes full
 .NOTPARALLEL:

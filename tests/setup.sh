@@ -151,7 +151,8 @@ environment() {
   fi
   echo "Making $home" >&2
   [ -x "$home/bin/pip" ] || "$python" -m venv "$home"
-  "$home/bin/pip" install -r "$list" -e . >"$home/install.log" 2>&1 || {
+  # One run of the tests imports few of the modules, so compiling them all would not pay.
+  "$home/bin/pip" install ${CI:+--no-compile} -r "$list" -e . >"$home/install.log" 2>&1 || {
     tail -n 30 "$home/install.log" >&2
     return 1
   }
