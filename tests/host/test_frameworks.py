@@ -64,12 +64,18 @@ SCRIPTS = {
             return model.weight.tolist(), torch.rand(1).item()
     """,
     "keras": """
-        import os
+        import os, threading
         os.environ["KERAS_BACKEND"] = "jax"
         import keras
         from mlmetrics.adapters.keras import MetricsCallback  # tracked
         keras.utils.set_random_seed(0)
-        tidy = keras.backend.clear_session
+        def tidy():
+            keras.backend.clear_session()
+            # An exception leaves Keras's own pool running, and its last task holds the model.
+            for thread in threading.enumerate():
+                for _ in range(100):
+                    if thread.name.startswith("ThreadPoolExecutor") and thread.is_alive():
+                        gc.collect(), thread.join(0.05)
         def train(models, trouble):
             model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
             models.append(weakref.ref(model))
