@@ -95,7 +95,8 @@ def test_a_burst_is_combined_and_nothing_of_it_is_lost(hook):
 
 @pytest.mark.parametrize(("status", "told"), [(503, [("finished", [])]), (404, [])])
 def test_an_outage_is_retried_and_the_url_is_shown_nowhere(hook, status, told, caplog, capsys):
-    hook.refusals = [status]
+    # The end may be offered both just before and on closing. Only a third offer is a retry.
+    hook.refusals = [status] * 2
     with mlmetrics.init("j", "r", sinks=[hook.sink], params={"sinks": hook.sink}) as run:
         pass
     assert hook.told() == told and f"HTTP {status}" in caplog.text
