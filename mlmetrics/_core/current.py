@@ -70,22 +70,22 @@ class CurrentRun:
         is_latest = run in (self._latest, self.of_thread()) and not self.is_in_block(run)
         return run.backend.is_owner and run.settings.implicit and is_latest
 
-    def owned(self, *, of_block: bool = True) -> LiveRun | None:
+    def owned(self, *, of_block: bool = True, for_trial: bool = False) -> LiveRun | None:
         """The current run, if this process owns one. During exit, that is the one it had last."""
         entered, own = self._entered(), self.of_thread()
         # A block that has finished its run must not log to that of another thread's trial.
         latest = None if entered and entered.backend.is_owner else self._latest
         if of_block and self._blocks and not entered and not _is_open(own):
-            latest = self._of_helper_thread(latest if _is_open(latest) else None)
+            latest = self._of_helper_thread(latest if _is_open(latest) else None, for_trial)
         for run in (entered, own, latest):
             if _is_open(run):
                 return run
         last = entered or self._latest
         return last if context.exiting and last and last.backend.is_owner else None
 
-    def existing(self) -> LiveRun | None:
-        """The current run, without starting one."""
-        return self.owned() or self._of_parent()
+    def existing(self, *, for_trial: bool = False) -> LiveRun | None:
+        """The current run, without starting one. `for_trial` passes over other threads' trials."""
+        return self.owned(for_trial=for_trial) or self._of_parent()
 
     def get_or_start(self) -> LiveRun:
         if run := self.owned():
@@ -178,7 +178,7 @@ class CurrentRun:
         run = _entered.get(self)
         return None if run is self else run
 
-    def _of_helper_thread(self, latest: LiveRun | None) -> LiveRun | None:
+    def _of_helper_thread(self, latest: LiveRun | None, for_trial: bool) -> LiveRun | None:
         """Python does not tell which thread has started another, so this goes by when each began.
 
         `latest` is the open run that `init()` has started last.
@@ -186,7 +186,8 @@ class CurrentRun:
         me = threading.current_thread()
         if me is threading.main_thread() or getattr(self._thread, "has_had_block", False):
             return latest
-        innermost = {block.thread: (run, block) for run, block in list(self._blocks.items())}
+        blocks = [(r, b) for r, b in list(self._blocks.items()) if not (for_trial and r.is_trial)]
+        innermost = {block.thread: (run, block) for run, block in blocks}
         if len(innermost) == 1:
             [(run, block)] = innermost.values()
             if run is latest or latest is None or me not in block.older_threads:

@@ -39,6 +39,7 @@ class LiveRun:
         self.settings = settings
         self.handle: Any = None  # The public `Run`, once there is one.
         self.timelines: Any = None  # What adapters keep of the run's trainings.
+        self.is_trial = False  # of a search that an adapter follows
         self.on_end: list[Callable[[], object]] = []  # Called before the state is decided.
         self.given_rules: tuple[Any, ...] = ()
         self.rules: RuleEvaluator | None = None

@@ -93,6 +93,16 @@ def template(run: Run | None) -> Template:
     return template_of(live_of(run)) if run else Template()
 
 
+def parent_of_trial() -> Run | None:
+    live = current.existing(for_trial=True)
+    return handle_of(live) if live else None
+
+
+def enter_trial(run: Run) -> None:
+    live_of(run).is_trial = True
+    run.__enter__()
+
+
 def start_beside(parent: Run | None, labels: Mapping[str, str]) -> Run:
     if parent is not None:
         with guard("starting a trial's run"):

@@ -15,6 +15,7 @@ from typing import Any
 
 from mlmetrics._host import calls, frames
 from mlmetrics._util.log import guard
+from mlmetrics.adapters._common import core
 from mlmetrics.adapters._common.tracker import EpochTracker
 from mlmetrics.adapters._common.trainings import Trainings
 from mlmetrics.adapters._common.trials import Trial
@@ -33,7 +34,7 @@ def join_search(tracker: EpochTracker) -> None:
         calls.poll()
         if not (variables := frames.caller_locals("sklearn", "_fit_and_score")):
             return
-        run = tracker.existing_run
+        run = tracker.options["run"] or core.parent_of_trial()
         searched, progress = variables.get("parameters"), variables.get("split_progress")
         result = variables.get("result", {})  # filled in after the fit
         if getattr(_thread, "result", None) is result:

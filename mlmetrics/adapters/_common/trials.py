@@ -30,10 +30,10 @@ class Trial:
     ) -> None:
         if previous := Trial.current():
             previous.end()
-        self.parent = parent or core.existing_run()
+        self.parent = parent or core.parent_of_trial()
         self.run = core.start_beside(self.parent, labels or {})
         _thread.trial = self
-        self.run.__enter__()
+        core.enter_trial(self.run)
         expect_folds(self.run)
         self.run.describe(name=name, params=params)
 
