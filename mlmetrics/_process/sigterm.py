@@ -20,6 +20,7 @@ from mlmetrics._process.wakeup_fd import WakeupFd
 
 # How long the main thread has to run the handler before the watcher does its work.
 _GRACE = 1.0
+_WAITS = 5  # of that time, between which the main thread is woken
 
 
 class SigtermWatch:
@@ -110,11 +111,23 @@ class SigtermWatch:
                     continue
                 # Checked on both sides of the signal: an application's handler may put ours back.
                 if installed and self._is_installed():
-                    time.sleep(_GRACE)
-                    if self._is_installed() and not self._handling:
-                        self._die()
+                    self._see_it_handled()
                 else:
                     self._warn()
+
+    def _see_it_handled(self) -> None:
+        """Wake the main thread, and do the handler's work if that thread is stuck.
+
+        A wait goes on if the signal came just before it began, or went to another thread.
+        """
+        main = threading.main_thread().ident
+        for waited in range(_WAITS):
+            if waited and main and hasattr(signal, "pthread_kill"):
+                signal.pthread_kill(main, signal.SIGTERM)
+            time.sleep(_GRACE / _WAITS)
+            if self._handling or not self._is_installed():
+                return
+        self._die()
 
     def _block(self) -> None:
         # Until the child has dropped the wakeup descriptor, its signals would reach this process.

@@ -70,6 +70,18 @@ def test_sigterm_delivers_and_the_process_dies_of_it(on_gateway, activity):
     assert on_gateway() == ("terminated", 7)
 
 
+def test_sigterm_that_does_not_wake_the_main_thread_is_still_died_of(on_gateway):
+    """As when it comes just before the main thread begins to wait."""
+    script = """
+        import signal, threading, mlmetrics
+        mlmetrics.log("m", 7.0)
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGTERM]).start()
+        threading.Event().wait()
+    """
+    run_script(script, status=-signal.SIGTERM)
+    assert on_gateway() == ("terminated", 7)
+
+
 OWN_HANDLER = """
     import signal, sys, time, mlmetrics
     asked = []
