@@ -240,9 +240,9 @@ def handle_of(run: LiveRun) -> Run:
     return handle
 
 
-def existing_run() -> Run | None:
-    """The current run, without starting one."""
-    return handle_of(run) if (run := current.existing()) else None
+def existing_run(*, for_trial: bool = False) -> Run | None:
+    """The current run, without starting one. `for_trial` passes over other threads' trials."""
+    return handle_of(run) if (run := current.existing(for_trial=for_trial)) else None
 
 
 def _is_not_repeated(record: logging.LogRecord) -> bool:

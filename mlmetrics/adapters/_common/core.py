@@ -93,11 +93,6 @@ def template(run: Run | None) -> Template:
     return template_of(live_of(run)) if run else Template()
 
 
-def parent_of_trial() -> Run | None:
-    live = current.existing(for_trial=True)
-    return handle_of(live) if live else None
-
-
 def enter_trial(run: Run) -> None:
     live_of(run).is_trial = True
     run.__enter__()

@@ -34,7 +34,7 @@ def join_search(tracker: EpochTracker) -> None:
         calls.poll()
         if not (variables := frames.caller_locals("sklearn", "_fit_and_score")):
             return
-        run = tracker.options["run"] or core.parent_of_trial()
+        run = tracker.options["run"] or core.existing_run(for_trial=True)
         searched, progress = variables.get("parameters"), variables.get("split_progress")
         result = variables.get("result", {})  # filled in after the fit
         if getattr(_thread, "result", None) is result:

@@ -30,7 +30,7 @@ class Trial:
     ) -> None:
         if previous := Trial.current():
             previous.end()
-        self.parent = parent or core.parent_of_trial()
+        self.parent = parent or core.existing_run(for_trial=True)
         self.run = core.start_beside(self.parent, labels or {})
         _thread.trial = self
         core.enter_trial(self.run)
