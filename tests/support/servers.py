@@ -1,15 +1,19 @@
 """The real servers, each on a loopback port of its own."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import requests
 
 from tests.support import ROOT, missing, until
+
+_BELOW_EPHEMERAL = range(20_000, 32_768)
 
 
 def binary(*names, target="servers"):
@@ -21,9 +25,14 @@ def binary(*names, target="servers"):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free: the system does not hand it out, nor does another worker of pytest."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    while True:
+        port = secrets.choice(_BELOW_EPHEMERAL[worker::workers])
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class Server:
