@@ -3,6 +3,7 @@
 It leaves what Tune and the gateway have seen in seen.pickle.
 """
 
+import faulthandler
 import os
 import pickle
 import runpy
@@ -180,6 +181,7 @@ def main(gateway):
 
 if __name__ == "__main__":
     assert not [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]
+    faulthandler.dump_traceback_later(780)  # just before the test gives up, to show where it hangs
     cluster, small = Cluster(), {"num_cpus": 1, "object_store_memory": 80 * 2**20}
     cluster.add_node(resources={"first": 1}, include_dashboard=False, **small)
     cluster.add_node(resources={"second": 1}, **small)

@@ -59,6 +59,11 @@ def wait_for(process, *, status=0, timeout=240):
     """The output of a process, which must end with `status`."""
     try:
         out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired as error:
+        # Its message leaves out the output, and pytest shows what is printed.
+        for output in filter(None, (error.stdout, error.stderr)):
+            print(output[-20_000:].decode(errors="replace"))
+        raise
     finally:
         process.kill()
     assert process.returncode == status, f"exit status {process.returncode}\n{out}\n{err}"
